@@ -1,0 +1,142 @@
+//! Communicators and groups.
+
+use crate::abi::Handle;
+use crate::error::checked;
+use crate::host::host;
+use crate::{Result, error};
+use std::ffi::c_int;
+use std::ptr;
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+/// The user's communicator, for the length of the collective call that creates a window.
+///
+/// It is never duplicated: that is slow, and runs the user's attribute callbacks.
+pub struct Comm {
+    handle: Handle,
+    rank: usize,
+    size: usize,
+}
+
+impl Comm {
+    /// # Safety
+    /// `handle` must be an intracommunicator that outlives the result.
+    pub(crate) unsafe fn new(handle: Handle) -> Self {
+        let (mut rank, mut size) = (0, 0);
+        // SAFETY: the handle is valid, so neither call fails.
+        unsafe {
+            (host().symbols.PMPI_Comm_rank)(handle, &mut rank);
+            (host().symbols.PMPI_Comm_size)(handle, &mut size);
+        }
+        Self { handle, rank: rank as usize, size: size as usize }
+    }
+
+    pub fn rank(&self) -> usize {
+        self.rank
+    }
+
+    pub fn size(&self) -> usize {
+        self.size
+    }
+
+    /// Tells live communicators apart. A later one may get the same number.
+    pub fn address(&self) -> usize {
+        self.handle.addr()
+    }
+
+    /// Every rank's value, in rank order. Collective.
+    pub fn all_gather<T: FromBytes + IntoBytes + Immutable + Copy>(
+        &self,
+        mine: T,
+    ) -> Result<Vec<T>> {
+        let mut all = vec![mine; self.size];
+        if self.size > 1 {
+            let symbols = &host().symbols;
+            let (bytes, byte) = (size_of::<T>() as c_int, symbols.ompi_mpi_byte);
+            let (from, to) = (mine.as_bytes().as_ptr(), all.as_mut_bytes().as_mut_ptr());
+            // SAFETY: `all` has room for `bytes` from each rank, and any bytes make a `T`.
+            let code = unsafe {
+                (symbols.PMPI_Allgather)(from, bytes, byte, to, bytes, byte, self.handle)
+            };
+            checked("MPI_Allgather", code)?;
+        }
+        Ok(all)
+    }
+
+    /// Whether Open MPI places any rank on another host than this one's.
+    pub fn spans_hosts(&self) -> Result<bool> {
+        // SAFETY: the group is live.
+        Ok(unsafe { (host().symbols.ompi_group_have_remote_peers)(self.group()?.0) })
+    }
+
+    /// The lowest rank on this rank's host. Collective.
+    pub fn first_rank_on_host(&self) -> Result<usize> {
+        const COMM_TYPE_SHARED: c_int = 0;
+        let symbols = &host().symbols;
+        let (info, mut handle) = (symbols.ompi_mpi_info_null, ptr::null_mut());
+        // SAFETY: every handle is valid; the new communicator is freed after its last use.
+        unsafe {
+            let split = symbols.PMPI_Comm_split_type;
+            checked(
+                "MPI_Comm_split_type",
+                split(self.handle, COMM_TYPE_SHARED, 0, info, &mut handle),
+            )?;
+            let first = Self::new(handle).all_gather(self.rank).map(|ranks| ranks[0]);
+            (symbols.PMPI_Comm_free)(&mut handle);
+            first
+        }
+    }
+
+    fn group(&self) -> Result<OwnedGroup> {
+        let mut group = ptr::null_mut();
+        // SAFETY: the handle is valid.
+        checked("MPI_Comm_group", unsafe {
+            (host().symbols.PMPI_Comm_group)(self.handle, &mut group)
+        })?;
+        Ok(OwnedGroup(group))
+    }
+}
+
+struct OwnedGroup(Handle);
+
+impl Drop for OwnedGroup {
+    fn drop(&mut self) {
+        // SAFETY: this holds one reference to the group.
+        unsafe { (host().symbols.PMPI_Group_free)(&mut self.0) };
+    }
+}
+
+/// The group given to `MPI_Win_post` or `MPI_Win_start`, for the length of that call.
+pub struct Group {
+    pub(crate) handle: Handle,
+    pub(crate) win: Handle,
+}
+
+impl Group {
+    /// Replaces the contents of `ranks` with the members' ranks in the window.
+    pub fn ranks_in_window(&self, ranks: &mut Vec<i32>) -> Result {
+        let symbols = &host().symbols;
+        if self.handle.is_null() || self.handle == symbols.ompi_mpi_group_null {
+            return Err(error!(Group, "the group is MPI_GROUP_NULL"));
+        }
+        let (mut size, mut whole) = (0, ptr::null_mut());
+        // SAFETY: the group and the window are the live arguments of the user's call.
+        unsafe {
+            checked("MPI_Group_size", (symbols.PMPI_Group_size)(self.handle, &mut size))?;
+            checked("MPI_Win_get_group", (symbols.PMPI_Win_get_group)(self.win, &mut whole))?;
+        }
+        let whole = OwnedGroup(whole);
+        ranks.clear();
+        ranks.extend((0..size).chain(0..size));
+        let (translated, members) = ranks.split_at_mut(size as usize);
+        let (from, to) = (members.as_ptr(), translated.as_mut_ptr());
+        // SAFETY: both arrays hold `size` ranks.
+        let code =
+            unsafe { (symbols.PMPI_Group_translate_ranks)(self.handle, size, from, whole.0, to) };
+        ranks.truncate(size as usize);
+        checked("MPI_Group_translate_ranks", code)?;
+        match ranks.iter().position(|&rank| rank < 0) {
+            Some(member) => Err(error!(Group, "member {member} of the group is not in the window")),
+            None => Ok(()),
+        }
+    }
+}

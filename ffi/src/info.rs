@@ -1,0 +1,99 @@
+//! A window's info keys.
+
+use crate::abi::Handle;
+use crate::error::{checked, contained};
+use crate::host::{host, size_of_class};
+use crate::module::{self, Window};
+use crate::{Result, Win};
+use std::cell::RefCell;
+use std::ffi::{CStr, CString, c_char, c_int};
+
+/// 4.1 reports the requested value of a hint, which it keeps under the key with this prefix.
+const REQUESTED_IN_4_1: &[u8] = b"_OMPI_IN_";
+/// What the prefix leaves of `MPI_MAX_INFO_KEY`. Subscribing to a longer key crashes 4.1.
+const LONGEST_KEY_IN_4_1: usize = 36 - REQUESTED_IN_4_1.len();
+const MAX_INFO_VALUE: usize = 256;
+
+thread_local! {
+    /// The value that [`on_hint`] last chose on this thread, and whether it was the one requested.
+    static CHOSEN: RefCell<(Vec<u8>, bool)> = const { RefCell::new((Vec::new(), true)) };
+}
+
+impl Win {
+    /// Makes `MPI_Win_get_info` report `key`, with the value that [`Window::overrule_hint`] leaves
+    /// in effect now and after each `MPI_Win_set_info`. Passes the present value to `read`.
+    pub fn declare_hint<W: Window, T>(
+        self,
+        key: &CStr,
+        default: &CStr,
+        read: impl FnOnce(&str) -> T,
+    ) -> Result<T> {
+        if host().is_4_1 && key.count_bytes() > LONGEST_KEY_IN_4_1 {
+            return Ok(self.declare_long_hint_in_4_1::<W, T>(key, default, read));
+        }
+        let subscribe = host().symbols.opal_infosubscribe_subscribe;
+        // SAFETY: a window begins with an info subscriber. The host copies both strings.
+        let code = unsafe { subscribe(self.0, key.as_ptr(), default.as_ptr(), on_hint::<W>) };
+        checked("opal_infosubscribe_subscribe", code)?;
+        CHOSEN.with_borrow(|(value, as_requested)| {
+            let value = CStr::from_bytes_with_nul(value).unwrap_or_default();
+            if !as_requested
+                && host().is_4_1
+                && let Ok(key) = CString::new([REQUESTED_IN_4_1, key.to_bytes()].concat())
+            {
+                self.set_info(&key, value);
+            }
+            Ok(read(value.to_str().unwrap_or_default()))
+        })
+    }
+
+    fn declare_long_hint_in_4_1<W: Window, T>(
+        self,
+        key: &CStr,
+        default: &CStr,
+        read: impl FnOnce(&str) -> T,
+    ) -> T {
+        let (mut buffer, mut found) = ([0_u8; MAX_INFO_VALUE + 1], 0);
+        let (get, room) = (host().symbols.opal_info_get, MAX_INFO_VALUE as c_int);
+        // SAFETY: this is 4.1, whose form of the call writes `room` bytes and a terminator at most.
+        unsafe { get(self.info(), key.as_ptr(), room, buffer.as_mut_ptr().cast(), &mut found) };
+        let requested =
+            CStr::from_bytes_until_nul(&buffer).ok().filter(|_| found != 0).unwrap_or(default);
+        let value = W::overrule_hint(None, key, requested).unwrap_or(requested);
+        self.set_info(key, value);
+        read(value.to_str().unwrap_or_default())
+    }
+
+    fn info(self) -> Handle {
+        let offset =
+            size_of_class(host().symbols.opal_infosubscriber_t_class) - size_of::<Handle>();
+        // SAFETY: a window begins with an info subscriber, which ends with its info.
+        unsafe { *self.0.byte_add(offset).cast::<Handle>() }
+    }
+
+    fn set_info(self, key: &CStr, value: &CStr) {
+        // SAFETY: the host gives each new window an info, and copies both strings.
+        unsafe { (host().symbols.opal_info_set)(self.info(), key.as_ptr(), value.as_ptr()) };
+    }
+}
+
+unsafe extern "C" fn on_hint<W: Window>(
+    win: Handle,
+    key: *const c_char,
+    requested: *const c_char,
+) -> *const c_char {
+    let choose = || {
+        // SAFETY: the host passes the subscribed window, whose module is null or ferry's, and two
+        // strings that outlive its use of the result.
+        let (window, key, requested) = unsafe {
+            (module::try_window::<W>(Win(win)), CStr::from_ptr(key), CStr::from_ptr(requested))
+        };
+        let value = W::overrule_hint(window, key, requested).unwrap_or(requested);
+        CHOSEN.with_borrow_mut(|(chosen, as_requested)| {
+            value.to_bytes_with_nul().clone_into(chosen);
+            *as_requested = value == requested;
+        });
+        Ok(value.as_ptr())
+    };
+    contained(choose).unwrap_or(requested)
+}

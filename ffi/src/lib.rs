@@ -1,0 +1,33 @@
+//! Everything that ferry knows about Open MPI's C ABI.
+//!
+//! A component implements [`Component`] and [`Window`] and exports a [`ComponentTable`]. Nothing is
+//! linked: the host's symbols are looked up at run time, so one file loads in every Open MPI and
+//! can say why it declines the ones it does not know. `docs/host.md` lists the assumptions.
+
+mod abi;
+mod comm;
+mod component;
+mod datatype;
+mod error;
+mod host;
+mod info;
+mod module;
+mod parameter;
+mod predefined;
+pub mod progress;
+mod request;
+mod symbols;
+mod win;
+
+pub use comm::{Comm, Group};
+pub use component::{Component, ComponentTable, Creation, Flavor};
+pub use datatype::{Datatype, Step, Steps};
+pub use error::{Class, Error, Result, say};
+pub use module::{Assertions, Buffer, LockKind, Segment, Target, Window};
+pub use parameter::Parameter;
+pub use predefined::{Basic, Family, Op, OpHandle};
+pub use request::Request;
+pub use win::Win;
+
+/// `MPI_PROC_NULL`.
+pub const PROC_NULL: i32 = -2;

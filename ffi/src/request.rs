@@ -1,0 +1,95 @@
+//! Requests for operations that have not finished when their call returns.
+
+use crate::abi::{self, Handle};
+use crate::error::checked;
+use crate::host::{host, size_of_class};
+use crate::{Result, Win};
+use std::ffi::{c_int, c_void};
+use std::ptr;
+use std::sync::{Arc, Weak};
+
+/// The right to complete one generalised request.
+pub struct Request(*mut State);
+
+// SAFETY: the state is touched only in `complete`, and by the host after that.
+unsafe impl Send for Request {}
+
+struct State {
+    handle: Handle,
+    win: Win,
+    /// A request can outlive its window.
+    win_is_live: Weak<()>,
+    code: c_int,
+}
+
+impl Request {
+    pub(crate) fn start(win: Win, win_is_live: &Arc<()>) -> Result<(Self, Handle)> {
+        let win_is_live = Arc::downgrade(win_is_live);
+        let state = State { handle: ptr::null_mut(), win, win_is_live, code: abi::SUCCESS };
+        let state = Box::into_raw(Box::new(state));
+        let start = host().symbols.PMPI_Grequest_start;
+        // SAFETY: the state lives until the host calls `free`, which it does after completion.
+        unsafe {
+            let code = start(query, free, cancel, state.cast(), &raw mut (*state).handle);
+            checked("MPI_Grequest_start", code).inspect_err(|_| drop(Box::from_raw(state)))?;
+            Ok((Self(state), (*state).handle))
+        }
+    }
+
+    /// Call it only on a thread that is inside MPI: below `MPI_THREAD_MULTIPLE` the host takes no
+    /// lock here.
+    pub fn complete(self, outcome: Result) {
+        // SAFETY: the host leaves the state alone until the request is complete.
+        let state = unsafe { &mut *self.0 };
+        state.code = match outcome {
+            Ok(()) => abi::SUCCESS,
+            Err(error) if state.win_is_live.strong_count() > 0 => state.win.raise(error, false),
+            Err(error) => error.publish(),
+        };
+        let handle = state.handle;
+        // SAFETY: the request is completed once, since this consumes the right to do so.
+        unsafe { (host().symbols.PMPI_Grequest_complete)(handle) };
+    }
+}
+
+unsafe extern "C" fn query(state: *mut c_void, status: *mut c_void) -> c_int {
+    // SAFETY: the host passes the state that it was given, and an `MPI_Status`, whose third `int`
+    // is `MPI_ERROR`. 4.1 takes the outcome from there alone.
+    let state = unsafe {
+        let state = &*state.cast::<State>();
+        *status.cast::<c_int>().add(2) = state.code;
+        state
+    };
+    if state.code != abi::SUCCESS && state.win_is_live.strong_count() > 0 {
+        blame_window(state);
+    }
+    state.code
+}
+
+/// The errors of a generalised request go to `MPI_COMM_WORLD`'s handler. Relabelled as a window's
+/// request, they go to the window's.
+fn blame_window(state: &State) {
+    let symbols = &host().symbols;
+    let kind = size_of_class(symbols.opal_free_list_item_t_class);
+    let object = size_of_class(symbols.ompi_request_t_class) - size_of::<Handle>();
+    // SAFETY: a request's kind follows its parent class, and its object is its last field. The
+    // thread that asks for the status owns the finished request.
+    unsafe {
+        let kind = state.handle.byte_add(kind).cast::<c_int>();
+        if *kind == abi::REQUEST_GENERALISED {
+            *kind = abi::REQUEST_WIN;
+            *state.handle.byte_add(object).cast::<Handle>() = state.win.0;
+        }
+    }
+}
+
+unsafe extern "C" fn free(state: *mut c_void) -> c_int {
+    // SAFETY: this is the host's last use of the box from `start`.
+    drop(unsafe { Box::from_raw(state.cast::<State>()) });
+    abi::SUCCESS
+}
+
+/// One-sided operations cannot be cancelled; they just finish.
+extern "C" fn cancel(_state: *mut c_void, _complete: c_int) -> c_int {
+    abi::SUCCESS
+}

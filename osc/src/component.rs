@@ -1,0 +1,48 @@
+//! The symbol that Open MPI looks for.
+
+use crate::window::{self, Window};
+use crate::{runtime, settings};
+use ferry_ffi::{Comm, Component, ComponentTable, Creation, Parameter, Result};
+
+#[unsafe(export_name = "mca_osc_ferry_component")]
+static TABLE: ComponentTable = ComponentTable::new::<Ferry>();
+
+struct Ferry;
+
+const fn number(digits: &str) -> i32 {
+    match i32::from_str_radix(digits, 10) {
+        Ok(number) => number,
+        Err(_) => panic!("Cargo's version parts are numbers"),
+    }
+}
+
+impl Component for Ferry {
+    type Window = Window;
+
+    const NAME: &str = "ferry";
+    const VERSION: [i32; 3] = [
+        number(env!("CARGO_PKG_VERSION_MAJOR")),
+        number(env!("CARGO_PKG_VERSION_MINOR")),
+        number(env!("CARGO_PKG_VERSION_PATCH")),
+    ];
+
+    fn table() -> &'static ComponentTable {
+        &TABLE
+    }
+
+    fn parameters() -> &'static [&'static Parameter] {
+        settings::PARAMETERS
+    }
+
+    fn priority(comm: &Comm) -> Option<i32> {
+        (!comm.spans_hosts().ok()?).then(settings::priority)
+    }
+
+    fn create(creation: &Creation) -> Result<(Window, usize)> {
+        window::create(creation)
+    }
+
+    fn finalize() {
+        runtime::stop();
+    }
+}

@@ -1,0 +1,124 @@
+//! The synchronisation state that each rank keeps for a window, in memory that its host's other
+//! ranks map. A rank waits only on its own block, except for locks.
+
+mod lock;
+mod stripes;
+
+pub use lock::FairLock;
+pub use stripes::Stripes;
+
+use crossbeam_utils::CachePadded;
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
+
+/// The most ranks in a window: each can hold a share of one lock.
+pub const MAX_RANKS: usize = lock::MAX_READERS;
+/// The most ranks of a window on one host: each can queue for one lock.
+pub const MAX_RANKS_ON_HOST: usize = lock::MAX_WRITERS - 1;
+const BARRIER_ROUNDS: usize = MAX_RANKS.ilog2() as usize + 1;
+
+/// Zeros are its initial state. A bit for each rank follows it: see [`Control::post_parity`].
+#[repr(C)]
+struct Block {
+    lock: CachePadded<FairLock>,
+    /// How many barriers the partner of each round has reached.
+    arrivals: CachePadded<[AtomicU32; BARRIER_ROUNDS]>,
+    /// Counts the access epochs that origins have completed.
+    completions: CachePadded<AtomicU32>,
+    stripes: Stripes,
+}
+
+/// What one rank tells another in active-target synchronisation.
+#[derive(Clone, Copy, Debug)]
+pub enum Signal {
+    Arrived { round: u8, barrier: u32 },
+    Posted { rank: u32 },
+    Completed,
+}
+
+/// The address of one rank's block.
+#[derive(Clone, Copy)]
+pub struct Control(std::num::NonZeroUsize);
+
+impl Control {
+    pub fn bytes(ranks: usize) -> usize {
+        size_of::<Block>() + ranks.div_ceil(64) * size_of::<AtomicU64>()
+    }
+
+    /// # Safety
+    /// The address must be aligned to 128 and hold a block for all the window's ranks, zeroed
+    /// before its first use, for as long as the result is used.
+    pub unsafe fn at(address: usize) -> Self {
+        Self(address.try_into().expect("mappings are not at zero"))
+    }
+
+    #[inline]
+    fn block(&self) -> &Block {
+        // SAFETY: see `at`.
+        unsafe { &*(self.0.get() as *const Block) }
+    }
+
+    #[inline]
+    pub fn lock(&self) -> &FairLock {
+        &self.block().lock
+    }
+
+    #[inline]
+    pub fn stripes(&self) -> &Stripes {
+        &self.block().stripes
+    }
+
+    /// # Safety
+    /// `rank` must be in the window.
+    unsafe fn post_bit(&self, rank: usize) -> (&AtomicU64, u64) {
+        let words = (self.0.get() + size_of::<Block>()) as *const AtomicU64;
+        // SAFETY: see `at`.
+        (unsafe { &*words.add(rank / 64) }, 1 << (rank % 64))
+    }
+
+    /// # Safety
+    /// A posting rank must be in the window.
+    #[inline]
+    pub unsafe fn deliver(&self, signal: Signal) {
+        // Release, each time: pairs with the Acquire of the method below that looks for it, so
+        // that the owner sees what the sender did before.
+        match signal {
+            Signal::Arrived { round, barrier } => {
+                self.block().arrivals[usize::from(round)].store(barrier, Ordering::Release);
+            }
+            Signal::Posted { rank } => {
+                // SAFETY: passed on.
+                let (word, bit) = unsafe { self.post_bit(rank as usize) };
+                word.fetch_xor(bit, Ordering::Release);
+            }
+            Signal::Completed => _ = self.block().completions.fetch_add(1, Ordering::Release),
+        }
+    }
+
+    /// The partner may be one barrier ahead already.
+    #[inline]
+    pub fn has_arrived(&self, round: u8, barrier: u32) -> bool {
+        // Acquire: see `deliver`.
+        let reached = self.block().arrivals[usize::from(round)].load(Ordering::Acquire);
+        reached.wrapping_sub(barrier) as i32 >= 0
+    }
+
+    /// Flips with each post of `rank`, which posts again only after this rank has completed. So
+    /// the owner can tell a new post without writing to the line.
+    ///
+    /// # Safety
+    /// `rank` must be in the window.
+    #[inline]
+    pub unsafe fn post_parity(&self, rank: usize) -> bool {
+        // SAFETY: passed on.
+        let (word, bit) = unsafe { self.post_bit(rank) };
+        // Acquire: see `deliver`.
+        word.load(Ordering::Acquire) & bit != 0
+    }
+
+    /// How many completions have ever arrived, modulo 2^32.
+    #[inline]
+    pub fn completions(&self) -> u32 {
+        // Acquire: see `deliver`.
+        self.block().completions.load(Ordering::Acquire)
+    }
+}

@@ -1,0 +1,88 @@
+//! What makes accumulates atomic.
+//!
+//! Every accumulate on a window, of any size and whoever applies it, holds the stripes of the bytes
+//! that it touches. Lock-free atomics for single words would lose updates to the vectorised loops,
+//! and would cost the same one locked instruction.
+
+use crossbeam_utils::{Backoff, CachePadded};
+use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+/// Spin locks, dealt out in turn to the pieces of a window. Their holders never wait for anything
+/// but further stripes, which all take in one order.
+#[derive(Default)]
+#[repr(C)]
+pub struct Stripes([CachePadded<AtomicBool>; u8::BITS as usize]);
+
+pub struct Held<'a> {
+    stripes: &'a Stripes,
+    mask: u8,
+}
+
+impl Stripes {
+    pub const PIECE: usize = 64 << 10;
+
+    /// Locks a range of window offsets, which must not be empty.
+    #[inline(always)]
+    pub fn lock(&self, span: Range<usize>) -> Held<'_> {
+        let (first, last) = (span.start / Self::PIECE, (span.end - 1) / Self::PIECE);
+        let pieces = (last - first).min(7) as u32;
+        let held =
+            Held { stripes: self, mask: (u8::MAX >> (7 - pieces)).rotate_left(first as u32) };
+        held.for_each(|stripe| {
+            // Acquire: pairs with the store in `drop`.
+            if stripe.swap(true, Ordering::Acquire) {
+                contend(stripe);
+            }
+        });
+        held
+    }
+}
+
+#[cold]
+fn contend(stripe: &AtomicBool) {
+    let backoff = Backoff::new();
+    // Relaxed: only a hint for the swap, whose Acquire pairs with the store in `drop`.
+    while stripe.load(Ordering::Relaxed) || stripe.swap(true, Ordering::Acquire) {
+        backoff.snooze();
+    }
+}
+
+impl Held<'_> {
+    #[inline(always)]
+    fn for_each(&self, each: impl Fn(&AtomicBool)) {
+        let mut rest = self.mask;
+        while rest != 0 {
+            each(&self.stripes.0[rest.trailing_zeros() as usize]);
+            rest &= rest - 1;
+        }
+    }
+}
+
+impl Drop for Held<'_> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        // Release: pairs with the swap of the next holder.
+        self.for_each(|stripe| stripe.store(false, Ordering::Release));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_span_holds_the_stripe_of_each_of_its_bytes_and_no_other() {
+        const PIECE: usize = Stripes::PIECE;
+        let stripes = Stripes::default();
+        for (span, mask) in [
+            (0..PIECE, 0b0000_0001),
+            (PIECE - 1..PIECE + 1, 0b0000_0011),
+            (15 * PIECE..17 * PIECE + 1, 0b1000_0011),
+            (5..usize::MAX, 0b1111_1111),
+            ((1 << 50) + PIECE..(1 << 50) + PIECE + 8, 0b0000_0010),
+        ] {
+            assert_eq!(stripes.lock(span).mask, mask);
+        }
+    }
+}

@@ -1,0 +1,20 @@
+//! ferry: MPI one-sided communication, as an Open MPI component.
+//!
+//! From the top down, each module uses only those after it: `component`, `window`, `runtime`,
+//! `protocol`, `control`, `reduce`, `layout`. `docs/architecture.md` follows one put through them.
+
+mod component;
+mod control;
+pub mod layout;
+mod protocol;
+pub mod reduce;
+mod runtime;
+mod settings;
+mod window;
+
+/// What the loom tests replace with loom's versions.
+mod sync {
+    pub use parking_lot::Mutex;
+    pub use std::sync::Arc;
+    pub use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
+}

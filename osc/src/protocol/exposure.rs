@@ -1,0 +1,55 @@
+//! What one rank offers through a window.
+
+use super::Regions;
+use crate::control::Control;
+use crate::layout::Run;
+use parking_lot::{RwLock, RwLockReadGuard};
+
+pub struct Exposure {
+    pub bounds: Bounds,
+    pub control: Control,
+}
+
+pub enum Bounds {
+    Fixed {
+        base: usize,
+        size: usize,
+    },
+    /// A dynamic window, whose offsets are addresses.
+    Attached(RwLock<Regions>),
+}
+
+/// The bounds at one moment. Nothing is detached while it lives.
+pub enum View<'a> {
+    Fixed { base: usize, size: usize },
+    Attached(RwLockReadGuard<'a, Regions>),
+}
+
+impl Bounds {
+    #[inline]
+    pub fn view(&self) -> View<'_> {
+        match self {
+            &Self::Fixed { base, size } => View::Fixed { base, size },
+            Self::Attached(regions) => View::Attached(regions.read()),
+        }
+    }
+}
+
+impl View<'_> {
+    /// The address of offset zero.
+    #[inline]
+    pub fn base(&self) -> usize {
+        match self {
+            Self::Fixed { base, .. } => *base,
+            Self::Attached(_) => 0,
+        }
+    }
+
+    #[inline]
+    pub fn covers(&self, offsets: Run) -> bool {
+        match self {
+            Self::Fixed { size, .. } => offsets.span().is_some_and(|span| span.end <= *size),
+            Self::Attached(regions) => regions.covers_run(offsets),
+        }
+    }
+}

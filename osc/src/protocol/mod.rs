@@ -1,0 +1,26 @@
+//! Operations as messages, for memory that the origin cannot map.
+//!
+//! An origin's [`Channel`] gathers operations into requests. The target applies each request to an
+//! [`Exposure`] and answers it, so a flush is a wait for the last answer.
+
+mod channel;
+mod exposure;
+mod inbound;
+mod regions;
+mod serve;
+mod switchboard;
+mod transfer;
+mod wire;
+
+pub use channel::Channel;
+pub use exposure::{Bounds, Exposure};
+pub use regions::Regions;
+pub use switchboard::{Key, Switchboard};
+pub use transfer::Transfer;
+pub use wire::Action;
+
+/// How the protocol waits. The layer above knows what else must make progress meanwhile.
+pub trait Patience {
+    /// Returns once `done` does. Calls `remind` now and then.
+    fn until(done: impl FnMut() -> bool, remind: impl FnMut());
+}

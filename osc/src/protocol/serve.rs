@@ -1,0 +1,159 @@
+//! The target's side: checks a request, applies it and writes the reply.
+
+use super::exposure::{Exposure, View};
+use super::wire::{Action, OperationHeader, ReplyHeader, Status, WORD, padded};
+use crate::layout::{Cursor, Run, Runs, copy, zip};
+use crate::reduce::{self, MAX_SWAP};
+use std::iter::once;
+use std::ops::Range;
+use zerocopy::{FromBytes, IntoBytes};
+
+/// One operation of a request, with its parts cut to length.
+struct Operation<'a> {
+    action: Action,
+    bytes: usize,
+    operand: &'a [u8],
+    fetched: &'a mut [u8],
+}
+
+/// Applies `operations`, fills `results`, and records the first failure in `outcome`. An operation
+/// that is out of range touches nothing, and those after it go ahead. A malformed one ends the
+/// request.
+pub fn serve(
+    exposure: &Exposure,
+    mut operations: &[u8],
+    mut results: &mut [u8],
+    outcome: &mut ReplyHeader,
+) {
+    let view = exposure.bounds.view();
+    while !operations.is_empty()
+        && serve_one(exposure, &view, &mut operations, &mut results, outcome).is_some()
+    {}
+    if !operations.is_empty() || !results.is_empty() {
+        outcome.status = Status::Malformed as u32;
+        results.fill(0);
+    }
+}
+
+/// Passes over the operation and its result only if it is well formed.
+#[inline]
+fn serve_one(
+    exposure: &Exposure,
+    view: &View,
+    operations: &mut &[u8],
+    results: &mut &mut [u8],
+    outcome: &mut ReplyHeader,
+) -> Option<()> {
+    let (header, rest) = OperationHeader::read_from_prefix(operations).ok()?;
+    let (action, bytes) = (Action::decode(header.action)?, header.bytes as usize);
+    let (runs, rest) = rest.split_at_checked(usize::from(header.runs) * size_of::<Run>())?;
+    let (operand, rest) = rest.split_at_checked(padded(action.operand_bytes(bytes)))?;
+    let result = results.get_mut(..action.reply_bytes(bytes))?;
+    let (status_word, fetched) = result.split_at_mut(result.len().min(WORD));
+
+    let operation = Operation { action, bytes, operand, fetched };
+    let (status, start) = if runs.is_empty() {
+        operation.perform(exposure, view, once(Run::contiguous(header.offset, bytes)))?
+    } else {
+        let runs =
+            runs.chunks_exact(size_of::<Run>()).flat_map(|run| Run::read_from_bytes(run).ok());
+        operation.perform(exposure, view, runs)?
+    };
+
+    status_word.copy_from_slice(&(status as u64).as_bytes()[..status_word.len()]);
+    if status != Status::Done && outcome.status == Status::Done as u32 {
+        (outcome.status, outcome.offset, outcome.bytes) = (status as u32, start, bytes);
+    }
+    *operations = rest;
+    results.split_off_mut(..action.reply_bytes(bytes)).map(drop)
+}
+
+impl Operation<'_> {
+    /// Returns the status and the offset of the first run, or `None` if the runs are malformed.
+    #[inline]
+    fn perform(self, exposure: &Exposure, view: &View, runs: impl Runs) -> Option<(Status, usize)> {
+        let start = runs.clone().next()?.start;
+        if let Action::Probe = self.action {
+            self.fetched.fill(runs.clone().all(|run| view.covers(run)).into());
+            return Some((Status::Done, start));
+        }
+        self.check_shape(runs.clone())?;
+        let Some(span) = covered_span(view, runs.clone()) else {
+            self.fetched.fill(0);
+            return Some((Status::OutOfRange, start));
+        };
+        let base = view.base();
+        let target = Cursor::new(runs.map(|run| Run { start: base + run.start, ..run }));
+        // SAFETY: the runs add up to `bytes`, and lie in memory that the user has exposed.
+        unsafe { self.apply(exposure, span, target) };
+        Some((Status::Done, start))
+    }
+
+    /// The runs must hold exactly the operation's bytes, in pieces that its kernel can take.
+    #[inline]
+    fn check_shape(&self, runs: impl Runs) -> Option<()> {
+        let (whole, block) = match self.action {
+            Action::Accumulate(with) | Action::GetAccumulate(with) => {
+                let size = with.element.size();
+                (size, if with.needs_whole_elements() { size } else { 1 })
+            }
+            Action::CompareAndSwap if self.bytes.is_power_of_two() && self.bytes <= MAX_SWAP => {
+                (1, self.bytes)
+            }
+            Action::CompareAndSwap => return None,
+            _ => (1, 1),
+        };
+        let divides =
+            |divisor: usize, bytes: usize| divisor == 1 || divisor == bytes || bytes % divisor == 0;
+        let mut left = self.bytes;
+        for run in runs {
+            let bytes = run.length.checked_mul(run.count).filter(|&bytes| bytes > 0)?;
+            left = left.checked_sub(bytes).filter(|_| divides(block, run.length))?;
+        }
+        (left == 0 && divides(whole, self.bytes)).then_some(())
+    }
+
+    /// # Safety
+    /// `target` must hold `self.bytes` of exposed memory, within the window offsets `span`.
+    #[inline]
+    unsafe fn apply(self, exposure: &Exposure, span: Range<usize>, mut target: Cursor<impl Runs>) {
+        let bytes = self.bytes;
+        let (operand, fetched) =
+            (self.operand.as_ptr() as usize, self.fetched.as_mut_ptr() as usize);
+        let (mut origin, mut result) =
+            (Cursor::contiguous(operand, bytes), Cursor::contiguous(fetched, bytes));
+        // SAFETY: the operand and the result have the lengths that the action needs.
+        unsafe {
+            match self.action {
+                Action::Put => zip(&mut target, &mut origin, bytes, |blocks| copy(blocks)),
+                Action::Get => zip(&mut result, &mut target, bytes, |blocks| copy(blocks)),
+                Action::Accumulate(with) => {
+                    let _held = exposure.control.stripes().lock(span);
+                    with.apply(&mut target, &mut origin, bytes);
+                }
+                Action::GetAccumulate(with) => {
+                    let _held = exposure.control.stripes().lock(span);
+                    zip(&mut result, &mut target.clone(), bytes, |blocks| copy(blocks));
+                    with.apply(&mut target, &mut origin, bytes);
+                }
+                Action::CompareAndSwap => {
+                    let _held = exposure.control.stripes().lock(span);
+                    let target = target.take(bytes).start;
+                    reduce::compare_and_swap(target, operand, operand + bytes, fetched, bytes);
+                }
+                Action::Probe => {}
+            }
+        }
+    }
+}
+
+/// The offsets that enclose the runs, if all are in range.
+#[inline]
+fn covered_span(view: &View, runs: impl Runs) -> Option<Range<usize>> {
+    let (mut low, mut high) = (usize::MAX, 0);
+    for run in runs {
+        let span = run.span().filter(|_| view.covers(run))?;
+        (low, high) = (low.min(span.start), high.max(span.end));
+    }
+    Some(low..high)
+}

@@ -1,0 +1,168 @@
+//! Connects the messages that reach this process with its windows.
+
+use super::serve::serve;
+use super::wire::{ReplyHeader, RequestHeader, Status};
+use super::{Channel, Exposure};
+use ferry_ffi::{Request, Result};
+use ferry_transport::shm::Peer;
+use ferry_transport::{Handler, ProcessId};
+use parking_lot::{Mutex, RwLock};
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use zerocopy::{FromBytes, IntoBytes};
+
+/// Names an exposure or a channel in messages. Keys count up, so a late message finds nothing.
+pub type Key = u32;
+
+#[derive(Default)]
+pub struct Switchboard {
+    exposures: RwLock<Directory<Exposure>>,
+    channels: RwLock<Directory<Channel>>,
+    /// Every channel with operations or a fault outstanding, and some that have since settled.
+    backlog: List<Arc<Channel>>,
+    /// Requests that wait for a thread inside MPI to complete them.
+    finished: List<(Request, Result)>,
+}
+
+struct Directory<T> {
+    entries: FxHashMap<Key, Arc<T>>,
+    last_key: Key,
+}
+
+impl<T> Default for Directory<T> {
+    fn default() -> Self {
+        Self { entries: FxHashMap::default(), last_key: 0 }
+    }
+}
+
+impl<T> Directory<T> {
+    fn add(&mut self, make: impl FnOnce(Key) -> T) -> (Key, Arc<T>) {
+        self.last_key = self.last_key.wrapping_add(1);
+        while self.entries.contains_key(&self.last_key) {
+            self.last_key = self.last_key.wrapping_add(1);
+        }
+        let entry = Arc::new(make(self.last_key));
+        self.entries.insert(self.last_key, entry.clone());
+        (self.last_key, entry)
+    }
+}
+
+/// A list that costs one load while it is empty.
+struct List<T> {
+    items: Mutex<Vec<T>>,
+    /// Stored with Release under the lock, and loaded with Acquire: whoever finds the list empty
+    /// also sees what was done with its items.
+    has_items: AtomicBool,
+}
+
+impl<T> Default for List<T> {
+    fn default() -> Self {
+        Self { items: Mutex::default(), has_items: AtomicBool::new(false) }
+    }
+}
+
+impl<T> List<T> {
+    #[inline]
+    fn is_empty(&self) -> bool {
+        !self.has_items.load(Ordering::Acquire)
+    }
+
+    fn edit<R>(&self, edit: impl FnOnce(&mut Vec<T>) -> R) -> R {
+        let mut items = self.items.lock();
+        let result = edit(&mut items);
+        self.has_items.store(!items.is_empty(), Ordering::Release);
+        result
+    }
+}
+
+impl Switchboard {
+    /// Lets requests reach the memory, until [`Self::withdraw`].
+    pub fn expose(&self, exposure: Exposure) -> (Key, Arc<Exposure>) {
+        self.exposures.write().add(|_| exposure)
+    }
+
+    /// Returns once no request is being applied to it.
+    pub fn withdraw(&self, exposure: Key) {
+        self.exposures.write().entries.remove(&exposure);
+    }
+
+    /// Opens a channel from this rank's `window` to the `exposure` of `rank`.
+    pub fn open(&self, window: Key, rank: usize, link: Arc<Peer>, exposure: Key) -> Arc<Channel> {
+        self.channels.write().add(|key| Channel::new(key, window, rank, link, exposure)).1
+    }
+
+    /// Returns once no reply is being delivered to it.
+    pub fn close(&self, channel: &Arc<Channel>) {
+        self.channels.write().entries.remove(&channel.key());
+        self.backlog.edit(|backlog| backlog.retain(|other| !Arc::ptr_eq(other, channel)));
+    }
+
+    pub(super) fn add_to_backlog(&self, channel: Arc<Channel>) {
+        self.backlog.edit(|backlog| backlog.push(channel));
+    }
+
+    #[inline]
+    pub fn has_backlog(&self) -> bool {
+        !self.backlog.is_empty()
+    }
+
+    /// The channels of one window that may have something outstanding.
+    pub fn backlog_of(&self, window: Key) -> SmallVec<[Arc<Channel>; 8]> {
+        self.backlog
+            .edit(|all| all.iter().filter(|channel| channel.window == window).cloned().collect())
+    }
+
+    /// Sends batches that nobody has flushed, and wakes targets that keep requests waiting.
+    #[inline]
+    pub fn tend_backlog(&self) {
+        if self.has_backlog() {
+            self.backlog.edit(|backlog| backlog.retain(|channel| channel.tend()));
+        }
+    }
+
+    /// For threads inside MPI only. Returns how many there were.
+    #[inline]
+    pub fn complete_requests(&self) -> usize {
+        if self.finished.is_empty() {
+            return 0;
+        }
+        let complete = |(request, outcome): (Request, Result)| request.complete(outcome);
+        self.finished.edit(|finished| finished.drain(..).map(complete).count())
+    }
+}
+
+impl Handler for Switchboard {
+    fn serve(&self, _from: ProcessId, request: &[u8], reply: &mut [u8]) {
+        let (Ok((header, operations)), Some((head, results))) = (
+            RequestHeader::read_from_prefix(request),
+            reply.split_at_mut_checked(size_of::<ReplyHeader>()),
+        ) else {
+            return reply.fill(0);
+        };
+        let mut outcome = ReplyHeader {
+            channel: header.channel,
+            status: Status::Done as u32,
+            offset: 0,
+            bytes: 0,
+        };
+        match self.exposures.read().entries.get(&header.exposure) {
+            Some(exposure) => serve(exposure, operations, results, &mut outcome),
+            None => {
+                outcome.status = Status::NoSuchWindow as u32;
+                results.fill(0);
+            }
+        }
+        head.copy_from_slice(outcome.as_bytes());
+    }
+
+    fn on_reply(&self, from: ProcessId, reply: &[u8]) {
+        let Ok((header, results)) = ReplyHeader::read_from_prefix(reply) else { return };
+        if let Some(channel) = self.channels.read().entries.get(&header.channel) {
+            channel.on_reply(from, &header, results, |request, outcome| {
+                self.finished.edit(|finished| finished.push((request, outcome)));
+            });
+        }
+    }
+}

@@ -1,0 +1,64 @@
+//! Waiting inside MPI without holding anyone else up.
+
+use super::Agent;
+use crate::protocol::Patience;
+use ferry_ffi::progress;
+use std::sync::atomic::{AtomicU8, Ordering};
+
+/// About a microsecond.
+const SPINS_IN_ROUND: usize = 32;
+/// After this long the awaited rank may well need this core.
+const ROUNDS_BEFORE_YIELDING: usize = 64;
+
+/// Serves this process's messages and drives the host's progress engine while it waits.
+pub struct Progress;
+
+impl Progress {
+    #[inline]
+    pub fn wait(done: impl FnMut() -> bool) {
+        Self::until(done, || {});
+    }
+}
+
+impl Patience for Progress {
+    #[inline]
+    fn until(mut done: impl FnMut() -> bool, mut remind: impl FnMut()) {
+        let mut spins = 0_usize;
+        while !done() {
+            if Agent::read_mail() == 0 {
+                std::hint::spin_loop();
+            }
+            spins += 1;
+            if spins % SPINS_IN_ROUND == 0 {
+                remind();
+                end_round(spins / SPINS_IN_ROUND);
+            }
+        }
+    }
+}
+
+#[cold]
+fn end_round(round: usize) {
+    progress::run_once();
+    if round >= ROUNDS_BEFORE_YIELDING {
+        std::thread::yield_now();
+    }
+}
+
+/// Drives progress from calls that never have to wait, since a program may poll with them.
+#[derive(Default)]
+pub struct Ticker(AtomicU8);
+
+impl Ticker {
+    const CALLS_IN_ROUND: u8 = 128;
+
+    #[inline]
+    pub fn tick(&self) {
+        // Relaxed, and not one atomic step: a lost count does no harm.
+        let calls = self.0.load(Ordering::Relaxed).wrapping_add(1);
+        self.0.store(calls, Ordering::Relaxed);
+        if calls % Self::CALLS_IN_ROUND == 0 {
+            end_round(0);
+        }
+    }
+}

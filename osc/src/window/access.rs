@@ -1,0 +1,185 @@
+//! Checks the target of an operation, and finds the way to it.
+
+use super::Window;
+use super::member::{Member, Route};
+use crate::layout::{Layout, Run, Runs};
+use crate::protocol::{Action, Channel, Transfer};
+use crate::runtime::{Contact, Progress};
+use ferry_ffi::{Buffer, Error, Flavor, Result, Target, error};
+use std::ops::Range;
+use std::sync::Arc;
+
+/// Bytes that lie together in memory that this rank can reach, inside an open epoch.
+pub struct Direct<'a> {
+    pub member: &'a Member,
+    pub offset: usize,
+    pub bytes: usize,
+}
+
+impl Direct<'_> {
+    #[inline(always)]
+    pub fn address(&self) -> usize {
+        self.member.base + self.offset
+    }
+
+    #[inline(always)]
+    pub fn span(&self) -> Range<usize> {
+        self.offset..self.offset + self.bytes
+    }
+}
+
+/// Any target that has passed the checks that the origin can make.
+pub struct Access<'a> {
+    pub rank: usize,
+    pub member: &'a Member,
+    pub layout: Layout<'a>,
+    /// The window offset that the displacement names.
+    pub offset: usize,
+    /// Encloses the offsets of its bytes.
+    pub span: Range<usize>,
+}
+
+/// The address of a buffer's first byte, if it is laid out exactly as the target is.
+#[inline(always)]
+pub fn alike(buffer: Buffer, target: Target) -> Option<usize> {
+    (buffer.datatype == target.datatype && buffer.count == target.count)
+        .then(|| buffer.address.wrapping_add_signed(target.datatype.true_bounds().0))
+}
+
+impl Window {
+    /// The hot path's one check. Whatever it turns down, right or wrong, goes to [`Self::access`].
+    #[inline(always)]
+    pub(super) fn direct(&self, target: Target) -> Option<Direct<'_>> {
+        let member = self.members.get(target.rank as usize)?;
+        if !self.epochs.is_open(&member.claim) || !target.datatype.is_dense() {
+            return None;
+        }
+        let bytes = target.datatype.size().checked_mul(target.count.try_into().ok()?)?;
+        let displaced = target.displacement.checked_mul(member.unit as isize)?;
+        let offset = displaced.checked_add(target.datatype.true_bounds().0)? as usize;
+        (offset < member.direct_size && bytes.wrapping_sub(1) < member.direct_size - offset)
+            .then_some(Direct { member, offset, bytes })
+    }
+
+    /// Checks the rank and the epoch, and the target's count and type.
+    #[inline]
+    pub(super) fn admit<'a>(&self, target: Target<'a>) -> Result<Layout<'a>> {
+        self.epochs.admit(&self.member(target.rank)?.claim, target.rank)?;
+        Layout::new(target.count, target.datatype, "target")
+    }
+
+    /// Checks the range of an admitted target that has some bytes, as far as this rank knows it.
+    #[inline]
+    pub(super) fn access<'a>(&'a self, target: Target, layout: Layout<'a>) -> Result<Access<'a>> {
+        let (rank, member) = (target.rank as usize, &self.members[target.rank as usize]);
+        let locate = || {
+            let offset = target.displacement.checked_mul(member.unit as isize)? as usize;
+            let span = match member.route {
+                Route::OwnAttached => {
+                    let attached = self.local.exposure.bounds.view();
+                    enclose(layout, offset, |run| attached.covers(run))?
+                }
+                _ => enclose(layout, offset, |run| {
+                    run.span().is_some_and(|span| span.end <= member.size)
+                })?,
+            };
+            Some(Access { rank, member, layout, offset, span })
+        };
+        locate().ok_or_else(|| self.out_of_range(target, layout.bytes))
+    }
+
+    #[cold]
+    fn out_of_range(&self, Target { rank, displacement, .. }: Target, bytes: usize) -> Error {
+        let Member { size, unit, .. } = self.members[rank as usize];
+        let bounds = match self.flavor {
+            Flavor::Dynamic => {
+                format!("({displacement:#x}) is outside the memory that rank {rank} has attached")
+            }
+            _ => format!("(unit {unit}) is outside the {size} bytes of rank {rank}"),
+        };
+        error!(RmaRange, "an access of {bytes} bytes at displacement {displacement} {bounds}")
+    }
+
+    /// The channel to a rank whose route is [`Route::Messages`].
+    #[inline]
+    pub(super) fn channel(&self, rank: usize) -> &Arc<Channel> {
+        let member = &self.members[rank];
+        member.channel.get_or_init(|| match &self.team.contacts[rank] {
+            Contact::Shm { peer, .. } => {
+                self.local.switchboard().open(self.local.key, rank, peer.clone(), member.exposure)
+            }
+            Contact::Own => unreachable!("a rank reaches itself directly"),
+        })
+    }
+
+    /// Has the target of a dynamic window confirm the range, before anything is written.
+    pub(super) fn confirm_range(&self, access: &Access) -> Result {
+        if self.flavor != Flavor::Dynamic {
+            return Ok(());
+        }
+        let (runs, bytes) = (access.layout.runs(access.offset), access.layout.bytes);
+        self.channel(access.rank).check_range::<Progress>(
+            self.local.switchboard(),
+            access.span.clone(),
+            runs,
+            bytes,
+        )
+    }
+
+    /// Sends an operation on the first `bytes` of the target. A buffer is an address and a layout.
+    ///
+    /// # Safety
+    /// The buffers that `action` uses must hold `bytes`, and be valid as MPI requires.
+    #[inline]
+    pub(super) unsafe fn send(
+        &self,
+        access: &Access,
+        action: Action,
+        bytes: usize,
+        origin: (usize, Layout),
+        result: (usize, Layout),
+    ) -> Result {
+        let sides = [(access.offset, access.layout), origin, result];
+        // SAFETY: passed on.
+        unsafe {
+            if let [Some(target), Some(origin), Some(result)] =
+                sides.map(|(at, layout)| layout.contiguous(at))
+            {
+                self.issue(access, Transfer::contiguous(action, bytes, target, origin, result))
+            } else {
+                let [target, origin, result] = sides.map(|(at, layout)| layout.cursor(at));
+                self.issue(access, Transfer { action, bytes, target, origin, result })
+            }
+        }
+    }
+
+    /// # Safety
+    /// As for [`Transfer::issue`].
+    #[inline]
+    pub(super) unsafe fn issue(
+        &self,
+        access: &Access,
+        transfer: Transfer<impl Runs, impl Runs, impl Runs>,
+    ) -> Result {
+        if self.flavor == Flavor::Dynamic && !transfer.is_one_piece() {
+            self.confirm_range(access)?;
+        }
+        // SAFETY: passed on.
+        unsafe { transfer.issue::<Progress>(self.channel(access.rank), self.local.switchboard()) };
+        Ok(())
+    }
+}
+
+/// The span of a layout at `offset`, if all its bytes are `covered`. Its gaps need not be.
+#[inline]
+fn enclose(layout: Layout, offset: usize, covered: impl Fn(Run) -> bool) -> Option<Range<usize>> {
+    layout.span(offset).filter(|span| covered(Run::contiguous(span.start, span.len()))).or_else(
+        || {
+            let mut spans = layout.runs(offset).map(|run| run.span().filter(|_| covered(run)));
+            let first = spans.next()??;
+            spans.try_fold(first, |all, span| {
+                span.map(|span| all.start.min(span.start)..all.end.max(span.end))
+            })
+        },
+    )
+}

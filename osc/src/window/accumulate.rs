@@ -1,0 +1,258 @@
+//! The atomic operations: accumulate, get-accumulate, fetch-and-op and compare-and-swap.
+
+use super::Window;
+use super::access::{Access, alike};
+use super::member::Route;
+use super::put_get::matched_bytes;
+use crate::control::Stripes;
+use crate::layout::{Layout, copy, copy_bytes, zip};
+use crate::protocol::{Action, Transfer};
+use crate::reduce::{self, Element, MAX_SWAP, Reduction};
+use ferry_ffi::{Basic, Buffer, Datatype, Op, OpHandle, Result, Target, error};
+use std::ops::Range;
+
+/// The reduction, if both the type and the operation are named ones that go together.
+#[inline(always)]
+fn named_reduction(datatype: Datatype, op: OpHandle) -> Option<Reduction> {
+    Reduction::new(Element::of(datatype.named()?)?, op.predefined()?)
+}
+
+fn element_of(basic: Option<Basic>, complaint: &str) -> Result<Element> {
+    let basic = basic.ok_or_else(|| error!(Type, "{complaint}"))?;
+    Element::of(basic).ok_or_else(|| error!(Type, "{basic} elements are not supported"))
+}
+
+#[inline]
+fn base_element(layout: Layout) -> Result<Element> {
+    element_of(
+        layout.datatype.base(),
+        "an accumulate needs datatypes built from one predefined type",
+    )
+}
+
+/// The bytes that move between two sides of an accumulate, whose elements must be alike.
+#[inline]
+fn matched_elements(to: Layout, from: Layout) -> Result<usize> {
+    if from.bytes > 0 && to.bytes > 0 && to.datatype != from.datatype {
+        let (to, from) = (base_element(to)?, base_element(from)?);
+        if to != from {
+            return Err(error!(Type, "an accumulate cannot mix {from} and {to} elements"));
+        }
+    }
+    matched_bytes(to, from)
+}
+
+impl Window {
+    /// # Safety
+    /// The buffers must be valid as MPI requires.
+    #[inline(always)]
+    pub(super) unsafe fn combine(
+        &self,
+        origin: Buffer,
+        result: Option<Buffer>,
+        target: Target,
+        op: OpHandle,
+    ) -> Result {
+        if let Some(direct) = self.direct(target)
+            && direct.bytes <= Stripes::PIECE
+            && let Some(reduction) = named_reduction(target.datatype, op)
+            && (!reduction.has_operand() || alike(origin, target).is_some())
+            && result.is_none_or(|result| {
+                alike(result, target).is_some() && result.address != origin.address
+            })
+        {
+            let _held = direct.member.control.stripes().lock(direct.span());
+            // SAFETY: the target is in range, and the buffers in use are as long. A named type
+            // begins at its buffer's address.
+            unsafe {
+                if let Some(result) = result {
+                    copy_bytes(result.address, direct.address(), direct.bytes);
+                }
+                reduction.apply_contiguous(direct.address(), origin.address, direct.bytes);
+            }
+            return Ok(());
+        }
+        // SAFETY: passed on.
+        unsafe { self.combine_any(origin, result, target, op) }
+    }
+
+    /// # Safety
+    /// Both addresses must be valid for one element, as MPI requires.
+    #[inline(always)]
+    pub(super) unsafe fn combine_one(
+        &self,
+        origin: usize,
+        result: usize,
+        target: Target,
+        op: OpHandle,
+    ) -> Result {
+        let datatype = target.datatype;
+        if datatype.named().is_none() && datatype.is_usable() && datatype.predefined().is_none() {
+            return Err(error!(Type, "MPI_Fetch_and_op needs a predefined datatype"));
+        }
+        let buffer = |address| Buffer { address, count: 1, datatype };
+        // SAFETY: passed on.
+        unsafe { self.combine(buffer(origin), Some(buffer(result)), target, op) }
+    }
+
+    #[inline(never)]
+    unsafe fn combine_any(
+        &self,
+        origin: Buffer,
+        result: Option<Buffer>,
+        target: Target,
+        op: OpHandle,
+    ) -> Result {
+        let theirs = self.admit(target)?;
+        let op = op
+            .predefined()
+            .ok_or_else(|| error!(Op, "an accumulate needs a predefined operation"))?;
+        // Whichever buffer is not used borrows the target's layout, and is never touched.
+        let (mut operand, mut fetched, mut bytes) = ((0, theirs), (0, theirs), theirs.bytes);
+        if op != Op::NoOp {
+            operand = (origin.address, Layout::new(origin.count, origin.datatype, "origin")?);
+            bytes = matched_elements(theirs, operand.1)?;
+        }
+        if let Some(result) = result {
+            fetched = (result.address, Layout::new(result.count, result.datatype, "result")?);
+            if matched_elements(fetched.1, theirs)? != bytes {
+                return Err(error!(
+                    Type,
+                    "the origin has {bytes} bytes and the target {}", theirs.bytes
+                ));
+            }
+        }
+        if bytes == 0 {
+            return Ok(());
+        }
+        let element = base_element(theirs)?;
+        let reduction = Reduction::new(element, op)
+            .ok_or_else(|| error!(Op, "MPI_{} is not defined on {element} elements", op.name()))?;
+        let access = self.access(target, theirs)?;
+        // SAFETY: the target is in range and each buffer in use holds `bytes`.
+        unsafe {
+            match (access.member.route, result) {
+                (Route::Messages, None) => {
+                    self.send(&access, Action::Accumulate(reduction), bytes, operand, fetched)
+                }
+                (Route::Messages, Some(_)) => {
+                    self.send(&access, Action::GetAccumulate(reduction), bytes, operand, fetched)
+                }
+                _ => {
+                    combine_directly(&access, reduction, bytes, operand, result.map(|_| fetched));
+                    Ok(())
+                }
+            }
+        }
+    }
+
+    /// # Safety
+    /// All three addresses must be valid for one element, as MPI requires.
+    #[inline(always)]
+    pub(super) unsafe fn swap(
+        &self,
+        new: usize,
+        compare: usize,
+        result: usize,
+        target: Target,
+    ) -> Result {
+        if let Some(direct) = self.direct(target)
+            && target.datatype.named().and_then(Element::of).is_some_and(Element::can_swap)
+        {
+            let _held = direct.member.control.stripes().lock(direct.span());
+            // SAFETY: the target is in range; the rest is passed on.
+            unsafe {
+                reduce::compare_and_swap(direct.address(), new, compare, result, direct.bytes)
+            };
+            return Ok(());
+        }
+        // SAFETY: passed on.
+        unsafe { self.swap_any(new, compare, result, target) }
+    }
+
+    #[inline(never)]
+    unsafe fn swap_any(&self, new: usize, compare: usize, result: usize, target: Target) -> Result {
+        let layout = self.admit(target)?;
+        let element = element_of(
+            layout.datatype.predefined(),
+            "MPI_Compare_and_swap needs a predefined datatype",
+        )?;
+        if !element.can_swap() {
+            return Err(error!(Type, "MPI_Compare_and_swap is not defined on {element} elements"));
+        }
+        let (access, size) = (self.access(target, layout)?, layout.bytes);
+        // SAFETY: the target is in range, and the operand has room for both values.
+        unsafe {
+            if access.member.route == Route::Messages {
+                let mut operand = [0_u8; 2 * MAX_SWAP];
+                let operand = operand.as_mut_ptr() as usize;
+                copy_bytes(operand, new, size);
+                copy_bytes(operand + size, compare, size);
+                return self.issue(
+                    &access,
+                    Transfer::contiguous(
+                        Action::CompareAndSwap,
+                        size,
+                        access.offset,
+                        operand,
+                        result,
+                    ),
+                );
+            }
+            let _held = access.member.control.stripes().lock(access.span);
+            reduce::compare_and_swap(
+                access.member.base + access.offset,
+                new,
+                compare,
+                result,
+                size,
+            );
+        }
+        Ok(())
+    }
+}
+
+/// Works in pieces, so that small accumulates are not kept waiting behind a large one.
+///
+/// # Safety
+/// The target must be reachable, and the buffers must hold `bytes`.
+unsafe fn combine_directly(
+    access: &Access,
+    reduction: Reduction,
+    bytes: usize,
+    (mut origin, origin_layout): (usize, Layout),
+    result: Option<(usize, Layout)>,
+) {
+    // Programs do pass one variable as both the operand and the result of a fetch-and-op.
+    let mut saved = [0_u8; Element::MAX_SIZE];
+    if result.is_some_and(|(result, _)| result == origin)
+        && reduction.has_operand()
+        && let Some(Range { start: 0, end: length @ ..=Element::MAX_SIZE }) = origin_layout.span(0)
+    {
+        // SAFETY: the operand spans that many bytes, and the copy has room for them.
+        unsafe { copy_bytes(saved.as_mut_ptr() as usize, origin, length) };
+        origin = saved.as_ptr() as usize;
+    }
+
+    let mut target = access.layout.cursor(access.member.base.wrapping_add(access.offset));
+    let mut origin = origin_layout.cursor(origin);
+    let mut fetch = result.map(|(address, layout)| (layout.cursor(address), target.clone()));
+    let first = access.layout.contiguous(access.offset);
+    let mut done = 0;
+    while done < bytes {
+        let piece = match bytes - done {
+            rest @ ..=Stripes::PIECE => rest,
+            _ => reduction.element.round_down(Stripes::PIECE),
+        };
+        let span = first.map_or(access.span.clone(), |first| first + done..first + done + piece);
+        let _held = access.member.control.stripes().lock(span);
+        // SAFETY: passed on.
+        unsafe {
+            if let Some((result, old)) = &mut fetch {
+                zip(result, old, piece, |blocks| copy(blocks));
+            }
+            reduction.apply(&mut target, &mut origin, piece);
+        }
+        done += piece;
+    }
+}

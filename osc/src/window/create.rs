@@ -1,0 +1,208 @@
+//! Creating a window: a collective that succeeds on every rank or on none.
+//!
+//! Each rank prepares its own part and exchanges a [`Card`]. That is all, if the ranks know each
+//! other and every segment involved. If not, they connect and map, and agree on the outcome.
+
+use super::local::Local;
+use super::member::{Member, Route};
+use super::placement::{Demand, Placement};
+use super::{Window, hints};
+use crate::control::Control;
+use crate::protocol::Key;
+use crate::runtime::{Contact, Team, transport_error};
+use ferry_ffi::{Class, Comm, Creation, Error, Flavor, Result, error};
+use ferry_transport::ProcessId;
+use ferry_transport::shm::{Block, Location};
+use std::sync::Arc;
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+#[derive(Clone, Copy, Default, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+struct Card {
+    outcome: Outcome,
+    /// Whether the guessed team has mapped this rank's blocks before.
+    is_mapped: u32,
+    guessed_team: u64,
+    process: ProcessId,
+    control: Location,
+    memory: Location,
+    base: usize,
+    size: usize,
+    unit: i32,
+    exposure: Key,
+    demand: Demand,
+}
+
+/// How a step went on one rank.
+#[derive(Clone, Copy, Default, PartialEq, FromBytes, IntoBytes, Immutable)]
+#[repr(transparent)]
+struct Outcome(u32);
+
+impl Outcome {
+    const OK: Self = Self(0);
+    const NO_MEMORY: Self = Self(1);
+    const FAILED: Self = Self(2);
+
+    /// Prints a failure now, since the host turns most into a bare `MPI_ERR_WIN`, and since another
+    /// rank may abort the job as soon as it hears.
+    fn of<T>(step: &Result<T>) -> Self {
+        match step.as_ref().inspect_err(|error| error.print()).map_err(Error::class) {
+            Ok(_) => Self::OK,
+            Err(Class::NoMem) => Self::NO_MEMORY,
+            Err(_) => Self::FAILED,
+        }
+    }
+
+    /// This rank's own result, unless the step failed only elsewhere.
+    fn of_all<T>(mine: Result<T>, all: impl Iterator<Item = Self>) -> Result<T> {
+        let value = mine?;
+        match all.enumerate().find(|&(_, outcome)| outcome != Self::OK) {
+            None => Ok(value),
+            Some((rank, Self::NO_MEMORY)) => {
+                Err(error!(NoMem, "rank {rank} has no memory for the window"))
+            }
+            Some((rank, _)) => Err(error!(Other, "rank {rank} could not create the window")),
+        }
+    }
+}
+
+/// Returns the window and the address of this rank's memory.
+pub fn create(creation: &Creation) -> Result<(Window, usize)> {
+    let comm = &creation.comm;
+    let hints = hints::declare(creation);
+    let placement = Placement::choose(creation, hints.clone().unwrap_or_default())?;
+    let local = hints
+        .and_then(|hints| Local::new(creation, placement.own_block(creation), hints.alignment));
+    let guess = local.as_ref().ok().and_then(|local| local.runtime.teams.guess(comm));
+
+    let cards = comm.all_gather(Card::new(creation, &local, guess.as_deref()))?;
+    let local = Outcome::of_all(local, cards.iter().map(|card| card.outcome))?;
+    let fingerprint = Team::fingerprint(cards.iter().map(|card| card.process));
+    let known = guess.filter(|_| cards.iter().all(|card| card.guessed_team == fingerprint));
+    let is_routine = known.is_some() && cards.iter().all(|card| card.is_mapped != 0);
+
+    let team = known.map_or_else(|| Team::form(comm, &local.runtime).map(Arc::new), Ok);
+    let mapped = team.and_then(|team| {
+        Demand::check(cards.iter().map(|card| card.demand))?;
+        Ok((members(creation.flavor, placement, &local, &team, &cards)?, team))
+    });
+    let outcome = Outcome::of(&mapped);
+    let (members, team) = if is_routine { mapped? } else { agree(comm, outcome, mapped)? };
+    if !is_routine {
+        local.blocks().for_each(|block| team.note_mapped(block));
+        local.runtime.teams.remember(comm, team.clone());
+    }
+
+    let (rank, flavor) = (comm.rank(), creation.flavor);
+    let window = Window {
+        members,
+        epochs: Default::default(),
+        active: Default::default(),
+        rank,
+        flavor,
+        team,
+        local,
+    };
+    if window.local.runtime.settings.verbose {
+        window.explain_routes();
+    }
+    let base = window.own().base;
+    Ok((window, base))
+}
+
+fn agree<T>(comm: &Comm, outcome: Outcome, mine: Result<T>) -> Result<T> {
+    Outcome::of_all(mine, comm.all_gather(outcome)?.into_iter())
+}
+
+impl Card {
+    fn new(creation: &Creation, local: &Result<Local>, guess: Option<&Team>) -> Self {
+        let outcome = Outcome::of(local);
+        let Ok(local) = local else { return Self { outcome, ..Self::default() } };
+        Self {
+            outcome,
+            is_mapped: guess
+                .is_some_and(|team| local.blocks().all(|block| team.has_mapped(block)))
+                .into(),
+            guessed_team: guess.map_or(0, |team| team.fingerprint),
+            process: local.runtime.node.address().id,
+            control: local.control.location(),
+            memory: local.memory.as_ref().map(Block::location).unwrap_or_default(),
+            base: creation.base,
+            size: creation.size,
+            unit: creation.displacement_unit,
+            exposure: local.key,
+            demand: local.demand,
+        }
+    }
+}
+
+/// Maps what can be mapped, and chooses each rank's route.
+fn members(
+    flavor: Flavor,
+    placement: Placement,
+    local: &Local,
+    team: &Team,
+    cards: &[Card],
+) -> Result<Box<[Member]>> {
+    let map = |rank: usize, block: Location, own: Option<&Block>| match &team.contacts[rank] {
+        Contact::Own => Ok(own.map_or(0, Block::address)),
+        Contact::Shm { peer, .. } => peer.map(block).map_err(transport_error),
+    };
+    let map_memory = |rank: usize| map(rank, cards[rank].memory, local.memory.as_ref());
+    let mut next_in_block = match placement {
+        Placement::Together { owner, .. } => map_memory(owner)?,
+        _ => 0,
+    };
+    let member = |(rank, card): (usize, &Card)| {
+        let (route, base) = match placement {
+            Placement::Given if rank != team.rank => (Route::Messages, card.base),
+            Placement::Given if flavor == Flavor::Dynamic => (Route::OwnAttached, 0),
+            Placement::Given => (Route::Direct, card.base),
+            Placement::Separate => (Route::Direct, map_memory(rank)?),
+            Placement::Together { .. } => {
+                next_in_block += card.size;
+                (Route::Direct, next_in_block - card.size)
+            }
+        };
+        Ok(Member {
+            base,
+            // Only the target knows the bounds of a dynamic window.
+            size: if flavor == Flavor::Dynamic { isize::MAX as usize } else { card.size },
+            direct_size: if route == Route::Direct { card.size } else { 0 },
+            unit: card.unit,
+            route,
+            claim: Default::default(),
+            ticker: Default::default(),
+            posts_used: Default::default(),
+            // SAFETY: the rank zeroed its block before the exchange, and keeps it until every rank
+            // has entered `MPI_Win_free`. The team keeps it mapped.
+            control: unsafe { Control::at(map(rank, card.control, Some(&local.control))?) },
+            exposure: card.exposure,
+            channel: Default::default(),
+        })
+    };
+    cards.iter().enumerate().map(member).collect()
+}
+
+impl Window {
+    /// For `osc_ferry_verbose`.
+    fn explain_routes(&self) {
+        for (rank, (member, contact)) in self.members.iter().zip(&self.team.contacts).enumerate() {
+            let route = match (contact, member.route) {
+                (Contact::Own, _) => "self, by loads and stores".into(),
+                (_, Route::Direct) => {
+                    "shm, by loads and stores (same host, and ferry allocated the memory)".into()
+                }
+                (Contact::Shm { single_copy, .. }, _) => format!(
+                    "shm, by messages (same host, but the memory is the program's own); single copy is {}",
+                    single_copy.as_ref().map_or_else(|why| format!("off: {why}"), |()| "on".into())
+                ),
+            };
+            let (key, flavor) = (self.local.key, format!("{:?}", self.flavor).to_lowercase());
+            ferry_ffi::say(format_args!(
+                "window {key} ({flavor}), rank {} to rank {rank}: {route}",
+                self.rank
+            ));
+        }
+    }
+}

@@ -1,0 +1,161 @@
+//! Which targets may be accessed now.
+//!
+//! All orderings here are relaxed. MPI has the user order a call after the one that opened its
+//! epoch, and data is ordered by the locks and signals themselves.
+
+use ferry_ffi::{Error, LockKind, Result, error};
+use std::sync::atomic::{AtomicU8, AtomicUsize, Ordering::Relaxed};
+
+/// Defines a fieldless enum and an atomic cell for it.
+macro_rules! atomic_enum {
+    ($(#[$doc:meta])* $cell:ident($name:ident) { $($(#[$note:meta])* $variant:ident,)* }) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+        #[repr(u8)]
+        pub enum $name { $($(#[$note])* $variant,)* }
+
+        /// Starts as the first variant.
+        #[derive(Default)]
+        pub struct $cell(AtomicU8);
+
+        impl $cell {
+            #[inline(always)]
+            pub fn get(&self) -> $name {
+                // SAFETY: only variants are ever stored.
+                unsafe { std::mem::transmute::<u8, $name>(self.0.load(Relaxed)) }
+            }
+
+            #[inline(always)]
+            pub fn set(&self, value: $name) {
+                self.0.store(value as u8, Relaxed);
+            }
+
+            /// Returns whether it was `from`.
+            #[inline(always)]
+            pub fn change(&self, from: $name, to: $name) -> bool {
+                self.0.compare_exchange(from as u8, to as u8, Relaxed, Relaxed).is_ok()
+            }
+        }
+    };
+}
+
+atomic_enum! {
+    /// The access epoch of the window as a whole.
+    Mode(Epoch) {
+        /// None, though single targets may be locked.
+        Closed,
+        /// After a fence and before any operation, when another kind of epoch may still follow.
+        Fenced,
+        Started,
+        /// From here on, every target is open.
+        FenceInUse,
+        AllLocked,
+        AllUnchecked,
+    }
+}
+
+atomic_enum! {
+    /// What this rank holds at one target.
+    Claim(Hold) {
+        Nothing,
+        /// Some thread is taking or releasing the lock.
+        Changing,
+        /// From here on, the target is open.
+        Started,
+        Shared,
+        Exclusive,
+        /// A lock with `MPI_MODE_NOCHECK`, which is not really taken.
+        Unchecked,
+    }
+}
+
+impl Hold {
+    #[inline]
+    pub fn lock(self) -> Option<LockKind> {
+        match self {
+            Self::Shared => Some(LockKind::Shared),
+            Self::Exclusive => Some(LockKind::Exclusive),
+            _ => None,
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Epochs {
+    pub mode: Mode,
+    /// How many single targets are locked. Apart, since every operation reads the mode.
+    locks: crossbeam_utils::CachePadded<AtomicUsize>,
+}
+
+impl Epochs {
+    #[inline(always)]
+    pub fn is_open(&self, target: &Claim) -> bool {
+        self.mode.get() >= Epoch::FenceInUse || target.get() >= Hold::Started
+    }
+
+    /// Admits an operation on `rank`. The first after a fence commits the window to that epoch.
+    #[inline]
+    pub fn admit(&self, target: &Claim, rank: i32) -> Result {
+        if !self.is_open(target) {
+            self.mode.change(Epoch::Fenced, Epoch::FenceInUse);
+            if !self.is_open(target) {
+                return Err(error!(RmaSync, "no access epoch is open at rank {rank}"));
+            }
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    pub fn is_all_locked(&self) -> bool {
+        self.mode.get() >= Epoch::AllLocked
+    }
+
+    #[inline(always)]
+    pub fn has_locks(&self) -> bool {
+        self.locks.load(Relaxed) > 0
+    }
+
+    /// Counts a lock on a single target.
+    #[inline]
+    pub fn add_lock(&self) -> Result {
+        match self.mode.get() {
+            Epoch::Closed => {}
+            Epoch::Fenced => self.mode.set(Epoch::Closed),
+            _ => return Err(self.conflict("MPI_Win_lock")),
+        }
+        self.locks.fetch_add(1, Relaxed);
+        Ok(())
+    }
+
+    #[inline]
+    pub fn remove_lock(&self) {
+        self.locks.fetch_sub(1, Relaxed);
+    }
+
+    /// Begins an epoch of the whole window, for `call`.
+    pub fn open(&self, epoch: Epoch, call: &str) -> Result {
+        let opened = !self.has_locks()
+            && [Epoch::Closed, Epoch::Fenced].iter().any(|&idle| self.mode.change(idle, epoch));
+        if opened { Ok(()) } else { Err(self.conflict(call)) }
+    }
+
+    /// Checks that no access epoch is open but one that a fence would close.
+    #[inline]
+    pub fn allow_fence(&self, call: &str) -> Result {
+        match self.mode.get() {
+            Epoch::Closed | Epoch::Fenced | Epoch::FenceInUse if !self.has_locks() => Ok(()),
+            _ => Err(self.conflict(call)),
+        }
+    }
+
+    #[cold]
+    fn conflict(&self, call: &str) -> Error {
+        let open = match self.mode.get() {
+            Epoch::Closed | Epoch::Fenced => "MPI_Win_lock",
+            Epoch::Started => "MPI_Win_start",
+            Epoch::FenceInUse => "MPI_Win_fence",
+            Epoch::AllLocked | Epoch::AllUnchecked => "MPI_Win_lock_all",
+        };
+        error!(RmaSync, "{call} inside the access epoch of {open}")
+    }
+}

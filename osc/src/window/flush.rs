@@ -1,0 +1,120 @@
+//! Completing operations.
+
+use super::Window;
+use super::epoch::Hold;
+use super::member::Member;
+use crate::protocol::Channel;
+use crate::runtime::{Agent, Progress};
+use ferry_ffi::{PROC_NULL, Request, Result, error};
+use smallvec::SmallVec;
+use std::sync::atomic::{Ordering, fence};
+
+/// Where operations must be complete.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Reach {
+    Origin,
+    Target,
+}
+
+impl Reach {
+    /// Completes direct operations, whose loads and stores have all been issued.
+    #[inline(always)]
+    fn order_memory(self) {
+        // SeqCst: pairs with the same fence on other ranks. Of two that each put, flush and then
+        // get, one must see the other's put. Acquire: later loads stay behind a get's.
+        fence(if self == Self::Target { Ordering::SeqCst } else { Ordering::Acquire });
+    }
+
+    /// Sends what is batched, and returns the serial number to wait for.
+    #[inline]
+    fn send(self, channel: &Channel) -> u64 {
+        // Read first: a fetch that another thread adds later may stay in the batch.
+        let last_fetch = channel.last_fetch();
+        let issued = channel.send::<Progress>();
+        if self == Self::Target { issued } else { last_fetch }
+    }
+}
+
+impl Window {
+    #[inline(always)]
+    pub(super) fn flush_one(&self, rank: i32, reach: Reach) -> Result {
+        if rank == PROC_NULL {
+            return Ok(());
+        }
+        let member = self.member(rank)?;
+        if !self.epochs.is_all_locked() && member.claim.get() < Hold::Shared {
+            return Err(error!(RmaSync, "a flush needs a lock on its target, rank {rank}"));
+        }
+        self.complete_at(member, reach)
+    }
+
+    #[inline(always)]
+    pub(super) fn flush_every(&self, reach: Reach) -> Result {
+        if !self.epochs.is_all_locked() && !self.epochs.has_locks() {
+            return Err(error!(RmaSync, "a flush needs a lock"));
+        }
+        self.complete_everywhere(reach)
+    }
+
+    #[inline(always)]
+    pub(super) fn complete_at(&self, member: &Member, reach: Reach) -> Result {
+        reach.order_memory();
+        member.ticker.tick();
+        member.channel.get().map_or(Ok(()), |channel| self.complete_channel(channel, reach))
+    }
+
+    #[inline(always)]
+    pub(super) fn complete_everywhere(&self, reach: Reach) -> Result {
+        reach.order_memory();
+        self.own().ticker.tick();
+        if self.local.has_messages() { self.complete_backlog(reach) } else { Ok(()) }
+    }
+
+    #[inline(never)]
+    fn complete_channel(&self, channel: &Channel, reach: Reach) -> Result {
+        let outcome = channel.finish::<Progress>(reach.send(channel));
+        self.local.switchboard().complete_requests();
+        outcome
+    }
+
+    /// Completes every channel even if one fails, and reports the first failure.
+    #[inline(never)]
+    fn complete_backlog(&self, reach: Reach) -> Result {
+        let switchboard = self.local.switchboard();
+        let mut outcome = Ok(());
+        if switchboard.has_backlog() {
+            let channels = switchboard.backlog_of(self.local.key);
+            let serials: SmallVec<[u64; 8]> =
+                channels.iter().map(|channel| reach.send(channel)).collect();
+            for (channel, serial) in channels.iter().zip(serials) {
+                outcome = outcome.and(channel.finish::<Progress>(serial));
+            }
+        }
+        switchboard.complete_requests();
+        outcome
+    }
+
+    #[inline(always)]
+    pub(super) fn track_request(
+        &self,
+        rank: i32,
+        fetches: bool,
+        start: impl FnOnce() -> Result<Request>,
+    ) -> Result {
+        let member = self.member(rank)?;
+        // Waiting for a finished request drives no progress.
+        member.ticker.tick();
+        match member.channel.get() {
+            Some(channel) if fetches => channel.track_fetches::<Progress>(start),
+            _ => Ok(()),
+        }
+    }
+
+    /// `MPI_Win_sync`, which needs no epoch: programs call it on shared windows without one.
+    #[inline(always)]
+    pub(super) fn synchronise_memory(&self) {
+        Agent::read_mail();
+        self.own().ticker.tick();
+        Reach::Target.order_memory();
+    }
+}

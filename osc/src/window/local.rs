@@ -1,0 +1,84 @@
+//! This rank's own part of a window. Dropping it gives everything back, also half-way through.
+
+use super::placement::Demand;
+use crate::control::{Control, MAX_RANKS};
+use crate::protocol::{Bounds, Exposure, Key, Switchboard};
+use crate::runtime::{Agent, Lease, Runtime, transport_error};
+use ferry_ffi::{Creation, Flavor, Result, error};
+use ferry_transport::shm::{Block, Location};
+use std::iter::once;
+use std::sync::Arc;
+
+pub struct Local {
+    pub key: Key,
+    pub exposure: Arc<Exposure>,
+    pub control: Block,
+    pub memory: Option<Block>,
+    pub demand: Demand,
+    agent: Option<Lease<'static, Agent>>,
+    pub runtime: Lease<'static, Runtime>,
+}
+
+impl Local {
+    /// Allocates `block` bytes, if given. The window takes requests from here on, since another
+    /// rank may return from creating it, and use it, before this one does.
+    pub fn new(creation: &Creation, block: Option<usize>, alignment: usize) -> Result<Self> {
+        let (flavor, ranks, unit) =
+            (creation.flavor, creation.comm.size(), creation.displacement_unit);
+        if unit <= 0 {
+            return Err(error!(Disp, "the displacement unit is {unit}"));
+        }
+        if creation.size > isize::MAX as usize {
+            return Err(error!(Size, "the window's size is {}", creation.size as isize));
+        }
+        if ranks > MAX_RANKS {
+            return Err(error!(Other, "a window can have {MAX_RANKS} ranks"));
+        }
+        let runtime = Runtime::lease()?;
+        let is_private = matches!(flavor, Flavor::Create | Flavor::Dynamic);
+        let agent = (is_private && ranks > 1).then(|| Agent::lease(&runtime)).transpose()?;
+
+        let demand = Demand::new(&runtime, block.unwrap_or(0))?;
+        let allocate =
+            |bytes, alignment| runtime.node.allocate(bytes, alignment).map_err(transport_error);
+        let memory = block.map(|bytes| allocate(bytes, alignment)).transpose()?;
+        let control = allocate(Control::bytes(ranks), 1)?;
+
+        let bounds = match (flavor, &memory) {
+            (Flavor::Dynamic, _) => Bounds::Attached(Default::default()),
+            (Flavor::Create, _) => Bounds::Fixed { base: creation.base, size: creation.size },
+            (Flavor::Allocate, Some(memory)) => {
+                Bounds::Fixed { base: memory.address(), size: creation.size }
+            }
+            // Every rank maps a shared window, so no request ever comes.
+            _ => Bounds::Fixed { base: 0, size: 0 },
+        };
+        // SAFETY: the block is new, aligned and that long, and it outlives the exposure's entry.
+        let (key, exposure) = unsafe {
+            (control.address() as *mut u8).write_bytes(0, Control::bytes(ranks));
+            runtime.switchboard.expose(Exposure { bounds, control: Control::at(control.address()) })
+        };
+        Ok(Self { key, exposure, control, memory, demand, agent, runtime })
+    }
+
+    #[inline(always)]
+    pub fn has_messages(&self) -> bool {
+        self.agent.is_some()
+    }
+
+    #[inline]
+    pub fn switchboard(&self) -> &Switchboard {
+        &self.runtime.switchboard
+    }
+
+    /// The blocks that the other ranks on this host map.
+    pub fn blocks(&self) -> impl Iterator<Item = Location> {
+        once(&self.control).chain(&self.memory).map(Block::location)
+    }
+}
+
+impl Drop for Local {
+    fn drop(&mut self) {
+        self.switchboard().withdraw(self.key);
+    }
+}

@@ -1,0 +1,233 @@
+//! A window: MPI's calls, their checks, and the route that each takes.
+
+mod access;
+mod accumulate;
+mod active;
+mod create;
+mod epoch;
+mod flush;
+mod hints;
+mod local;
+mod member;
+mod passive;
+mod placement;
+mod put_get;
+
+pub use create::create;
+
+use crate::protocol::{Bounds, Regions};
+use crate::runtime::Team;
+use epoch::Epochs;
+use ferry_ffi::{
+    Assertions, Buffer, Flavor, Group, LockKind, OpHandle, PROC_NULL, Request, Result, Segment,
+    Target, Win, error,
+};
+use local::Local;
+use member::Member;
+use parking_lot::{Mutex, RwLock};
+use put_get::Direction;
+use std::ffi::CStr;
+use std::sync::Arc;
+
+pub struct Window {
+    /// By rank.
+    members: Box<[Member]>,
+    epochs: Epochs,
+    active: Mutex<active::State>,
+    rank: usize,
+    flavor: Flavor,
+    team: Arc<Team>,
+    local: Local,
+}
+
+impl Window {
+    #[inline]
+    fn member(&self, rank: i32) -> Result<&Member> {
+        let ranks = self.members.len();
+        self.members
+            .get(rank as usize)
+            .ok_or_else(move || error!(Rank, "a window of {ranks} has no rank {rank}"))
+    }
+
+    #[inline]
+    fn own(&self) -> &Member {
+        &self.members[self.rank]
+    }
+
+    fn regions(&self) -> Result<&RwLock<Regions>> {
+        match &self.local.exposure.bounds {
+            Bounds::Attached(regions) => Ok(regions),
+            Bounds::Fixed { .. } => Err(error!(RmaFlavor, "the window is not dynamic")),
+        }
+    }
+}
+
+impl Drop for Window {
+    fn drop(&mut self) {
+        let channels = self.members.iter().filter_map(|member| member.channel.get());
+        channels.for_each(|channel| self.local.switchboard().close(channel));
+    }
+}
+
+impl ferry_ffi::Window for Window {
+    #[inline(always)]
+    unsafe fn put(&self, origin: Buffer, target: Target) -> Result {
+        // SAFETY: passed on.
+        unsafe { self.transfer(Direction::Put, origin, target) }
+    }
+
+    #[inline(always)]
+    unsafe fn get(&self, result: Buffer, target: Target) -> Result {
+        // SAFETY: passed on.
+        unsafe { self.transfer(Direction::Get, result, target) }
+    }
+
+    #[inline(always)]
+    unsafe fn accumulate(
+        &self,
+        origin: Buffer,
+        result: Option<Buffer>,
+        target: Target,
+        op: OpHandle,
+    ) -> Result {
+        // SAFETY: passed on.
+        unsafe { self.combine(origin, result, target, op) }
+    }
+
+    #[inline(always)]
+    unsafe fn fetch_and_op(
+        &self,
+        origin: usize,
+        result: usize,
+        target: Target,
+        op: OpHandle,
+    ) -> Result {
+        // SAFETY: passed on.
+        unsafe { self.combine_one(origin, result, target, op) }
+    }
+
+    #[inline(always)]
+    unsafe fn compare_and_swap(
+        &self,
+        new: usize,
+        compare: usize,
+        result: usize,
+        target: Target,
+    ) -> Result {
+        // SAFETY: passed on.
+        unsafe { self.swap(new, compare, result, target) }
+    }
+
+    #[inline(always)]
+    fn track(&self, rank: i32, fetches: bool, start: impl FnOnce() -> Result<Request>) -> Result {
+        self.track_request(rank, fetches, start)
+    }
+
+    fn fence(&self, assertions: Assertions) -> Result {
+        self.separate_epochs(assertions)
+    }
+
+    fn start(&self, targets: &Group, _: Assertions) -> Result {
+        self.open_access(targets)
+    }
+
+    fn complete(&self) -> Result {
+        self.close_access()
+    }
+
+    fn post(&self, origins: &Group, _: Assertions) -> Result {
+        self.open_exposure(origins)
+    }
+
+    fn wait(&self) -> Result {
+        self.close_exposure()
+    }
+
+    fn test(&self) -> Result<bool> {
+        self.try_close_exposure()
+    }
+
+    #[inline(always)]
+    fn lock(&self, kind: LockKind, rank: i32, assertions: Assertions) -> Result {
+        self.lock_one(kind, rank, assertions)
+    }
+
+    #[inline(always)]
+    fn unlock(&self, rank: i32) -> Result {
+        self.unlock_one(rank)
+    }
+
+    fn lock_all(&self, assertions: Assertions) -> Result {
+        self.lock_every(assertions)
+    }
+
+    fn unlock_all(&self) -> Result {
+        self.unlock_every()
+    }
+
+    #[inline(always)]
+    fn sync(&self) -> Result {
+        self.synchronise_memory();
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn flush(&self, rank: i32) -> Result {
+        self.flush_one(rank, flush::Reach::Target)
+    }
+
+    #[inline(always)]
+    fn flush_all(&self) -> Result {
+        self.flush_every(flush::Reach::Target)
+    }
+
+    #[inline(always)]
+    fn flush_local(&self, rank: i32) -> Result {
+        self.flush_one(rank, flush::Reach::Origin)
+    }
+
+    #[inline(always)]
+    fn flush_local_all(&self) -> Result {
+        self.flush_every(flush::Reach::Origin)
+    }
+
+    fn shared_query(&self, rank: i32) -> Result<Segment> {
+        if self.flavor != Flavor::Shared {
+            return Err(error!(RmaFlavor, "the window is not from MPI_Win_allocate_shared"));
+        }
+        let member = match rank {
+            PROC_NULL => {
+                self.members.iter().find(|member| member.size > 0).unwrap_or(&self.members[0])
+            }
+            _ => self.member(rank)?,
+        };
+        Ok(Segment { address: member.base, size: member.size, displacement_unit: member.unit })
+    }
+
+    unsafe fn attach(&self, base: usize, size: usize) -> Result {
+        self.regions()?.write().attach(base, size)
+    }
+
+    fn detach(&self, base: usize) -> Result {
+        self.regions()?.write().detach(base)
+    }
+
+    fn close(&self) -> Result {
+        self.quiesce()
+    }
+
+    fn on_installed(&self, win: Win) {
+        // The window works without it, and the other ranks have theirs by now.
+        if let Err(error) = hints::declare_transports(win) {
+            error.print();
+        }
+    }
+
+    fn overrule_hint(window: Option<&Self>, key: &CStr, requested: &CStr) -> Option<&'static CStr> {
+        hints::overrule(window, key, requested)
+    }
+
+    fn is_verbose(&self) -> bool {
+        self.local.runtime.settings.verbose
+    }
+}

@@ -1,0 +1,138 @@
+//! `MPI_Put` and `MPI_Get`.
+
+use super::Window;
+use super::access::{Access, alike};
+use super::member::Route;
+use crate::layout::{Layout, copy, copy_bytes, zip};
+use crate::protocol::Action;
+use crate::runtime::{Contact, Progress};
+use ferry_ffi::{Basic, Buffer, Family, Result, Target, error};
+
+/// From here on, a system call costs less than having the target's helper copy a second time.
+const SINGLE_COPY_FROM: usize = 32 << 10;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Direction {
+    Put,
+    Get,
+}
+
+impl Direction {
+    /// The destination and the source.
+    #[inline(always)]
+    fn order<T>(self, origin: T, target: T) -> (T, T) {
+        match self {
+            Self::Put => (target, origin),
+            Self::Get => (origin, target),
+        }
+    }
+}
+
+impl Window {
+    /// # Safety
+    /// The buffer must be valid as MPI requires.
+    #[inline(always)]
+    pub(super) unsafe fn transfer(
+        &self,
+        direction: Direction,
+        origin: Buffer,
+        target: Target,
+    ) -> Result {
+        if let Some(direct) = self.direct(target)
+            && let Some(origin) = alike(origin, target)
+        {
+            let (to, from) = direction.order(origin, direct.address());
+            // SAFETY: the target is in range, and the origin is as long.
+            unsafe { copy_bytes(to, from, direct.bytes) };
+            return Ok(());
+        }
+        // SAFETY: passed on.
+        unsafe { self.transfer_any(direction, origin, target) }
+    }
+
+    #[inline(never)]
+    unsafe fn transfer_any(&self, direction: Direction, origin: Buffer, target: Target) -> Result {
+        let theirs = self.admit(target)?;
+        let ours = Layout::new(origin.count, origin.datatype, "origin")?;
+        let (to, from) = direction.order(ours, theirs);
+        let bytes = matched_bytes(to, from)?;
+        if bytes == 0 {
+            return Ok(());
+        }
+        let access = self.access(target, theirs)?;
+        // SAFETY: the target is in range and both sides hold `bytes`; the rest is passed on.
+        unsafe {
+            if access.member.route != Route::Messages {
+                let target = theirs.cursor(access.member.base.wrapping_add(access.offset));
+                let (mut to, mut from) = direction.order(ours.cursor(origin.address), target);
+                zip(&mut to, &mut from, bytes, |blocks| copy(blocks));
+                return Ok(());
+            }
+            if bytes >= SINGLE_COPY_FROM
+                && let Some(address) = ours.contiguous(origin.address)
+                && self.try_single_copy(direction, &access, address, bytes)?
+            {
+                return Ok(());
+            }
+            let action = if direction == Direction::Put { Action::Put } else { Action::Get };
+            self.send(&access, action, bytes, (origin.address, ours), (origin.address, ours))
+        }
+    }
+
+    /// Has the kernel copy while the target computes. If the target polls, messages are faster,
+    /// since both ranks copy at once. They also take over if the kernel refuses this memory.
+    unsafe fn try_single_copy(
+        &self,
+        direction: Direction,
+        access: &Access,
+        origin: usize,
+        bytes: usize,
+    ) -> Result<bool> {
+        let Contact::Shm { peer, single_copy: Ok(()) } = &self.team.contacts[access.rank] else {
+            return Ok(false);
+        };
+        let Some(offset) = access.layout.contiguous(access.offset).filter(|_| !peer.is_polling())
+        else {
+            return Ok(false);
+        };
+        self.confirm_range(access)?;
+        // MPI lets it overtake earlier operations, but no other route does, so programs rely on it.
+        self.channel(access.rank).drain::<Progress>();
+        let target = access.member.base + offset;
+        // SAFETY: the target has exposed that range, and the caller vouches for the origin.
+        let copied = unsafe {
+            match direction {
+                Direction::Put => peer.write(target, origin, bytes),
+                Direction::Get => peer.read(target, origin, bytes),
+            }
+        };
+        Ok(copied.is_ok())
+    }
+}
+
+/// How much moves. As with a send and a receive, the destination may be the longer.
+#[inline]
+pub fn matched_bytes(to: Layout, from: Layout) -> Result<usize> {
+    if from.bytes > to.bytes {
+        return Err(error!(Type, "{} bytes do not fit a destination of {}", from.bytes, to.bytes));
+    }
+    if from.bytes > 0
+        && to.datatype != from.datatype
+        && let (Some(to), Some(from)) = (to.datatype.named(), from.datatype.named())
+        && garbles(to, from)
+    {
+        return Err(error!(Type, "{from} elements cannot be stored as {to} ones"));
+    }
+    Ok(from.bytes)
+}
+
+/// Whether plain numbers would be read as different ones. Bytes and compound types stand in for
+/// others in many working programs, so they pass.
+fn garbles(to: Basic, from: Basic) -> bool {
+    let kind = |basic: Basic| match basic.family {
+        Family::Signed | Family::Unsigned if basic.size > 1 => Some((Family::Signed, basic.size)),
+        Family::Real => Some((Family::Real, basic.size)),
+        _ => None,
+    };
+    kind(to).zip(kind(from)).is_some_and(|(to, from)| to != from)
+}

@@ -1,0 +1,69 @@
+//! The thread that reads a node's mail while the program computes.
+
+use super::Node;
+use crate::{Handler, Result};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+/// How long the helper waits for the next message of a stream before it sleeps again. It is about
+/// what a sleep and a wake-up cost.
+const LINGER: Duration = Duration::from_micros(20);
+/// Wake-ups closer together than this are taken for a stream.
+const STREAM_GAP: Duration = Duration::from_micros(200);
+
+/// Sleeps until a peer rings. Dropping it ends the thread.
+pub struct Helper {
+    node: Arc<Node>,
+    stop: Arc<AtomicBool>,
+    thread: Option<JoinHandle<()>>,
+}
+
+impl Helper {
+    pub fn start(node: Arc<Node>, handler: Arc<impl Handler>) -> Result<Self> {
+        let stop = Arc::new(AtomicBool::new(false));
+        let work = {
+            let (node, stop) = (node.clone(), stop.clone());
+            move || run(&node, &*handler, &stop)
+        };
+        Ok(Self { thread: Some(crate::helper::spawn("ferry-shm", work)?), node, stop })
+    }
+}
+
+fn run(node: &Node, handler: &impl Handler, stop: &AtomicBool) {
+    let mailbox = node.mailbox();
+    // Relaxed: the doorbell orders it.
+    let must_stop = || stop.load(Ordering::Relaxed);
+    while !must_stop() {
+        let (visits, slept_at) = (mailbox.attendance.visits(), Instant::now());
+        mailbox.doorbell.sleep_unless(|| must_stop() || node.has_mail());
+        // Lingering takes the core from the program, which is a loss if that would serve as well.
+        let is_alone = || mailbox.attendance.visits() == visits;
+        let linger = if slept_at.elapsed() < STREAM_GAP { LINGER } else { Duration::ZERO };
+        let mut last_message = Instant::now();
+        loop {
+            if node.read_mail(handler) > 0 {
+                last_message = Instant::now();
+            } else if node.has_mail() {
+                // A caller has to make room for its reply first.
+                std::thread::yield_now();
+            }
+            if !is_alone() || last_message.elapsed() >= linger {
+                break;
+            }
+        }
+    }
+}
+
+impl Drop for Helper {
+    fn drop(&mut self) {
+        // Relaxed: the doorbell orders it.
+        self.stop.store(true, Ordering::Relaxed);
+        self.node.mailbox().doorbell.ring();
+        if let Some(thread) = self.thread.take() {
+            // It aborts rather than panics, so there is no outcome to look at.
+            let _ = thread.join();
+        }
+    }
+}

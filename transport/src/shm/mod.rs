@@ -1,0 +1,22 @@
+//! Shared memory between the processes of one host.
+//!
+//! Each process is a [`Node`] with a pool of memory that its [`Peer`]s map, and a mailbox in that
+//! pool through which they call it.
+
+mod extents;
+mod helper;
+mod mailbox;
+mod node;
+mod peer;
+mod pool;
+pub mod ring;
+mod segment;
+mod single_copy;
+
+pub use helper::Helper;
+pub use node::{Address, Node};
+pub use peer::Peer;
+pub use pool::{Block, Location};
+
+/// The longest request or reply.
+pub const MAX_MESSAGE: usize = ring::MAX_PAYLOAD;

@@ -1,0 +1,168 @@
+//! Another process on this host.
+
+use super::mailbox::Mailbox;
+use super::node::Address;
+use super::pool::Location;
+use super::ring::{Envelope, KnownHead};
+use super::segment::Segment;
+use super::single_copy;
+use crate::{ProcessId, Result};
+use parking_lot::Mutex;
+use std::io;
+use std::time::{Duration, Instant};
+
+/// A process that has not polled for this long is taken to be computing.
+const ABSENCE: Duration = Duration::from_micros(2);
+
+pub struct Peer {
+    address: Address,
+    /// How envelopes name this process to the peer.
+    own_number: i32,
+    first_segment: Segment,
+    later_segments: Mutex<Vec<Segment>>,
+    request_head: KnownHead,
+    reply_head: KnownHead,
+    /// The peer's count of visits, and when it was read.
+    last_look: Mutex<(u32, Instant)>,
+}
+
+impl Peer {
+    pub(super) fn attach(address: &Address, own_number: i32) -> Result<Self> {
+        Ok(Self {
+            address: *address,
+            own_number,
+            first_segment: Segment::attach(address.id, address.mailbox.segment)?,
+            later_segments: Mutex::default(),
+            request_head: KnownHead::default(),
+            reply_head: KnownHead::default(),
+            last_look: Mutex::new((0, Instant::now())),
+        })
+    }
+
+    #[inline]
+    pub fn id(&self) -> ProcessId {
+        self.address.id
+    }
+
+    #[inline]
+    pub(super) fn number(&self) -> i32 {
+        self.first_segment.id()
+    }
+
+    /// The address here of one of the peer's blocks. It stays mapped for as long as `self` lives.
+    pub fn map(&self, block: Location) -> Result<usize> {
+        if block.segment == self.number() {
+            return Ok(self.first_segment.base() + block.offset);
+        }
+        let mut segments = self.later_segments.lock();
+        if let Some(segment) = segments.iter().find(|segment| segment.id() == block.segment) {
+            return Ok(segment.base() + block.offset);
+        }
+        let segment = Segment::attach(self.id(), block.segment)?;
+        let address = segment.base() + block.offset;
+        segments.push(segment);
+        Ok(address)
+    }
+
+    #[inline]
+    fn mailbox(&self) -> &Mailbox {
+        // SAFETY: the peer keeps its mailbox there, and the mapping lives as long as `self`.
+        unsafe { &*((self.first_segment.base() + self.address.mailbox.offset) as *const Mailbox) }
+    }
+
+    /// Sends the request that `fill` writes, or returns false if the peer has no room for it.
+    /// Whoever then waits, for room or for the reply, must [`Self::nudge`].
+    #[inline]
+    pub fn try_call(
+        &self,
+        length: usize,
+        reply_length: usize,
+        fill: impl FnOnce(&mut [u8]),
+    ) -> bool {
+        assert!(length.max(reply_length) <= super::MAX_MESSAGE);
+        let (length, reply_length) = (length as u16, reply_length as u16);
+        let envelope = Envelope { sender: self.own_number, length, reply_length };
+        self.mailbox().requests.push(&self.request_head, envelope, fill)
+    }
+
+    /// Runs `serve` only once there is room for its reply.
+    #[inline]
+    pub(super) fn try_reply(&self, length: u16, serve: impl FnOnce(&mut [u8])) -> bool {
+        if length == 0 {
+            serve(&mut []);
+            return true;
+        }
+        let envelope = Envelope { sender: self.own_number, length, reply_length: 0 };
+        let served = self.mailbox().replies.push(&self.reply_head, envelope, serve);
+        if !served {
+            self.mailbox().doorbell.ring();
+        }
+        served
+    }
+
+    /// Wakes the peer's helper if requests are waiting and the peer has stopped polling.
+    pub fn nudge(&self) {
+        let (Some(mut last_look), now) = (self.last_look.try_lock(), Instant::now()) else {
+            return;
+        };
+        // Each look takes a cache line away from a peer that polls, so looks are rationed.
+        if now - last_look.1 < ABSENCE {
+            return;
+        }
+        let Mailbox { attendance, doorbell, requests, .. } = self.mailbox();
+        let (seen, _) = std::mem::replace(&mut *last_look, (attendance.visits(), now));
+        if seen == last_look.0 && !attendance.is_serving() && requests.is_ready() {
+            doorbell.ring();
+        }
+    }
+
+    /// Whether the program's own threads are polling, which can take microseconds to find out.
+    pub fn is_polling(&self) -> bool {
+        let attendance = &self.mailbox().attendance;
+        let (seen, since) = (attendance.visits(), Instant::now());
+        while attendance.visits() == seen {
+            if since.elapsed() >= ABSENCE {
+                return false;
+            }
+        }
+        true
+    }
+
+    /// Finds out whether the kernel lets this process copy to and from the peer's private memory.
+    pub fn probe_single_copy(&self) -> io::Result<()> {
+        let mut owner: ProcessId = 0;
+        // SAFETY: the destination is a local of that size. A segment begins with its owner's id.
+        unsafe {
+            self.read(self.address.segment_base, &raw mut owner as usize, size_of_val(&owner))?
+        };
+        if owner != self.id() {
+            return Err(io::Error::other("the peer is in another PID namespace"));
+        }
+        // SAFETY: the id is written over itself.
+        unsafe {
+            self.write(self.address.segment_base, &raw const owner as usize, size_of_val(&owner))
+        }
+    }
+
+    /// Copies from the peer's address space in one step.
+    ///
+    /// # Safety
+    /// `bytes` at `local` must be writable.
+    pub unsafe fn read(&self, remote: usize, local: usize, bytes: usize) -> io::Result<()> {
+        // SAFETY: passed on.
+        unsafe {
+            single_copy::transfer(libc::process_vm_readv, self.address.pid, remote, local, bytes)
+        }
+    }
+
+    /// Copies to the peer's address space in one step.
+    ///
+    /// # Safety
+    /// The probe must have succeeded, and the peer must allow the write.
+    pub unsafe fn write(&self, remote: usize, local: usize, bytes: usize) -> io::Result<()> {
+        // SAFETY: passed on.
+        unsafe {
+            single_copy::transfer(libc::process_vm_writev, self.address.pid, remote, local, bytes)
+        }
+    }
+}

@@ -2,8 +2,8 @@
 
 use crate::abi::{self, BaseComponent, Handle};
 use crate::error::contained;
-use crate::module::{self, Window};
 use crate::{Comm, Parameter, Result, Win, host, say};
+use crate::{Window, module};
 use std::cell::UnsafeCell;
 use std::ffi::{c_int, c_void};
 use std::sync::Once;
@@ -25,6 +25,8 @@ pub struct Creation {
     pub base: usize,
     pub size: usize,
     pub displacement_unit: i32,
+    /// Whether threads may call MPI at the same time.
+    pub is_multithreaded: bool,
 }
 
 pub trait Component: 'static {
@@ -162,7 +164,16 @@ unsafe extern "C" fn select<C: Component>(
         // created window, null for a dynamic one and an output otherwise; `model` is an output.
         unsafe {
             let (comm, given) = (Comm::new(comm), if flavor == Flavor::Create { *base } else { 0 });
-            let creation = Creation { win, comm, flavor, base: given, size, displacement_unit };
+            let is_multithreaded = *host::host().symbols.opal_uses_threads;
+            let creation = Creation {
+                win,
+                comm,
+                flavor,
+                base: given,
+                size,
+                displacement_unit,
+                is_multithreaded,
+            };
             let (window, address) = C::create(&creation)?;
             module::install(win, window);
             if flavor != Flavor::Dynamic {

@@ -40,6 +40,12 @@ pub struct Steps<'call> {
 }
 
 impl<'call> Datatype<'call> {
+    /// Names a predefined type for good, and any other for the length of the call.
+    #[inline]
+    pub fn address(self) -> usize {
+        self.0.addr()
+    }
+
     #[inline]
     fn fields(self) -> &'call abi::Datatype {
         // SAFETY: a handle is null or points to a datatype that does not change during the call.

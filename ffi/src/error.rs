@@ -40,14 +40,16 @@ pub type Result<T = ()> = std::result::Result<T, Error>;
 #[macro_export]
 macro_rules! error {
     ($class:ident, $($message:tt)*) => {
-        $crate::Error::new($crate::Class::$class, format_args!($($message)*))
+        $crate::Error::new($crate::Class::$class, move || format!($($message)*))
     };
 }
 
 impl Error {
+    /// Takes a closure, so that no formatting code lands in the caller.
     #[cold]
-    pub fn new(class: Class, message: fmt::Arguments) -> Self {
-        Self(Box::new((class, message.to_string())))
+    #[inline(never)]
+    pub fn new(class: Class, message: impl FnOnce() -> String) -> Self {
+        Self(Box::new((class, message())))
     }
 
     pub fn class(&self) -> Class {

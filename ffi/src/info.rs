@@ -3,8 +3,8 @@
 use crate::abi::Handle;
 use crate::error::{checked, contained};
 use crate::host::{host, size_of_class};
-use crate::module::{self, Window};
 use crate::{Result, Win};
+use crate::{Window, module};
 use std::cell::RefCell;
 use std::ffi::{CStr, CString, c_char, c_int};
 

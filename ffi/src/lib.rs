@@ -18,16 +18,17 @@ pub mod progress;
 mod request;
 mod symbols;
 mod win;
+mod window;
 
 pub use comm::{Comm, Group};
 pub use component::{Component, ComponentTable, Creation, Flavor};
 pub use datatype::{Datatype, Step, Steps};
 pub use error::{Class, Error, Result, say};
-pub use module::{Assertions, Buffer, LockKind, Segment, Target, Window};
 pub use parameter::Parameter;
 pub use predefined::{Basic, Family, Op, OpHandle};
 pub use request::Request;
 pub use win::Win;
+pub use window::{Assertions, Buffer, LockKind, Reach, Segment, Shortcuts, Target, Window};
 
 /// `MPI_PROC_NULL`.
 pub const PROC_NULL: i32 = -2;

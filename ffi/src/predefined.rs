@@ -95,6 +95,12 @@ impl Op {
 pub struct OpHandle(Handle);
 
 impl OpHandle {
+    /// Names a predefined operation for good.
+    #[inline]
+    pub fn address(self) -> usize {
+        self.0.addr()
+    }
+
     /// `None` for `MPI_OP_NULL` and user-defined operations.
     #[inline]
     pub fn predefined(self) -> Option<Op> {

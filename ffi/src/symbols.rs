@@ -109,6 +109,7 @@ symbols! {
         ompi_mpi_group_null: Handle,
         ompi_mpi_info_null: Handle,
         ompi_request_empty: Handle,
+        opal_uses_threads: *const bool,
         opal_datatype_basicDatatypes: *const *const Datatype,
 
         ompi_request_t_class: *const ObjectClass,

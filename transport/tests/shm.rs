@@ -48,7 +48,6 @@ fn flood(node: &Node, peer: &Peer, echo: &Echo, calls: usize, length: usize) {
 fn the_helper_serves_a_node_that_never_polls() {
     let [(caller, peer), (idle, _)] = pair();
     let _helper = Helper::start(idle, Arc::new(Echo::default())).unwrap();
-    assert!(!peer.is_polling());
     let echo = Echo::default();
     flood(&caller, &peer, &echo, 500, 1);
     assert_eq!(echo.replies.load(Relaxed), 500);

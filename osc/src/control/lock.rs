@@ -73,10 +73,10 @@ impl FairLock {
     /// Returns the word as it was, if `change` changed it.
     #[inline]
     fn update(&self, change: impl Fn(Word) -> Option<Word>) -> Option<Word> {
-        // AcqRel: every change both publishes to, and sees, the holders before it. The load is
-        // only a guess for the exchange.
+        // SeqCst: every change publishes to the holders after it and sees those before, and an
+        // unlock stands in for a flush's fence. The load is only a guess for the exchange.
         let change = |word| change(Word(word)).map(|word| word.0);
-        self.word.fetch_update(Ordering::AcqRel, Ordering::Relaxed, change).ok().map(Word)
+        self.word.fetch_update(Ordering::SeqCst, Ordering::Relaxed, change).ok().map(Word)
     }
 
     /// Takes the lock and returns `None`, or joins the queue.
@@ -136,8 +136,8 @@ impl FairLock {
     #[inline]
     pub fn release(&self, kind: LockKind) {
         match kind {
-            // AcqRel: see `update`. The readers are the lowest field.
-            LockKind::Shared => _ = self.word.fetch_sub(1, Ordering::AcqRel),
+            // SeqCst: see `update`. The readers are the lowest field.
+            LockKind::Shared => _ = self.word.fetch_sub(1, Ordering::SeqCst),
             LockKind::Exclusive => {
                 self.update(|word| Some(word.add(SERVED_TICKET, 1).admit_readers()));
             }

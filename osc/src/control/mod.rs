@@ -4,7 +4,7 @@
 mod lock;
 mod stripes;
 
-pub use lock::FairLock;
+pub use lock::{FairLock, Queued};
 pub use stripes::Stripes;
 
 use crossbeam_utils::CachePadded;

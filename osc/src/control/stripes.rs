@@ -22,6 +22,19 @@ pub struct Held<'a> {
 impl Stripes {
     pub const PIECE: usize = 64 << 10;
 
+    /// Runs `work` under the lock of a span, if that is one stripe and it is free.
+    #[inline(always)]
+    pub fn try_with(&self, span: Range<usize>, work: impl FnOnce()) -> bool {
+        let stripe = &self.0[span.start / Self::PIECE % self.0.len()];
+        // Acquire and Release: as in `lock` and `drop`.
+        if (span.start ^ (span.end - 1)) >= Self::PIECE || stripe.swap(true, Ordering::Acquire) {
+            return false;
+        }
+        work();
+        stripe.store(false, Ordering::Release);
+        true
+    }
+
     /// Locks a range of window offsets, which must not be empty.
     #[inline(always)]
     pub fn lock(&self, span: Range<usize>) -> Held<'_> {

@@ -35,13 +35,22 @@ pub unsafe fn copy_bytes(to: usize, from: usize, length: usize) {
 
 /// # Safety
 /// Every block must be readable on one side and writable on the other.
-#[inline]
+#[inline(always)]
 pub unsafe fn copy(blocks: &Strided) {
+    // SAFETY: passed on.
+    unsafe {
+        match blocks.count {
+            1 => copy_bytes(blocks.to, blocks.from, blocks.length),
+            _ => copy_many(blocks),
+        }
+    }
+}
+
+unsafe fn copy_many(blocks: &Strided) {
     let length = blocks.length;
     // SAFETY: passed on. Each arm is a loop of its own, with the choice made outside it.
     unsafe {
         match length {
-            _ if blocks.count == 1 => copy_bytes(blocks.to, blocks.from, length),
             1 => blocks.for_each(|to, from| ends::<u8>(to, from, 1)),
             2..4 => blocks.for_each(|to, from| ends::<u16>(to, from, length)),
             4 => blocks.for_each(|to, from| ends::<u32>(to, from, 4)),

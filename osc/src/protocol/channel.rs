@@ -35,7 +35,9 @@ pub struct Channel {
 
 #[derive(Default)]
 struct Outbound {
+    /// Grows with use; only the first `batch_bytes` count.
     batch: Vec<u8>,
+    batch_bytes: usize,
     batch_reply_bytes: usize,
     sent: u64,
     is_in_backlog: bool,
@@ -187,7 +189,7 @@ impl Channel {
 
 impl Writer<'_> {
     /// Adds one operation, whose `bytes` are written by one call of `fill`.
-    #[inline]
+    #[inline(always)]
     pub fn add<P: Patience>(
         &mut self,
         bytes: usize,
@@ -196,8 +198,8 @@ impl Writer<'_> {
         mut fill: impl FnMut(&mut [u8]),
     ) {
         let channel = self.channel;
-        let Outbound { batch, batch_reply_bytes, .. } = &*self.outbound;
-        if (batch.len() + bytes).max(batch_reply_bytes + reply_bytes) > BATCH {
+        let Outbound { batch_bytes, batch_reply_bytes, .. } = &*self.outbound;
+        if (batch_bytes + bytes).max(batch_reply_bytes + reply_bytes) > BATCH {
             self.send_batch::<P>();
         }
         let serial = self.outbound.sent + 1;
@@ -210,10 +212,12 @@ impl Writer<'_> {
             P::until(|| channel.try_call(bytes, reply_bytes, &mut fill), || channel.link.nudge());
             self.outbound.sent = serial;
         } else {
-            let Outbound { batch, batch_reply_bytes, .. } = &mut *self.outbound;
-            let start = batch.len();
-            batch.resize(start + bytes, 0);
-            fill(&mut batch[start..]);
+            let Outbound { batch, batch_bytes, batch_reply_bytes, .. } = &mut *self.outbound;
+            if batch.len() < *batch_bytes + bytes {
+                batch.resize((*batch_bytes + bytes).next_power_of_two(), 0);
+            }
+            fill(&mut batch[*batch_bytes..][..bytes]);
+            *batch_bytes += bytes;
             *batch_reply_bytes += reply_bytes;
         }
     }
@@ -226,13 +230,12 @@ impl Writer<'_> {
 
     #[inline]
     fn try_send_batch(&mut self) -> bool {
-        let Outbound { batch, batch_reply_bytes, sent, .. } = &mut *self.outbound;
-        let fill = |operations: &mut [u8]| operations.copy_from_slice(batch);
-        if !batch.is_empty() && self.channel.try_call(batch.len(), *batch_reply_bytes, fill) {
-            batch.clear();
-            *batch_reply_bytes = 0;
+        let Outbound { batch, batch_bytes, batch_reply_bytes, sent, .. } = &mut *self.outbound;
+        let fill = |operations: &mut [u8]| operations.copy_from_slice(&batch[..*batch_bytes]);
+        if *batch_bytes > 0 && self.channel.try_call(*batch_bytes, *batch_reply_bytes, fill) {
+            (*batch_bytes, *batch_reply_bytes) = (0, 0);
             *sent += 1;
         }
-        batch.is_empty()
+        *batch_bytes == 0
     }
 }

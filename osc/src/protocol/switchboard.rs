@@ -104,8 +104,8 @@ impl Switchboard {
     }
 
     #[inline]
-    pub fn has_backlog(&self) -> bool {
-        !self.backlog.is_empty()
+    pub fn is_quiet(&self) -> bool {
+        self.backlog.is_empty() && self.finished.is_empty()
     }
 
     /// The channels of one window that may have something outstanding.
@@ -117,7 +117,7 @@ impl Switchboard {
     /// Sends batches that nobody has flushed, and wakes targets that keep requests waiting.
     #[inline]
     pub fn tend_backlog(&self) {
-        if self.has_backlog() {
+        if !self.backlog.is_empty() {
             self.backlog.edit(|backlog| backlog.retain(|channel| channel.tend()));
         }
     }

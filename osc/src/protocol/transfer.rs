@@ -4,10 +4,10 @@ use super::channel::Writer;
 use super::inbound::{Fetch, outcome};
 use super::wire::{Action, OperationHeader, Status, padded};
 use super::{Channel, Patience, Switchboard};
-use crate::layout::{Cursor, Run, Runs, copy, zip};
+use crate::layout::{Cursor, Run, Runs, copy, copy_bytes, zip};
 use ferry_ffi::Result;
 use smallvec::SmallVec;
-use std::iter::{Empty, once};
+use std::iter::once;
 use std::ops::Range;
 use std::sync::Arc;
 use zerocopy::IntoBytes;
@@ -27,25 +27,6 @@ pub struct Transfer<T, O, R> {
     pub target: Cursor<T>,
     pub origin: Cursor<O>,
     pub result: Cursor<R>,
-}
-
-impl Transfer<Empty<Run>, Empty<Run>, Empty<Run>> {
-    #[inline]
-    pub fn contiguous(
-        action: Action,
-        bytes: usize,
-        target: usize,
-        origin: usize,
-        result: usize,
-    ) -> Self {
-        Self {
-            action,
-            bytes,
-            target: Cursor::contiguous(target, bytes),
-            origin: Cursor::contiguous(origin, action.operand_bytes(bytes)),
-            result: Cursor::contiguous(result, bytes),
-        }
-    }
 }
 
 impl<T: Runs, O: Runs, R: Runs> Transfer<T, O, R> {
@@ -135,6 +116,42 @@ unsafe fn add<P: Patience>(
 }
 
 impl Channel {
+    /// The most bytes that [`Self::issue_short`] takes.
+    pub const SHORT: usize = PIECE;
+
+    /// [`Transfer::issue`], for an operation whose bytes lie together on every side.
+    ///
+    /// # Safety
+    /// The same.
+    #[inline(always)]
+    pub unsafe fn issue_short<P: Patience>(
+        self: &Arc<Self>,
+        switchboard: &Switchboard,
+        action: Action,
+        target: Range<usize>,
+        origin: usize,
+        result: usize,
+    ) {
+        const HEADER: usize = size_of::<OperationHeader>();
+        let (offset, bytes) = (target.start, target.len());
+        let header =
+            OperationHeader { action: action.encode(), runs: 0, bytes: bytes as u32, offset };
+        let (operand_bytes, reply_bytes) = (action.operand_bytes(bytes), action.reply_bytes(bytes));
+        let fetch = (reply_bytes > 0)
+            .then(|| Fetch { bytes, destination: [Run::contiguous(result, bytes)].into() });
+        self.writer(switchboard).add::<P>(
+            HEADER + padded(operand_bytes),
+            reply_bytes,
+            fetch,
+            |operation| {
+                let (head, operand) = operation.split_at_mut(HEADER);
+                head.copy_from_slice(header.as_bytes());
+                // SAFETY: the operand has that much room, and the caller vouches for the origin.
+                unsafe { copy_bytes(operand.as_mut_ptr() as usize, origin, operand_bytes) };
+            },
+        );
+    }
+
     /// Asks the target whether `bytes` in `runs`, which lie within `span`, are all attached.
     pub fn check_range<P: Patience>(
         self: &Arc<Self>,

@@ -89,6 +89,14 @@ impl Kernel {
         }
     }
 
+    /// # Safety
+    /// `bytes` must be writable at `target` and readable at `origin`.
+    #[inline(never)]
+    pub unsafe fn apply_contiguous(&self, target: usize, origin: usize, bytes: usize) {
+        // SAFETY: passed on.
+        unsafe { self.many()(&Strided::contiguous(target, origin, bytes)) }
+    }
+
     /// The fastest loop that this processor can run.
     #[inline]
     pub fn many(&self) -> Many {

@@ -5,11 +5,13 @@
 
 mod kernel;
 mod number;
+mod plan;
 mod table;
 
+pub use plan::Plan;
 pub use table::Element;
 
-use crate::layout::{Cursor, Runs, Strided, copy, copy_bytes, zip};
+use crate::layout::{Cursor, Runs, copy, copy_bytes, zip};
 use ferry_ffi::Op;
 use kernel::Kernel;
 
@@ -45,17 +47,23 @@ impl Reduction {
         self.kernel.is_some() && !self.element.is_pair()
     }
 
-    /// Combines whole elements that lie together on both sides.
+    /// Combines `count` elements, `bytes` in all, that lie together on both sides.
     ///
     /// # Safety
     /// `bytes` must be writable at `target`, and readable at `origin` if there is an operand.
     #[inline(always)]
-    pub unsafe fn apply_contiguous(&self, target: usize, origin: usize, bytes: usize) {
+    pub unsafe fn apply_contiguous(
+        &self,
+        target: usize,
+        origin: usize,
+        count: usize,
+        bytes: usize,
+    ) {
         // SAFETY: passed on.
         unsafe {
             match self.kernel {
-                Some(kernel) if bytes == self.element.size() => (kernel.one)(target, origin),
-                Some(kernel) => kernel.many()(&Strided::contiguous(target, origin, bytes)),
+                Some(kernel) if count == 1 => (kernel.one)(target, origin),
+                Some(kernel) => kernel.apply_contiguous(target, origin, bytes),
                 None if self.has_operand() => copy_bytes(target, origin, bytes),
                 None => {}
             }
@@ -105,7 +113,7 @@ impl Reduction {
             unsafe {
                 zip(&mut packed(values), &mut target.clone(), piece, |blocks| copy(blocks));
                 zip(&mut packed(operands), origin, piece, |blocks| copy(blocks));
-                self.apply_contiguous(values, operands, piece);
+                self.apply_contiguous(values, operands, piece / self.element.size(), piece);
                 zip(target, &mut packed(values), piece, |blocks| copy(blocks));
             }
             bytes -= piece;
@@ -116,10 +124,10 @@ impl Reduction {
 /// The widest type that compare-and-swap takes.
 pub const MAX_SWAP: usize = 16;
 
-/// Compare-and-swap of `size` bytes, up to [`MAX_SWAP`]. `result` may be either operand.
+/// Compare-and-swap of `size` bytes. `result` may be either operand.
 ///
 /// # Safety
-/// All four addresses must be valid for `size` bytes.
+/// All four addresses must be valid for `size` bytes, a power of two up to [`MAX_SWAP`].
 #[inline(always)]
 pub unsafe fn compare_and_swap(
     target: usize,
@@ -147,8 +155,7 @@ pub unsafe fn compare_and_swap(
             4 => swap::<u32>(target, new, compare, result),
             2 => swap::<u16>(target, new, compare, result),
             1 => swap::<u8>(target, new, compare, result),
-            MAX_SWAP => swap::<u128>(target, new, compare, result),
-            _ => unreachable!("no integer has {size} bytes"),
+            _ => swap::<u128>(target, new, compare, result),
         }
     }
 }

@@ -91,8 +91,9 @@ impl Element {
 
     /// Whether `MPI_Compare_and_swap` takes it: integers, logicals and bytes.
     #[inline]
-    pub fn can_swap(self) -> bool {
-        self.kernel(Op::Land).is_some()
+    pub fn can_swap(basic: Basic) -> bool {
+        matches!(basic.family, Family::Signed | Family::Unsigned | Family::Logical)
+            && matches!(basic.size, 1 | 2 | 4 | 8 | 16)
     }
 
     #[inline]

@@ -50,14 +50,25 @@ fn end_round(round: usize) {
 pub struct Ticker(AtomicU8);
 
 impl Ticker {
-    const CALLS_IN_ROUND: u8 = 128;
+    /// Counts a call, unless it is this one's turn to drive progress.
+    #[inline(always)]
+    pub fn try_pass(&self) -> bool {
+        // Relaxed, and not one atomic step: a lost count does no harm.
+        let passes = self.0.load(Ordering::Relaxed).checked_sub(1);
+        passes.inspect(|&passes| self.0.store(passes, Ordering::Relaxed)).is_some()
+    }
+
+    #[inline]
+    pub fn withdraw(&self) {
+        // Relaxed: as above.
+        self.0.store(0, Ordering::Relaxed);
+    }
 
     #[inline]
     pub fn tick(&self) {
-        // Relaxed, and not one atomic step: a lost count does no harm.
-        let calls = self.0.load(Ordering::Relaxed).wrapping_add(1);
-        self.0.store(calls, Ordering::Relaxed);
-        if calls % Self::CALLS_IN_ROUND == 0 {
+        if !self.try_pass() {
+            // Relaxed: as above.
+            self.0.store(u8::MAX, Ordering::Relaxed);
             end_round(0);
         }
     }

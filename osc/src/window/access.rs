@@ -2,21 +2,21 @@
 
 use super::Window;
 use super::member::{Member, Route};
-use crate::layout::{Layout, Run, Runs};
+use crate::layout::{Layout, Run};
 use crate::protocol::{Action, Channel, Transfer};
 use crate::runtime::{Contact, Progress};
 use ferry_ffi::{Buffer, Error, Flavor, Result, Target, error};
 use std::ops::Range;
 use std::sync::Arc;
 
-/// Bytes that lie together in memory that this rank can reach, inside an open epoch.
-pub struct Direct<'a> {
+/// Some bytes that lie together, in range and inside an open epoch.
+pub struct Dense<'a> {
     pub member: &'a Member,
     pub offset: usize,
     pub bytes: usize,
 }
 
-impl Direct<'_> {
+impl Dense<'_> {
     #[inline(always)]
     pub fn address(&self) -> usize {
         self.member.base + self.offset
@@ -47,18 +47,46 @@ pub fn alike(buffer: Buffer, target: Target) -> Option<usize> {
 }
 
 impl Window {
-    /// The hot path's one check. Whatever it turns down, right or wrong, goes to [`Self::access`].
+    /// A target that takes one short message, if its type is dense and it passes every check.
     #[inline(always)]
-    pub(super) fn direct(&self, target: Target) -> Option<Direct<'_>> {
-        let member = self.members.get(target.rank as usize)?;
-        if !self.epochs.is_open(&member.claim) || !target.datatype.is_dense() {
-            return None;
-        }
-        let bytes = target.datatype.size().checked_mul(target.count.try_into().ok()?)?;
-        let displaced = target.displacement.checked_mul(member.unit as isize)?;
-        let offset = displaced.checked_add(target.datatype.true_bounds().0)? as usize;
-        (offset < member.direct_size && bytes.wrapping_sub(1) < member.direct_size - offset)
-            .then_some(Direct { member, offset, bytes })
+    pub(super) fn short_remote(&self, target: Target) -> Option<Dense<'_>> {
+        let dense = self.dense(target, |member| member.size)?;
+        (dense.member.route == Route::Messages && dense.bytes <= Channel::SHORT).then_some(dense)
+    }
+
+    /// [`Self::in_range`], for the bytes of a dense type.
+    #[inline(always)]
+    pub(super) fn dense(
+        &self,
+        target: Target,
+        size: impl Fn(&Member) -> usize,
+    ) -> Option<Dense<'_>> {
+        let datatype = Some(target.datatype).filter(|datatype| datatype.is_dense())?;
+        let bytes = datatype.size().checked_mul(target.count.try_into().ok()?)?;
+        self.in_range(target, datatype.true_bounds().0, bytes, size)
+    }
+
+    /// Checks the rank, the epoch, and that there are `bytes`, from `first` past the displacement,
+    /// within the member's `size`.
+    #[inline(always)]
+    pub(super) fn in_range(
+        &self,
+        target: Target,
+        first: isize,
+        bytes: usize,
+        size: impl Fn(&Member) -> usize,
+    ) -> Option<Dense<'_>> {
+        let member = self
+            .members
+            .get(target.rank as usize)
+            .filter(|member| self.epochs.is_open(&member.claim))?;
+        let offset =
+            target.displacement.checked_mul(member.unit as isize)?.checked_add(first)? as usize;
+        (offset < size(member) && bytes.wrapping_sub(1) < size(member) - offset).then_some(Dense {
+            member,
+            offset,
+            bytes,
+        })
     }
 
     /// Checks the rank and the epoch, and the target's count and type.
@@ -139,34 +167,38 @@ impl Window {
         origin: (usize, Layout),
         result: (usize, Layout),
     ) -> Result {
-        let sides = [(access.offset, access.layout), origin, result];
-        // SAFETY: passed on.
-        unsafe {
-            if let [Some(target), Some(origin), Some(result)] =
-                sides.map(|(at, layout)| layout.contiguous(at))
-            {
-                self.issue(access, Transfer::contiguous(action, bytes, target, origin, result))
-            } else {
-                let [target, origin, result] = sides.map(|(at, layout)| layout.cursor(at));
-                self.issue(access, Transfer { action, bytes, target, origin, result })
-            }
-        }
-    }
-
-    /// # Safety
-    /// As for [`Transfer::issue`].
-    #[inline]
-    pub(super) unsafe fn issue(
-        &self,
-        access: &Access,
-        transfer: Transfer<impl Runs, impl Runs, impl Runs>,
-    ) -> Result {
+        let (target, origin, result) = (
+            access.layout.cursor(access.offset),
+            origin.1.cursor(origin.0),
+            result.1.cursor(result.0),
+        );
+        let transfer = Transfer { action, bytes, target, origin, result };
         if self.flavor == Flavor::Dynamic && !transfer.is_one_piece() {
             self.confirm_range(access)?;
         }
         // SAFETY: passed on.
         unsafe { transfer.issue::<Progress>(self.channel(access.rank), self.local.switchboard()) };
         Ok(())
+    }
+
+    /// Sends an operation whose bytes lie together on every side.
+    ///
+    /// # Safety
+    /// As for [`Self::send`].
+    #[inline(always)]
+    pub(super) unsafe fn send_short(
+        &self,
+        target: Target,
+        remote: &Dense,
+        action: Action,
+        origin: usize,
+        result: usize,
+    ) {
+        let (channel, switchboard) = (self.channel(target.rank as usize), self.local.switchboard());
+        // SAFETY: passed on.
+        unsafe {
+            channel.issue_short::<Progress>(switchboard, action, remote.span(), origin, result)
+        }
     }
 }
 

@@ -1,33 +1,27 @@
 //! The atomic operations: accumulate, get-accumulate, fetch-and-op and compare-and-swap.
 
 use super::Window;
-use super::access::{Access, alike};
+use super::access::{Access, Dense};
 use super::member::Route;
 use super::put_get::matched_bytes;
+use super::shortcut::is_plain;
 use crate::control::Stripes;
 use crate::layout::{Layout, copy, copy_bytes, zip};
-use crate::protocol::{Action, Transfer};
-use crate::reduce::{self, Element, MAX_SWAP, Reduction};
-use ferry_ffi::{Basic, Buffer, Datatype, Op, OpHandle, Result, Target, error};
+use crate::protocol::Action;
+use crate::reduce::{self, Element, MAX_SWAP, Plan, Reduction};
+use ferry_ffi::{Buffer, Op, OpHandle, Result, Target, error};
 use std::ops::Range;
 
-/// The reduction, if both the type and the operation are named ones that go together.
-#[inline(always)]
-fn named_reduction(datatype: Datatype, op: OpHandle) -> Option<Reduction> {
-    Reduction::new(Element::of(datatype.named()?)?, op.predefined()?)
-}
-
-fn element_of(basic: Option<Basic>, complaint: &str) -> Result<Element> {
-    let basic = basic.ok_or_else(|| error!(Type, "{complaint}"))?;
-    Element::of(basic).ok_or_else(|| error!(Type, "{basic} elements are not supported"))
+fn action(reduction: Reduction, result: Option<Buffer>) -> Action {
+    if result.is_some() { Action::GetAccumulate(reduction) } else { Action::Accumulate(reduction) }
 }
 
 #[inline]
 fn base_element(layout: Layout) -> Result<Element> {
-    element_of(
-        layout.datatype.base(),
-        "an accumulate needs datatypes built from one predefined type",
-    )
+    let basic = layout.datatype.base().ok_or_else(|| {
+        error!(Type, "an accumulate needs datatypes built from one predefined type")
+    })?;
+    Element::of(basic).ok_or_else(|| error!(Type, "{basic} elements are not supported"))
 }
 
 /// The bytes that move between two sides of an accumulate, whose elements must be alike.
@@ -45,7 +39,22 @@ fn matched_elements(to: Layout, from: Layout) -> Result<usize> {
 impl Window {
     /// # Safety
     /// The buffers must be valid as MPI requires.
-    #[inline(always)]
+    pub(super) unsafe fn combine_one(
+        &self,
+        origin: Buffer,
+        result: Buffer,
+        target: Target,
+        op: OpHandle,
+    ) -> Result {
+        if target.datatype.is_usable() && target.datatype.predefined().is_none() {
+            return Err(error!(Type, "MPI_Fetch_and_op needs a predefined datatype"));
+        }
+        // SAFETY: passed on.
+        unsafe { self.combine(origin, Some(result), target, op) }
+    }
+
+    /// # Safety
+    /// The buffers must be valid as MPI requires.
     pub(super) unsafe fn combine(
         &self,
         origin: Buffer,
@@ -53,56 +62,17 @@ impl Window {
         target: Target,
         op: OpHandle,
     ) -> Result {
-        if let Some(direct) = self.direct(target)
-            && direct.bytes <= Stripes::PIECE
-            && let Some(reduction) = named_reduction(target.datatype, op)
-            && (!reduction.has_operand() || alike(origin, target).is_some())
-            && result.is_none_or(|result| {
-                alike(result, target).is_some() && result.address != origin.address
-            })
+        // Finding the plan also lets the next such call take the shortcut.
+        if let Some(plan) = Plan::find(target.datatype, op)
+            && is_plain(plan, origin, result, target)
+            && let Some(remote) = self.short_remote(target)
         {
-            let _held = direct.member.control.stripes().lock(direct.span());
-            // SAFETY: the target is in range, and the buffers in use are as long. A named type
-            // begins at its buffer's address.
-            unsafe {
-                if let Some(result) = result {
-                    copy_bytes(result.address, direct.address(), direct.bytes);
-                }
-                reduction.apply_contiguous(direct.address(), origin.address, direct.bytes);
-            }
+            let (action, result) =
+                (action(plan.reduction, result), result.map_or(0, |result| result.address));
+            // SAFETY: the buffers in use are as long as the target.
+            unsafe { self.send_short(target, &remote, action, origin.address, result) };
             return Ok(());
         }
-        // SAFETY: passed on.
-        unsafe { self.combine_any(origin, result, target, op) }
-    }
-
-    /// # Safety
-    /// Both addresses must be valid for one element, as MPI requires.
-    #[inline(always)]
-    pub(super) unsafe fn combine_one(
-        &self,
-        origin: usize,
-        result: usize,
-        target: Target,
-        op: OpHandle,
-    ) -> Result {
-        let datatype = target.datatype;
-        if datatype.named().is_none() && datatype.is_usable() && datatype.predefined().is_none() {
-            return Err(error!(Type, "MPI_Fetch_and_op needs a predefined datatype"));
-        }
-        let buffer = |address| Buffer { address, count: 1, datatype };
-        // SAFETY: passed on.
-        unsafe { self.combine(buffer(origin), Some(buffer(result)), target, op) }
-    }
-
-    #[inline(never)]
-    unsafe fn combine_any(
-        &self,
-        origin: Buffer,
-        result: Option<Buffer>,
-        target: Target,
-        op: OpHandle,
-    ) -> Result {
         let theirs = self.admit(target)?;
         let op = op
             .predefined()
@@ -131,24 +101,16 @@ impl Window {
         let access = self.access(target, theirs)?;
         // SAFETY: the target is in range and each buffer in use holds `bytes`.
         unsafe {
-            match (access.member.route, result) {
-                (Route::Messages, None) => {
-                    self.send(&access, Action::Accumulate(reduction), bytes, operand, fetched)
-                }
-                (Route::Messages, Some(_)) => {
-                    self.send(&access, Action::GetAccumulate(reduction), bytes, operand, fetched)
-                }
-                _ => {
-                    combine_directly(&access, reduction, bytes, operand, result.map(|_| fetched));
-                    Ok(())
-                }
+            if access.member.route == Route::Messages {
+                return self.send(&access, action(reduction, result), bytes, operand, fetched);
             }
+            combine_directly(&access, reduction, bytes, operand, result.map(|_| fetched));
         }
+        Ok(())
     }
 
     /// # Safety
     /// All three addresses must be valid for one element, as MPI requires.
-    #[inline(always)]
     pub(super) unsafe fn swap(
         &self,
         new: usize,
@@ -156,29 +118,16 @@ impl Window {
         result: usize,
         target: Target,
     ) -> Result {
-        if let Some(direct) = self.direct(target)
-            && target.datatype.named().and_then(Element::of).is_some_and(Element::can_swap)
-        {
-            let _held = direct.member.control.stripes().lock(direct.span());
-            // SAFETY: the target is in range; the rest is passed on.
-            unsafe {
-                reduce::compare_and_swap(direct.address(), new, compare, result, direct.bytes)
-            };
-            return Ok(());
-        }
-        // SAFETY: passed on.
-        unsafe { self.swap_any(new, compare, result, target) }
-    }
-
-    #[inline(never)]
-    unsafe fn swap_any(&self, new: usize, compare: usize, result: usize, target: Target) -> Result {
         let layout = self.admit(target)?;
-        let element = element_of(
-            layout.datatype.predefined(),
-            "MPI_Compare_and_swap needs a predefined datatype",
-        )?;
-        if !element.can_swap() {
-            return Err(error!(Type, "MPI_Compare_and_swap is not defined on {element} elements"));
+        match layout.datatype.predefined() {
+            Some(basic) if Element::can_swap(basic) => {}
+            Some(basic) => {
+                return Err(error!(
+                    Type,
+                    "MPI_Compare_and_swap is not defined on {basic} elements"
+                ));
+            }
+            None => return Err(error!(Type, "MPI_Compare_and_swap needs a predefined datatype")),
         }
         let (access, size) = (self.access(target, layout)?, layout.bytes);
         // SAFETY: the target is in range, and the operand has room for both values.
@@ -188,16 +137,9 @@ impl Window {
                 let operand = operand.as_mut_ptr() as usize;
                 copy_bytes(operand, new, size);
                 copy_bytes(operand + size, compare, size);
-                return self.issue(
-                    &access,
-                    Transfer::contiguous(
-                        Action::CompareAndSwap,
-                        size,
-                        access.offset,
-                        operand,
-                        result,
-                    ),
-                );
+                let remote = Dense { member: access.member, offset: access.offset, bytes: size };
+                self.send_short(target, &remote, Action::CompareAndSwap, operand, result);
+                return Ok(());
             }
             let _held = access.member.control.stripes().lock(access.span);
             reduce::compare_and_swap(

@@ -5,10 +5,9 @@
 
 use super::Window;
 use super::epoch::{Epoch, Hold};
-use super::flush::Reach;
 use crate::control::Signal;
 use crate::runtime::Progress;
-use ferry_ffi::{Assertions, Group, Result, error};
+use ferry_ffi::{Assertions, Group, Reach, Result, error};
 use std::sync::atomic::Ordering;
 
 /// Never locked during a wait, since one thread may expose the window while another accesses it.

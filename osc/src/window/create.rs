@@ -3,6 +3,7 @@
 //! Each rank prepares its own part and exchanges a [`Card`]. That is all, if the ranks know each
 //! other and every segment involved. If not, they connect and map, and agree on the outcome.
 
+use super::epoch::Epochs;
 use super::local::Local;
 use super::member::{Member, Route};
 use super::placement::{Demand, Placement};
@@ -96,7 +97,8 @@ pub fn create(creation: &Creation) -> Result<(Window, usize)> {
     let (rank, flavor) = (comm.rank(), creation.flavor);
     let window = Window {
         members,
-        epochs: Default::default(),
+        epochs: Epochs::new(creation.is_multithreaded),
+        flush_all_passes: Default::default(),
         active: Default::default(),
         rank,
         flavor,

@@ -4,7 +4,7 @@
 //! epoch, and data is ordered by the locks and signals themselves.
 
 use ferry_ffi::{Error, LockKind, Result, error};
-use std::sync::atomic::{AtomicU8, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicIsize, AtomicU8, Ordering::Relaxed};
 
 /// Defines a fieldless enum and an atomic cell for it.
 macro_rules! atomic_enum {
@@ -80,17 +80,23 @@ impl Hold {
     }
 }
 
-#[derive(Default)]
 pub struct Epochs {
     pub mode: Mode,
+    /// If not, plain loads and stores replace the locked instructions that guard against races.
+    is_multithreaded: bool,
     /// How many single targets are locked. Apart, since every operation reads the mode.
-    locks: crossbeam_utils::CachePadded<AtomicUsize>,
+    locks: crossbeam_utils::CachePadded<AtomicIsize>,
 }
 
 impl Epochs {
+    pub fn new(is_multithreaded: bool) -> Self {
+        Self { mode: Mode::default(), is_multithreaded, locks: Default::default() }
+    }
+
     #[inline(always)]
     pub fn is_open(&self, target: &Claim) -> bool {
-        self.mode.get() >= Epoch::FenceInUse || target.get() >= Hold::Started
+        // Here and below, `|` spares the hot path a jump.
+        (self.mode.get() >= Epoch::FenceInUse) | (target.get() >= Hold::Started)
     }
 
     /// Admits an operation on `rank`. The first after a fence commits the window to that epoch.
@@ -106,30 +112,67 @@ impl Epochs {
     }
 
     #[inline(always)]
-    pub fn is_all_locked(&self) -> bool {
-        self.mode.get() >= Epoch::AllLocked
+    pub fn is_locked(&self, target: &Claim) -> bool {
+        (self.mode.get() >= Epoch::AllLocked) | (target.get() >= Hold::Shared)
     }
 
     #[inline(always)]
-    pub fn has_locks(&self) -> bool {
+    pub fn is_any_locked(&self) -> bool {
+        (self.mode.get() >= Epoch::AllLocked) | self.has_locks()
+    }
+
+    #[inline(always)]
+    fn has_locks(&self) -> bool {
         self.locks.load(Relaxed) > 0
     }
 
-    /// Counts a lock on a single target.
-    #[inline]
-    pub fn add_lock(&self) -> Result {
+    /// Reserves a target for this thread to lock.
+    #[inline(always)]
+    pub fn begin_lock(&self, target: &Claim, rank: i32) -> Result {
         match self.mode.get() {
             Epoch::Closed => {}
             Epoch::Fenced => self.mode.set(Epoch::Closed),
             _ => return Err(self.conflict("MPI_Win_lock")),
         }
-        self.locks.fetch_add(1, Relaxed);
+        if !self.reserve(target, Hold::Nothing) {
+            return Err(error!(RmaSync, "this rank has locked rank {rank} already"));
+        }
+        self.count_locks(1);
         Ok(())
     }
 
-    #[inline]
-    pub fn remove_lock(&self) {
-        self.locks.fetch_sub(1, Relaxed);
+    /// Reserves a target for this thread to unlock, and returns what it held.
+    #[inline(always)]
+    pub fn begin_unlock(&self, target: &Claim, rank: i32) -> Result<Hold> {
+        let hold = target.get();
+        if hold < Hold::Shared || !self.reserve(target, hold) {
+            return Err(error!(RmaSync, "MPI_Win_unlock without MPI_Win_lock on rank {rank}"));
+        }
+        Ok(hold)
+    }
+
+    #[inline(always)]
+    pub fn end_lock(&self, target: &Claim) {
+        target.set(Hold::Nothing);
+        self.count_locks(-1);
+    }
+
+    #[inline(always)]
+    fn reserve(&self, target: &Claim, from: Hold) -> bool {
+        if self.is_multithreaded {
+            target.change(from, Hold::Changing)
+        } else {
+            target.get() == from
+        }
+    }
+
+    #[inline(always)]
+    fn count_locks(&self, change: isize) {
+        if self.is_multithreaded {
+            self.locks.fetch_add(change, Relaxed);
+        } else {
+            self.locks.store(self.locks.load(Relaxed) + change, Relaxed);
+        }
     }
 
     /// Begins an epoch of the whole window, for `call`.

@@ -1,38 +1,28 @@
 //! Completing operations.
 
 use super::Window;
-use super::epoch::Hold;
 use super::member::Member;
 use crate::protocol::Channel;
 use crate::runtime::{Agent, Progress};
-use ferry_ffi::{PROC_NULL, Request, Result, error};
+use ferry_ffi::{PROC_NULL, Reach, Request, Result, error};
 use smallvec::SmallVec;
 use std::sync::atomic::{Ordering, fence};
 
-/// Where operations must be complete.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Reach {
-    Origin,
-    Target,
+/// Completes direct operations, whose loads and stores have all been issued.
+#[inline(always)]
+pub fn order_memory(reach: Reach) {
+    // SeqCst: pairs with the same fence on other ranks. Of two that each put, flush and then
+    // get, one must see the other's put. Acquire: later loads stay behind a get's.
+    fence(if reach == Reach::Target { Ordering::SeqCst } else { Ordering::Acquire });
 }
 
-impl Reach {
-    /// Completes direct operations, whose loads and stores have all been issued.
-    #[inline(always)]
-    fn order_memory(self) {
-        // SeqCst: pairs with the same fence on other ranks. Of two that each put, flush and then
-        // get, one must see the other's put. Acquire: later loads stay behind a get's.
-        fence(if self == Self::Target { Ordering::SeqCst } else { Ordering::Acquire });
-    }
-
-    /// Sends what is batched, and returns the serial number to wait for.
-    #[inline]
-    fn send(self, channel: &Channel) -> u64 {
-        // Read first: a fetch that another thread adds later may stay in the batch.
-        let last_fetch = channel.last_fetch();
-        let issued = channel.send::<Progress>();
-        if self == Self::Target { issued } else { last_fetch }
-    }
+/// Sends what is batched, and returns the serial number to wait for.
+#[inline]
+fn send(channel: &Channel, reach: Reach) -> u64 {
+    // Read first: a fetch that another thread adds later may stay in the batch.
+    let last_fetch = channel.last_fetch();
+    let issued = channel.send::<Progress>();
+    if reach == Reach::Target { issued } else { last_fetch }
 }
 
 impl Window {
@@ -42,37 +32,40 @@ impl Window {
             return Ok(());
         }
         let member = self.member(rank)?;
-        if !self.epochs.is_all_locked() && member.claim.get() < Hold::Shared {
+        if !self.epochs.is_locked(&member.claim) {
             return Err(error!(RmaSync, "a flush needs a lock on its target, rank {rank}"));
         }
-        self.complete_at(member, reach)
+        order_memory(reach);
+        self.complete_messages(member, reach)
     }
 
     #[inline(always)]
     pub(super) fn flush_every(&self, reach: Reach) -> Result {
-        if !self.epochs.is_all_locked() && !self.epochs.has_locks() {
+        if !self.epochs.is_any_locked() {
             return Err(error!(RmaSync, "a flush needs a lock"));
+        }
+        if !self.local.has_messages() {
+            self.flush_all_passes.tick();
         }
         self.complete_everywhere(reach)
     }
 
     #[inline(always)]
-    pub(super) fn complete_at(&self, member: &Member, reach: Reach) -> Result {
-        reach.order_memory();
+    pub(super) fn complete_messages(&self, member: &Member, reach: Reach) -> Result {
         member.ticker.tick();
         member.channel.get().map_or(Ok(()), |channel| self.complete_channel(channel, reach))
     }
 
     #[inline(always)]
     pub(super) fn complete_everywhere(&self, reach: Reach) -> Result {
-        reach.order_memory();
+        order_memory(reach);
         self.own().ticker.tick();
-        if self.local.has_messages() { self.complete_backlog(reach) } else { Ok(()) }
+        if self.local.switchboard().is_quiet() { Ok(()) } else { self.complete_backlog(reach) }
     }
 
     #[inline(never)]
     fn complete_channel(&self, channel: &Channel, reach: Reach) -> Result {
-        let outcome = channel.finish::<Progress>(reach.send(channel));
+        let outcome = channel.finish::<Progress>(send(channel, reach));
         self.local.switchboard().complete_requests();
         outcome
     }
@@ -81,14 +74,12 @@ impl Window {
     #[inline(never)]
     fn complete_backlog(&self, reach: Reach) -> Result {
         let switchboard = self.local.switchboard();
+        let channels = switchboard.backlog_of(self.local.key);
+        let serials: SmallVec<[u64; 8]> =
+            channels.iter().map(|channel| send(channel, reach)).collect();
         let mut outcome = Ok(());
-        if switchboard.has_backlog() {
-            let channels = switchboard.backlog_of(self.local.key);
-            let serials: SmallVec<[u64; 8]> =
-                channels.iter().map(|channel| reach.send(channel)).collect();
-            for (channel, serial) in channels.iter().zip(serials) {
-                outcome = outcome.and(channel.finish::<Progress>(serial));
-            }
+        for (channel, serial) in channels.iter().zip(serials) {
+            outcome = outcome.and(channel.finish::<Progress>(serial));
         }
         switchboard.complete_requests();
         outcome
@@ -115,6 +106,6 @@ impl Window {
     pub(super) fn synchronise_memory(&self) {
         Agent::read_mail();
         self.own().ticker.tick();
-        Reach::Target.order_memory();
+        order_memory(Reach::Target);
     }
 }

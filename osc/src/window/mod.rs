@@ -12,15 +12,16 @@ mod member;
 mod passive;
 mod placement;
 mod put_get;
+mod shortcut;
 
 pub use create::create;
 
 use crate::protocol::{Bounds, Regions};
-use crate::runtime::Team;
+use crate::runtime::{Team, Ticker};
 use epoch::Epochs;
 use ferry_ffi::{
-    Assertions, Buffer, Flavor, Group, LockKind, OpHandle, PROC_NULL, Request, Result, Segment,
-    Target, Win, error,
+    Assertions, Buffer, Flavor, Group, LockKind, OpHandle, PROC_NULL, Reach, Request, Result,
+    Segment, Target, Win, error,
 };
 use local::Local;
 use member::Member;
@@ -33,6 +34,9 @@ pub struct Window {
     /// By rank.
     members: Box<[Member]>,
     epochs: Epochs,
+    /// Handed out only while a lock is held and no route has messages, and withdrawn by every
+    /// unlock. So a pass is all that the shortcut has to check.
+    flush_all_passes: Ticker,
     active: Mutex<active::State>,
     rank: usize,
     flavor: Flavor,
@@ -97,8 +101,8 @@ impl ferry_ffi::Window for Window {
     #[inline(always)]
     unsafe fn fetch_and_op(
         &self,
-        origin: usize,
-        result: usize,
+        origin: Buffer,
+        result: Buffer,
         target: Target,
         op: OpHandle,
     ) -> Result {
@@ -171,24 +175,12 @@ impl ferry_ffi::Window for Window {
         Ok(())
     }
 
-    #[inline(always)]
-    fn flush(&self, rank: i32) -> Result {
-        self.flush_one(rank, flush::Reach::Target)
+    fn flush(&self, rank: i32, reach: Reach) -> Result {
+        self.flush_one(rank, reach)
     }
 
-    #[inline(always)]
-    fn flush_all(&self) -> Result {
-        self.flush_every(flush::Reach::Target)
-    }
-
-    #[inline(always)]
-    fn flush_local(&self, rank: i32) -> Result {
-        self.flush_one(rank, flush::Reach::Origin)
-    }
-
-    #[inline(always)]
-    fn flush_local_all(&self) -> Result {
-        self.flush_every(flush::Reach::Origin)
+    fn flush_all(&self, reach: Reach) -> Result {
+        self.flush_every(reach)
     }
 
     fn shared_query(&self, rank: i32) -> Result<Segment> {

@@ -2,12 +2,12 @@
 
 use super::Window;
 use super::epoch::{Epoch, Hold};
-use super::flush::Reach;
+use super::flush::order_memory;
 use super::member::Member;
-use crate::control::FairLock;
+use crate::control::{FairLock, Queued};
 use crate::protocol::Patience;
 use crate::runtime::Progress;
-use ferry_ffi::{Assertions, LockKind, Result, error};
+use ferry_ffi::{Assertions, LockKind, Reach, Result, error};
 use std::time::{Duration, Instant};
 
 /// How long `MPI_Win_lock_all` keeps the locks that it has while it waits for another.
@@ -15,16 +15,21 @@ const HOLD_WHILE_WAITING: Duration = Duration::from_millis(100);
 
 /// Takes a lock. If that means waiting, tells `on_wait` now and then for how long.
 #[inline(always)]
-fn acquire(lock: &FairLock, kind: LockKind, mut on_wait: impl FnMut(Duration)) {
+fn acquire(lock: &FairLock, kind: LockKind, on_wait: impl FnMut(Duration)) {
     if let Some(queued) = lock.request(kind) {
-        let since = Instant::now();
-        let remind = || {
-            let waited = since.elapsed();
-            on_wait(waited);
-            lock.overtake(queued, waited);
-        };
-        Progress::until(|| lock.try_enter(queued), remind);
+        wait_in_queue(lock, queued, on_wait);
     }
+}
+
+#[inline(never)]
+fn wait_in_queue(lock: &FairLock, queued: Queued, mut on_wait: impl FnMut(Duration)) {
+    let since = Instant::now();
+    let remind = || {
+        let waited = since.elapsed();
+        on_wait(waited);
+        lock.overtake(queued, waited);
+    };
+    Progress::until(|| lock.try_enter(queued), remind);
 }
 
 fn release_shared<'a>(members: impl IntoIterator<Item = &'a Member>) {
@@ -35,11 +40,7 @@ impl Window {
     #[inline(always)]
     pub(super) fn lock_one(&self, kind: LockKind, rank: i32, assertions: Assertions) -> Result {
         let member = self.member(rank)?;
-        self.epochs.add_lock()?;
-        if !member.claim.change(Hold::Nothing, Hold::Changing) {
-            self.epochs.remove_lock();
-            return Err(error!(RmaSync, "this rank has locked rank {rank} already"));
-        }
+        self.epochs.begin_lock(&member.claim, rank)?;
         if assertions.no_check() {
             member.claim.set(Hold::Unchecked);
             return Ok(());
@@ -53,16 +54,14 @@ impl Window {
     #[inline(always)]
     pub(super) fn unlock_one(&self, rank: i32) -> Result {
         let member = self.member(rank)?;
-        let hold = member.claim.get();
-        if hold < Hold::Shared || !member.claim.change(hold, Hold::Changing) {
-            return Err(error!(RmaSync, "MPI_Win_unlock without MPI_Win_lock on rank {rank}"));
+        let hold = self.epochs.begin_unlock(&member.claim, rank)?;
+        let outcome = self.complete_messages(member, Reach::Target);
+        match hold.lock() {
+            Some(kind) => member.control.lock().release(kind),
+            None => order_memory(Reach::Target),
         }
-        let outcome = self.complete_at(member, Reach::Target);
-        if let Some(kind) = hold.lock() {
-            member.control.lock().release(kind);
-        }
-        member.claim.set(Hold::Nothing);
-        self.epochs.remove_lock();
+        self.epochs.end_lock(&member.claim);
+        self.flush_all_passes.withdraw();
         outcome
     }
 
@@ -93,6 +92,7 @@ impl Window {
         if epoch < Epoch::AllLocked || !self.epochs.mode.change(epoch, Epoch::Closed) {
             return Err(error!(RmaSync, "MPI_Win_unlock_all without MPI_Win_lock_all"));
         }
+        self.flush_all_passes.withdraw();
         let outcome = self.complete_everywhere(Reach::Target);
         if epoch == Epoch::AllLocked {
             release_shared(&self.members);

@@ -3,12 +3,12 @@
 use super::Window;
 use super::access::{Access, alike};
 use super::member::Route;
-use crate::layout::{Layout, copy, copy_bytes, zip};
+use crate::layout::{Layout, copy, zip};
 use crate::protocol::Action;
 use crate::runtime::{Contact, Progress};
 use ferry_ffi::{Basic, Buffer, Family, Result, Target, error};
 
-/// From here on, a system call costs less than having the target's helper copy a second time.
+/// From here on, one copy by the kernel is no slower than two through a ring.
 const SINGLE_COPY_FROM: usize = 32 << 10;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -18,6 +18,11 @@ pub enum Direction {
 }
 
 impl Direction {
+    #[inline(always)]
+    fn action(self) -> Action {
+        if self == Self::Put { Action::Put } else { Action::Get }
+    }
+
     /// The destination and the source.
     #[inline(always)]
     fn order<T>(self, origin: T, target: T) -> (T, T) {
@@ -38,12 +43,11 @@ impl Window {
         origin: Buffer,
         target: Target,
     ) -> Result {
-        if let Some(direct) = self.direct(target)
+        if let Some(remote) = self.short_remote(target)
             && let Some(origin) = alike(origin, target)
         {
-            let (to, from) = direction.order(origin, direct.address());
-            // SAFETY: the target is in range, and the origin is as long.
-            unsafe { copy_bytes(to, from, direct.bytes) };
+            // SAFETY: the origin is as long as the target.
+            unsafe { self.send_short(target, &remote, direction.action(), origin, origin) };
             return Ok(());
         }
         // SAFETY: passed on.
@@ -74,13 +78,18 @@ impl Window {
             {
                 return Ok(());
             }
-            let action = if direction == Direction::Put { Action::Put } else { Action::Get };
-            self.send(&access, action, bytes, (origin.address, ours), (origin.address, ours))
+            self.send(
+                &access,
+                direction.action(),
+                bytes,
+                (origin.address, ours),
+                (origin.address, ours),
+            )
         }
     }
 
-    /// Has the kernel copy while the target computes. If the target polls, messages are faster,
-    /// since both ranks copy at once. They also take over if the kernel refuses this memory.
+    /// Has the kernel copy, which leaves the target undisturbed. Messages take over if it refuses
+    /// this memory.
     unsafe fn try_single_copy(
         &self,
         direction: Direction,
@@ -91,10 +100,7 @@ impl Window {
         let Contact::Shm { peer, single_copy: Ok(()) } = &self.team.contacts[access.rank] else {
             return Ok(false);
         };
-        let Some(offset) = access.layout.contiguous(access.offset).filter(|_| !peer.is_polling())
-        else {
-            return Ok(false);
-        };
+        let Some(offset) = access.layout.contiguous(access.offset) else { return Ok(false) };
         self.confirm_range(access)?;
         // MPI lets it overtake earlier operations, but no other route does, so programs rely on it.
         self.channel(access.rank).drain::<Progress>();

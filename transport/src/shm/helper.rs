@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 /// How long the helper waits for the next message of a stream before it sleeps again. It is about
 /// what a sleep and a wake-up cost.
 const LINGER: Duration = Duration::from_micros(20);
+const LONGEST_SHIFT: Duration = Duration::from_micros(500);
 /// Wake-ups closer together than this are taken for a stream.
 const STREAM_GAP: Duration = Duration::from_micros(200);
 
@@ -35,21 +36,27 @@ fn run(node: &Node, handler: &impl Handler, stop: &AtomicBool) {
     let mailbox = node.mailbox();
     // Relaxed: the doorbell orders it.
     let must_stop = || stop.load(Ordering::Relaxed);
+    let mut shift = Duration::ZERO;
     while !must_stop() {
         let (visits, slept_at) = (mailbox.attendance.visits(), Instant::now());
         mailbox.doorbell.sleep_unless(|| must_stop() || node.has_mail());
-        // Lingering takes the core from the program, which is a loss if that would serve as well.
+        let woken_at = Instant::now();
+        // The program may be inside MPI and kept from polling only by this thread, which shares
+        // its core. So shifts start short, and grow while it does not use the breaks to poll.
         let is_alone = || mailbox.attendance.visits() == visits;
-        let linger = if slept_at.elapsed() < STREAM_GAP { LINGER } else { Duration::ZERO };
-        let mut last_message = Instant::now();
+        let is_stream = is_alone() && woken_at - slept_at < STREAM_GAP;
+        shift = if is_stream { (2 * shift).clamp(LINGER, LONGEST_SHIFT) } else { Duration::ZERO };
+        let mut last_message = woken_at;
         loop {
-            if node.read_mail(handler) > 0 {
-                last_message = Instant::now();
+            let served = node.read_mail(handler);
+            let now = Instant::now();
+            if served > 0 {
+                last_message = now;
             } else if node.has_mail() {
                 // A caller has to make room for its reply first.
                 std::thread::yield_now();
             }
-            if !is_alone() || last_message.elapsed() >= linger {
+            if !is_alone() || now - last_message >= LINGER || now - woken_at >= shift {
                 break;
             }
         }

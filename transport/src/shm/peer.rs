@@ -116,18 +116,6 @@ impl Peer {
         }
     }
 
-    /// Whether the program's own threads are polling, which can take microseconds to find out.
-    pub fn is_polling(&self) -> bool {
-        let attendance = &self.mailbox().attendance;
-        let (seen, since) = (attendance.visits(), Instant::now());
-        while attendance.visits() == seen {
-            if since.elapsed() >= ABSENCE {
-                return false;
-            }
-        }
-        true
-    }
-
     /// Finds out whether the kernel lets this process copy to and from the peer's private memory.
     pub fn probe_single_copy(&self) -> io::Result<()> {
         let mut owner: ProcessId = 0;

@@ -79,6 +79,10 @@ pub struct WinTail {
     _accumulate_order: i32,
 }
 
+pub const COMBINER_F90_REAL: c_int = 14;
+pub const COMBINER_F90_COMPLEX: c_int = 15;
+pub const COMBINER_F90_INTEGER: c_int = 16;
+
 pub const ERRHANDLER_TYPE_WIN: c_int = 2;
 pub const REQUEST_GENERALISED: c_int = 2;
 pub const REQUEST_WIN: c_int = 3;
@@ -159,6 +163,9 @@ mod tests {
             ("OPAL_DATATYPE_LOOP".into(), ENTRY_LOOP.into()),
             ("OPAL_DATATYPE_END_LOOP".into(), ENTRY_END_LOOP.into()),
             ("OMPI_ERRHANDLER_TYPE_WIN".into(), ERRHANDLER_TYPE_WIN as usize),
+            ("MPI_COMBINER_F90_REAL".into(), COMBINER_F90_REAL as usize),
+            ("MPI_COMBINER_F90_COMPLEX".into(), COMBINER_F90_COMPLEX as usize),
+            ("MPI_COMBINER_F90_INTEGER".into(), COMBINER_F90_INTEGER as usize),
             ("OMPI_REQUEST_GEN".into(), REQUEST_GENERALISED as usize),
             ("OMPI_REQUEST_WIN".into(), REQUEST_WIN as usize),
             ("-OPAL_ERR_NOT_AVAILABLE".into(), -ERR_NOT_AVAILABLE as usize),

@@ -6,7 +6,6 @@
 use crate::abi::{self, Handle};
 use crate::host::host;
 use crate::predefined::{Basic, Family};
-use std::ffi::c_int;
 use std::marker::PhantomData;
 
 /// An `MPI_Datatype` as the user gave it, for the length of that call.
@@ -104,21 +103,18 @@ impl<'call> Datatype<'call> {
 
     /// What it is, if it is predefined: named, or made by `MPI_Type_create_f90_*`.
     pub fn predefined(self) -> Option<Basic> {
-        const COMBINER_F90_REAL: c_int = 13;
-        const COMBINER_F90_COMPLEX: c_int = 14;
-        const COMBINER_F90_INTEGER: c_int = 15;
         self.named().or_else(|| {
             let envelope = host().symbols.PMPI_Type_get_envelope;
             let mut combiner = 0;
             // SAFETY: the type is usable, and the outputs are writable.
             unsafe { envelope(self.0, &mut 0, &mut 0, &mut 0, &mut combiner) };
             let family = match (combiner, self.size()) {
-                (COMBINER_F90_INTEGER, _) => Family::Signed,
+                (abi::COMBINER_F90_INTEGER, _) => Family::Signed,
                 // The host makes the widest kinds from C's long double.
-                (COMBINER_F90_REAL, 16) => Family::LongDouble,
-                (COMBINER_F90_REAL, _) => Family::Real,
-                (COMBINER_F90_COMPLEX, 32) => Family::LongDoubleComplex,
-                (COMBINER_F90_COMPLEX, _) => Family::Complex,
+                (abi::COMBINER_F90_REAL, 16) => Family::LongDouble,
+                (abi::COMBINER_F90_REAL, _) => Family::Real,
+                (abi::COMBINER_F90_COMPLEX, 32) => Family::LongDoubleComplex,
+                (abi::COMBINER_F90_COMPLEX, _) => Family::Complex,
                 _ => return None,
             };
             Some(Basic { family, size: self.size() })

@@ -19,7 +19,7 @@ static SINGLE_COPY: Parameter = Parameter::new(
     c"single_copy",
     c"1",
     c"1: where the kernel allows it, copy large puts and gets straight to and from the memory of \
-      a computing rank on the same host. 0: never",
+      another rank on the same host. 0: never",
 );
 static VERBOSE: Parameter = Parameter::new(
     c"verbose",

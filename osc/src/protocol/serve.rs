@@ -103,8 +103,9 @@ impl Operation<'_> {
             Action::CompareAndSwap => return None,
             _ => (1, 1),
         };
-        let divides =
-            |divisor: usize, bytes: usize| divisor == 1 || divisor == bytes || bytes % divisor == 0;
+        let divides = |divisor: usize, bytes: usize| {
+            divisor == 1 || divisor == bytes || bytes.is_multiple_of(divisor)
+        };
         let mut left = self.bytes;
         for run in runs {
             let bytes = run.length.checked_mul(run.count).filter(|&bytes| bytes > 0)?;

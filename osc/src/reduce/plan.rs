@@ -4,39 +4,35 @@
 
 use super::{Element, Reduction};
 use ferry_ffi::{Datatype, OpHandle};
-use parking_lot::Mutex;
-use std::collections::BTreeMap;
-use std::ptr;
-use std::sync::atomic::{AtomicPtr, Ordering};
+use std::sync::OnceLock;
 
-const SLOTS: usize = 256;
+/// Twice the number of valid pairs and more, so a search soon ends at an empty slot.
+const SLOTS: usize = 2048;
 
 /// Its type has no padding, and begins at its buffer's address.
+#[derive(Clone, Copy)]
 pub struct Plan {
-    datatype: usize,
-    op: usize,
+    handles: (usize, usize),
     pub size: usize,
     pub reduction: Reduction,
 }
 
-/// Every plan ever made: a few hundred at the most, since only predefined handles get one.
-static PLANS: Mutex<BTreeMap<(usize, usize), &'static Plan>> = Mutex::new(BTreeMap::new());
-static RECENT: [AtomicPtr<Plan>; SLOTS] = [const { AtomicPtr::new(ptr::null_mut()) }; SLOTS];
+/// Not `once_cell`, whose first use on a thread allocates.
+static PLANS: [OnceLock<Plan>; SLOTS] = [const { OnceLock::new() }; SLOTS];
 
 #[inline(always)]
-fn slot(datatype: Datatype, op: OpHandle) -> &'static AtomicPtr<Plan> {
+fn slots(datatype: Datatype, op: OpHandle) -> impl Iterator<Item = &'static OnceLock<Plan>> {
     let mixed = (datatype.address() ^ op.address() << 13).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-    &RECENT[mixed >> (usize::BITS - SLOTS.ilog2())]
+    let first = mixed >> (usize::BITS - SLOTS.ilog2());
+    (first..usize::MAX).map(|slot| &PLANS[slot % SLOTS])
 }
 
 impl Plan {
-    /// Finds only what [`Self::find`] has found lately.
+    /// Finds only what [`Self::find`] has found before.
     #[inline(always)]
     pub fn recall(datatype: Datatype, op: OpHandle) -> Option<&'static Self> {
-        // Acquire: pairs with the store in `make`.
-        // SAFETY: plans are never freed.
-        let plan = unsafe { slot(datatype, op).load(Ordering::Acquire).as_ref() }?;
-        (plan.datatype == datatype.address() && plan.op == op.address()).then_some(plan)
+        let handles = (datatype.address(), op.address());
+        slots(datatype, op).map_while(OnceLock::get).find(|plan| plan.handles == handles)
     }
 
     /// `None` unless both are predefined and go together, and the type has no padding.
@@ -48,18 +44,10 @@ impl Plan {
     fn make(datatype: Datatype, op: OpHandle) -> Option<&'static Self> {
         let element = Element::of(datatype.named().filter(|_| datatype.is_dense())?)?;
         let reduction = Reduction::new(element, op.predefined()?)?;
-        let plan = Self {
-            datatype: datatype.address(),
-            op: op.address(),
-            size: element.size(),
-            reduction,
-        };
-        let plan = *PLANS
-            .lock()
-            .entry((plan.datatype, plan.op))
-            .or_insert_with(|| Box::leak(Box::new(plan)));
-        // Release: pairs with the load in `recall`.
-        slot(datatype, op).store(ptr::from_ref(plan).cast_mut(), Ordering::Release);
-        Some(plan)
+        let handles = (datatype.address(), op.address());
+        let new = Self { handles, size: element.size(), reduction };
+        slots(datatype, op)
+            .map(|slot| slot.get_or_init(|| new))
+            .find(|plan| plan.handles == handles)
     }
 }

@@ -29,7 +29,7 @@ impl Patience for Progress {
                 std::hint::spin_loop();
             }
             spins += 1;
-            if spins % SPINS_IN_ROUND == 0 {
+            if spins.is_multiple_of(SPINS_IN_ROUND) {
                 remind();
                 end_round(spins / SPINS_IN_ROUND);
             }

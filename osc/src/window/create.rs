@@ -160,6 +160,8 @@ fn members(
             Placement::Given if rank != team.rank => (Route::Messages, card.base),
             Placement::Given if flavor == Flavor::Dynamic => (Route::OwnAttached, 0),
             Placement::Given => (Route::Direct, card.base),
+            // As in other implementations, which programs have come to expect.
+            Placement::Separate if flavor == Flavor::Shared && card.size == 0 => (Route::Direct, 0),
             Placement::Separate => (Route::Direct, map_memory(rank)?),
             Placement::Together { .. } => {
                 next_in_block += card.size;

@@ -153,12 +153,12 @@ impl ferry_ffi::Window for Window {
 
     #[inline(always)]
     fn lock(&self, kind: LockKind, rank: i32, assertions: Assertions) -> Result {
-        self.lock_one(kind, rank, assertions)
+        if rank == PROC_NULL { Ok(()) } else { self.lock_one(kind, rank, assertions) }
     }
 
     #[inline(always)]
     fn unlock(&self, rank: i32) -> Result {
-        self.unlock_one(rank)
+        if rank == PROC_NULL { Ok(()) } else { self.unlock_one(rank) }
     }
 
     fn lock_all(&self, assertions: Assertions) -> Result {

@@ -77,7 +77,7 @@ mod tests {
                     free.give(live.swap_remove(length % live.len()));
                 }
             }
-            live.into_iter().for_each(|range| drop(free.give(range)));
+            live.into_iter().for_each(|range| _ = free.give(range));
             prop_assert_eq!(free.take(WHOLE.len(), 1), Some(WHOLE.start));
         }
     }

@@ -89,7 +89,8 @@ impl Pool {
 
 impl State {
     fn take(&mut self, length: usize, alignment: usize) -> Option<usize> {
-        let suits = |block: &Range<usize>| block.len() == length && block.start % alignment == 0;
+        let suits =
+            |block: &Range<usize>| block.len() == length && block.start.is_multiple_of(alignment);
         if let Some(index) = self.cache.iter().rposition(suits) {
             self.cached_bytes -= length;
             return self.cache.remove(index).map(|block| block.start);

@@ -188,7 +188,8 @@ mod tests {
     fn messages_of_every_length_arrive_whole_and_in_each_writers_order() {
         const WRITERS: usize = 3;
         const MESSAGES: usize = 3000;
-        let length = |n: usize| if n % 5 == 0 { n * 7919 % (MAX_PAYLOAD + 1) } else { n % 200 };
+        let length =
+            |n: usize| if n.is_multiple_of(5) { n * 7919 % (MAX_PAYLOAD + 1) } else { n % 200 };
         let ring = Ring::boxed(0x1234_5678_9abc_def0);
         std::thread::scope(|scope| {
             for writer in 0..WRITERS {

@@ -1,0 +1,217 @@
+//! The start guard and the window lock under every interleaving. Their own source files are
+//! compiled here, against loom's primitives.
+
+#[path = "../src/runtime/guard.rs"]
+mod guard;
+#[allow(dead_code)]
+#[path = "../src/control/lock.rs"]
+mod lock;
+
+mod sync {
+    pub use loom::sync::Arc;
+    pub use loom::sync::atomic::{AtomicU32, AtomicU64, Ordering};
+
+    pub struct Mutex<T>(loom::sync::Mutex<T>);
+
+    impl<T> Mutex<T> {
+        pub fn new(value: T) -> Self {
+            Self(loom::sync::Mutex::new(value))
+        }
+
+        pub fn lock(&self) -> loom::sync::MutexGuard<'_, T> {
+            self.0.lock().unwrap()
+        }
+    }
+}
+
+use ferry_ffi::LockKind;
+use guard::{Guard, Service};
+use lock::FairLock;
+use loom::cell::UnsafeCell;
+use loom::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use loom::thread;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+const STEPS: usize = 3;
+
+#[derive(Default)]
+struct World {
+    guard: Guard<Fake>,
+    counts: Arc<Counts>,
+}
+
+#[derive(Default)]
+struct Counts {
+    starts: AtomicUsize,
+    resources: AtomicUsize,
+    is_polling: AtomicBool,
+}
+
+struct Resource(Arc<Counts>);
+
+impl Drop for Resource {
+    fn drop(&mut self) {
+        self.0.resources.fetch_sub(1, Relaxed);
+    }
+}
+
+struct Fake(Vec<Resource>);
+
+impl Service for Fake {
+    fn resume(&self) {
+        assert!(!self.0[0].0.is_polling.swap(true, Relaxed));
+    }
+
+    fn pause(&self) {
+        assert!(self.0[0].0.is_polling.swap(false, Relaxed));
+    }
+}
+
+impl World {
+    /// Creates and frees a window. If it has to start the service, that fails at the given step.
+    fn cycle(&self, failing_step: Option<usize>) -> Result<(), usize> {
+        let acquire = |step| match failing_step == Some(step) {
+            true => Err(step),
+            false => {
+                self.counts.resources.fetch_add(1, Relaxed);
+                Ok(Resource(self.counts.clone()))
+            }
+        };
+        let lease = self.guard.lease(|| {
+            let resources = (0..STEPS).map(acquire).collect::<Result<_, usize>>()?;
+            self.counts.starts.fetch_add(1, Relaxed);
+            Ok::<_, usize>(Fake(resources))
+        })?;
+        assert_eq!((lease.0.len(), self.counts.resources.load(Relaxed)), (STEPS, STEPS));
+        assert!(self.counts.is_polling.load(Relaxed));
+        Ok(())
+    }
+
+    fn expect_idle(&self, starts: usize, resources: usize) {
+        assert_eq!(self.counts.starts.load(Relaxed), starts);
+        assert_eq!(self.counts.resources.load(Relaxed), resources);
+        assert!(!self.counts.is_polling.load(Relaxed));
+    }
+}
+
+/// loom's threads share one real thread, so they need not be `Send`.
+fn race<S: 'static, T: 'static, const N: usize>(
+    shared: &Rc<S>,
+    work: impl Fn(&S, usize) -> T + Copy + 'static,
+) -> [T; N] {
+    let threads: [_; N] = std::array::from_fn(|index| {
+        let shared = shared.clone();
+        thread::spawn(move || work(&shared, index))
+    });
+    threads.map(|thread| thread.join().unwrap())
+}
+
+fn model(check: impl Fn() + Sync + Send + 'static) {
+    let mut builder = loom::model::Builder::new();
+    builder.preemption_bound = Some(3);
+    builder.check(check);
+}
+
+#[test]
+fn racing_windows_start_it_once_and_leave_it_paused() {
+    model(|| {
+        let world = Rc::new(World::default());
+        assert_eq!(race(&world, |world, _| world.cycle(None)), [Ok(()); 3]);
+        world.expect_idle(1, STEPS);
+    });
+}
+
+#[test]
+fn a_start_that_fails_at_any_step_does_not_hinder_a_racing_one() {
+    for step in 0..STEPS {
+        model(move || {
+            let world = Rc::new(World::default());
+            let [_, healthy] =
+                race(&world, move |world, index| world.cycle((index == 0).then_some(step)));
+            assert_eq!(healthy, Ok(()));
+            world.expect_idle(1, STEPS);
+        });
+    }
+}
+
+#[test]
+fn failed_starts_leave_nothing_and_a_later_one_succeeds() {
+    model(|| {
+        let world = Rc::new(World::default());
+        assert_eq!(race(&world, |world, step| world.cycle(Some(step))), [Err(0), Err(1), Err(2)]);
+        world.expect_idle(0, 0);
+        assert_eq!(world.cycle(None), Ok(()));
+    });
+}
+
+#[test]
+fn stopping_spares_a_leased_service_and_allows_a_new_start() {
+    model(|| {
+        let world = Rc::new(World::default());
+        let [(), ()] =
+            race(
+                &world,
+                |world, index| {
+                    if index == 0 { world.guard.stop() } else { world.cycle(None).unwrap() }
+                },
+            );
+        world.guard.stop();
+        world.expect_idle(1, 0);
+        world.cycle(None).unwrap();
+        world.expect_idle(2, STEPS);
+    });
+}
+
+/// loom fails the test on any access that the lock does not order.
+#[test]
+fn the_lock_orders_writers_against_everyone() {
+    use LockKind::{Exclusive, Shared};
+    for kinds in [[Exclusive, Exclusive], [Exclusive, Shared], [Shared, Exclusive]] {
+        model(move || {
+            let shared = Rc::new((FairLock::default(), UnsafeCell::new(0)));
+            let [(), ()] = race(&shared, move |(lock, data), index| {
+                for kind in [kinds[index], Shared] {
+                    let queued = lock.request(kind);
+                    while let Some(queued) = queued.filter(|&queued| !lock.try_enter(queued)) {
+                        lock.overtake(queued, Duration::MAX);
+                        thread::yield_now();
+                    }
+                    match kind {
+                        // SAFETY: that is what loom checks.
+                        Exclusive => data.with_mut(|data| unsafe { *data += 1 }),
+                        // SAFETY: likewise.
+                        Shared => data.with(|data| assert!(unsafe { *data } <= 2)),
+                    }
+                    lock.release(kind);
+                }
+            });
+        });
+    }
+}
+
+#[test]
+fn a_reader_waits_for_one_writer_and_overtakes_only_after_a_growing_delay() {
+    model(|| {
+        let lock = FairLock::default();
+        let queue = |kind| lock.request(kind).expect("the lock is taken");
+        assert!(lock.request(LockKind::Shared).is_none());
+        let (first_writer, second_writer) =
+            (queue(LockKind::Exclusive), queue(LockKind::Exclusive));
+        for patience in [1, 2].map(Duration::from_secs) {
+            let reader = queue(LockKind::Shared);
+            assert!(!lock.overtake(reader, patience / 2) && !lock.try_enter(reader));
+            assert!(lock.overtake(reader, patience) && lock.try_enter(reader));
+            lock.release(LockKind::Shared);
+        }
+        let reader = queue(LockKind::Shared);
+        assert!(!lock.try_enter(first_writer));
+        lock.release(LockKind::Shared);
+        assert!(lock.try_enter(first_writer) && !lock.overtake(reader, Duration::MAX));
+        lock.release(LockKind::Exclusive);
+        assert!(lock.try_enter(reader) && !lock.try_enter(second_writer));
+        lock.release(LockKind::Shared);
+        assert!(lock.try_enter(second_writer));
+    });
+}

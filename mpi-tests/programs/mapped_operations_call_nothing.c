@@ -1,0 +1,59 @@
+// On an allocated window, operations on predefined types neither allocate nor make a system call:
+// they run on a thread that the kernel would kill for one.
+// ranks: 2
+// needs: shm
+#include "check.h"
+#include <linux/seccomp.h>
+#include <pthread.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+enum { N = 100000 };
+static struct window w;
+static _Thread_local long allocations;
+static long allocations_seen = -1;
+
+void *__libc_malloc(size_t bytes);
+void *malloc(size_t bytes) { return allocations++, __libc_malloc(bytes); }
+
+static void operate(void)
+{
+    static long data[N], result[N];
+    for (int count = 1; count <= N; count *= 10) {
+        MPI_Put(data, count, MPI_LONG, 1, 0, count, MPI_LONG, w.win);
+        MPI_Get(data, 8 * count, MPI_BYTE, 1, 0, count, MPI_LONG, w.win);
+        MPI_Accumulate(data, count, MPI_DOUBLE, 1, 0, count, MPI_DOUBLE, MPI_SUM, w.win);
+        MPI_Accumulate(data, count / 2, MPI_DOUBLE_INT, 1, 0, count / 2, MPI_DOUBLE_INT, MPI_MAXLOC, w.win);
+        MPI_Get_accumulate(data, count, MPI_LONG, result, count, MPI_LONG, 1, 0, count, MPI_LONG, MPI_MAX, w.win);
+        MPI_Fetch_and_op(data, result, MPI_INT, 1, 4, MPI_SUM, w.win);
+        MPI_Compare_and_swap(data, data + 1, result, MPI_LONG, 1, 8, w.win);
+    }
+}
+
+static void *operate_strictly(void *unused)
+{
+    allocations = 0;
+    if (prctl(PR_SET_SECCOMP, SECCOMP_MODE_STRICT) == 0) {
+        operate();
+        allocations_seen = allocations;
+    }
+    syscall(SYS_exit, 0);
+    return unused;
+}
+
+int main(void)
+{
+    pthread_t thread;
+    start_threaded();
+    w = open_window(ALLOCATE, N * sizeof(long), MPI_COMM_WORLD);
+    if (rank == 0) {
+        MPI_Win_lock_all(0, w.win);
+        pthread_create(&thread, NULL, operate_strictly, NULL);
+        pthread_join(thread, NULL);
+        MPI_Win_unlock_all(w.win);
+        same("allocations, or -1 for a system call", 0, allocations_seen, 0);
+    }
+    close_window(&w, MPI_COMM_WORLD);
+    return finish();
+}

@@ -1,0 +1,43 @@
+// A program without MPI_COMM_WORLD uses windows, finalizes its session with one still alive, and
+// does it all again.
+// ranks: 2
+// needs: sessions
+#include "check.h"
+
+static void run_session(int round)
+{
+    MPI_Session session;
+    MPI_Group group;
+    MPI_Comm comm;
+    MPI_Session_init(MPI_INFO_NULL, MPI_ERRORS_ARE_FATAL, &session);
+    MPI_Group_from_session_pset(session, "mpi://WORLD", &group);
+    MPI_Comm_create_from_group(group, "ferry test", MPI_INFO_NULL, MPI_ERRORS_ARE_FATAL, &comm);
+    MPI_Comm_rank(comm, &rank);
+    for (int flavor = 0; flavor < FLAVORS; flavor++) {
+        struct window w = open_window(flavor, 8, comm);
+        int value = 10 * round + rank + 1, old;
+        MPI_Request request;
+        MPI_Win_lock_all(0, w.win);
+        MPI_Rget_accumulate(&value, 1, MPI_INT, &old, 1, MPI_INT, 1 - rank, w.at[1 - rank], 1, MPI_INT, MPI_SUM, w.win, &request);
+        MPI_Wait(&request, MPI_STATUS_IGNORE);
+        MPI_Win_unlock_all(w.win);
+        MPI_Win_fence(0, w.win);
+        same("value in round", round, *(int *)w.base, 10 * round + 2 - rank);
+        if (flavor != CREATE)
+            close_window(&w, comm);
+    }
+    MPI_Comm_free(&comm);
+    MPI_Group_free(&group);
+    MPI_Session_finalize(&session);
+    same("threads after round", round, ferry_threads(), 0);
+    same("segments after round", round, ferry_segments(), 0);
+}
+
+int main(void)
+{
+    for (int round = 0; round < 3; round++)
+        run_session(round);
+    if (rank == 0 && !failures)
+        printf("ok\n");
+    return failures != 0;
+}

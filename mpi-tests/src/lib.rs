@@ -1,0 +1,49 @@
+//! What the MPI programs that are written in Rust share. `mpi` has no one-sided calls, so those go
+//! through `mpi_sys`, whose default error handlers end the job on any failure.
+
+mod datatype;
+mod window;
+
+pub use datatype::Datatype;
+pub use window::{Flavor, Window};
+
+use mpi::topology::SimpleCommunicator;
+use mpi::traits::{Communicator, CommunicatorCollectives};
+use std::ops::Range;
+
+/// Runs `check` on a window of each flavor, with seeds from the first two arguments or `seeds`.
+/// Prints "ok" if nothing panicked.
+pub fn run_seeded(
+    bytes: usize,
+    seeds: Range<u64>,
+    check: impl Fn(&SimpleCommunicator, &mut Window, u64),
+) {
+    let argument = |index| std::env::args().nth(index).map(|text| text.parse().expect("a seed"));
+    let seeds = argument(1).unwrap_or(seeds.start)..argument(2).unwrap_or(seeds.end);
+    let universe = mpi::initialize().expect("MPI starts once");
+    let world = universe.world();
+    // Unwinding would wait for the other ranks in `MPI_Finalize`.
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        report(panic);
+        std::process::exit(1);
+    }));
+    for flavor in [Flavor::Create, Flavor::Allocate, Flavor::Dynamic] {
+        let mut window = Window::new(&world, flavor, bytes);
+        seeds.clone().for_each(|seed| check(&world, &mut window, seed));
+    }
+    world.barrier();
+    if world.rank() == 0 {
+        println!("ok");
+    }
+}
+
+/// Like `assert_eq!`, but names only the first difference.
+#[track_caller]
+pub fn assert_same<T: PartialEq + std::fmt::Debug>(got: &[T], want: &[T], what: &str) {
+    if got != want {
+        let index =
+            got.iter().zip(want).position(|(got, want)| got != want).expect("equal lengths");
+        panic!("{what}: [{index}] is {:?}, expected {:?}", got[index], want[index]);
+    }
+}

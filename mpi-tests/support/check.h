@@ -1,0 +1,56 @@
+// What every C test shares. A test prints "ok" if no check failed on any rank, and fails unless
+// ferry served each window that it created.
+#ifndef CHECK_H
+#define CHECK_H
+#include <mpi.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+extern int rank, size;
+extern _Atomic int failures;
+/* Named in the report of a failed check. */
+extern const char *stage;
+
+#define CHECK(condition, ...) ((condition) ? (void)0 : fail(__VA_ARGS__))
+void fail(const char *format, ...) __attribute__((format(printf, 1, 2)));
+void same(const char *what, long index, long long got, long long want);
+void expect_class(const char *what, int code, int want);
+
+void start(void);
+void start_threaded(void);
+/* Finalizes, and returns the exit status. */
+int finish(void);
+void nap_ms(long ms);
+
+enum { CREATE, ALLOCATE, DYNAMIC, FLAVORS };
+/* Runs the flavors before `end`. */
+void for_each_flavor(int end, void (*run)(int flavor));
+
+enum { MAX_RANKS = 8 };
+struct window {
+    MPI_Win win;
+    void *base;
+    MPI_Aint at[MAX_RANKS]; /* displacement of each rank's first byte; the unit is one byte */
+    int flavor;
+};
+
+/* A window of zeros. */
+struct window open_window(int flavor, MPI_Aint bytes, MPI_Comm comm);
+void close_window(struct window *w, MPI_Comm comm);
+
+/* Collective brackets around loads and stores on the own window. */
+void begin_local(MPI_Win win);
+void end_local(MPI_Win win);
+
+/* The value of an info key, or "missing". Valid until the thread's next call. */
+const char *hint_of(MPI_Win win, const char *key);
+/* Whether code at this address belongs to ferry. */
+int is_in_ferry(const void *address);
+/* How many of this process's threads, and how many of its shared segments, are ferry's. */
+int ferry_threads(void);
+int ferry_segments(void);
+/* Grows whenever one of those threads runs. */
+long ferry_thread_turns(void);
+#endif

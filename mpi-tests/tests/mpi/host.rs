@@ -1,0 +1,110 @@
+//! The Open MPI installations, and building for them.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::{LazyLock, Mutex};
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Host {
+    /// Debian's.
+    V4,
+    /// conda-forge's, at the prefix in `OMPI5`.
+    V5,
+}
+
+/// A path in the repository.
+pub fn in_project(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name(path)
+}
+
+/// The value of `mca_base_component_path` that finds a fresh build of the plugin.
+pub fn component_path() -> &'static str {
+    static PATH: LazyLock<String> = LazyLock::new(|| {
+        output_of(&mut Command::new(in_project("scripts/build")));
+        format!("{}:SYSTEM_DEFAULT", in_project("target/plugin").display())
+    });
+    &PATH
+}
+
+/// Panics unless the command succeeds.
+pub fn output_of(command: &mut Command) -> String {
+    let output = command
+        .output()
+        .unwrap_or_else(|error| panic!("{command:?}: {error}; run scripts/setup test"));
+    assert!(
+        output.status.success(),
+        "{command:?} failed:\n{}",
+        String::from_utf8_lossy(&output.stderr)
+    );
+    String::from_utf8_lossy(&output.stdout).into()
+}
+
+impl Host {
+    pub const ALL: [Self; 2] = [Self::V4, Self::V5];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::V4 => "4.1",
+            Self::V5 => "5.0",
+        }
+    }
+
+    fn prefix(self) -> PathBuf {
+        match self {
+            Self::V4 => "/usr".into(),
+            Self::V5 => std::env::var_os("OMPI5").unwrap_or_default().into(),
+        }
+    }
+
+    pub fn check_installed(self) -> Result<(), String> {
+        match self.tool("mpirun").is_file() {
+            true => Ok(()),
+            false => Err(format!("Open MPI {} is missing; scripts/test installs it", self.name())),
+        }
+    }
+
+    pub fn tool(self, name: &str) -> PathBuf {
+        let is_alternative = self == Self::V4 && name.starts_with("mpi");
+        self.prefix()
+            .join("bin")
+            .join(format!("{name}{}", if is_alternative { ".openmpi" } else { "" }))
+    }
+
+    /// Makes a program that was linked against Debian's library load this one. They share an ABI.
+    pub fn library_path(self) -> Option<PathBuf> {
+        (self == Self::V5).then(|| self.prefix().join("lib"))
+    }
+
+    /// Compiles a C test, once, and returns the program.
+    pub fn compile(self, source: &Path) -> PathBuf {
+        static BUILT: LazyLock<Mutex<HashMap<(Host, PathBuf), PathBuf>>> =
+            LazyLock::new(Mutex::default);
+        let build = || {
+            let (program, support) = (self.scratch(source), in_project("mpi-tests/support"));
+            let mut compiler = Command::new(self.tool("mpicc"));
+            // Some tests replace library functions, which the plugin finds only if they are exported.
+            compiler
+                .env("OMPI_CC", "gcc")
+                .args("-O1 -Wall -Wextra -Werror -pthread -rdynamic -I".split(' '));
+            output_of(
+                compiler
+                    .arg(&support)
+                    .arg(source)
+                    .arg(support.join("check.c"))
+                    .arg("-o")
+                    .arg(&program),
+            );
+            program
+        };
+        let mut built = BUILT.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
+        built.entry((self, source.into())).or_insert_with(build).clone()
+    }
+
+    /// Where the program from `source` goes.
+    pub fn scratch(self, source: &Path) -> PathBuf {
+        let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join(self.name());
+        std::fs::create_dir_all(&folder).unwrap();
+        folder.join(source.file_stem().unwrap())
+    }
+}

@@ -1,0 +1,60 @@
+//! The self-checking programs. Comment lines in each say how it runs:
+//!
+//! - `// ranks: N`
+//! - `// also: [PARAMETER=VALUE...] [-- ARGUMENT...]`: one more run, with these.
+//! - `// prints: TEXT`: expected on stderr, which must otherwise hold nothing from ferry.
+//! - `// needs: sessions`, `one host` or `shm`: it is not a test of other set-ups.
+
+use crate::host::{Host, in_project};
+use crate::job::Job;
+use crate::trial;
+use libtest_mimic::Trial;
+use std::path::{Path, PathBuf};
+
+const RUST_PROGRAMS: [&str; 2] =
+    [env!("CARGO_BIN_EXE_layouts_match_pack"), env!("CARGO_BIN_EXE_random_program_matches_model")];
+
+fn directives(source: &Path, name: &str) -> Vec<String> {
+    let (text, prefix) = (std::fs::read_to_string(source).unwrap(), format!("// {name}: "));
+    text.lines().filter_map(|line| line.strip_prefix(&prefix)).map(String::from).collect()
+}
+
+pub fn trials(host: Host) -> Vec<Trial> {
+    let list =
+        |folder| std::fs::read_dir(in_project(folder)).unwrap().map(|entry| entry.unwrap().path());
+    let mut sources: Vec<PathBuf> =
+        list("mpi-tests/programs").chain(list("mpi-tests/src/bin")).collect();
+    sources.sort();
+    sources.retain(|source| host == Host::V5 || directives(source, "needs") != ["sessions"]);
+    let runs = sources.into_iter().flat_map(|source| {
+        let variants = [String::new()].into_iter().chain(directives(&source, "also"));
+        variants.map(move |variant| (source.clone(), variant))
+    });
+    let one = |(source, variant): (PathBuf, String)| {
+        let name = format!("{} {variant}", source.file_stem().unwrap().display());
+        trial(host, name.trim(), move |host| run(host, &source, &variant))
+    };
+    runs.map(one).collect()
+}
+
+fn run(host: Host, source: &Path, variant: &str) {
+    let ranks = directives(source, "ranks")[0].parse().unwrap();
+    let mut job = match RUST_PROGRAMS
+        .iter()
+        .find(|program| Path::new(program).file_name() == source.file_stem())
+    {
+        Some(program) => Job::new(host, ranks, program).prebuilt(),
+        None => Job::new(host, ranks, host.compile(source)),
+    };
+    let (parameters, arguments) = variant.split_once("--").unwrap_or((variant, ""));
+    for (name, value) in
+        parameters.split_whitespace().map(|setting| setting.split_once('=').unwrap())
+    {
+        job = job.mca(name, value);
+    }
+    let outcome = arguments.split_whitespace().fold(job, Job::arg).run();
+    outcome.expect_success().expect(outcome.stdout == "ok\n", "just \"ok\"");
+    let messages = directives(source, "prints");
+    outcome.expect(!messages.is_empty() || !outcome.stderr.contains("ferry"), "silence from ferry");
+    messages.iter().for_each(|message| _ = outcome.expect_stderr(message));
+}

@@ -10,6 +10,12 @@ pub enum Error {
     #[error("cannot map the shared memory of another process: {0}")]
     Attach(io::Error),
 
+    #[error("no network interface is selected; this host has {0}")]
+    NoInterface(String),
+
+    #[error("cannot listen on ports {} to {}: {source}", ports.start(), ports.end())]
+    Listen { ports: std::ops::RangeInclusive<u16>, source: io::Error },
+
     #[error("cannot {action}: {source}")]
     System { action: &'static str, source: io::Error },
 }

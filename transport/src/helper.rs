@@ -4,7 +4,7 @@ use crate::{Error, Result};
 use nix::sys::signal::{SigSet, SigmaskHow};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::thread::{Builder, JoinHandle};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 /// Starts a thread that takes none of the program's signals.
 pub(crate) fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>> {
@@ -34,6 +34,49 @@ fn ask_for_short_turns() {
         if libc::syscall(libc::SYS_sched_getattr, 0, &raw mut attributes, size, 0) == 0 {
             attributes.sched_runtime = SLICE.as_nanos() as u64;
             libc::syscall(libc::SYS_sched_setattr, 0, &raw const attributes, 0);
+        }
+    }
+}
+
+/// How long a woken helper goes on polling, which spares a stream of messages a wake-up each.
+///
+/// The program may be inside MPI and kept from polling only by the helper, which shares its core.
+/// So shifts start short, and grow while the program does not use the breaks to poll.
+pub(crate) struct Shifts {
+    /// The longest wait for the next message.
+    linger: Duration,
+    length: Duration,
+    last_ended: Instant,
+}
+
+impl Shifts {
+    pub fn new(linger: Duration) -> Self {
+        Self { linger, length: Duration::ZERO, last_ended: Instant::now() }
+    }
+
+    /// Calls `serve`, which says how many messages it found, once or for as long as is worthwhile.
+    /// `is_alone` says whether the program has kept from polling since before the helper slept.
+    pub fn work(&mut self, is_alone: impl Fn() -> bool, mut serve: impl FnMut() -> usize) {
+        let began = Instant::now();
+        let is_stream = is_alone() && began - self.last_ended < 10 * self.linger;
+        self.length = if is_stream {
+            (2 * self.length).clamp(self.linger, 25 * self.linger)
+        } else {
+            Duration::ZERO
+        };
+        let mut last_message = began;
+        loop {
+            let served = serve();
+            self.last_ended = Instant::now();
+            if served > 0 {
+                last_message = self.last_ended;
+            }
+            if !is_alone()
+                || self.last_ended - last_message >= self.linger
+                || self.last_ended - began >= self.length
+            {
+                return;
+            }
         }
     }
 }

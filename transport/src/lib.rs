@@ -3,20 +3,47 @@
 //! Every transport carries *calls*: a request, and a reply whose length the caller states. Calls
 //! over one link are served, and answered, in order.
 
+pub mod endpoint;
 mod error;
 mod helper;
+mod link;
 pub mod memory;
+pub mod net;
 pub mod shm;
 
 pub use error::{Error, Result};
+pub use link::Link;
+
+/// What the loom tests replace with loom's version.
+mod sync {
+    pub use parking_lot::Mutex;
+}
 
 /// Names one run of one process. It is random, so no other run is mistaken for it.
 pub type ProcessId = u64;
 
-/// What a process does with the messages that reach it. Neither method may block.
+/// What a process does with the messages that reach it. No method may block.
 pub trait Handler: Send + Sync + 'static {
     /// Must write all of `reply`, which is empty if the caller wants none.
     fn serve(&self, from: ProcessId, request: &[u8], reply: &mut [u8]);
 
     fn on_reply(&self, from: ProcessId, reply: &[u8]);
+
+    /// The network has lost a process for good. This may be said more than once.
+    fn on_lost(&self, _process: ProcessId) {}
+
+    /// Called by the network some twenty times a second, after traffic and for as long as it
+    /// returns true.
+    fn on_tick(&self) -> bool {
+        false
+    }
+}
+
+fn random<T: zerocopy::FromBytes + zerocopy::IntoBytes>() -> Result<T> {
+    let mut value = T::new_zeroed();
+    let filled = getrandom::fill(value.as_mut_bytes());
+    filled
+        .map_err(|error| std::io::Error::other(error.to_string()))
+        .map_err(Error::system("get random numbers"))?;
+    Ok(value)
 }

@@ -25,10 +25,12 @@ pub struct Attendance {
 }
 
 impl Attendance {
-    /// Counts a poll by one of the program's own threads.
+    /// Counts a poll by one of the program's own threads, and returns the count.
     #[inline]
-    pub fn visit(&self) {
-        self.visits.store(self.visits().wrapping_add(1), Ordering::Relaxed);
+    pub fn visit(&self) -> u32 {
+        let visits = self.visits().wrapping_add(1);
+        self.visits.store(visits, Ordering::Relaxed);
+        visits
     }
 
     #[inline]

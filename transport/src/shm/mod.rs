@@ -18,5 +18,10 @@ pub use node::{Address, Node};
 pub use peer::Peer;
 pub use pool::{Block, Location};
 
+/// Whether the process with this [`Address::number`] has certainly ended.
+pub fn has_ended(number: i32) -> bool {
+    segment::creator_has_ended(number)
+}
+
 /// The longest request or reply.
 pub const MAX_MESSAGE: usize = ring::MAX_PAYLOAD;

@@ -4,15 +4,16 @@ use super::mailbox::Mailbox;
 use super::peer::Peer;
 use super::pool::{Block, Location, Pool};
 use super::ring::{Envelope, Ring};
-use crate::{Error, Handler, ProcessId, Result};
+use crate::{Handler, ProcessId, Result, random};
 use parking_lot::{Mutex, RwLock};
 use rustc_hash::FxHashMap;
-use std::io;
 use std::sync::Arc;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 /// The most messages that one poll takes from a ring, so that a flood cannot keep its caller.
 const BURST: usize = 64;
+
+const VISITS_PER_INSPECTION: u32 = 4096;
 
 /// All that another process on the host needs to become a peer.
 #[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable)]
@@ -25,11 +26,18 @@ pub struct Address {
     pub(super) pid: i64,
 }
 
+impl Address {
+    /// Names the process on its host. It is never negative.
+    pub fn number(&self) -> i32 {
+        self.mailbox.segment
+    }
+}
+
 pub struct Node {
     address: Address,
     pool: Arc<Pool>,
     mailbox: Block,
-    /// By the number of their first segment, which is how envelopes name their sender.
+    /// By [`Address::number`], which is how envelopes name their sender.
     peers: RwLock<FxHashMap<i32, Arc<Peer>>>,
     /// The right to read each ring, with the sender of its last message.
     request_reader: Mutex<Option<Arc<Peer>>>,
@@ -38,8 +46,7 @@ pub struct Node {
 
 impl Node {
     pub fn new() -> Result<Self> {
-        let random = || getrandom::u64().map_err(|error| io::Error::other(error.to_string()));
-        let id = random().map_err(Error::system("get random numbers"))?;
+        let id = random()?;
         let pool = Pool::new(id);
         let mailbox = pool.allocate(size_of::<Mailbox>(), align_of::<Mailbox>())?;
         let location = mailbox.location();
@@ -57,7 +64,7 @@ impl Node {
             reply_reader: Mutex::default(),
         };
         for ring in [&node.mailbox().requests, &node.mailbox().replies] {
-            ring.salt(random().map_err(Error::system("get random numbers"))?);
+            ring.salt(random()?);
         }
         Ok(node)
     }
@@ -78,13 +85,11 @@ impl Node {
     /// Maps another node, once. Each side must have done so before either calls the other.
     pub fn connect(&self, address: &Address) -> Result<Arc<Peer>> {
         let mut peers = self.peers.write();
-        if let Some(peer) =
-            peers.get(&address.mailbox.segment).filter(|peer| peer.id() == address.id)
-        {
+        if let Some(peer) = peers.get(&address.number()).filter(|peer| peer.id() == address.id) {
             return Ok(peer.clone());
         }
-        let peer = Arc::new(Peer::attach(address, self.address.mailbox.segment)?);
-        peers.insert(address.mailbox.segment, peer.clone());
+        let peer = Arc::new(Peer::attach(address, &self.address)?);
+        peers.insert(address.number(), peer.clone());
         Ok(peer)
     }
 
@@ -98,8 +103,22 @@ impl Node {
     /// Handles waiting messages on one of the program's own threads, and returns their number.
     #[inline]
     pub fn poll(&self, handler: &impl Handler) -> usize {
-        self.mailbox().attendance.visit();
+        if self.mailbox().attendance.visit().is_multiple_of(VISITS_PER_INSPECTION) {
+            self.clear_wreckage();
+        }
         if self.has_mail() { self.read_mail(handler) } else { 0 }
+    }
+
+    /// Removes a message that its sender died writing, which would block all behind it.
+    #[cold]
+    pub(super) fn clear_wreckage(&self) {
+        let Mailbox { requests, replies, .. } = self.mailbox();
+        for (ring, reader) in [(requests, &self.request_reader), (replies, &self.reply_reader)] {
+            if let Some(_reading) = reader.try_lock() {
+                // SAFETY: the reader's lock is held.
+                unsafe { ring.skip_unfinished(super::has_ended) };
+            }
+        }
     }
 
     #[inline]

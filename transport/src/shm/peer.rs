@@ -9,33 +9,46 @@ use super::single_copy;
 use crate::{ProcessId, Result};
 use parking_lot::Mutex;
 use std::io;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 /// A process that has not polled for this long is taken to be computing.
 const ABSENCE: Duration = Duration::from_micros(2);
 
+/// One that has not polled for this long is looked for.
+const SUSPICION: Duration = Duration::from_millis(50);
+
 pub struct Peer {
     address: Address,
     /// How envelopes name this process to the peer.
     own_number: i32,
+    /// Relaxed: it publishes nothing.
+    is_gone: AtomicBool,
     first_segment: Segment,
     later_segments: Mutex<Vec<Segment>>,
     request_head: KnownHead,
     reply_head: KnownHead,
-    /// The peer's count of visits, and when it was read.
-    last_look: Mutex<(u32, Instant)>,
+    last_look: Mutex<Look>,
+}
+
+struct Look {
+    visits: u32,
+    at: Instant,
+    /// When the process was last known to exist.
+    alive_at: Instant,
 }
 
 impl Peer {
-    pub(super) fn attach(address: &Address, own_number: i32) -> Result<Self> {
+    pub(super) fn attach(address: &Address, own: &Address) -> Result<Self> {
         Ok(Self {
             address: *address,
-            own_number,
+            own_number: own.number(),
+            is_gone: AtomicBool::new(false),
             first_segment: Segment::attach(address.id, address.mailbox.segment)?,
             later_segments: Mutex::default(),
             request_head: KnownHead::default(),
             reply_head: KnownHead::default(),
-            last_look: Mutex::new((0, Instant::now())),
+            last_look: Mutex::new(Look { visits: 0, at: Instant::now(), alive_at: Instant::now() }),
         })
     }
 
@@ -96,24 +109,43 @@ impl Peer {
         let served = self.mailbox().replies.push(&self.reply_head, envelope, serve);
         if !served {
             self.mailbox().doorbell.ring();
+            self.nudge();
         }
-        served
+        // The request of a caller that has died must not block those behind it.
+        served || self.failure().is_some()
     }
 
-    /// Wakes the peer's helper if requests are waiting and the peer has stopped polling.
+    /// Wakes the peer's helper if requests are waiting and the peer has stopped polling, and
+    /// notices if its process has ended.
     pub fn nudge(&self) {
         let (Some(mut last_look), now) = (self.last_look.try_lock(), Instant::now()) else {
             return;
         };
         // Each look takes a cache line away from a peer that polls, so looks are rationed.
-        if now - last_look.1 < ABSENCE {
+        if now.saturating_duration_since(last_look.at) < ABSENCE {
             return;
         }
         let Mailbox { attendance, doorbell, requests, .. } = self.mailbox();
-        let (seen, _) = std::mem::replace(&mut *last_look, (attendance.visits(), now));
-        if seen == last_look.0 && !attendance.is_serving() && requests.is_ready() {
+        last_look.at = now;
+        if std::mem::replace(&mut last_look.visits, attendance.visits()) != last_look.visits {
+            last_look.alive_at = now;
+            return;
+        }
+        if !attendance.is_serving()
+            && (requests.is_ready() || requests.unfinished_sender().is_some_and(super::has_ended))
+        {
             doorbell.ring();
         }
+        if now - last_look.alive_at > SUSPICION {
+            last_look.alive_at = now;
+            self.is_gone.fetch_or(super::has_ended(self.number()), Ordering::Relaxed);
+        }
+    }
+
+    /// Set by [`Self::nudge`].
+    #[inline]
+    pub fn failure(&self) -> Option<&'static str> {
+        self.is_gone.load(Ordering::Relaxed).then_some("its process has ended")
     }
 
     /// Finds out whether the kernel lets this process copy to and from the peer's private memory.

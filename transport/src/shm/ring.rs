@@ -11,6 +11,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 const CAPACITY: usize = 256 << 10;
 const LINE: usize = 64;
+/// Flipped in the stamp of a record that has its envelope and not yet its payload.
+const UNFINISHED: u64 = 2;
 pub const MAX_PAYLOAD: usize = 40 << 10;
 
 /// What travels with a payload.
@@ -74,8 +76,10 @@ impl Ring {
         // SAFETY: the claim gives this thread the record, and the reader has finished with
         // whatever was there before.
         unsafe {
-            fill(slice::from_raw_parts_mut(payload, length));
             header.envelope.get().write(envelope);
+            // Release: pairs with the load in `unfinished`.
+            header.stamp.store(self.stamp(position) ^ UNFINISHED, Ordering::Release);
+            fill(slice::from_raw_parts_mut(payload, length));
         }
         // Release: pairs with the load in `front`.
         header.stamp.store(self.stamp(position), Ordering::Release);
@@ -127,11 +131,41 @@ impl Ring {
         done
     }
 
+    /// Who is writing the first record. For any thread but the reader, this is a hint.
+    pub fn unfinished_sender(&self) -> Option<i32> {
+        self.unfinished().map(|(_, envelope)| envelope.sender)
+    }
+
+    /// Removes the first record if its sender `has_ended` without finishing it.
+    ///
+    /// # Safety
+    /// As for [`Self::pop`].
+    pub unsafe fn skip_unfinished(&self, has_ended: impl FnOnce(i32) -> bool) {
+        // Looked at again, since the sender may have finished it just before its end.
+        if self.unfinished_sender().is_some_and(has_ended)
+            && let Some((position, envelope)) = self.unfinished()
+        {
+            // Release: as in `pop`.
+            self.head.store(position + footprint(envelope.length.into()), Ordering::Release);
+        }
+    }
+
+    fn unfinished(&self) -> Option<(u64, Envelope)> {
+        // Relaxed: as in `front`.
+        let position = self.head.load(Ordering::Relaxed);
+        let header = self.record(position).0;
+        // Acquire: pairs with the first store in `push`.
+        let is_unfinished =
+            header.stamp.load(Ordering::Acquire) == self.stamp(position) ^ UNFINISHED;
+        // SAFETY: that store came after the envelope.
+        is_unfinished.then(|| (position, unsafe { header.envelope.get().read_volatile() }))
+    }
+
     #[inline]
     fn front(&self) -> Option<u64> {
         // Relaxed: readers are ordered by their caller's lock, and for others this is a hint.
         let position = self.head.load(Ordering::Relaxed);
-        // Acquire: pairs with the store in `push`.
+        // Acquire: pairs with the last store in `push`.
         (self.record(position).0.stamp.load(Ordering::Acquire) == self.stamp(position))
             .then_some(position)
     }
@@ -181,6 +215,22 @@ mod tests {
         unsafe {
             assert!(!ring.pop(|_, _| false) && !push());
             assert!(ring.pop(|_, _| true) && push() && !push());
+        }
+    }
+
+    #[test]
+    fn a_record_whose_sender_died_writing_it_can_be_skipped() {
+        let (ring, known) = (Ring::boxed(99), KnownHead::default());
+        let die =
+            || ring.push(&known, envelope(7, 500), |_| std::panic::resume_unwind(Box::new(())));
+        assert!(std::panic::catch_unwind(std::panic::AssertUnwindSafe(die)).is_err());
+        assert!(ring.push(&known, envelope(8, 1), |payload| payload.fill(1)));
+        // SAFETY: this is the only reader.
+        unsafe {
+            ring.skip_unfinished(|sender| sender == 8);
+            assert!(!ring.is_ready());
+            ring.skip_unfinished(|sender| sender == 7);
+            assert!(ring.pop(|envelope, _| envelope.sender == 8));
         }
     }
 

@@ -5,7 +5,9 @@
 //! descriptor and no room in `/dev/shm`, and unlike `/proc/<pid>/fd` no right to trace its owner.
 
 use crate::{Error, ProcessId, Result};
+use rustix::io::Errno;
 use rustix::mm::{Advice, madvise};
+use rustix::process::{Pid, test_kill_process};
 use std::io;
 use std::ops::Range;
 use std::ptr;
@@ -81,6 +83,18 @@ impl Segment {
     pub fn usable(&self) -> Range<usize> {
         self.base + Self::RESERVED..self.base + self.length
     }
+}
+
+/// Whether the process that created a segment has certainly ended. The kernel gives its number as it
+/// is in this process's namespace, and none if it has none there.
+pub fn creator_has_ended(id: i32) -> bool {
+    // SAFETY: zeros are a valid `shmid_ds`, and the call writes only that.
+    let creator = unsafe {
+        let mut status: libc::shmid_ds = std::mem::zeroed();
+        libc::shmctl(id, libc::IPC_STAT, &mut status);
+        status.shm_cpid
+    };
+    Pid::from_raw(creator).is_some_and(|creator| test_kill_process(creator) == Err(Errno::SRCH))
 }
 
 impl Drop for Segment {

@@ -1,0 +1,95 @@
+//! The side that serves requests.
+
+use super::End;
+use super::frame::{Buffer, Prefix, Reader};
+use super::lane::{Interest, Lane, ready};
+use crate::{Handler, ProcessId};
+use std::io::IoSlice;
+use zerocopy::IntoBytes;
+
+/// Replies are gathered up to this much before they are written.
+const GATHER: usize = 32 << 10;
+/// How often one event reads, so that a flood on one connection does not starve the others.
+const READS_IN_TURN: usize = 16;
+
+#[derive(Default)]
+pub struct Callee {
+    reader: Reader,
+    replies: Buffer,
+    has_served: bool,
+    is_closing: bool,
+}
+
+impl Callee {
+    pub fn stop_reading(&mut self) {
+        self.is_closing = true;
+    }
+
+    pub fn advance(
+        &mut self,
+        lane: &mut dyn Lane,
+        peer: ProcessId,
+        handler: &dyn Handler,
+    ) -> Result<(), End> {
+        let mut reads = READS_IN_TURN;
+        // Nothing more is read while replies are stuck, which is what bounds this side's memory.
+        while self.write_replies(lane)? {
+            if self.is_closing {
+                return Err(End::Closed);
+            }
+            if self.serve(peer, handler)? {
+                continue;
+            }
+            if reads == 0 {
+                return Ok(lane.watch(Interest { read: true, write: false })?);
+            }
+            // A dialler drops the connections that lose its race, before it says anything.
+            let is_unused = !self.has_served && self.reader.0.data().is_empty();
+            let has_more =
+                self.reader.fill(lane).map_err(|end| if is_unused { End::Closed } else { end })?;
+            reads = if has_more { reads - 1 } else { 0 };
+        }
+        Ok(lane.watch(Interest { read: false, write: true })?)
+    }
+
+    /// Serves the requests that have come, until enough replies are gathered. Returns whether there
+    /// were any.
+    fn serve(&mut self, peer: ProcessId, handler: &dyn Handler) -> Result<bool, End> {
+        let mut served = false;
+        while !self.is_closing && self.replies.data().len() < GATHER {
+            let serve = |prefix: Prefix, request: &[u8]| {
+                match prefix.reply_length() {
+                    _ if prefix == Prefix::GOODBYE => self.is_closing = true,
+                    0 => handler.serve(peer, request, &mut []),
+                    length => {
+                        let (head, reply) =
+                            self.replies.room(Prefix::BYTES + length)?.split_at_mut(Prefix::BYTES);
+                        head.copy_from_slice(Prefix::new(length, 0).as_bytes());
+                        handler.serve(peer, request, reply);
+                        self.replies.commit(Prefix::BYTES + length);
+                    }
+                }
+                Ok(())
+            };
+            if !self.reader.take(serve)? {
+                break;
+            }
+            (served, self.has_served) = (true, true);
+        }
+        Ok(served)
+    }
+
+    /// Returns whether all are written.
+    fn write_replies(&mut self, lane: &mut dyn Lane) -> Result<bool, End> {
+        if !self.replies.data().is_empty() {
+            let written = ready(lane.write(&[IoSlice::new(self.replies.data())]))?;
+            self.replies.consume(written.unwrap_or(0));
+        }
+        Ok(self.replies.data().is_empty())
+    }
+
+    /// Returns whether there is more to free later.
+    pub fn trim(&mut self) -> bool {
+        self.reader.0.trim() | self.replies.trim()
+    }
+}

@@ -1,0 +1,98 @@
+//! The way to one process, whichever transport that is.
+
+use crate::{ProcessId, net, shm};
+use std::sync::Arc;
+
+#[derive(Clone)]
+pub enum Link {
+    Shm(Arc<shm::Peer>),
+    Net(Arc<net::Peer>),
+}
+
+impl Link {
+    #[inline]
+    pub fn id(&self) -> ProcessId {
+        match self {
+            Self::Shm(peer) => peer.id(),
+            Self::Net(peer) => peer.id(),
+        }
+    }
+
+    /// The best length for the pieces of a long transfer: short enough that the peer works on one
+    /// while the next is written. A message may be up to 16 KiB longer.
+    #[inline]
+    pub fn piece(&self) -> usize {
+        match self {
+            Self::Shm(_) => 16 << 10,
+            Self::Net(_) => 256 << 10,
+        }
+    }
+
+    /// Sends the request that `fill` writes, or returns false if there is no room for it now.
+    /// Whoever then waits, for room or for the reply, must [`Self::nudge`]. A request over a failed
+    /// link is dropped.
+    #[inline]
+    pub fn try_call(
+        &self,
+        length: usize,
+        reply_length: usize,
+        fill: impl FnOnce(&mut [u8]),
+    ) -> bool {
+        match self {
+            Self::Shm(peer) => {
+                peer.try_call(length, reply_length, fill) || peer.failure().is_some()
+            }
+            // SAFETY: there is no payload.
+            Self::Net(peer) => unsafe { peer.try_call(length, reply_length, fill, None) },
+        }
+    }
+
+    /// The same, with `payload` behind what `fill` writes. It may be sent from where it lies.
+    ///
+    /// # Safety
+    /// The payload must stay valid and unchanged for as long as `token` has other owners.
+    pub unsafe fn try_call_with(
+        &self,
+        length: usize,
+        reply_length: usize,
+        fill: impl FnOnce(&mut [u8]),
+        payload: &[u8],
+        token: &Arc<()>,
+    ) -> bool {
+        match self {
+            Self::Shm(_) => self.try_call(length + payload.len(), reply_length, |request| {
+                let (head, tail) = request.split_at_mut(length);
+                fill(head);
+                tail.copy_from_slice(payload);
+            }),
+            // SAFETY: passed on.
+            Self::Net(peer) => unsafe {
+                peer.try_call(length, reply_length, fill, Some((payload, token)))
+            },
+        }
+    }
+
+    /// Makes sure that requests get served, or that the link fails.
+    pub fn nudge(&self) {
+        if let Self::Shm(peer) = self {
+            peer.nudge();
+        }
+    }
+
+    /// Makes sure that the link fails if the peer is lost. For waits that no request is part of.
+    pub fn watch(&self) {
+        match self {
+            Self::Shm(peer) => peer.nudge(),
+            Self::Net(peer) => peer.watch(),
+        }
+    }
+
+    /// Why the peer is lost, once it is.
+    #[inline]
+    pub fn failure(&self) -> Option<&str> {
+        match self {
+            Self::Shm(peer) => peer.failure(),
+            Self::Net(peer) => peer.failure(),
+        }
+    }
+}

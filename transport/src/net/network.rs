@@ -1,0 +1,191 @@
+//! One process's listener, its peers, and what their failures mean.
+
+use super::{Contact, Incoming, Interfaces, Listener, Peer, Selection, Worker};
+use crate::endpoint::{End, Endpoint, Owner, Route, Source};
+use crate::{Handler, ProcessId, Result};
+use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
+use std::ops::RangeInclusive;
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
+
+/// How long dropping a network waits for its last messages to be delivered.
+const GRACE: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Debug)]
+pub struct Config {
+    pub selection: Selection,
+    /// Port zero is any.
+    pub ports: RangeInclusive<u16>,
+    /// How long a peer's host may stay silent.
+    pub timeout: Duration,
+}
+
+pub struct Network {
+    contact: Contact,
+    listener: Option<Listener>,
+    timer: Option<Route>,
+    shared: Arc<Shared>,
+    worker: Arc<Worker>,
+}
+
+pub(super) struct Shared {
+    /// Weak, so that the helper never drops the worker that would join it.
+    worker: Weak<Worker>,
+    interfaces: Interfaces,
+    handler: Arc<dyn Handler>,
+    peers: Mutex<FxHashMap<ProcessId, Arc<Peer>>>,
+    /// The endpoints of those who call this process.
+    callers: Mutex<FxHashMap<ProcessId, Vec<Weak<Endpoint>>>>,
+}
+
+impl Network {
+    pub fn start(id: ProcessId, config: &Config, handler: Arc<dyn Handler>) -> Result<Self> {
+        let interfaces = Interfaces::find(&config.selection)?;
+        let worker = Arc::new(Worker::start(id, config.timeout)?);
+        let shared = Arc::new(Shared {
+            worker: Arc::downgrade(&worker),
+            interfaces,
+            handler,
+            peers: Mutex::default(),
+            callers: Mutex::default(),
+        });
+        let admit = {
+            let shared = shared.clone();
+            move |incoming| shared.admit(incoming)
+        };
+        let listener =
+            Listener::start(&worker, shared.interfaces.addresses(), config.ports.clone(), admit)?;
+        let timer = worker.reactor.routes.reserve();
+        worker.reactor.routes.lead(timer.token(), shared.clone());
+        Ok(Self {
+            contact: *listener.contact(),
+            listener: Some(listener),
+            timer: Some(timer),
+            shared,
+            worker,
+        })
+    }
+
+    pub fn contact(&self) -> Contact {
+        self.contact
+    }
+
+    /// The same peer each time. It costs no socket until it is used.
+    pub fn peer(&self, contact: &Contact, is_same_host: bool) -> Arc<Peer> {
+        let new = || Arc::new(Peer::new(*contact, is_same_host, Arc::downgrade(&self.shared)));
+        self.shared.peers.lock().entry(contact.id()).or_insert_with(new).clone()
+    }
+
+    /// See [`Worker::poll`].
+    #[inline]
+    pub fn poll(&self) -> usize {
+        self.worker.poll()
+    }
+}
+
+impl Drop for Network {
+    /// Its own calls are delivered first. A peer that awaits one would otherwise see this process go
+    /// and take the call for lost.
+    fn drop(&mut self) {
+        let deadline = Instant::now() + GRACE;
+        let wait_until = |is_done: &dyn Fn() -> bool| {
+            while !is_done() && Instant::now() < deadline {
+                std::thread::sleep(Duration::from_micros(200));
+            }
+        };
+        let endpoints: Vec<_> = self
+            .shared
+            .peers
+            .lock()
+            .values()
+            .filter_map(|peer| peer.existing_endpoint().cloned())
+            .collect();
+        self.shared.peers.lock().clear();
+        endpoints.iter().for_each(|endpoint| endpoint.close(GRACE));
+        wait_until(&|| {
+            endpoints.iter().all(|endpoint| endpoint.end().is_some()) && !self.worker.is_draining()
+        });
+
+        (self.listener, self.timer) = (None, None);
+        let callers = std::mem::take(&mut *self.shared.callers.lock());
+        let callers = callers.values().flatten().filter_map(Weak::upgrade);
+        endpoints.into_iter().chain(callers).for_each(|endpoint| endpoint.abort(End::Aborted));
+    }
+}
+
+impl Shared {
+    pub(super) fn endpoint(
+        self: Arc<Self>,
+        contact: &Contact,
+        is_same_host: bool,
+    ) -> Option<Arc<Endpoint>> {
+        let addresses = self.interfaces.rank(contact.addresses(), is_same_host);
+        Some(self.worker.upgrade()?.endpoint(
+            contact,
+            addresses,
+            Arc::new(Side { shared: self, is_caller: true }),
+        ))
+    }
+
+    fn peer(&self, id: ProcessId) -> Option<Arc<Peer>> {
+        self.peers.lock().get(&id).cloned()
+    }
+
+    fn admit(self: &Arc<Self>, incoming: Incoming) {
+        let id = incoming.peer;
+        if self.peer(id).is_none_or(|peer| peer.failure().is_none()) {
+            let endpoint =
+                incoming.accept(Arc::new(Side { shared: self.clone(), is_caller: false }));
+            let mut callers = self.callers.lock();
+            let endpoints = callers.entry(id).or_default();
+            endpoints.retain(|endpoint| endpoint.strong_count() > 0);
+            endpoints.push(Arc::downgrade(&endpoint));
+        }
+    }
+
+    /// Cuts both directions, so that the peer learns of it too if it is alive.
+    fn lose(&self, id: ProcessId, cause: &End) {
+        let Some(peer) = self.peer(id) else { return };
+        peer.fail(cause);
+        let callers = self.callers.lock().remove(&id);
+        callers
+            .iter()
+            .flatten()
+            .filter_map(Weak::upgrade)
+            .for_each(|endpoint| endpoint.abort(cause.clone()));
+        self.handler.on_lost(id);
+    }
+}
+
+impl Source for Shared {
+    fn on_event(&self) {}
+
+    fn on_tick(&self, _now: Instant) -> bool {
+        self.handler.on_tick()
+    }
+}
+
+/// The owner of the endpoints in one direction.
+struct Side {
+    shared: Arc<Shared>,
+    is_caller: bool,
+}
+
+impl Handler for Side {
+    fn serve(&self, from: ProcessId, request: &[u8], reply: &mut [u8]) {
+        self.shared.handler.serve(from, request, reply);
+    }
+
+    fn on_reply(&self, from: ProcessId, reply: &[u8]) {
+        self.shared.handler.on_reply(from, reply);
+    }
+}
+
+impl Owner for Side {
+    fn on_end(&self, endpoint: &Endpoint, end: &End) {
+        if self.is_caller || *end != End::Closed {
+            self.shared.lose(endpoint.peer(), end);
+        }
+    }
+}

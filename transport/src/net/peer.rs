@@ -1,0 +1,119 @@
+//! Another process, reached over the network.
+
+use super::Contact;
+use super::network::Shared;
+use crate::ProcessId;
+use crate::endpoint::{End, Endpoint, Message};
+use parking_lot::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock, Weak};
+
+/// It has one endpoint, made on first use. Once that has failed it stays failed: there is no
+/// telling which calls arrived.
+pub struct Peer {
+    contact: Contact,
+    is_same_host: bool,
+    network: Weak<Shared>,
+    endpoint: OnceLock<Option<Arc<Endpoint>>>,
+    /// Where a request is written. Holding it keeps the room that the endpoint has.
+    scratch: Mutex<Vec<u8>>,
+    /// Whether the endpoint had no memory for a request.
+    is_dropped: Arc<AtomicBool>,
+    failure: OnceLock<String>,
+}
+
+impl Peer {
+    pub(super) fn new(contact: Contact, is_same_host: bool, network: Weak<Shared>) -> Self {
+        Self {
+            contact,
+            is_same_host,
+            network,
+            endpoint: OnceLock::new(),
+            scratch: Mutex::default(),
+            is_dropped: Arc::default(),
+            failure: OnceLock::new(),
+        }
+    }
+
+    pub fn id(&self) -> ProcessId {
+        self.contact.id()
+    }
+
+    #[inline]
+    pub fn failure(&self) -> Option<&str> {
+        self.failure.get().map(String::as_str)
+    }
+
+    pub(super) fn fail(&self, cause: &End) {
+        self.failure.get_or_init(|| cause.to_string());
+        if let Some(endpoint) = self.endpoint.get_or_init(|| None) {
+            endpoint.abort(cause.clone());
+        }
+    }
+
+    pub(super) fn existing_endpoint(&self) -> Option<&Arc<Endpoint>> {
+        self.endpoint.get()?.as_ref()
+    }
+
+    fn endpoint(&self) -> Option<&Arc<Endpoint>> {
+        self.endpoint
+            .get_or_init(|| self.network.upgrade()?.endpoint(&self.contact, self.is_same_host))
+            .as_ref()
+    }
+
+    /// Connects if nothing has yet, since only a connection shows that the peer is lost.
+    pub fn watch(&self) {
+        if self.endpoint.get().is_none()
+            && let Some(endpoint) = self.endpoint()
+        {
+            endpoint.connect();
+        }
+    }
+
+    /// Sends a request of `length` bytes that `fill` writes, and then `payload`. Returns false if
+    /// the queue is full. A request to a failed peer is dropped.
+    ///
+    /// # Safety
+    /// The payload must stay valid and unchanged for as long as its token has other owners.
+    pub unsafe fn try_call(
+        &self,
+        length: usize,
+        reply_length: usize,
+        fill: impl FnOnce(&mut [u8]),
+        payload: Option<(&[u8], &Arc<()>)>,
+    ) -> bool {
+        let Some(endpoint) = self.endpoint() else { return true };
+        let mut scratch = self.scratch.lock();
+        if !endpoint.has_room() {
+            return false;
+        }
+        if scratch.len() < length {
+            scratch.resize(length, 0);
+        }
+        fill(&mut scratch[..length]);
+        let (token, is_dropped) =
+            (payload.map(|(_, token)| token.clone()), self.is_dropped.clone());
+        let completion = move |outcome| {
+            // Relaxed: such a completion runs inside `send`, on this thread.
+            if outcome == Err(End::NoMemory) {
+                is_dropped.store(true, Ordering::Relaxed);
+            }
+            drop(token);
+        };
+        let message = Message {
+            header: &scratch[..length],
+            copy_header: true,
+            payload: payload.map_or(&[], |(bytes, _)| bytes),
+            reply_length,
+            completion: Some(Box::new(completion)),
+        };
+        // SAFETY: the header is copied, and the completion holds the payload's token.
+        let was_taken = unsafe { endpoint.send(message) }.is_ok();
+        // Callers match replies to requests by their order, so they cannot go on past a gap.
+        // Relaxed: as above.
+        if !was_taken || self.is_dropped.load(Ordering::Relaxed) {
+            endpoint.abort(End::NoMemory);
+        }
+        true
+    }
+}

@@ -1,0 +1,328 @@
+//! Two real endpoints on a simulated link, with seeded delays, short reads and writes, full buffers
+//! and failures. An endpoint gets an event only when it has asked for one, as from epoll.
+
+mod support;
+
+use fastrand::Rng;
+use ferry_transport::endpoint::{
+    End, Endpoint, Interest, Lane, MAX_MESSAGE, Manager, Message, Owner, QUEUE_BYTES, Source,
+    WINDOW_BYTES,
+};
+use ferry_transport::{Handler, ProcessId};
+use parking_lot::Mutex;
+use std::collections::VecDeque;
+use std::io::{self, ErrorKind, IoSlice, Read};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+use support::{PING, Shape, Witness, seeds};
+
+const CALLER: usize = 0;
+const CALLEE: usize = 1;
+const NEVER: Duration = Duration::from_secs(1 << 20);
+
+struct Link {
+    rng: Rng,
+    /// What each side has yet to read.
+    pipes: [VecDeque<u8>; 2],
+    capacity: usize,
+    interests: [Option<Interest>; 2],
+    is_discarded: [bool; 2],
+    /// How often the caller's manager is advanced before it has a lane.
+    connect_delay: usize,
+    /// How many of the caller's lanes fail at once.
+    dud_lanes: usize,
+    steps: usize,
+    failing_step: usize,
+}
+
+impl Link {
+    fn step(&mut self) -> io::Result<()> {
+        self.steps += 1;
+        if self.steps > self.failing_step { Err(ErrorKind::ConnectionReset.into()) } else { Ok(()) }
+    }
+
+    fn some_of(&mut self, most: usize) -> usize {
+        if most > 0 && self.rng.bool() { self.rng.usize(1..=most) } else { most }
+    }
+
+    fn has_event(&self, side: usize) -> bool {
+        let Some(Interest { read, write }) = self.interests[side] else { return true };
+        (read && (!self.pipes[side].is_empty() || self.is_discarded[1 - side]))
+            || (write && self.pipes[1 - side].len() < self.capacity)
+            || self.steps >= self.failing_step
+    }
+}
+
+#[derive(Clone)]
+struct Port {
+    link: Arc<Mutex<Link>>,
+    side: usize,
+    is_dud: bool,
+}
+
+impl Lane for Port {
+    fn write(&mut self, parts: &[IoSlice]) -> io::Result<usize> {
+        let link = &mut *self.link.lock();
+        if self.is_dud {
+            return Err(ErrorKind::BrokenPipe.into());
+        }
+        link.step()?;
+        let bytes: usize = parts.iter().map(|part| part.len()).sum();
+        let taken = link.some_of(bytes.min(link.capacity - link.pipes[1 - self.side].len()));
+        link.pipes[1 - self.side].extend(parts.iter().flat_map(|part| part.iter()).take(taken));
+        if taken == 0 { Err(ErrorKind::WouldBlock.into()) } else { Ok(taken) }
+    }
+
+    fn read(&mut self, room: &mut [u8]) -> io::Result<usize> {
+        let link = &mut *self.link.lock();
+        link.step()?;
+        let most = link.some_of(room.len());
+        match link.pipes[self.side].read(&mut room[..most])? {
+            0 if !link.is_discarded[1 - self.side] => Err(ErrorKind::WouldBlock.into()),
+            read => Ok(read),
+        }
+    }
+
+    fn watch(&mut self, interest: Interest) -> io::Result<()> {
+        self.link.lock().interests[self.side] = Some(interest).filter(|_| !self.is_dud);
+        Ok(())
+    }
+
+    fn discard(self: Box<Self>) {
+        self.link.lock().is_discarded[self.side] = !self.is_dud;
+    }
+}
+
+impl Manager for Port {
+    fn connect(&mut self) -> Result<Option<Box<dyn Lane>>, End> {
+        let link = &mut *self.link.lock();
+        link.step()?;
+        if self.side == CALLER && link.connect_delay > 0 {
+            link.connect_delay -= 1;
+            return Ok(None);
+        }
+        self.is_dud = self.side == CALLER && link.dud_lanes > 0;
+        link.dud_lanes -= usize::from(self.is_dud);
+        Ok(Some(Box::new(self.clone())))
+    }
+
+    fn has_another_lane(&mut self) -> bool {
+        self.is_dud
+    }
+
+    fn check(&mut self, _: Instant) -> Result<bool, End> {
+        Ok(false)
+    }
+}
+
+struct World {
+    link: Arc<Mutex<Link>>,
+    endpoints: [Endpoint; 2],
+}
+
+impl World {
+    fn new(
+        rng: &mut Rng,
+        capacity: usize,
+        failing_step: usize,
+        owners: [Arc<dyn Owner>; 2],
+    ) -> Self {
+        let link = Arc::new(Mutex::new(Link {
+            rng: rng.fork(),
+            pipes: Default::default(),
+            capacity,
+            interests: [None; 2],
+            is_discarded: [false; 2],
+            connect_delay: rng.usize(..6),
+            dud_lanes: rng.usize(..3),
+            steps: 0,
+            failing_step,
+        }));
+        let port = |side| Box::new(Port { link: link.clone(), side, is_dud: false });
+        let [calling, serving] = owners;
+        Self {
+            endpoints: [
+                Endpoint::caller(1, port(CALLER), calling),
+                Endpoint::callee(0, port(CALLEE), serving),
+            ],
+            link,
+        }
+    }
+
+    /// Returns whether that side had an event.
+    fn turn(&self, side: usize) -> bool {
+        let is_due = self.endpoints[side].end().is_none() && self.link.lock().has_event(side);
+        if is_due {
+            self.endpoints[side].on_event();
+        }
+        is_due
+    }
+
+    fn settle(&self) {
+        while self.turn(CALLER) | self.turn(CALLEE) {}
+    }
+}
+
+fn witnesses() -> ([Arc<Witness>; 2], [Arc<dyn Owner>; 2]) {
+    let both: [Arc<Witness>; 2] = Default::default();
+    (both.clone(), both.map(|witness| witness as _))
+}
+
+/// Makes random calls and closes. Returns how many steps the link took.
+fn run(seed: u64, calls: u64, longest: usize, failing_step: usize) -> usize {
+    let rng = &mut Rng::with_seed(seed);
+    let ([calling, serving], owners) = witnesses();
+    let capacity = longest / 16 + rng.usize(1..longest);
+    let world = World::new(rng, capacity, failing_step, owners);
+    let (mut expect_replies, eagerness) = (Vec::new(), rng.usize(1..5));
+    for number in 0..calls {
+        let mut length = || if rng.u8(..4) == 0 { rng.usize(..longest) } else { rng.usize(..40) };
+        let shape = Shape {
+            header: length() / 3,
+            payload: length(),
+            reply: Some(length()).filter(|_| number % 4 != 3),
+        };
+        expect_replies.extend(shape.reply.map(|_| number));
+        while !calling.call(&world.endpoints[CALLER], number, shape) {
+            assert!(
+                world.turn(CALLER) | world.turn(CALLEE),
+                "seed {seed}: stuck with a full queue"
+            );
+        }
+        (0..rng.usize(..eagerness)).for_each(|_| _ = world.turn(rng.usize(..2)));
+    }
+    world.endpoints[CALLER].close(NEVER);
+    world.settle();
+
+    let (log, served) = (calling.0.lock(), serving.served_from(0));
+    let context = format!("seed {seed}, failing step {failing_step}");
+    assert!(
+        log.completed.iter().map(|(number, _)| *number).eq(0..calls),
+        "{context}: one completion each, in order"
+    );
+    let sent = log.completed.iter().take_while(|(_, outcome)| outcome.is_ok()).count();
+    assert!(log.completed[sent..].iter().all(|(_, outcome)| outcome.is_err()), "{context}");
+    assert!(served.iter().copied().eq(0..served.len() as u64) && served.len() <= sent, "{context}");
+    assert!(expect_replies.starts_with(&log.answered), "{context}");
+    assert!(log.answered.iter().all(|number| served.contains(number)), "{context}");
+    assert_eq!((log.ends.len(), serving.ends().len()), (1, 1), "{context}: each side ends once");
+    if log.ends == [End::Closed] {
+        assert_eq!((sent as u64, &log.answered), (calls, &expect_replies), "{context}");
+    }
+    if failing_step == usize::MAX {
+        assert_eq!(
+            (&log.ends[0], &serving.ends()[0], served.len() as u64),
+            (&End::Closed, &End::Closed, calls),
+            "{context}"
+        );
+    }
+    world.link.lock().steps
+}
+
+#[test]
+fn every_call_arrives_in_order_whatever_the_link_does() {
+    for seed in seeds(60) {
+        run(seed, 300, if seed % 3 == 0 { 200_000 } else { 300 }, usize::MAX);
+    }
+}
+
+#[test]
+fn a_failure_at_any_step_ends_each_message_and_each_side_once() {
+    for seed in seeds(25) {
+        for failing_step in 0..run(seed, 12, 300, usize::MAX) {
+            run(seed, 12, 300, failing_step);
+        }
+    }
+}
+
+#[test]
+fn a_callee_that_does_not_read_uses_up_the_credit_and_then_the_queue() {
+    let ([calling, serving], owners) = witnesses();
+    let world = World::new(&mut Rng::with_seed(1), usize::MAX, usize::MAX, owners);
+    let shape = Shape { header: 10_000, ..PING };
+    let mut calls = 0;
+    while calling.call(&world.endpoints[CALLER], calls, shape) {
+        calls += 1;
+        while world.turn(CALLER) {}
+    }
+    let on_the_way = world.link.lock().pipes[CALLEE].len();
+    assert!((WINDOW_BYTES * 9 / 10..=WINDOW_BYTES).contains(&on_the_way));
+    assert!(calls as usize * shape.header <= WINDOW_BYTES + QUEUE_BYTES + shape.header);
+    world.settle();
+    assert!(serving.served_from(0).into_iter().eq(0..calls));
+}
+
+/// Takes anything, as long as it is within the limits.
+struct Sink;
+
+impl Handler for Sink {
+    fn serve(&self, _: ProcessId, request: &[u8], reply: &mut [u8]) {
+        assert!(request.len().max(reply.len()) <= MAX_MESSAGE);
+    }
+
+    fn on_reply(&self, _: ProcessId, reply: &[u8]) {
+        assert_eq!(reply.len(), 3, "only what was asked for");
+    }
+}
+
+impl Owner for Sink {
+    fn on_end(&self, _: &Endpoint, _: &End) {}
+}
+
+/// Frames that are mostly plausible, so that the parser gets past the first.
+fn noise(rng: &mut Rng) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    for _ in 0..rng.usize(..12) {
+        let limit = MAX_MESSAGE as u32;
+        let mut length = || {
+            [3, 3, 3, 0, rng.u32(..100), limit + rng.u32(..3) - 1, u32::MAX, rng.u32(..)]
+                [rng.usize(..8)]
+        };
+        let lengths = [length(), length()];
+        bytes.extend(lengths.map(u32::to_le_bytes).as_flattened());
+        let body = lengths[0].min(limit) as usize + usize::from(rng.u8(..10) == 0);
+        bytes.resize(bytes.len() + body, rng.u8(..));
+    }
+    bytes.truncate(bytes.len() - rng.usize(..=bytes.len()).min(rng.usize(..10)));
+    bytes
+}
+
+#[test]
+fn fuzzed_frames_end_the_connection_and_nothing_else() {
+    for seed in seeds(2000) {
+        let rng = &mut Rng::with_seed(seed);
+        let (world, side) = (
+            World::new(rng, usize::MAX, usize::MAX, [Arc::new(Sink), Arc::new(Sink)]),
+            seed as usize % 2,
+        );
+        for _ in 0..3 {
+            // SAFETY: the message borrows nothing.
+            assert!(
+                unsafe {
+                    world.endpoints[CALLER].send(Message { reply_length: 3, ..Message::default() })
+                }
+                .is_ok()
+            );
+        }
+        let link = &mut world.link.lock();
+        (link.pipes[side], link.is_discarded[1 - side], link.dud_lanes) =
+            (noise(rng).into(), true, 0);
+        parking_lot::MutexGuard::unlocked(link, || while world.turn(side) {});
+        assert!(world.endpoints[side].end().is_some(), "seed {seed}");
+    }
+}
+
+#[test]
+fn an_oversized_frame_is_refused_by_its_prefix() {
+    let world = World::new(
+        &mut Rng::with_seed(1),
+        usize::MAX,
+        usize::MAX,
+        [Arc::new(Sink), Arc::new(Sink)],
+    );
+    world.link.lock().pipes[CALLEE]
+        .extend([MAX_MESSAGE as u32 + 1, 0].map(u32::to_le_bytes).as_flattened());
+    while world.turn(CALLEE) {}
+    let refusal = format!("the peer sent a frame for {} bytes", MAX_MESSAGE + 1);
+    assert_eq!(world.endpoints[CALLEE].end(), Some(End::Failed(refusal)));
+}

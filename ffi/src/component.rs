@@ -38,8 +38,8 @@ pub trait Component: 'static {
     fn table() -> &'static ComponentTable;
     fn parameters() -> &'static [&'static Parameter];
 
-    /// How much it wants windows on `comm`. Every rank must give the same answer.
-    fn priority(comm: &Comm) -> Option<i32>;
+    /// How much it wants windows. Every rank must give the same answer.
+    fn priority() -> i32;
 
     /// Collective. Returns the window and the address of this rank's memory in it.
     fn create(creation: &Creation) -> Result<(Self::Window, usize)>;
@@ -126,24 +126,23 @@ extern "C" fn init(_progress_threads: bool, _mpi_threads: bool) -> c_int {
     abi::SUCCESS
 }
 
-unsafe extern "C" fn query<C: Component>(
+extern "C" fn query<C: Component>(
     win: Win,
     _base: *mut usize,
     _size: usize,
     _displacement_unit: c_int,
-    comm: Handle,
+    _comm: Handle,
     _info: *mut c_void,
     _flavor: c_int,
 ) -> c_int {
     let priority = || {
         if !win.looks_new() {
             step_aside("this Open MPI lays out its windows differently");
-            return Ok(None);
+            return Ok(-1);
         }
-        // SAFETY: the host passes the intracommunicator of the user's call.
-        Ok(C::priority(&unsafe { Comm::new(comm) }))
+        Ok(C::priority())
     };
-    contained(priority).ok().flatten().unwrap_or(-1)
+    contained(priority).unwrap_or(-1)
 }
 
 unsafe extern "C" fn select<C: Component>(

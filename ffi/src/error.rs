@@ -34,7 +34,7 @@ pub enum Class {
 #[derive(Clone, Debug)]
 pub struct Error(Box<(Class, String)>);
 
-pub type Result<T = ()> = std::result::Result<T, Error>;
+pub type Result<T = (), E = Error> = std::result::Result<T, E>;
 
 /// Builds an [`Error`] from a [`Class`] variant and a format string.
 #[macro_export]

@@ -54,9 +54,12 @@ int main(void)
     struct window w = open_window(CREATE, sizeof(int), MPI_COMM_WORLD);
     reader_waits_for_reader(&w);
     MPI_Barrier(MPI_COMM_WORLD);
-    writer_waits_for_lock_all(&w);
+    /* Over the network a lock is taken at its first use, when it is too late to let go of others. */
+    int is_mapped = strcmp(hint_of(w.win, "ferry_transports"), "shm") == 0;
+    if (is_mapped)
+        writer_waits_for_lock_all(&w);
     begin_local(w.win);
-    same("count", 0, *(int *)w.base, rank == 0 ? 5 : rank == 2);
+    same("count", 0, *(int *)w.base, rank == 0 ? 3 + 2 * is_mapped : rank == 2 && is_mapped);
     end_local(w.win);
     close_window(&w, MPI_COMM_WORLD);
     return finish();

@@ -1,9 +1,7 @@
-#define _GNU_SOURCE
 #include "check.h"
-#include <dlfcn.h>
-#include <glob.h>
 #include <stdarg.h>
 #include <time.h>
+#include <unistd.h>
 
 int rank, size;
 _Atomic int failures;
@@ -132,81 +130,44 @@ const char *hint_of(MPI_Win win, const char *key)
     return found ? text : "missing";
 }
 
-int is_in_ferry(const void *address)
+/* Every way of making a window is intercepted, to prove that ferry serves it and over what. */
+
+static int prove(int code, MPI_Win *win, MPI_Comm comm, int obeys_transports)
 {
-    Dl_info object;
-    return dladdr(address, &object) && strstr(object.dli_fname, "mca_osc_ferry");
-}
-
-static int lines_with(const char *pattern, const char *text)
-{
-    glob_t files;
-    char line[512];
-    int count = 0;
-    glob(pattern, 0, NULL, &files);
-    for (size_t i = 0; i < files.gl_pathc; i++) {
-        FILE *file = fopen(files.gl_pathv[i], "r");
-        while (file && fgets(line, sizeof line, file))
-            count += strstr(line, text) != NULL;
-        if (file)
-            fclose(file);
-    }
-    globfree(&files);
-    return count;
-}
-
-int ferry_threads(void) { return lines_with("/proc/self/task/*/comm", "ferry-"); }
-
-long ferry_thread_turns(void)
-{
-    glob_t files;
-    long total = 0;
-    glob("/proc/self/task/*/status", 0, NULL, &files);
-    for (size_t i = 0; i < files.gl_pathc; i++) {
-        char line[512];
-        long switches;
-        FILE *file = lines_with(files.gl_pathv[i], "Name:\tferry-") ? fopen(files.gl_pathv[i], "r") : NULL;
-        while (file && fgets(line, sizeof line, file)) {
-            if (sscanf(line, "%*[a-z]_ctxt_switches: %ld", &switches) == 1)
-                total += switches;
-            /* A thread that spins on a free core is never switched out. */
-            total += strstr(line, "(running)") ? clock() : 0;
-        }
-        if (file)
-            fclose(file);
-    }
-    globfree(&files);
-    return total;
-}
-
-/* Nothing else in these jobs makes System V segments. */
-int ferry_segments(void) { return lines_with("/proc/self/maps", "/SYSV"); }
-
-/* Every way of making a window is intercepted, to prove who serves it. */
-
-static int prove(int code, MPI_Win *win)
-{
-    if (code == MPI_SUCCESS)
-        CHECK(strcmp(hint_of(*win, "ferry_transports"), "shm") == 0, "ferry_transports is %s", hint_of(*win, "ferry_transports"));
+    const char *allowed = getenv("OMPI_MCA_osc_ferry_transports");
+    char own[64] = "", hosts[MAX_RANKS][64];
+    int ranks, has_near = 0, has_far = 0;
+    if (code != MPI_SUCCESS)
+        return code;
+    MPI_Comm_size(comm, &ranks);
+    gethostname(own, sizeof own - 1);
+    MPI_Allgather(own, sizeof own, MPI_CHAR, hosts, sizeof own, MPI_CHAR, comm);
+    for (int a = 0; a < ranks; a++)
+        for (int b = 0; b < a; b++)
+            *(strcmp(hosts[a], hosts[b]) ? &has_far : &has_near) = 1;
+    int is_tcp_only = obeys_transports && allowed && strcmp(allowed, "tcp") == 0;
+    const char *want = is_tcp_only ? "tcp" : !has_far ? "shm" : has_near ? "shm,tcp" : "tcp";
+    const char *got = hint_of(*win, "ferry_transports");
+    CHECK(strcmp(got, want) == 0, "ferry_transports is %s, expected %s", got, want);
     return code;
 }
 
 int MPI_Win_create(void *base, MPI_Aint bytes, int unit, MPI_Info info, MPI_Comm comm, MPI_Win *win)
 {
-    return prove(PMPI_Win_create(base, bytes, unit, info, comm, win), win);
+    return prove(PMPI_Win_create(base, bytes, unit, info, comm, win), win, comm, 1);
 }
 
 int MPI_Win_allocate(MPI_Aint bytes, int unit, MPI_Info info, MPI_Comm comm, void *base, MPI_Win *win)
 {
-    return prove(PMPI_Win_allocate(bytes, unit, info, comm, base, win), win);
+    return prove(PMPI_Win_allocate(bytes, unit, info, comm, base, win), win, comm, 1);
 }
 
 int MPI_Win_allocate_shared(MPI_Aint bytes, int unit, MPI_Info info, MPI_Comm comm, void *base, MPI_Win *win)
 {
-    return prove(PMPI_Win_allocate_shared(bytes, unit, info, comm, base, win), win);
+    return prove(PMPI_Win_allocate_shared(bytes, unit, info, comm, base, win), win, comm, 0);
 }
 
 int MPI_Win_create_dynamic(MPI_Info info, MPI_Comm comm, MPI_Win *win)
 {
-    return prove(PMPI_Win_create_dynamic(info, comm, win), win);
+    return prove(PMPI_Win_create_dynamic(info, comm, win), win, comm, 1);
 }

@@ -53,4 +53,14 @@ int ferry_threads(void);
 int ferry_segments(void);
 /* Grows whenever one of those threads runs. */
 long ferry_thread_turns(void);
+
+struct socket_list {
+    int count;
+    struct socket_entry {
+        int fd, listens;
+        char host[64], port[8]; /* its own address if it listens, and its peer's if not */
+    } entries[64];
+};
+/* The sockets that ferry has open, in the order of their descriptors. */
+void ferry_sockets(struct socket_list *list);
 #endif

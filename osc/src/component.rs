@@ -2,7 +2,7 @@
 
 use crate::window::{self, Window};
 use crate::{runtime, settings};
-use ferry_ffi::{Comm, Component, ComponentTable, Creation, Parameter, Result};
+use ferry_ffi::{Component, ComponentTable, Creation, Parameter, Result};
 
 #[unsafe(export_name = "mca_osc_ferry_component")]
 static TABLE: ComponentTable = ComponentTable::new::<Ferry>();
@@ -34,8 +34,8 @@ impl Component for Ferry {
         settings::PARAMETERS
     }
 
-    fn priority(comm: &Comm) -> Option<i32> {
-        (!comm.spans_hosts().ok()?).then(settings::priority)
+    fn priority() -> i32 {
+        settings::priority()
     }
 
     fn create(creation: &Creation) -> Result<(Window, usize)> {

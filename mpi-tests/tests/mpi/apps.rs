@@ -2,11 +2,12 @@
 
 use crate::host::{Host, in_project, output_of};
 use crate::job::{Job, Outcome};
+use crate::site::{Rig, Site};
 use libtest_mimic::Trial;
 use std::process::Command;
 
-pub fn trials(host: Host) -> Vec<Trial> {
-    trials![host; nwchem, coarrays, mpi4py_example, c_example]
+pub fn trials(site: Site) -> Vec<Trial> {
+    trials![site; nwchem, coarrays, mpi4py_example, c_example]
 }
 
 fn run_on_ferry(job: Job) -> Outcome {
@@ -15,8 +16,8 @@ fn run_on_ferry(job: Job) -> Outcome {
     outcome
 }
 
-fn nwchem(host: Host) {
-    let job = Job::new(host, 2, "nwchem.openmpi").arg(in_project("mpi-tests/apps/h2o_dft.nw"));
+fn nwchem(site: Site) {
+    let job = Job::new(site, 4, "nwchem.openmpi").arg(in_project("mpi-tests/apps/h2o_dft.nw"));
     let outcome = run_on_ferry(job.env("NWCHEM_BASIS_LIBRARY", "/usr/share/nwchem/libraries/"));
     let energy =
         outcome.stdout.lines().find_map(|line| line.trim().strip_prefix("Total DFT energy ="));
@@ -24,9 +25,9 @@ fn nwchem(host: Host) {
     outcome.expect((energy + 76.42036914).abs() < 1e-8, "an energy of -76.42036914");
 }
 
-fn coarrays(host: Host) {
+fn coarrays(site: Site) {
     let source = in_project("mpi-tests/apps/caf_heat.f90");
-    let program = host.scratch(&source);
+    let program = site.host.scratch(&source);
     let mut compiler = Command::new(Host::V4.tool("mpif90"));
     output_of(
         compiler
@@ -36,21 +37,29 @@ fn coarrays(host: Host) {
             .arg("-o")
             .arg(&program),
     );
-    run_on_ferry(Job::new(host, 2, program)).expect_stdout(" 9410.38270327 bad=0");
+    for (images, result) in [(2, " 9410.38270327 bad=0"), (4, " 31367.94234423 bad=0")] {
+        run_on_ferry(Job::new(site, images, &program)).expect_stdout(result);
+    }
 }
 
-fn expect_tickets(job: Job) {
-    run_on_ferry(job)
-        .expect_stdout("drew ticket 0 (ferry: shm)")
-        .expect_stdout("drew ticket 1 (ferry: shm)");
+fn expect_tickets(site: Site, job: Job) {
+    let (outcome, transport) =
+        (run_on_ferry(job), if site.rig == Rig::OneHost { "shm" } else { "tcp" });
+    (0..2).for_each(|ticket| {
+        _ = outcome.expect_stdout(&format!("drew ticket {ticket} (ferry: {transport})"))
+    });
 }
 
-fn mpi4py_example(host: Host) {
+fn mpi4py_example(site: Site) {
     expect_tickets(
-        Job::new(host, 2, "/usr/bin/python3").arg(in_project("docs/examples/counter.py")),
+        site,
+        Job::new(site, 2, "/usr/bin/python3").arg(in_project("docs/examples/counter.py")),
     );
 }
 
-fn c_example(host: Host) {
-    expect_tickets(Job::new(host, 2, host.compile(&in_project("docs/examples/counter.c"))));
+fn c_example(site: Site) {
+    expect_tickets(
+        site,
+        Job::new(site, 2, site.host.compile(&in_project("docs/examples/counter.c"))),
+    );
 }

@@ -91,7 +91,7 @@ impl Host {
                 compiler
                     .arg(&support)
                     .arg(source)
-                    .arg(support.join("check.c"))
+                    .args(["check.c", "probes.c"].map(|file| support.join(file)))
                     .arg("-o")
                     .arg(&program),
             );

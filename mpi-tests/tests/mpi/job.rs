@@ -1,15 +1,20 @@
 //! One run of `mpirun`.
 
-use crate::host::{Host, component_path};
+use crate::host::{Host, component_path, in_project};
+use crate::site::{Rig, Site};
+use rustix::process::{Pid, Signal, kill_process};
 use std::collections::BTreeMap;
 use std::ffi::OsString;
+use std::io::{BufRead, BufReader};
 use std::process::{Command, Stdio};
 
-const TIMEOUT_SECONDS: &str = "180";
+const TIMEOUT_SECONDS: &str = "40";
 
 pub struct Job {
-    host: Host,
+    site: Site,
     ranks: usize,
+    has_more_networks: bool,
+    survives_deaths: bool,
     /// The ranks' environment, MCA parameters among it.
     environment: BTreeMap<String, String>,
     command: Vec<OsString>,
@@ -22,13 +27,50 @@ pub struct Outcome {
 }
 
 impl Job {
-    pub fn new(host: Host, ranks: usize, program: impl Into<OsString>) -> Self {
-        let job = Self { host, ranks, environment: BTreeMap::new(), command: vec![program.into()] };
-        job.mca("mca_base_component_path", component_path())
-            .mca("osc", "ferry")
-            .mca("pml", "ob1")
-            .mca("btl", if host == Host::V4 { "self,vader" } else { "self,sm" })
-            .mca("mpi_yield_when_idle", "1")
+    pub fn new(site: Site, ranks: usize, program: impl Into<OsString>) -> Self {
+        let (environment, command) = (BTreeMap::new(), vec![program.into()]);
+        let near = if site.host == Host::V4 { "self,vader" } else { "self,sm" };
+        let job = Self {
+            site,
+            ranks,
+            has_more_networks: false,
+            survives_deaths: false,
+            environment,
+            command,
+        }
+        .mca("mca_base_component_path", component_path())
+        .mca("osc", "ferry")
+        .mca("pml", "ob1")
+        .mca("btl", near)
+        .mca("mpi_yield_when_idle", "1");
+        match site.rig {
+            Rig::OneHost => job,
+            Rig::Loopback => {
+                job.mca("osc_ferry_transports", "tcp").mca("osc_ferry_tcp_if_include", "lo")
+            }
+            Rig::TwoHosts => {
+                job.mca("btl", &format!("{near},tcp")).mca("btl_tcp_if_include", "eth0")
+            }
+        }
+    }
+
+    /// A C program in `mpi-tests/special`.
+    pub fn special(site: Site, ranks: usize, name: &str) -> Self {
+        Self::new(
+            site,
+            ranks,
+            site.host.compile(&in_project(&format!("mpi-tests/special/{name}.c"))),
+        )
+    }
+
+    /// See `scripts/two-hosts`.
+    pub fn more_networks(self) -> Self {
+        Self { has_more_networks: true, ..self }
+    }
+
+    /// Has the launcher let the other ranks run on when one dies.
+    pub fn survive_deaths(self) -> Self {
+        Self { survives_deaths: true, ..self }
     }
 
     pub fn env(mut self, name: &str, value: &str) -> Self {
@@ -48,7 +90,7 @@ impl Job {
 
     /// For programs that were linked against Debian's Open MPI.
     pub fn prebuilt(self) -> Self {
-        match self.host.library_path() {
+        match self.site.host.library_path() {
             Some(path) => self.env("LD_LIBRARY_PATH", &path.to_string_lossy()),
             None => self,
         }
@@ -61,9 +103,54 @@ impl Job {
 
     /// Runs it in an empty folder. Panics if it takes too long.
     pub fn run(self) -> Outcome {
-        let folder = tempfile::tempdir().unwrap();
+        self.run_until(|_| false)
+    }
+
+    /// The same, but ends the job once its output so far is `enough`.
+    pub fn run_until(self, enough: impl Fn(&str) -> bool) -> Outcome {
+        let (folder, errors) =
+            (tempfile::tempdir().unwrap(), tempfile::NamedTempFile::new().unwrap());
+        let mut command = self.command();
+        command
+            .current_dir(&folder)
+            .stdin(Stdio::null())
+            .stdout(Stdio::piped())
+            .stderr(errors.reopen().unwrap());
+        let mut job = command.spawn().expect("timeout(1) starts");
+        let mut stdout = String::new();
+        for line in BufReader::new(job.stdout.take().unwrap()).split(b'\n') {
+            stdout += &(String::from_utf8_lossy(&line.unwrap()) + "\n");
+            if enough(&stdout) {
+                // timeout(1) passes this on, and follows it up.
+                kill_process(Pid::from_child(&job), Signal::TERM).unwrap();
+                break;
+            }
+        }
+        let status = job.wait().unwrap();
+        let stderr = String::from_utf8_lossy(&std::fs::read(errors).unwrap()).into();
+        let outcome = Outcome { succeeded: status.success(), stdout, stderr };
+        outcome.expect(status.code() != Some(124), "an end before the timeout");
+        outcome
+    }
+
+    fn command(&self) -> Command {
         let mut command = Command::new("timeout");
-        command.args(["--kill-after=5", TIMEOUT_SECONDS]).arg(self.host.tool("mpirun"));
+        command.args(["--kill-after=5", TIMEOUT_SECONDS]);
+        let mpirun = self.site.host.tool("mpirun");
+        if self.site.rig == Rig::TwoHosts {
+            command
+                .arg(in_project("scripts/two-hosts"))
+                .args(self.has_more_networks.then_some("--more-networks"));
+            command.arg(mpirun).args(["--host", "alpha:2,beta:2", "--map-by", "node"]);
+        } else {
+            command.arg(mpirun);
+        }
+        if self.survives_deaths {
+            command.args(match self.site.host {
+                Host::V4 => ["--enable-recovery"].as_slice(),
+                Host::V5 => &["--with-ft", "ulfm"],
+            });
+        }
         command.args([
             "--allow-run-as-root",
             "--oversubscribe",
@@ -76,20 +163,8 @@ impl Job {
             command.arg("-x").arg(format!("{name}={value}"));
         }
         // Cargo's library path is for Rust's own libraries, which these programs do not need.
+        command.args(&self.command).env_remove("LD_LIBRARY_PATH");
         command
-            .args(&self.command)
-            .env_remove("LD_LIBRARY_PATH")
-            .current_dir(&folder)
-            .stdin(Stdio::null());
-        let output = command.output().expect("timeout(1) starts");
-        let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
-        let outcome = Outcome {
-            succeeded: output.status.success(),
-            stdout: text(&output.stdout),
-            stderr: text(&output.stderr),
-        };
-        outcome.expect(output.status.code() != Some(124), "an end before the timeout");
-        outcome
     }
 }
 

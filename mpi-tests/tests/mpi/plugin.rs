@@ -1,13 +1,17 @@
 //! What a user sees of the plugin itself: selection, parameters and messages.
 
-use crate::host::{Host, component_path, in_project, output_of};
+use crate::host::{component_path, in_project, output_of};
 use crate::job::Job;
+use crate::site::{Rig, Site};
 use libtest_mimic::Trial;
 use std::process::Command;
 
-pub fn trials(host: Host) -> Vec<Trial> {
+pub fn trials(site: Site) -> Vec<Trial> {
+    if site.rig != Rig::OneHost {
+        return Vec::new();
+    }
     trials![
-        host;
+        site;
         is_the_default_component,
         can_be_turned_off,
         a_healthy_run_prints_nothing,
@@ -20,32 +24,32 @@ pub fn trials(host: Host) -> Vec<Trial> {
     ]
 }
 
-fn special(host: Host, name: &str) -> Job {
-    Job::new(host, 2, host.compile(&in_project(&format!("mpi-tests/special/{name}.c"))))
+fn is_the_default_component(site: Site) {
+    Job::special(site, 2, "who_serves")
+        .any_component()
+        .run()
+        .expect_success()
+        .expect_stdout("shm\nok");
 }
 
-fn is_the_default_component(host: Host) {
-    special(host, "who_serves").any_component().run().expect_success().expect_stdout("shm\nok");
-}
-
-fn can_be_turned_off(host: Host) {
+fn can_be_turned_off(site: Site) {
     for (name, value) in
         [("osc", "^ferry"), ("osc_ferry_priority", "-1"), ("osc_ferry_priority", "5")]
     {
-        let outcome = special(host, "who_serves").any_component().mca(name, value).run();
+        let outcome = Job::special(site, 2, "who_serves").any_component().mca(name, value).run();
         outcome.expect_success().expect_stdout("missing\nok");
     }
 }
 
-fn a_healthy_run_prints_nothing(host: Host) {
-    let outcome = special(host, "who_serves").run();
+fn a_healthy_run_prints_nothing(site: Site) {
+    let outcome = Job::special(site, 2, "who_serves").run();
     outcome
         .expect_success()
         .expect(outcome.stderr.is_empty() && outcome.stdout == "shm\nok\n", "silence");
 }
 
-fn lists_the_documented_parameters(host: Host) {
-    let mut info = Command::new(host.tool("ompi_info"));
+fn lists_the_documented_parameters(site: Site) {
+    let mut info = Command::new(site.host.tool("ompi_info"));
     info.args("--param osc ferry --level 9 --parsable".split(' '));
     let listing = output_of(info.env("OMPI_MCA_mca_base_component_path", component_path()));
     let facts = listing.lines().filter_map(|line| line.strip_prefix("mca:osc:ferry:param:"));
@@ -62,25 +66,29 @@ fn lists_the_documented_parameters(host: Host) {
     assert_eq!(defaults.len(), manual.matches("\n| `osc_ferry_").count(), "{listing}");
 }
 
-fn bad_values_name_the_valid_ones(host: Host) {
+fn bad_values_name_the_valid_ones(site: Site) {
     for (name, value, valid) in [
         ("transports", "shm,smoke", "a comma-separated list out of shm,verbs,tcp"),
         ("single_copy", "2", "0 or 1"),
         ("verbose", "loud", "0 (quiet), or 1 or more"),
+        ("tcp_if_include", "10.1/99", "a comma-separated list of interface names and subnets"),
+        ("tcp_port_min", "70000", "from 0 to 65535"),
+        ("timeout", "0", "from 1 to 86400 seconds"),
         ("priority", "high", "a whole number"),
     ] {
-        let outcome = special(host, "who_serves").mca(&format!("osc_ferry_{name}"), value).run();
+        let outcome =
+            Job::special(site, 2, "who_serves").mca(&format!("osc_ferry_{name}"), value).run();
         outcome
             .expect_failure()
             .expect_stderr(&format!("osc_ferry_{name} is \"{value}\"; it must be {valid}"));
     }
-    let outcome = special(host, "who_serves").mca("osc_ferry_transports", "verbs").run();
+    let outcome = Job::special(site, 2, "who_serves").mca("osc_ferry_transports", "verbs").run();
     outcome.expect_failure().expect_stderr("osc_ferry_transports leaves no way to reach rank");
 }
 
-fn verbose_explains_each_route(host: Host) {
-    let program = host.compile(&in_project("mpi-tests/programs/kernel_refuses_single_copy.c"));
-    let job = || Job::new(host, 2, &program).mca("osc_ferry_verbose", "1");
+fn verbose_explains_each_route(site: Site) {
+    let program = site.host.compile(&in_project("mpi-tests/programs/kernel_refuses_single_copy.c"));
+    let job = || Job::new(site, 2, &program).mca("osc_ferry_verbose", "1");
     job()
         .run()
         .expect_stderr("(allocate), rank 0 to rank 1: shm, by loads and stores")
@@ -92,15 +100,15 @@ fn verbose_explains_each_route(host: Host) {
         .expect_stderr("single copy is off: osc_ferry_single_copy is 0");
 }
 
-fn a_fatal_error_names_the_access(host: Host) {
-    let outcome = special(host, "who_serves").arg("stray").run();
+fn a_fatal_error_names_the_access(site: Site) {
+    let outcome = Job::special(site, 2, "who_serves").arg("stray").run();
     outcome
         .expect_failure()
         .expect_stderr("8 bytes at displacement 3 (unit 4) is outside the 16 bytes of rank 1");
 }
 
-fn steps_aside_in_an_unknown_host(host: Host) {
-    let outcome = special(host, "who_serves_in_6").any_component().run();
+fn steps_aside_in_an_unknown_host(site: Site) {
+    let outcome = Job::special(site, 2, "who_serves_in_6").any_component().run();
     outcome.expect_success().expect_stdout("missing\nok");
     outcome.expect_stderr(
         "ferry: stepping aside: Open MPI v6.0.0 is not supported: ferry knows 4.1 and 5.0",
@@ -108,8 +116,8 @@ fn steps_aside_in_an_unknown_host(host: Host) {
     outcome.expect(outcome.stderr.matches("ferry:").count() == 1, "one message");
 }
 
-fn a_killed_job_leaves_nothing(host: Host) {
-    let outcome = special(host, "killed").run();
+fn a_killed_job_leaves_nothing(site: Site) {
+    let outcome = Job::special(site, 2, "killed").run();
     let (segments, files): (Vec<_>, Vec<_>) = outcome
         .stdout
         .lines()

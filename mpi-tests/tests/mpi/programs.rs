@@ -1,12 +1,14 @@
 //! The self-checking programs. Comment lines in each say how it runs:
 //!
 //! - `// ranks: N`
+//! - `// with: [PARAMETER=VALUE...] [-- ARGUMENT...]`: for its run.
 //! - `// also: [PARAMETER=VALUE...] [-- ARGUMENT...]`: one more run, with these.
 //! - `// prints: TEXT`: expected on stderr, which must otherwise hold nothing from ferry.
-//! - `// needs: sessions`, `one host` or `shm`: it is not a test of other set-ups.
+//! - `// needs: sessions`, `one host`, `two hosts`, `shm` or `tcp`: it is no test of other set-ups.
 
 use crate::host::{Host, in_project};
 use crate::job::Job;
+use crate::site::{Rig, Site};
 use crate::trial;
 use libtest_mimic::Trial;
 use std::path::{Path, PathBuf};
@@ -19,32 +21,46 @@ fn directives(source: &Path, name: &str) -> Vec<String> {
     text.lines().filter_map(|line| line.strip_prefix(&prefix)).map(String::from).collect()
 }
 
-pub fn trials(host: Host) -> Vec<Trial> {
+fn meets(site: Site, need: &str) -> bool {
+    match need {
+        "sessions" => site.host == Host::V5,
+        "one host" => site.rig != Rig::TwoHosts,
+        "two hosts" => site.rig == Rig::TwoHosts,
+        "shm" => site.rig == Rig::OneHost,
+        "tcp" => site.rig != Rig::OneHost,
+        _ => panic!("unknown need: {need}"),
+    }
+}
+
+pub fn trials(site: Site) -> Vec<Trial> {
     let list =
         |folder| std::fs::read_dir(in_project(folder)).unwrap().map(|entry| entry.unwrap().path());
     let mut sources: Vec<PathBuf> =
         list("mpi-tests/programs").chain(list("mpi-tests/src/bin")).collect();
     sources.sort();
-    sources.retain(|source| host == Host::V5 || directives(source, "needs") != ["sessions"]);
+    sources.retain(|source| directives(source, "needs").iter().all(|need| meets(site, need)));
     let runs = sources.into_iter().flat_map(|source| {
-        let variants = [String::new()].into_iter().chain(directives(&source, "also"));
-        variants.map(move |variant| (source.clone(), variant))
+        let first = directives(&source, "with").pop().unwrap_or_default();
+        let mut variants: Vec<_> = [first].into_iter().chain(directives(&source, "also")).collect();
+        // Single copy is part of shm, and the loopback rig has none.
+        variants.retain(|variant| site.rig != Rig::Loopback || !variant.contains("single_copy"));
+        variants.into_iter().map(move |variant| (source.clone(), variant))
     });
     let one = |(source, variant): (PathBuf, String)| {
         let name = format!("{} {variant}", source.file_stem().unwrap().display());
-        trial(host, name.trim(), move |host| run(host, &source, &variant))
+        trial(site, name.trim(), move |site| run(site, &source, &variant))
     };
     runs.map(one).collect()
 }
 
-fn run(host: Host, source: &Path, variant: &str) {
+fn run(site: Site, source: &Path, variant: &str) {
     let ranks = directives(source, "ranks")[0].parse().unwrap();
     let mut job = match RUST_PROGRAMS
         .iter()
         .find(|program| Path::new(program).file_name() == source.file_stem())
     {
-        Some(program) => Job::new(host, ranks, program).prebuilt(),
-        None => Job::new(host, ranks, host.compile(source)),
+        Some(program) => Job::new(site, ranks, program).prebuilt(),
+        None => Job::new(site, ranks, site.host.compile(source)),
     };
     let (parameters, arguments) = variant.split_once("--").unwrap_or((variant, ""));
     for (name, value) in

@@ -8,29 +8,40 @@ pub use lock::{FairLock, Queued};
 pub use stripes::Stripes;
 
 use crossbeam_utils::CachePadded;
-use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicIsize, AtomicU32, AtomicU64, Ordering};
 
 /// The most ranks in a window: each can hold a share of one lock.
 pub const MAX_RANKS: usize = lock::MAX_READERS;
 /// The most ranks of a window on one host: each can queue for one lock.
-pub const MAX_RANKS_ON_HOST: usize = lock::MAX_WRITERS - 1;
+pub const MAX_RANKS_ON_HOST: usize = lock::MAX_WRITERS / 2;
+/// The rest of that queue. Further ranks of other hosts wait outside it.
+pub const MAX_REMOTE_WRITERS: usize = lock::MAX_WRITERS - MAX_RANKS_ON_HOST;
 const BARRIER_ROUNDS: usize = MAX_RANKS.ilog2() as usize + 1;
 
 /// Zeros are its initial state. A bit for each rank follows it: see [`Control::post_parity`].
 #[repr(C)]
 struct Block {
     lock: CachePadded<FairLock>,
-    /// How many barriers the partner of each round has reached.
-    arrivals: CachePadded<[AtomicU32; BARRIER_ROUNDS]>,
+    barrier: CachePadded<Barrier>,
+    /// How many locks of the window this rank holds or awaits. Others read it only once it has died.
+    own_locks: CachePadded<AtomicIsize>,
     /// Counts the access epochs that origins have completed.
     completions: CachePadded<AtomicU32>,
     stripes: Stripes,
 }
 
+#[repr(C)]
+struct Barrier {
+    /// How many barriers the partner of each round has reached.
+    arrivals: [AtomicU32; BARRIER_ROUNDS],
+    /// One more than a rank that a partner knows to be lost, or zero.
+    lost: AtomicU32,
+}
+
 /// What one rank tells another in active-target synchronisation.
 #[derive(Clone, Copy, Debug)]
 pub enum Signal {
-    Arrived { round: u8, barrier: u32 },
+    Arrived { round: u8, barrier: u32, lost: Option<u32> },
     Posted { rank: u32 },
     Completed,
 }
@@ -82,8 +93,12 @@ impl Control {
         // Release, each time: pairs with the Acquire of the method below that looks for it, so
         // that the owner sees what the sender did before.
         match signal {
-            Signal::Arrived { round, barrier } => {
-                self.block().arrivals[usize::from(round)].store(barrier, Ordering::Release);
+            Signal::Arrived { round, barrier, lost } => {
+                if let Some(rank) = lost {
+                    // Relaxed: the arrival publishes it.
+                    self.block().barrier.lost.store(rank + 1, Ordering::Relaxed);
+                }
+                self.block().barrier.arrivals[usize::from(round)].store(barrier, Ordering::Release);
             }
             Signal::Posted { rank } => {
                 // SAFETY: passed on.
@@ -98,8 +113,26 @@ impl Control {
     #[inline]
     pub fn has_arrived(&self, round: u8, barrier: u32) -> bool {
         // Acquire: see `deliver`.
-        let reached = self.block().arrivals[usize::from(round)].load(Ordering::Acquire);
+        let reached = self.block().barrier.arrivals[usize::from(round)].load(Ordering::Acquire);
         reached.wrapping_sub(barrier) as i32 >= 0
+    }
+
+    /// A rank without which some barrier has gone ahead.
+    #[inline]
+    pub fn lost_rank(&self) -> Option<u32> {
+        // Relaxed: see `deliver`.
+        self.block().barrier.lost.load(Ordering::Relaxed).checked_sub(1)
+    }
+
+    #[inline(always)]
+    pub fn own_locks(&self) -> &AtomicIsize {
+        &self.block().own_locks
+    }
+
+    #[inline(always)]
+    pub fn has_locks(&self) -> bool {
+        // Relaxed: the count orders nothing.
+        self.own_locks().load(Ordering::Relaxed) > 0
     }
 
     /// Flips with each post of `rank`, which posts again only after this rank has completed. So

@@ -5,14 +5,32 @@
 //! and would cost the same one locked instruction.
 
 use crossbeam_utils::{Backoff, CachePadded};
+use ferry_transport::shm;
 use std::ops::Range;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicI32, Ordering};
 
 /// Spin locks, dealt out in turn to the pieces of a window. Their holders never wait for anything
 /// but further stripes, which all take in one order.
 #[derive(Default)]
 #[repr(C)]
-pub struct Stripes([CachePadded<AtomicBool>; u8::BITS as usize]);
+pub struct Stripes([CachePadded<AtomicI32>; u8::BITS as usize]);
+
+/// What a stripe holds while this process has it: the complement of its number, so never zero.
+/// Relaxed: set before the first window.
+static HOLDER: AtomicI32 = AtomicI32::new(i32::MIN);
+
+#[inline(always)]
+fn try_take(stripe: &AtomicI32, from: i32) -> bool {
+    // Acquire: pairs with the store that releases it.
+    stripe
+        .compare_exchange(
+            from,
+            HOLDER.load(Ordering::Relaxed),
+            Ordering::Acquire,
+            Ordering::Relaxed,
+        )
+        .is_ok()
+}
 
 pub struct Held<'a> {
     stripes: &'a Stripes,
@@ -22,16 +40,21 @@ pub struct Held<'a> {
 impl Stripes {
     pub const PIECE: usize = 64 << 10;
 
+    /// Gives this process's number on its host, by which others notice if it dies with a stripe.
+    pub fn hold_as(number: i32) {
+        HOLDER.store(!number, Ordering::Relaxed);
+    }
+
     /// Runs `work` under the lock of a span, if that is one stripe and it is free.
     #[inline(always)]
     pub fn try_with(&self, span: Range<usize>, work: impl FnOnce()) -> bool {
         let stripe = &self.0[span.start / Self::PIECE % self.0.len()];
-        // Acquire and Release: as in `lock` and `drop`.
-        if (span.start ^ (span.end - 1)) >= Self::PIECE || stripe.swap(true, Ordering::Acquire) {
+        if (span.start ^ (span.end - 1)) >= Self::PIECE || !try_take(stripe, 0) {
             return false;
         }
         work();
-        stripe.store(false, Ordering::Release);
+        // Release: pairs with `try_take`.
+        stripe.store(0, Ordering::Release);
         true
     }
 
@@ -43,8 +66,7 @@ impl Stripes {
         let held =
             Held { stripes: self, mask: (u8::MAX >> (7 - pieces)).rotate_left(first as u32) };
         held.for_each(|stripe| {
-            // Acquire: pairs with the store in `drop`.
-            if stripe.swap(true, Ordering::Acquire) {
+            if !try_take(stripe, 0) {
                 contend(stripe);
             }
         });
@@ -53,17 +75,23 @@ impl Stripes {
 }
 
 #[cold]
-fn contend(stripe: &AtomicBool) {
+fn contend(stripe: &AtomicI32) {
+    const TRIES_PER_LOOK: usize = 1024;
     let backoff = Backoff::new();
-    // Relaxed: only a hint for the swap, whose Acquire pairs with the store in `drop`.
-    while stripe.load(Ordering::Relaxed) || stripe.swap(true, Ordering::Acquire) {
+    for tries in 1.. {
+        // Relaxed: only a hint for the exchange.
+        let holder = stripe.load(Ordering::Relaxed);
+        let is_free = holder == 0 || (tries % TRIES_PER_LOOK == 0 && shm::has_ended(!holder));
+        if is_free && try_take(stripe, holder) {
+            return;
+        }
         backoff.snooze();
     }
 }
 
 impl Held<'_> {
     #[inline(always)]
-    fn for_each(&self, each: impl Fn(&AtomicBool)) {
+    fn for_each(&self, each: impl Fn(&AtomicI32)) {
         let mut rest = self.mask;
         while rest != 0 {
             each(&self.stripes.0[rest.trailing_zeros() as usize]);
@@ -75,8 +103,8 @@ impl Held<'_> {
 impl Drop for Held<'_> {
     #[inline(always)]
     fn drop(&mut self) {
-        // Release: pairs with the swap of the next holder.
-        self.for_each(|stripe| stripe.store(false, Ordering::Release));
+        // Release: pairs with `try_take`.
+        self.for_each(|stripe| stripe.store(0, Ordering::Release));
     }
 }
 

@@ -65,6 +65,14 @@ impl<R: Runs> Cursor<R> {
         run
     }
 
+    /// Passes `bytes` and returns their start, if they lie together.
+    #[inline]
+    pub fn take_contiguous(&mut self, bytes: usize) -> Option<usize> {
+        let run = Some(self.peek()).filter(|run| run.length >= bytes)?;
+        self.advance(bytes, 1);
+        Some(run.start)
+    }
+
     #[inline]
     fn peek(&mut self) -> Run {
         if self.current.count == 0 {

@@ -1,13 +1,16 @@
 //! What one rank offers through a window.
 
 use super::Regions;
+use super::lock_proxy::LockProxy;
 use crate::control::Control;
 use crate::layout::Run;
-use parking_lot::{RwLock, RwLockReadGuard};
+use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 
 pub struct Exposure {
     pub bounds: Bounds,
     pub control: Control,
+    pub ranks: usize,
+    pub lock_proxy: Mutex<LockProxy>,
 }
 
 pub enum Bounds {

@@ -65,3 +65,7 @@ pub fn outcome(status: Status, rank: usize, offset: usize, bytes: usize) -> Resu
         }
     }
 }
+
+pub fn lost(rank: usize, cause: &str) -> Error {
+    error!(Other, "rank {rank} is lost: {cause}")
+}

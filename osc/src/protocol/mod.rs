@@ -4,8 +4,11 @@
 //! [`Exposure`] and answers it, so a flush is a wait for the last answer.
 
 mod channel;
+mod command;
+mod errand;
 mod exposure;
 mod inbound;
+mod lock_proxy;
 mod regions;
 mod serve;
 mod switchboard;
@@ -14,6 +17,8 @@ mod wire;
 
 pub use channel::Channel;
 pub use exposure::{Bounds, Exposure};
+pub use inbound::lost;
+pub use lock_proxy::died_locking;
 pub use regions::Regions;
 pub use switchboard::{Key, Switchboard};
 pub use transfer::Transfer;

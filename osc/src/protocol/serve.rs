@@ -1,9 +1,11 @@
 //! The target's side: checks a request, applies it and writes the reply.
 
+use super::command::Command;
 use super::exposure::{Exposure, View};
-use super::wire::{Action, OperationHeader, ReplyHeader, Status, WORD, padded};
+use super::wire::{Action, OperationHeader, ReplyHeader, Status, VERDICT, WORD, padded};
 use crate::layout::{Cursor, Run, Runs, copy, zip};
 use crate::reduce::{self, MAX_SWAP};
+use ferry_transport::ProcessId;
 use std::iter::once;
 use std::ops::Range;
 use zerocopy::{FromBytes, IntoBytes};
@@ -21,13 +23,14 @@ struct Operation<'a> {
 /// request.
 pub fn serve(
     exposure: &Exposure,
+    from: ProcessId,
     mut operations: &[u8],
     mut results: &mut [u8],
     outcome: &mut ReplyHeader,
 ) {
     let view = exposure.bounds.view();
     while !operations.is_empty()
-        && serve_one(exposure, &view, &mut operations, &mut results, outcome).is_some()
+        && serve_one(exposure, from, &view, &mut operations, &mut results, outcome).is_some()
     {}
     if !operations.is_empty() || !results.is_empty() {
         outcome.status = Status::Malformed as u32;
@@ -39,12 +42,18 @@ pub fn serve(
 #[inline]
 fn serve_one(
     exposure: &Exposure,
+    from: ProcessId,
     view: &View,
     operations: &mut &[u8],
     results: &mut &mut [u8],
     outcome: &mut ReplyHeader,
 ) -> Option<()> {
     let (header, rest) = OperationHeader::read_from_prefix(operations).ok()?;
+    if let Some(command) = Command::decode(&header, exposure.ranks) {
+        obey(exposure, from, command, results)?;
+        *operations = rest;
+        return Some(());
+    }
     let (action, bytes) = (Action::decode(header.action)?, header.bytes as usize);
     let (runs, rest) = rest.split_at_checked(usize::from(header.runs) * size_of::<Run>())?;
     let (operand, rest) = rest.split_at_checked(padded(action.operand_bytes(bytes)))?;
@@ -66,6 +75,26 @@ fn serve_one(
     }
     *operations = rest;
     results.split_off_mut(..action.reply_bytes(bytes)).map(drop)
+}
+
+fn obey(
+    exposure: &Exposure,
+    from: ProcessId,
+    command: Command,
+    results: &mut &mut [u8],
+) -> Option<()> {
+    let lock = exposure.control.lock();
+    match command {
+        Command::Lock(kind) => {
+            let (status, verdict) = results.split_off_mut(..VERDICT)?.split_at_mut(WORD);
+            status.copy_from_slice((Status::Done as u64).as_bytes());
+            verdict.fill(exposure.lock_proxy.lock().lock(lock, from, kind) as u8);
+        }
+        Command::Unlock => _ = exposure.lock_proxy.lock().unlock(lock, from),
+        // SAFETY: decoding has checked the rank.
+        Command::Signal(signal) => unsafe { exposure.control.deliver(signal) },
+    }
+    Some(())
 }
 
 impl Operation<'_> {
@@ -158,3 +187,6 @@ fn covered_span(view: &View, runs: impl Runs) -> Option<Range<usize>> {
     }
     Some(low..high)
 }
+
+#[cfg(test)]
+mod fuzz;

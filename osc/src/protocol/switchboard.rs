@@ -4,8 +4,7 @@ use super::serve::serve;
 use super::wire::{ReplyHeader, RequestHeader, Status};
 use super::{Channel, Exposure};
 use ferry_ffi::{Request, Result};
-use ferry_transport::shm::Peer;
-use ferry_transport::{Handler, ProcessId};
+use ferry_transport::{Handler, Link, ProcessId};
 use parking_lot::{Mutex, RwLock};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
@@ -24,6 +23,8 @@ pub struct Switchboard {
     backlog: List<Arc<Channel>>,
     /// Requests that wait for a thread inside MPI to complete them.
     finished: List<(Request, Result)>,
+    /// Exposures in whose lock's queue a lost origin still has a place.
+    orphaned: List<Key>,
 }
 
 struct Directory<T> {
@@ -89,7 +90,7 @@ impl Switchboard {
     }
 
     /// Opens a channel from this rank's `window` to the `exposure` of `rank`.
-    pub fn open(&self, window: Key, rank: usize, link: Arc<Peer>, exposure: Key) -> Arc<Channel> {
+    pub fn open(&self, window: Key, rank: usize, link: Link, exposure: Key) -> Arc<Channel> {
         self.channels.write().add(|key| Channel::new(key, window, rank, link, exposure)).1
     }
 
@@ -118,8 +119,16 @@ impl Switchboard {
     #[inline]
     pub fn tend_backlog(&self) {
         if !self.backlog.is_empty() {
-            self.backlog.edit(|backlog| backlog.retain(|channel| channel.tend()));
+            self.backlog.edit(|backlog| {
+                backlog.retain(|channel| {
+                    channel.tend(|request, outcome| self.finish(request, outcome))
+                })
+            });
         }
+    }
+
+    fn finish(&self, request: Request, outcome: Result) {
+        self.finished.edit(|finished| finished.push((request, outcome)));
     }
 
     /// For threads inside MPI only. Returns how many there were.
@@ -134,13 +143,9 @@ impl Switchboard {
 }
 
 impl Handler for Switchboard {
-    fn serve(&self, _from: ProcessId, request: &[u8], reply: &mut [u8]) {
-        let (Ok((header, operations)), Some((head, results))) = (
-            RequestHeader::read_from_prefix(request),
-            reply.split_at_mut_checked(size_of::<ReplyHeader>()),
-        ) else {
-            return reply.fill(0);
-        };
+    fn serve(&self, from: ProcessId, request: &[u8], reply: &mut [u8]) {
+        let (head, results) = reply.split_at_mut(reply.len().min(size_of::<ReplyHeader>()));
+        let (header, operations) = RequestHeader::read_from_prefix(request).unwrap_or_default();
         let mut outcome = ReplyHeader {
             channel: header.channel,
             status: Status::Done as u32,
@@ -148,21 +153,43 @@ impl Handler for Switchboard {
             bytes: 0,
         };
         match self.exposures.read().entries.get(&header.exposure) {
-            Some(exposure) => serve(exposure, operations, results, &mut outcome),
+            Some(exposure) => serve(exposure, from, operations, results, &mut outcome),
             None => {
                 outcome.status = Status::NoSuchWindow as u32;
                 results.fill(0);
             }
         }
-        head.copy_from_slice(outcome.as_bytes());
+        match head.len() == size_of::<ReplyHeader>() {
+            true => head.copy_from_slice(outcome.as_bytes()),
+            false => head.fill(0),
+        }
     }
 
     fn on_reply(&self, from: ProcessId, reply: &[u8]) {
         let Ok((header, results)) = ReplyHeader::read_from_prefix(reply) else { return };
         if let Some(channel) = self.channels.read().entries.get(&header.channel) {
-            channel.on_reply(from, &header, results, |request, outcome| {
-                self.finished.edit(|finished| finished.push((request, outcome)));
-            });
+            channel
+                .on_reply(from, &header, results, |request, outcome| self.finish(request, outcome));
         }
+    }
+
+    /// Releases its locks, so that the other ranks can go on.
+    fn on_lost(&self, process: ProcessId) {
+        let exposures = self.exposures.read();
+        let is_orphaned = |exposure: &Exposure| {
+            exposure.lock_proxy.lock().unlock(exposure.control.lock(), process)
+        };
+        let orphaned = exposures.entries.iter().filter(|(_, exposure)| is_orphaned(exposure));
+        self.orphaned.edit(|keys| keys.extend(orphaned.map(|(&key, _)| key)));
+    }
+
+    fn on_tick(&self) -> bool {
+        let exposures = self.exposures.read();
+        let is_orphaned = |exposure: &Arc<Exposure>| {
+            exposure.lock_proxy.lock().retire_orphans(exposure.control.lock())
+        };
+        self.orphaned
+            .edit(|keys| keys.retain(|key| exposures.entries.get(key).is_some_and(is_orphaned)));
+        !self.orphaned.is_empty()
     }
 }

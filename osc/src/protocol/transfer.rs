@@ -1,21 +1,19 @@
 //! Cuts an operation of any size and layout into pieces that each fit a request.
 
 use super::channel::Writer;
-use super::inbound::{Fetch, outcome};
-use super::wire::{Action, OperationHeader, Status, padded};
+use super::inbound::Fetch;
+use super::wire::{Action, OperationHeader, padded};
 use super::{Channel, Patience, Switchboard};
 use crate::layout::{Cursor, Run, Runs, copy, copy_bytes, zip};
-use ferry_ffi::Result;
 use smallvec::SmallVec;
-use std::iter::once;
 use std::ops::Range;
 use std::sync::Arc;
 use zerocopy::IntoBytes;
 
-/// Short enough that the target works on one piece while the origin writes the next.
-const PIECE: usize = 16 << 10;
+/// A contiguous operand this long is not copied if the link can send it from where it lies.
+const BORROW_FROM: usize = 8 << 10;
 /// A piece ends at the first element boundary after this many runs.
-const RUNS_IN_PIECE: usize = 128;
+pub const RUNS_IN_PIECE: usize = 128;
 
 type RunList = SmallVec<[Run; 1]>;
 
@@ -32,8 +30,9 @@ pub struct Transfer<T, O, R> {
 impl<T: Runs, O: Runs, R: Runs> Transfer<T, O, R> {
     /// Whether it travels whole, so that the target's own range check comes before any write.
     #[inline]
-    pub fn is_one_piece(&self) -> bool {
-        next_piece(&mut self.target.clone(), self.action, self.bytes).1 == self.bytes
+    pub fn is_one_piece(&self, channel: &Channel) -> bool {
+        next_piece(&mut self.target.clone(), self.action, self.bytes, channel.link.piece()).1
+            == self.bytes
     }
 
     /// Returns once the operand has been copied.
@@ -42,21 +41,95 @@ impl<T: Runs, O: Runs, R: Runs> Transfer<T, O, R> {
     /// The origin must be readable now, and the result writable until the fetch is complete.
     #[inline]
     pub unsafe fn issue<P: Patience>(mut self, channel: &Arc<Channel>, switchboard: &Switchboard) {
-        let mut writer = channel.writer(switchboard);
+        let (mut writer, mut lent) = (channel.writer(switchboard), None);
         while self.bytes > 0 {
-            let (runs, bytes) = next_piece(&mut self.target, self.action, self.bytes);
-            // SAFETY: passed on.
-            unsafe {
-                add::<P>(&mut writer, self.action, &runs, bytes, &mut self.origin, &mut self.result)
-            };
+            let (runs, bytes) =
+                next_piece(&mut self.target, self.action, self.bytes, channel.link.piece());
+            // SAFETY: passed on; the wait below outlasts the loan.
+            unsafe { self.add::<P>(&mut writer, &runs, bytes, &mut lent) };
             self.bytes -= bytes;
         }
+        drop(writer);
+        if let Some(mut token) = lent {
+            P::until(|| Arc::get_mut(&mut token).is_some(), || {});
+        }
+    }
+
+    /// # Safety
+    /// As for [`Self::issue`], and the origin must stay readable while `lent` has other owners.
+    #[inline]
+    unsafe fn add<P: Patience>(
+        &mut self,
+        writer: &mut Writer,
+        runs: &[Run],
+        bytes: usize,
+        lent: &mut Option<Arc<()>>,
+    ) {
+        let (offset, runs) = match runs {
+            [only] if only.length == bytes => (only.start, &[][..]),
+            _ => (0, runs),
+        };
+        let header = OperationHeader {
+            action: self.action.encode(),
+            runs: runs.len() as u8,
+            bytes: bytes as u32,
+            offset,
+        };
+        let (operand_bytes, reply_bytes) =
+            (self.action.operand_bytes(bytes), self.action.reply_bytes(bytes));
+        let fetch = (reply_bytes > 0)
+            .then(|| Fetch { bytes, destination: take_runs(&mut self.result, bytes) });
+        let described = size_of_val(&header) + size_of_val(runs);
+        let describe = |operation: &mut [u8]| {
+            let (head, list) = operation[..described].split_at_mut(size_of_val(&header));
+            head.copy_from_slice(header.as_bytes());
+            list.copy_from_slice(runs.as_bytes());
+        };
+        if operand_bytes >= BORROW_FROM
+            && operand_bytes == padded(operand_bytes)
+            && let Some(start) = self.origin.take_contiguous(operand_bytes)
+        {
+            // SAFETY: the caller vouches for the origin.
+            return unsafe {
+                let operand = std::slice::from_raw_parts(start as *const u8, operand_bytes);
+                writer.add_borrowing::<P>(
+                    described,
+                    reply_bytes,
+                    fetch,
+                    describe,
+                    operand,
+                    lent.get_or_insert_default(),
+                );
+            };
+        }
+        writer.add::<P>(described + padded(operand_bytes), reply_bytes, fetch, |operation| {
+            describe(operation);
+            let mut operand =
+                Cursor::contiguous(operation[described..].as_mut_ptr() as usize, operand_bytes);
+            // SAFETY: the operand has that much room, and the caller vouches for the origin.
+            zip(&mut operand, &mut self.origin, operand_bytes, |blocks| unsafe { copy(blocks) });
+        });
     }
 }
 
+fn take_runs(cursor: &mut Cursor<impl Runs>, mut bytes: usize) -> RunList {
+    let mut runs = RunList::new();
+    while bytes > 0 {
+        let run = cursor.take(bytes);
+        bytes -= run.bytes();
+        runs.push(run);
+    }
+    runs
+}
+
 #[inline]
-fn next_piece(target: &mut Cursor<impl Runs>, action: Action, left: usize) -> (RunList, usize) {
-    let limit = if left <= PIECE { left } else { PIECE - PIECE % action.grain() };
+fn next_piece(
+    target: &mut Cursor<impl Runs>,
+    action: Action,
+    left: usize,
+    piece: usize,
+) -> (RunList, usize) {
+    let limit = if left <= piece { left } else { piece - piece % action.grain() };
     let (mut runs, mut bytes) = (RunList::new(), 0);
     while bytes < limit && (runs.len() < RUNS_IN_PIECE || bytes % action.grain() != 0) {
         let room = match runs.len() < RUNS_IN_PIECE {
@@ -70,54 +143,9 @@ fn next_piece(target: &mut Cursor<impl Runs>, action: Action, left: usize) -> (R
     (runs, bytes)
 }
 
-/// # Safety
-/// As for [`Transfer::issue`].
-#[inline]
-unsafe fn add<P: Patience>(
-    writer: &mut Writer,
-    action: Action,
-    runs: &[Run],
-    bytes: usize,
-    origin: &mut Cursor<impl Runs>,
-    result: &mut Cursor<impl Runs>,
-) {
-    let (offset, runs) = match runs {
-        [only] if only.length == bytes => (only.start, &[][..]),
-        _ => (0, runs),
-    };
-    let header = OperationHeader {
-        action: action.encode(),
-        runs: runs.len() as u8,
-        bytes: bytes as u32,
-        offset,
-    };
-    let (operand_bytes, fetched_bytes) = (action.operand_bytes(bytes), action.fetched_bytes(bytes));
-    let fetch = (fetched_bytes > 0).then(|| {
-        let (mut destination, mut left) = (RunList::new(), fetched_bytes);
-        while left > 0 {
-            let run = result.take(left);
-            left -= run.bytes();
-            destination.push(run);
-        }
-        Fetch { bytes: fetched_bytes, destination }
-    });
-    let length = size_of_val(&header) + size_of_val(runs) + padded(operand_bytes);
-    writer.add::<P>(length, action.reply_bytes(bytes), fetch, |operation| {
-        let (head, rest) = operation.split_at_mut(size_of_val(&header));
-        let (list, operand) = rest.split_at_mut(size_of_val(runs));
-        head.copy_from_slice(header.as_bytes());
-        if !runs.is_empty() {
-            list.copy_from_slice(runs.as_bytes());
-        }
-        let mut operand = Cursor::contiguous(operand.as_mut_ptr() as usize, operand_bytes);
-        // SAFETY: the operand has that much room, and the caller vouches for the origin.
-        zip(&mut operand, origin, operand_bytes, |blocks| unsafe { copy(blocks) });
-    });
-}
-
 impl Channel {
     /// The most bytes that [`Self::issue_short`] takes.
-    pub const SHORT: usize = PIECE;
+    pub const SHORT: usize = 16 << 10;
 
     /// [`Transfer::issue`], for an operation whose bytes lie together on every side.
     ///
@@ -150,50 +178,5 @@ impl Channel {
                 unsafe { copy_bytes(operand.as_mut_ptr() as usize, origin, operand_bytes) };
             },
         );
-    }
-
-    /// Asks the target whether `bytes` in `runs`, which lie within `span`, are all attached.
-    pub fn check_range<P: Patience>(
-        self: &Arc<Self>,
-        switchboard: &Switchboard,
-        span: Range<usize>,
-        runs: impl Runs,
-        bytes: usize,
-    ) -> Result {
-        let start = runs.clone().next().map_or(span.start, |run| run.start);
-        let covered = self.probe::<P>(switchboard, once(Run::contiguous(span.start, span.len())))
-            || (span.len() != bytes && self.probe::<P>(switchboard, runs));
-        outcome(if covered { Status::Done } else { Status::OutOfRange }, self.rank, start, bytes)
-    }
-
-    fn probe<P: Patience>(
-        self: &Arc<Self>,
-        switchboard: &Switchboard,
-        mut runs: impl Runs,
-    ) -> bool {
-        loop {
-            let piece: RunList = runs.by_ref().take(RUNS_IN_PIECE).collect();
-            if piece.is_empty() {
-                return true;
-            }
-            let mut verdict = 0_u8;
-            let mut result = Cursor::contiguous(&raw mut verdict as usize, 1);
-            let mut no_operand = Cursor::contiguous(0, 0);
-            // SAFETY: the verdict outlives the wait for it.
-            unsafe {
-                add::<P>(
-                    &mut self.writer(switchboard),
-                    Action::Probe,
-                    &piece,
-                    0,
-                    &mut no_operand,
-                    &mut result,
-                )
-            };
-            self.drain::<P>();
-            if verdict == 0 {
-                return false;
-            }
-        }
     }
 }

@@ -11,11 +11,14 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 pub const WORD: usize = 8;
 
+/// The room in a reply for an answer of one byte.
+pub const VERDICT: usize = 2 * WORD;
+
 pub fn padded(bytes: usize) -> usize {
     bytes.next_multiple_of(WORD)
 }
 
-#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
+#[derive(Clone, Copy, Default, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 pub struct RequestHeader {
     pub exposure: Key,

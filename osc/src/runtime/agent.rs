@@ -6,8 +6,9 @@ use super::{Runtime, transport_error};
 use crate::protocol::Switchboard;
 use ferry_ffi::Result;
 use ferry_ffi::progress::{self, Poller};
+use ferry_transport::net::Network;
 use ferry_transport::shm::{Helper, Node};
-use once_cell::sync::Lazy;
+use once_cell::sync::{Lazy, OnceCell};
 use std::ptr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicPtr, Ordering};
@@ -20,6 +21,7 @@ static ON_DUTY: AtomicPtr<Agent> = AtomicPtr::new(ptr::null_mut());
 pub struct Agent {
     _helper: Helper,
     node: Arc<Node>,
+    network: Arc<OnceCell<Network>>,
     switchboard: Arc<Switchboard>,
 }
 
@@ -29,7 +31,7 @@ impl Agent {
             let (node, switchboard) = (runtime.node.clone(), runtime.switchboard.clone());
             let helper =
                 Helper::start(node.clone(), switchboard.clone()).map_err(transport_error)?;
-            Ok(Self { _helper: helper, node, switchboard })
+            Ok(Self { _helper: helper, node, network: runtime.network.clone(), switchboard })
         })
     }
 
@@ -48,15 +50,20 @@ impl Agent {
     /// Handles the messages that have come. For threads inside MPI only.
     #[inline]
     pub fn read_mail() -> usize {
-        Self::on_duty().map_or(0, |agent| agent.node.poll(&*agent.switchboard))
+        Self::on_duty().map_or(0, Self::poll_transports)
+    }
+
+    #[inline]
+    fn poll_transports(&self) -> usize {
+        self.node.poll(&*self.switchboard) + self.network.get().map_or(0, Network::poll)
     }
 }
 
 impl Poller for Agent {
     fn poll() -> usize {
-        let Some(Self { node, switchboard, .. }) = Self::on_duty() else { return 0 };
-        switchboard.tend_backlog();
-        node.poll(&**switchboard) + switchboard.complete_requests()
+        let Some(agent) = Self::on_duty() else { return 0 };
+        agent.switchboard.tend_backlog();
+        agent.poll_transports() + agent.switchboard.complete_requests()
     }
 }
 

@@ -4,10 +4,10 @@ use super::{Runtime, transport_error};
 use crate::control::MAX_RANKS_ON_HOST;
 use crate::settings::{Transport, Transports};
 use ferry_ffi::{Comm, Result, error};
-use ferry_transport::ProcessId;
-use ferry_transport::shm::{self, Location, Peer};
+use ferry_transport::shm::{self, Location};
+use ferry_transport::{Link, ProcessId, net};
 use parking_lot::Mutex;
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::hash::Hasher;
 use std::io;
 use std::sync::Arc;
@@ -20,7 +20,15 @@ pub struct Team {
     pub fingerprint: u64,
     pub rank: usize,
     pub contacts: Vec<Contact>,
-    /// A bit for each segment of this process that every rank has mapped.
+    /// The ranks whose shared memory this one maps, itself among them.
+    pub mapped: Vec<usize>,
+    /// The ranks of each host.
+    pub hosts: Vec<Vec<usize>>,
+    /// Those that any two of its ranks use.
+    pub transports: Transports,
+    /// Whether it is for shared windows, which map their memory whatever the transports are.
+    is_for_sharing: bool,
+    /// A bit for each segment of this process that every rank on its host has mapped.
     /// Relaxed: it is only a reason to skip an exchange, and windows on one team are made in turn.
     mapped_segments: AtomicU64,
 }
@@ -28,9 +36,13 @@ pub struct Team {
 pub enum Contact {
     Own,
     Shm {
-        peer: Arc<Peer>,
+        peer: Arc<shm::Peer>,
         /// Or why not.
         single_copy: io::Result<()>,
+    },
+    Tcp {
+        peer: Arc<net::Peer>,
+        is_same_host: bool,
     },
 }
 
@@ -39,7 +51,14 @@ pub enum Contact {
 struct Introduction {
     address: shm::Address,
     transports: u32,
-    single_copy: u32,
+    single_copy: u16,
+    spans_hosts: u16,
+}
+
+impl Introduction {
+    fn allows(&self, transport: Transport) -> bool {
+        Transports(self.transports).has(transport)
+    }
 }
 
 impl Team {
@@ -51,26 +70,79 @@ impl Team {
     }
 
     /// Collective. It may fail on some ranks only, so the caller must get them to agree.
-    pub fn form(comm: &Comm, runtime: &Runtime) -> Result<Self> {
-        let mine = Introduction {
+    pub fn form(comm: &Comm, runtime: &Runtime, is_for_sharing: bool) -> Result<Self> {
+        let allowed = if is_for_sharing {
+            Transports::default().with(Transport::Shm)
+        } else {
+            runtime.settings.transports
+        };
+        let all = comm.all_gather(Introduction {
             address: runtime.node.address(),
-            transports: runtime.settings.transports.0,
+            transports: allowed.0,
             single_copy: runtime.settings.single_copy.into(),
+            spans_hosts: comm.spans_hosts()?.into(),
+        })?;
+        let host_of = match all.iter().any(|member| member.spans_hosts != 0) {
+            true => comm.all_gather(comm.first_rank_on_host()?)?,
+            false => vec![0; all.len()],
         };
-        let all = comm.all_gather(mine)?;
-        if all.len() > MAX_RANKS_ON_HOST {
-            return Err(error!(Other, "a window can have {MAX_RANKS_ON_HOST} ranks on one host"));
-        }
-        let contact = |(rank, theirs)| match rank == comm.rank() {
-            true => Ok(Contact::Own),
-            false => Contact::make(runtime, &mine, rank, theirs),
+        let hosts = group_by_host(&host_of, is_for_sharing)?;
+        let transports = transports_in_use(&all, &hosts);
+
+        // A rank that cannot listen still takes part in the exchange.
+        let wants_tcp = transports.has(Transport::Tcp) && all.len() > 1;
+        let network =
+            (wants_tcp && allowed.has(Transport::Tcp)).then(|| runtime.network()).transpose();
+        let own_listener = network.iter().flatten().map(|network| network.contact()).next();
+        let listeners =
+            if wants_tcp { comm.all_gather(own_listener.unwrap_or_default())? } else { Vec::new() };
+        let (network, mine) = (network?, &all[comm.rank()]);
+
+        let contact = |(rank, theirs): (usize, &Introduction)| {
+            let is_same_host = host_of[rank] == host_of[comm.rank()];
+            if rank == comm.rank() {
+                Ok(Contact::Own)
+            } else if is_same_host && mine.allows(Transport::Shm) && theirs.allows(Transport::Shm) {
+                Contact::by_shm(runtime, mine, theirs)
+            } else if let Some(network) = network.filter(|_| theirs.allows(Transport::Tcp)) {
+                let listener =
+                    Some(&listeners[rank]).filter(|listener| listener.id() == theirs.address.id);
+                let listener = listener
+                    .ok_or_else(|| error!(Other, "rank {rank} cannot listen for connections"))?;
+                Ok(Contact::Tcp { peer: network.peer(listener, is_same_host), is_same_host })
+            } else {
+                let place = if is_same_host { "this" } else { "another" };
+                Err(error!(
+                    Other,
+                    "osc_ferry_transports leaves no way to reach rank {rank}, on {place} host"
+                ))
+            }
         };
+        let contacts: Vec<_> = all.iter().enumerate().map(contact).collect::<Result<_>>()?;
         Ok(Self {
             fingerprint: Self::fingerprint(all.iter().map(|member| member.address.id)),
             rank: comm.rank(),
-            contacts: all.iter().enumerate().map(contact).collect::<Result<_>>()?,
+            mapped: (0..all.len())
+                .filter(|&rank| !matches!(contacts[rank], Contact::Tcp { .. }))
+                .collect(),
+            contacts,
+            hosts,
+            transports,
+            is_for_sharing,
             mapped_segments: AtomicU64::new(0),
         })
+    }
+
+    pub fn link(&self, rank: usize) -> Option<Link> {
+        match &self.contacts[rank] {
+            Contact::Own => None,
+            Contact::Shm { peer, .. } => Some(Link::Shm(peer.clone())),
+            Contact::Tcp { peer, .. } => Some(Link::Net(peer.clone())),
+        }
+    }
+
+    pub fn uses_network(&self) -> bool {
+        self.transports.has(Transport::Tcp) && self.contacts.len() > 1
     }
 
     pub fn has_mapped(&self, block: Location) -> bool {
@@ -86,16 +158,34 @@ fn segment_bit(block: Location) -> u64 {
     1_u64.unbounded_shl(block.ordinal)
 }
 
+fn group_by_host(host_of: &[usize], is_for_sharing: bool) -> Result<Vec<Vec<usize>>> {
+    let mut hosts = BTreeMap::<usize, Vec<usize>>::new();
+    host_of.iter().enumerate().for_each(|(rank, &host)| hosts.entry(host).or_default().push(rank));
+    if is_for_sharing && hosts.len() > 1 {
+        return Err(error!(RmaShared, "the ranks of a shared window are on {} hosts", hosts.len()));
+    }
+    if hosts.values().any(|ranks| ranks.len() > MAX_RANKS_ON_HOST) {
+        return Err(error!(Other, "a window can have {MAX_RANKS_ON_HOST} ranks on one host"));
+    }
+    Ok(hosts.into_values().collect())
+}
+
+/// A single process counts as using the transport that it would prefer.
+fn transports_in_use(all: &[Introduction], hosts: &[Vec<usize>]) -> Transports {
+    let sharing =
+        |ranks: &Vec<usize>| ranks.iter().filter(|&&rank| all[rank].allows(Transport::Shm)).count();
+    let mut transports = Transports::default();
+    if hosts.iter().any(|ranks| sharing(ranks) >= all.len().min(2)) {
+        transports = transports.with(Transport::Shm);
+    }
+    if sharing(&hosts[0]) < all.len() {
+        transports = transports.with(Transport::Tcp);
+    }
+    transports
+}
+
 impl Contact {
-    fn make(
-        runtime: &Runtime,
-        mine: &Introduction,
-        rank: usize,
-        theirs: &Introduction,
-    ) -> Result<Self> {
-        if !Transports(mine.transports & theirs.transports).has(Transport::Shm) {
-            return Err(error!(Other, "osc_ferry_transports leaves no way to reach rank {rank}"));
-        }
+    fn by_shm(runtime: &Runtime, mine: &Introduction, theirs: &Introduction) -> Result<Self> {
         let peer = runtime.node.connect(&theirs.address).map_err(transport_error)?;
         let single_copy = match mine.single_copy & theirs.single_copy {
             0 => Err(io::Error::other("osc_ferry_single_copy is 0")),
@@ -113,18 +203,21 @@ impl Contact {
 pub struct Teams(Mutex<VecDeque<(usize, Arc<Team>)>>);
 
 impl Teams {
-    pub fn guess(&self, comm: &Comm) -> Option<Arc<Team>> {
+    pub fn guess(&self, comm: &Comm, is_for_sharing: bool) -> Option<Arc<Team>> {
         let teams = self.0.lock();
+        let wanted = (comm.rank(), comm.size(), is_for_sharing);
         let mut alike = teams
             .iter()
-            .filter(|(_, team)| (team.rank, team.contacts.len()) == (comm.rank(), comm.size()));
+            .filter(|(_, team)| (team.rank, team.contacts.len(), team.is_for_sharing) == wanted);
         let same = alike.clone().find(|(address, _)| *address == comm.address());
         same.or_else(|| alike.next()).map(|(_, team)| team.clone())
     }
 
     pub fn remember(&self, comm: &Comm, team: Arc<Team>) {
         let mut teams = self.0.lock();
-        teams.retain(|(address, _)| *address != comm.address());
+        teams.retain(|(address, other)| {
+            (*address, other.is_for_sharing) != (comm.address(), team.is_for_sharing)
+        });
         teams.push_front((comm.address(), team));
         teams.truncate(REMEMBERED_TEAMS);
     }

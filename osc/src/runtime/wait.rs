@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicU8, Ordering};
 /// About a microsecond.
 const SPINS_IN_ROUND: usize = 32;
 /// After this long the awaited rank may well need this core.
-const ROUNDS_BEFORE_YIELDING: usize = 64;
+const ROUNDS_BEFORE_YIELDING: usize = 16;
 
 /// Serves this process's messages and drives the host's progress engine while it waits.
 pub struct Progress;

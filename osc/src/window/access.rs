@@ -2,9 +2,10 @@
 
 use super::Window;
 use super::member::{Member, Route};
+use crate::control::Stripes;
 use crate::layout::{Layout, Run};
 use crate::protocol::{Action, Channel, Transfer};
-use crate::runtime::{Contact, Progress};
+use crate::runtime::Progress;
 use ferry_ffi::{Buffer, Error, Flavor, Result, Target, error};
 use std::ops::Range;
 use std::sync::Arc;
@@ -37,6 +38,14 @@ pub struct Access<'a> {
     pub offset: usize,
     /// Encloses the offsets of its bytes.
     pub span: Range<usize>,
+}
+
+impl Access<'_> {
+    /// For a route that is not [`Route::Messages`].
+    #[inline]
+    pub fn stripes(&self) -> &Stripes {
+        self.member.control.as_ref().expect("the rank is mapped").stripes()
+    }
 }
 
 /// The address of a buffer's first byte, if it is laid out exactly as the target is.
@@ -132,11 +141,9 @@ impl Window {
     #[inline]
     pub(super) fn channel(&self, rank: usize) -> &Arc<Channel> {
         let member = &self.members[rank];
-        member.channel.get_or_init(|| match &self.team.contacts[rank] {
-            Contact::Shm { peer, .. } => {
-                self.local.switchboard().open(self.local.key, rank, peer.clone(), member.exposure)
-            }
-            Contact::Own => unreachable!("a rank reaches itself directly"),
+        member.channel.get_or_init(|| {
+            let link = self.team.link(rank).expect("a rank reaches itself directly");
+            self.local.switchboard().open(self.local.key, rank, link, member.exposure)
         })
     }
 
@@ -172,8 +179,9 @@ impl Window {
             origin.1.cursor(origin.0),
             result.1.cursor(result.0),
         );
+        self.lock_on_first_use(access.rank, access.member)?;
         let transfer = Transfer { action, bytes, target, origin, result };
-        if self.flavor == Flavor::Dynamic && !transfer.is_one_piece() {
+        if self.flavor == Flavor::Dynamic && !transfer.is_one_piece(self.channel(access.rank)) {
             self.confirm_range(access)?;
         }
         // SAFETY: passed on.
@@ -193,12 +201,14 @@ impl Window {
         action: Action,
         origin: usize,
         result: usize,
-    ) {
+    ) -> Result {
+        self.lock_on_first_use(target.rank as usize, remote.member)?;
         let (channel, switchboard) = (self.channel(target.rank as usize), self.local.switchboard());
         // SAFETY: passed on.
         unsafe {
             channel.issue_short::<Progress>(switchboard, action, remote.span(), origin, result)
-        }
+        };
+        Ok(())
     }
 }
 

@@ -70,8 +70,7 @@ impl Window {
             let (action, result) =
                 (action(plan.reduction, result), result.map_or(0, |result| result.address));
             // SAFETY: the buffers in use are as long as the target.
-            unsafe { self.send_short(target, &remote, action, origin.address, result) };
-            return Ok(());
+            return unsafe { self.send_short(target, &remote, action, origin.address, result) };
         }
         let theirs = self.admit(target)?;
         let op = op
@@ -138,10 +137,9 @@ impl Window {
                 copy_bytes(operand, new, size);
                 copy_bytes(operand + size, compare, size);
                 let remote = Dense { member: access.member, offset: access.offset, bytes: size };
-                self.send_short(target, &remote, Action::CompareAndSwap, operand, result);
-                return Ok(());
+                return self.send_short(target, &remote, Action::CompareAndSwap, operand, result);
             }
-            let _held = access.member.control.stripes().lock(access.span);
+            let _held = access.stripes().lock(access.span.clone());
             reduce::compare_and_swap(
                 access.member.base + access.offset,
                 new,
@@ -187,7 +185,7 @@ unsafe fn combine_directly(
             _ => reduction.element.round_down(Stripes::PIECE),
         };
         let span = first.map_or(access.span.clone(), |first| first + done..first + done + piece);
-        let _held = access.member.control.stripes().lock(span);
+        let _held = access.stripes().lock(span);
         // SAFETY: passed on.
         unsafe {
             if let Some((result, old)) = &mut fetch {

@@ -7,7 +7,9 @@ use super::Window;
 use super::epoch::{Epoch, Hold};
 use crate::control::Signal;
 use crate::runtime::Progress;
-use ferry_ffi::{Assertions, Group, Reach, Result, error};
+use ferry_ffi::{Assertions, Flavor, Group, Reach, Result, error};
+use smallvec::SmallVec;
+use std::iter::once;
 use std::sync::atomic::Ordering;
 
 /// Never locked during a wait, since one thread may expose the window while another accesses it.
@@ -17,6 +19,8 @@ pub struct State {
     is_exposed: bool,
     /// The count of completions that ends the latest exposure epoch.
     completions_due: u32,
+    /// An origin that was lost in an exposure epoch. The count means nothing after that.
+    broken_by: Option<usize>,
     /// Of the access epoch. Both lists keep their room between epochs.
     targets: Vec<i32>,
     origins: Vec<i32>,
@@ -24,75 +28,107 @@ pub struct State {
 
 impl Window {
     fn signal(&self, rank: usize, signal: Signal) {
-        // SAFETY: the only rank that signals name is this one.
-        unsafe { self.members[rank].control.deliver(signal) };
+        match self.members[rank].control {
+            // SAFETY: the only rank that posts from here is this one.
+            Some(control) => unsafe { control.deliver(signal) },
+            None => self.channel(rank).signal::<Progress>(signal),
+        }
     }
 
-    /// A dissemination barrier. When it returns, no rank has anything left to write to this one's
-    /// control block, which is why `MPI_Win_free` may then reuse it.
-    fn barrier(&self, call: &str) -> Result {
-        let barrier = {
-            let mut state = self.active.lock();
-            if state.is_exposed {
-                return Err(error!(RmaSync, "{call} inside the exposure epoch of MPI_Win_post"));
-            }
-            state.barriers = state.barriers.wrapping_add(1);
-            state.barriers
-        };
-        let (ranks, control) = (self.members.len(), self.own().control);
-        for round in 0..ranks.next_power_of_two().ilog2() as u8 {
-            self.signal((self.rank + (1 << round)) % ranks, Signal::Arrived { round, barrier });
-            Progress::wait(|| control.has_arrived(round, barrier));
+    fn next_barrier(&self, call: &str) -> Result<u32> {
+        self.epochs.allow_fence(call)?;
+        let mut state = self.active.lock();
+        if state.is_exposed {
+            return Err(error!(RmaSync, "{call} inside the exposure epoch of MPI_Win_post"));
         }
-        Ok(())
+        state.barriers = state.barriers.wrapping_add(1);
+        Ok(state.barriers)
+    }
+
+    /// Completes this rank's operations, and returns their outcome, after a dissemination barrier.
+    /// No rank then has anything left to write to this one's control block, which is why
+    /// `MPI_Win_free` may reuse it.
+    ///
+    /// A rank that finds another lost goes on and says so. Then all that are left fail, and none hangs.
+    fn barrier(&self, barrier: u32) -> Result<Result> {
+        let outcome = self.complete_everywhere(Reach::Target);
+        let mut lost = None;
+        if outcome.is_err() {
+            let channels = self.local.switchboard().backlog_of(self.local.key);
+            lost = channels.iter().find_map(|channel| channel.lost_rank()).map(|rank| rank as u32);
+            self.write_off();
+        }
+        let (ranks, control) = (self.members.len(), self.local.exposure.control);
+        for round in 0..ranks.next_power_of_two().ilog2() as u8 {
+            let (to, from) =
+                ((self.rank + (1 << round)) % ranks, (self.rank + ranks - (1 << round)) % ranks);
+            self.signal(to, Signal::Arrived { round, barrier, lost });
+            let arrival = self.await_ranks(|| control.has_arrived(round, barrier), once(from));
+            lost = lost.or(arrival.err().map(|rank| rank as u32)).or(control.lost_rank());
+        }
+        lost.map_or(Ok(outcome), |rank| Err(self.lost(rank as usize)))
     }
 
     pub(super) fn separate_epochs(&self, assertions: Assertions) -> Result {
-        self.epochs.allow_fence("MPI_Win_fence")?;
-        let outcome = self.complete_everywhere(Reach::Target);
-        self.barrier("MPI_Win_fence")?;
+        let outcome = self.barrier(self.next_barrier("MPI_Win_fence")?);
         self.epochs.mode.set(if assertions.no_succeed() { Epoch::Closed } else { Epoch::Fenced });
-        outcome
+        outcome?
     }
 
-    /// Returns once no rank will touch this one's part of the window again.
+    /// Succeeds once no rank will touch this one's part of the window again.
     pub(super) fn quiesce(&self) -> Result {
-        self.epochs.allow_fence("MPI_Win_free")?;
         // Returning this would keep the window alive here while the other ranks free theirs.
-        if let Err(unreported) = self.complete_everywhere(Reach::Target) {
+        if let Err(unreported) = self.barrier(self.next_barrier("MPI_Win_free")?)? {
             unreported.print();
         }
-        self.barrier("MPI_Win_free")
+        Ok(())
     }
 
     pub(super) fn open_access(&self, group: &Group) -> Result {
         let before = self.epochs.mode.get();
         self.epochs.open(Epoch::Started, "MPI_Win_start")?;
         let mut targets = std::mem::take(&mut self.active.lock().targets);
-        group.ranks_in_window(&mut targets).inspect_err(|_| self.epochs.mode.set(before))?;
-        let control = self.own().control;
-        for &rank in &targets {
-            let member = &self.members[rank as usize];
-            // Relaxed, twice: access epochs follow one another.
-            let used = member.posts_used.load(Ordering::Relaxed);
-            // SAFETY: the rank is a member.
-            Progress::wait(|| unsafe { control.post_parity(rank as usize) } != used);
-            member.posts_used.store(!used, Ordering::Relaxed);
+        let posted = group.ranks_in_window(&mut targets).and_then(|()| self.await_posts(&targets));
+        posted.inspect_err(|_| self.epochs.mode.set(before))?;
+        for member in targets.iter().map(|&rank| &self.members[rank as usize]) {
+            // Relaxed, here and below: access epochs follow one another.
+            member.posts_used.store(!member.posts_used.load(Ordering::Relaxed), Ordering::Relaxed);
             member.claim.set(Hold::Started);
         }
         self.active.lock().targets = targets;
         Ok(())
     }
 
+    fn await_posts(&self, targets: &[i32]) -> Result {
+        let control = self.local.exposure.control;
+        targets.iter().map(|&rank| rank as usize).try_for_each(|rank| {
+            let used = self.members[rank].posts_used.load(Ordering::Relaxed);
+            // SAFETY: the rank is a member.
+            let has_posted = || unsafe { control.post_parity(rank) } != used;
+            self.await_ranks(has_posted, once(rank)).map_err(|rank| self.lost(rank))
+        })
+    }
+
     pub(super) fn close_access(&self) -> Result {
         if self.epochs.mode.get() != Epoch::Started {
             return Err(error!(RmaSync, "MPI_Win_complete without MPI_Win_start"));
         }
-        let outcome = self.complete_everywhere(Reach::Target);
-        for rank in self.active.lock().targets.drain(..) {
-            self.members[rank as usize].claim.set(Hold::Nothing);
-            self.signal(rank as usize, Signal::Completed);
+        let mut targets = std::mem::take(&mut self.active.lock().targets);
+        let (switchboard, may_refuse) = (self.local.switchboard(), self.flavor == Flavor::Dynamic);
+        let mut sent = SmallVec::<[_; 8]>::new();
+        for rank in targets.drain(..).map(|rank| rank as usize) {
+            self.members[rank].claim.set(Hold::Nothing);
+            match self.members[rank].channel.get() {
+                Some(channel) => {
+                    sent.push((channel, channel.complete::<Progress>(switchboard, may_refuse)))
+                }
+                None => self.signal(rank, Signal::Completed),
+            }
         }
+        self.active.lock().targets = targets;
+        let outcomes = sent.into_iter().map(|(channel, serial)| channel.finish::<Progress>(serial));
+        let outcome = outcomes.fold(Ok(()), Result::and).inspect_err(|_| self.write_off());
+        switchboard.complete_requests();
         self.epochs.mode.set(Epoch::Closed);
         outcome
     }
@@ -111,28 +147,44 @@ impl Window {
         Ok(())
     }
 
-    fn completions_due(&self, call: &str) -> Result<u32> {
-        let state = self.active.lock();
-        state
-            .is_exposed
-            .then_some(state.completions_due)
-            .ok_or_else(|| error!(RmaSync, "{call} without MPI_Win_post"))
+    /// Ends the exposure epoch if `conclude` says that it is over, or finds one of its origins lost.
+    fn end_exposure(
+        &self,
+        call: &str,
+        conclude: impl FnOnce(&dyn Fn() -> bool, &[i32]) -> Result<bool, usize>,
+    ) -> Result<bool> {
+        let (due, broken_by, origins) = {
+            let mut state = self.active.lock();
+            if !state.is_exposed {
+                return Err(error!(RmaSync, "{call} without MPI_Win_post"));
+            }
+            (state.completions_due, state.broken_by, std::mem::take(&mut state.origins))
+        };
+        let control = self.local.exposure.control;
+        let outcome =
+            broken_by.map_or_else(|| conclude(&|| control.completions() == due, &origins), Err);
+        let mut state = self.active.lock();
+        state.broken_by = outcome.err();
+        (state.origins, state.is_exposed) = (origins, outcome == Ok(false));
+        outcome.map_err(|rank| self.lost(rank))
     }
 
     pub(super) fn close_exposure(&self) -> Result {
-        let (due, control) = (self.completions_due("MPI_Win_wait")?, self.own().control);
-        Progress::wait(|| control.completions() == due);
-        self.active.lock().is_exposed = false;
-        Ok(())
+        let wait = |is_over: &dyn Fn() -> bool, origins: &[i32]| {
+            self.await_ranks(is_over, origins.iter().map(|&rank| rank as usize)).map(|()| true)
+        };
+        self.end_exposure("MPI_Win_wait", wait).map(drop)
     }
 
     pub(super) fn try_close_exposure(&self) -> Result<bool> {
-        let due = self.completions_due("MPI_Win_test")?;
-        if self.own().control.completions() != due {
+        self.end_exposure("MPI_Win_test", |is_over, origins| {
+            if is_over() {
+                return Ok(true);
+            }
             ferry_ffi::progress::run_once();
-            return Ok(false);
-        }
-        self.active.lock().is_exposed = false;
-        Ok(true)
+            self.find_lost(origins.iter().map(|&rank| rank as usize))
+                .filter(|_| !is_over())
+                .map_or(Ok(false), Err)
+        })
     }
 }

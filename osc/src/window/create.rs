@@ -69,22 +69,30 @@ impl Outcome {
 
 /// Returns the window and the address of this rank's memory.
 pub fn create(creation: &Creation) -> Result<(Window, usize)> {
-    let comm = &creation.comm;
+    let (comm, is_for_sharing) = (&creation.comm, creation.flavor == Flavor::Shared);
     let hints = hints::declare(creation);
     let placement = Placement::choose(creation, hints.clone().unwrap_or_default())?;
     let local = hints
         .and_then(|hints| Local::new(creation, placement.own_block(creation), hints.alignment));
-    let guess = local.as_ref().ok().and_then(|local| local.runtime.teams.guess(comm));
+    let guess =
+        local.as_ref().ok().and_then(|local| local.runtime.teams.guess(comm, is_for_sharing));
 
     let cards = comm.all_gather(Card::new(creation, &local, guess.as_deref()))?;
-    let local = Outcome::of_all(local, cards.iter().map(|card| card.outcome))?;
+    let mut local = Outcome::of_all(local, cards.iter().map(|card| card.outcome))?;
     let fingerprint = Team::fingerprint(cards.iter().map(|card| card.process));
     let known = guess.filter(|_| cards.iter().all(|card| card.guessed_team == fingerprint));
     let is_routine = known.is_some() && cards.iter().all(|card| card.is_mapped != 0);
 
-    let team = known.map_or_else(|| Team::form(comm, &local.runtime).map(Arc::new), Ok);
+    let team =
+        known.map_or_else(|| Team::form(comm, &local.runtime, is_for_sharing).map(Arc::new), Ok);
     let mapped = team.and_then(|team| {
-        Demand::check(cards.iter().map(|card| card.demand))?;
+        // Every rank checks every host, so that they agree without a word.
+        team.hosts
+            .iter()
+            .try_for_each(|ranks| Demand::check(ranks.iter().map(|&rank| cards[rank].demand)))?;
+        if team.uses_network() {
+            local.take_messages()?;
+        }
         Ok((members(creation.flavor, placement, &local, &team, &cards)?, team))
     });
     let outcome = Outcome::of(&mapped);
@@ -97,7 +105,8 @@ pub fn create(creation: &Creation) -> Result<(Window, usize)> {
     let (rank, flavor) = (comm.rank(), creation.flavor);
     let window = Window {
         members,
-        epochs: Epochs::new(creation.is_multithreaded),
+        epochs: Epochs::new(local.exposure.control, creation.is_multithreaded),
+        locked_on_first_use: Default::default(),
         flush_all_passes: Default::default(),
         active: Default::default(),
         rank,
@@ -105,6 +114,10 @@ pub fn create(creation: &Creation) -> Result<(Window, usize)> {
         team,
         local,
     };
+    if window.team.uses_network() {
+        window.local.exposure.lock_proxy.lock().neighbours =
+            window.neighbours().map(|(_, link, control)| (link, control)).collect();
+    }
     if window.local.runtime.settings.verbose {
         window.explain_routes();
     }
@@ -149,6 +162,7 @@ fn members(
     let map = |rank: usize, block: Location, own: Option<&Block>| match &team.contacts[rank] {
         Contact::Own => Ok(own.map_or(0, Block::address)),
         Contact::Shm { peer, .. } => peer.map(block).map_err(transport_error),
+        Contact::Tcp { .. } => Ok(0),
     };
     let map_memory = |rank: usize| map(rank, cards[rank].memory, local.memory.as_ref());
     let mut next_in_block = match placement {
@@ -156,7 +170,10 @@ fn members(
         _ => 0,
     };
     let member = |(rank, card): (usize, &Card)| {
+        let is_mapped = !matches!(team.contacts[rank], Contact::Tcp { .. });
+        let control = map(rank, card.control, Some(&local.control))?;
         let (route, base) = match placement {
+            _ if !is_mapped => (Route::Messages, 0),
             Placement::Given if rank != team.rank => (Route::Messages, card.base),
             Placement::Given if flavor == Flavor::Dynamic => (Route::OwnAttached, 0),
             Placement::Given => (Route::Direct, card.base),
@@ -180,7 +197,7 @@ fn members(
             posts_used: Default::default(),
             // SAFETY: the rank zeroed its block before the exchange, and keeps it until every rank
             // has entered `MPI_Win_free`. The team keeps it mapped.
-            control: unsafe { Control::at(map(rank, card.control, Some(&local.control))?) },
+            control: is_mapped.then(|| unsafe { Control::at(control) }),
             exposure: card.exposure,
             channel: Default::default(),
         })
@@ -194,6 +211,10 @@ impl Window {
         for (rank, (member, contact)) in self.members.iter().zip(&self.team.contacts).enumerate() {
             let route = match (contact, member.route) {
                 (Contact::Own, _) => "self, by loads and stores".into(),
+                (Contact::Tcp { is_same_host: true, .. }, _) => {
+                    "tcp (same host, but osc_ferry_transports rules out shm)".into()
+                }
+                (Contact::Tcp { .. }, _) => "tcp (another host)".into(),
                 (_, Route::Direct) => {
                     "shm, by loads and stores (same host, and ferry allocated the memory)".into()
                 }

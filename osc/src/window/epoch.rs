@@ -3,8 +3,9 @@
 //! All orderings here are relaxed. MPI has the user order a call after the one that opened its
 //! epoch, and data is ordered by the locks and signals themselves.
 
+use crate::control::Control;
 use ferry_ffi::{Error, LockKind, Result, error};
-use std::sync::atomic::{AtomicIsize, AtomicU8, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 
 /// Defines a fieldless enum and an atomic cell for it.
 macro_rules! atomic_enum {
@@ -60,6 +61,8 @@ atomic_enum! {
         Nothing,
         /// Some thread is taking or releasing the lock.
         Changing,
+        /// A shared lock, taken for `MPI_Win_lock_all`.
+        PartOfAll,
         /// From here on, the target is open.
         Started,
         Shared,
@@ -84,13 +87,13 @@ pub struct Epochs {
     pub mode: Mode,
     /// If not, plain loads and stores replace the locked instructions that guard against races.
     is_multithreaded: bool,
-    /// How many single targets are locked. Apart, since every operation reads the mode.
-    locks: crossbeam_utils::CachePadded<AtomicIsize>,
+    /// This rank's own, which keeps the count of its locks.
+    control: Control,
 }
 
 impl Epochs {
-    pub fn new(is_multithreaded: bool) -> Self {
-        Self { mode: Mode::default(), is_multithreaded, locks: Default::default() }
+    pub fn new(control: Control, is_multithreaded: bool) -> Self {
+        Self { mode: Mode::default(), is_multithreaded, control }
     }
 
     #[inline(always)]
@@ -123,7 +126,7 @@ impl Epochs {
 
     #[inline(always)]
     fn has_locks(&self) -> bool {
-        self.locks.load(Relaxed) > 0
+        self.control.has_locks()
     }
 
     /// Reserves a target for this thread to lock.
@@ -167,11 +170,12 @@ impl Epochs {
     }
 
     #[inline(always)]
-    fn count_locks(&self, change: isize) {
+    pub fn count_locks(&self, change: isize) {
+        let locks = self.control.own_locks();
         if self.is_multithreaded {
-            self.locks.fetch_add(change, Relaxed);
+            locks.fetch_add(change, Relaxed);
         } else {
-            self.locks.store(self.locks.load(Relaxed) + change, Relaxed);
+            locks.store(locks.load(Relaxed) + change, Relaxed);
         }
     }
 

@@ -1,7 +1,6 @@
 //! Completing operations.
 
 use super::Window;
-use super::member::Member;
 use crate::protocol::Channel;
 use crate::runtime::{Agent, Progress};
 use ferry_ffi::{PROC_NULL, Reach, Request, Result, error};
@@ -36,7 +35,8 @@ impl Window {
             return Err(error!(RmaSync, "a flush needs a lock on its target, rank {rank}"));
         }
         order_memory(reach);
-        self.complete_messages(member, reach)
+        member.ticker.tick();
+        member.channel.get().map_or(Ok(()), |channel| self.complete_channel(channel, reach))
     }
 
     #[inline(always)]
@@ -50,10 +50,17 @@ impl Window {
         self.complete_everywhere(reach)
     }
 
-    #[inline(always)]
-    pub(super) fn complete_messages(&self, member: &Member, reach: Reach) -> Result {
-        member.ticker.tick();
-        member.channel.get().map_or(Ok(()), |channel| self.complete_channel(channel, reach))
+    /// Completes the operations of an epoch of the whole window. Lost ones are reported this last time.
+    pub(super) fn complete_epoch(&self) -> Result {
+        self.complete_everywhere(Reach::Target).inspect_err(|_| self.write_off())
+    }
+
+    pub(super) fn write_off(&self) {
+        self.local
+            .switchboard()
+            .backlog_of(self.local.key)
+            .iter()
+            .for_each(|channel| channel.write_off());
     }
 
     #[inline(always)]
@@ -64,7 +71,7 @@ impl Window {
     }
 
     #[inline(never)]
-    fn complete_channel(&self, channel: &Channel, reach: Reach) -> Result {
+    pub(super) fn complete_channel(&self, channel: &Channel, reach: Reach) -> Result {
         let outcome = channel.finish::<Progress>(send(channel, reach));
         self.local.switchboard().complete_requests();
         outcome

@@ -78,13 +78,13 @@ pub fn declare(creation: &Creation) -> Result<MemoryHints> {
 }
 
 /// Declares the key that only ferry sets.
-pub fn declare_transports(win: Win) -> Result {
-    win.declare_hint::<Window, ()>(TRANSPORTS, c"shm", |_| ())
+pub fn declare_transports(window: &Window, win: Win) -> Result {
+    win.declare_hint::<Window, ()>(TRANSPORTS, window.team.transports.names(), |_| ())
 }
 
 pub fn overrule(window: Option<&Window>, key: &CStr, requested: &CStr) -> Option<&'static CStr> {
     if key == TRANSPORTS {
-        return window.map(|_| c"shm");
+        return window.map(|window| window.team.transports.names());
     }
     let hint = STANDARD.iter().chain([&NONCONTIGUOUS, &ALIGNMENT]).find(|hint| hint.key == key)?;
     (!requested.to_str().is_ok_and(hint.is_valid)).then_some(hint.default)

@@ -56,9 +56,22 @@ impl Local {
         // SAFETY: the block is new, aligned and that long, and it outlives the exposure's entry.
         let (key, exposure) = unsafe {
             (control.address() as *mut u8).write_bytes(0, Control::bytes(ranks));
-            runtime.switchboard.expose(Exposure { bounds, control: Control::at(control.address()) })
+            runtime.switchboard.expose(Exposure {
+                bounds,
+                control: Control::at(control.address()),
+                ranks,
+                lock_proxy: Default::default(),
+            })
         };
         Ok(Self { key, exposure, control, memory, demand, agent, runtime })
+    }
+
+    /// For a window that turns out to need messages although its memory is ferry's.
+    pub fn take_messages(&mut self) -> Result {
+        if self.agent.is_none() {
+            self.agent = Some(Agent::lease(&self.runtime)?);
+        }
+        Ok(())
     }
 
     #[inline(always)]

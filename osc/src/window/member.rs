@@ -32,7 +32,8 @@ pub struct Member {
     pub ticker: Ticker,
     /// The parity of the rank's posts that access epochs have used.
     pub posts_used: AtomicBool,
-    pub control: Control,
+    /// `None` for a rank that is reached over the network.
+    pub control: Option<Control>,
     pub exposure: Key,
     /// Opened by the first message.
     pub channel: OnceCell<Arc<Channel>>,

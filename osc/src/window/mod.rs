@@ -8,6 +8,7 @@ mod epoch;
 mod flush;
 mod hints;
 mod local;
+mod loss;
 mod member;
 mod passive;
 mod placement;
@@ -16,6 +17,7 @@ mod shortcut;
 
 pub use create::create;
 
+use crate::control::Control;
 use crate::protocol::{Bounds, Regions};
 use crate::runtime::{Team, Ticker};
 use epoch::Epochs;
@@ -23,6 +25,7 @@ use ferry_ffi::{
     Assertions, Buffer, Flavor, Group, LockKind, OpHandle, PROC_NULL, Reach, Request, Result,
     Segment, Target, Win, error,
 };
+use ferry_transport::Link;
 use local::Local;
 use member::Member;
 use parking_lot::{Mutex, RwLock};
@@ -38,6 +41,8 @@ pub struct Window {
     /// unlock. So a pass is all that the shortcut has to check.
     flush_all_passes: Ticker,
     active: Mutex<active::State>,
+    /// The ranks whose locks `MPI_Win_lock_all` has taken by message.
+    locked_on_first_use: Mutex<Vec<usize>>,
     rank: usize,
     flavor: Flavor,
     team: Arc<Team>,
@@ -56,6 +61,14 @@ impl Window {
     #[inline]
     fn own(&self) -> &Member {
         &self.members[self.rank]
+    }
+
+    /// The other ranks whose control blocks this one maps.
+    fn neighbours(&self) -> impl Iterator<Item = (usize, Link, Control)> {
+        self.team
+            .mapped
+            .iter()
+            .filter_map(|&rank| Some((rank, self.team.link(rank)?, self.members[rank].control?)))
     }
 
     fn regions(&self) -> Result<&RwLock<Regions>> {
@@ -210,7 +223,7 @@ impl ferry_ffi::Window for Window {
 
     fn on_installed(&self, win: Win) {
         // The window works without it, and the other ranks have theirs by now.
-        if let Err(error) = hints::declare_transports(win) {
+        if let Err(error) = hints::declare_transports(self, win) {
             error.print();
         }
     }

@@ -3,40 +3,58 @@
 use super::Window;
 use super::epoch::{Epoch, Hold};
 use super::flush::order_memory;
+use super::loss::SUSPICION;
 use super::member::Member;
 use crate::control::{FairLock, Queued};
-use crate::protocol::Patience;
+use crate::protocol::{Patience, died_locking};
 use crate::runtime::Progress;
 use ferry_ffi::{Assertions, LockKind, Reach, Result, error};
+use std::cell::Cell;
 use std::time::{Duration, Instant};
 
 /// How long `MPI_Win_lock_all` keeps the locks that it has while it waits for another.
 const HOLD_WHILE_WAITING: Duration = Duration::from_millis(100);
 
-/// Takes a lock. If that means waiting, tells `on_wait` now and then for how long.
-#[inline(always)]
-fn acquire(lock: &FairLock, kind: LockKind, on_wait: impl FnMut(Duration)) {
-    if let Some(queued) = lock.request(kind) {
-        wait_in_queue(lock, queued, on_wait);
-    }
-}
-
-#[inline(never)]
-fn wait_in_queue(lock: &FairLock, queued: Queued, mut on_wait: impl FnMut(Duration)) {
-    let since = Instant::now();
-    let remind = || {
-        let waited = since.elapsed();
-        on_wait(waited);
-        lock.overtake(queued, waited);
-    };
-    Progress::until(|| lock.try_enter(queued), remind);
-}
-
-fn release_shared<'a>(members: impl IntoIterator<Item = &'a Member>) {
-    members.into_iter().for_each(|member| member.control.lock().release(LockKind::Shared));
-}
-
 impl Window {
+    /// Takes a mapped lock. If that means waiting, tells `on_wait` now and then for how long.
+    #[inline(always)]
+    fn acquire(&self, lock: &FairLock, kind: LockKind, on_wait: impl FnMut(Duration)) -> Result {
+        lock.request(kind).map_or(Ok(()), |queued| self.wait_in_queue(lock, queued, on_wait))
+    }
+
+    #[inline(never)]
+    fn wait_in_queue(
+        &self,
+        lock: &FairLock,
+        queued: Queued,
+        mut on_wait: impl FnMut(Duration),
+    ) -> Result {
+        let (since, mut next_look, dead) = (Instant::now(), SUSPICION, Cell::new(None));
+        let remind = || {
+            let waited = since.elapsed();
+            on_wait(waited);
+            lock.overtake(queued, waited);
+            if waited >= next_look {
+                next_look = waited + SUSPICION;
+                dead.set(
+                    self.neighbours()
+                        .find(|(_, link, control)| died_locking(link, *control))
+                        .map(|(rank, ..)| rank),
+                );
+            }
+        };
+        Progress::until(|| lock.try_enter(queued) || dead.get().is_some(), remind);
+        dead.get().filter(|_| !lock.try_enter(queued)).map_or(Ok(()), |rank| Err(self.lost(rank)))
+    }
+
+    #[inline(never)]
+    fn acquire_remotely(&self, rank: usize, kind: LockKind) -> Result {
+        let channel = self.channel(rank);
+        channel
+            .lock::<Progress>(self.local.switchboard(), kind)
+            .inspect_err(|_| channel.write_off())
+    }
+
     #[inline(always)]
     pub(super) fn lock_one(&self, kind: LockKind, rank: i32, assertions: Assertions) -> Result {
         let member = self.member(rank)?;
@@ -45,7 +63,11 @@ impl Window {
             member.claim.set(Hold::Unchecked);
             return Ok(());
         }
-        acquire(member.control.lock(), kind, |_| {});
+        let acquired = match &member.control {
+            Some(control) => self.acquire(control.lock(), kind, |_| {}),
+            None => self.acquire_remotely(rank as usize, kind),
+        };
+        acquired.inspect_err(|_| self.epochs.end_lock(&member.claim))?;
         member.claim.set(if kind == LockKind::Shared { Hold::Shared } else { Hold::Exclusive });
         Ok(())
     }
@@ -55,9 +77,11 @@ impl Window {
     pub(super) fn unlock_one(&self, rank: i32) -> Result {
         let member = self.member(rank)?;
         let hold = self.epochs.begin_unlock(&member.claim, rank)?;
-        let outcome = self.complete_messages(member, Reach::Target);
-        match hold.lock() {
-            Some(kind) => member.control.lock().release(kind),
+        member.ticker.tick();
+        let outcome =
+            if member.channel.get().is_some() { self.finish_channel(member, hold) } else { Ok(()) };
+        match hold.lock().zip(member.control) {
+            Some((kind, control)) => control.lock().release(kind),
             None => order_memory(Reach::Target),
         }
         self.epochs.end_lock(&member.claim);
@@ -65,25 +89,75 @@ impl Window {
         outcome
     }
 
+    #[inline(never)]
+    fn finish_channel(&self, member: &Member, hold: Hold) -> Result {
+        let Some(channel) = member.channel.get() else { return Ok(()) };
+        if hold.lock().is_some() && member.control.is_none() {
+            channel.unlock::<Progress>(self.local.switchboard());
+        }
+        self.complete_channel(channel, Reach::Target).inspect_err(|_| channel.write_off())
+    }
+
+    /// Takes the mapped locks. Those of other ranks wait for [`Self::lock_on_first_use`], so that a
+    /// rank that is never accessed costs no message and no connection.
     pub(super) fn lock_every(&self, assertions: Assertions) -> Result {
         if assertions.no_check() {
             return self.epochs.open(Epoch::AllUnchecked, "MPI_Win_lock_all");
         }
         self.epochs.open(Epoch::AllLocked, "MPI_Win_lock_all")?;
+        self.epochs.count_locks(1);
         // The writer that holds the next lock may be waiting for one of the earlier ones. So after
         // a long wait those are let go, and taken again once the awaited one is held.
-        let ranks = self.members.len();
+        let ranks = self.team.mapped.len();
+        let lock = |index: usize| self.mapped_lock(index % ranks);
+        let release = |first: usize, held: usize| {
+            (first..first + held).for_each(|index| lock(index).release(LockKind::Shared))
+        };
         let (mut first, mut held) = (0, 0);
         while held < ranks {
-            let next = (first + held) % ranks;
-            acquire(self.members[next].control.lock(), LockKind::Shared, |waited| {
+            let next = first + held;
+            let acquired = self.acquire(lock(next), LockKind::Shared, |waited| {
                 if waited > HOLD_WHILE_WAITING {
-                    release_shared((first..first + held).map(|rank| &self.members[rank % ranks]));
+                    release(first, held);
                     (first, held) = (next, 0);
                 }
             });
+            if acquired.is_err() {
+                release(first, held);
+                self.epochs.count_locks(-1);
+                self.epochs.mode.set(Epoch::Closed);
+                return acquired;
+            }
             held += 1;
         }
+        Ok(())
+    }
+
+    fn mapped_lock(&self, index: usize) -> &FairLock {
+        self.members[self.team.mapped[index]].control.as_ref().expect("the rank is mapped").lock()
+    }
+
+    /// To be called before each operation that goes by message.
+    #[inline(always)]
+    pub(super) fn lock_on_first_use(&self, rank: usize, member: &Member) -> Result {
+        let is_due = member.control.is_none()
+            && self.epochs.mode.get() == Epoch::AllLocked
+            && member.claim.get() != Hold::PartOfAll;
+        if is_due { self.lock_as_part_of_all(rank) } else { Ok(()) }
+    }
+
+    #[inline(never)]
+    fn lock_as_part_of_all(&self, rank: usize) -> Result {
+        let claim = &self.members[rank].claim;
+        Progress::wait(|| {
+            claim.get() == Hold::PartOfAll || claim.change(Hold::Nothing, Hold::Changing)
+        });
+        if claim.get() == Hold::PartOfAll {
+            return Ok(());
+        }
+        self.acquire_remotely(rank, LockKind::Shared).inspect_err(|_| claim.set(Hold::Nothing))?;
+        self.locked_on_first_use.lock().push(rank);
+        claim.set(Hold::PartOfAll);
         Ok(())
     }
 
@@ -93,9 +167,15 @@ impl Window {
             return Err(error!(RmaSync, "MPI_Win_unlock_all without MPI_Win_lock_all"));
         }
         self.flush_all_passes.withdraw();
-        let outcome = self.complete_everywhere(Reach::Target);
+        for rank in self.locked_on_first_use.lock().drain(..) {
+            self.channel(rank).unlock::<Progress>(self.local.switchboard());
+            self.members[rank].claim.set(Hold::Nothing);
+        }
+        let outcome = self.complete_epoch();
         if epoch == Epoch::AllLocked {
-            release_shared(&self.members);
+            (0..self.team.mapped.len())
+                .for_each(|index| self.mapped_lock(index).release(LockKind::Shared));
+            self.epochs.count_locks(-1);
         }
         outcome
     }

@@ -47,8 +47,7 @@ impl Window {
             && let Some(origin) = alike(origin, target)
         {
             // SAFETY: the origin is as long as the target.
-            unsafe { self.send_short(target, &remote, direction.action(), origin, origin) };
-            return Ok(());
+            return unsafe { self.send_short(target, &remote, direction.action(), origin, origin) };
         }
         // SAFETY: passed on.
         unsafe { self.transfer_any(direction, origin, target) }
@@ -103,7 +102,7 @@ impl Window {
         let Some(offset) = access.layout.contiguous(access.offset) else { return Ok(false) };
         self.confirm_range(access)?;
         // MPI lets it overtake earlier operations, but no other route does, so programs rely on it.
-        self.channel(access.rank).drain::<Progress>();
+        self.channel(access.rank).drain::<Progress>()?;
         let target = access.member.base + offset;
         // SAFETY: the target has exposed that range, and the caller vouches for the origin.
         let copied = unsafe {

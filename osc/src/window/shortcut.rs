@@ -77,9 +77,10 @@ impl Shortcuts for Window {
         let Some((plan, direct)) = self.plain_accumulate(origin, result, target, op) else {
             return false;
         };
+        let Some(control) = &direct.member.control else { return false };
         let (address, bytes) = (direct.address(), direct.bytes);
         // SAFETY: the target is in range, and the buffers in use are as long.
-        direct.member.control.stripes().try_with(
+        control.stripes().try_with(
             direct.span(),
             #[inline(always)]
             || unsafe {
@@ -110,9 +111,10 @@ impl Shortcuts for Window {
         else {
             return false;
         };
+        let Some(control) = &direct.member.control else { return false };
         let (address, bytes) = (direct.address(), direct.bytes);
         // SAFETY: the target is in range, and the caller vouches for one element at the others.
-        direct.member.control.stripes().try_with(
+        control.stripes().try_with(
             direct.span(),
             #[inline(always)]
             || unsafe {

@@ -1,0 +1,90 @@
+// What ferry holds in this process, seen from outside it.
+#define _GNU_SOURCE
+#include "check.h"
+#include <dlfcn.h>
+#include <glob.h>
+#include <netdb.h>
+#include <sys/socket.h>
+#include <time.h>
+
+int is_in_ferry(const void *address)
+{
+    Dl_info object;
+    return dladdr(address, &object) && strstr(object.dli_fname, "mca_osc_ferry");
+}
+
+static int lines_with(const char *pattern, const char *text)
+{
+    glob_t files;
+    char line[512];
+    int count = 0;
+    glob(pattern, 0, NULL, &files);
+    for (size_t i = 0; i < files.gl_pathc; i++) {
+        FILE *file = fopen(files.gl_pathv[i], "r");
+        while (file && fgets(line, sizeof line, file))
+            count += strstr(line, text) != NULL;
+        if (file)
+            fclose(file);
+    }
+    globfree(&files);
+    return count;
+}
+
+int ferry_threads(void) { return lines_with("/proc/self/task/*/comm", "ferry-"); }
+
+long ferry_thread_turns(void)
+{
+    glob_t files;
+    long total = 0;
+    glob("/proc/self/task/*/status", 0, NULL, &files);
+    for (size_t i = 0; i < files.gl_pathc; i++) {
+        char line[512];
+        long switches;
+        FILE *file = lines_with(files.gl_pathv[i], "Name:\tferry-") ? fopen(files.gl_pathv[i], "r") : NULL;
+        while (file && fgets(line, sizeof line, file)) {
+            if (sscanf(line, "%*[a-z]_ctxt_switches: %ld", &switches) == 1)
+                total += switches;
+            /* A thread that spins on a free core is never switched out. */
+            total += strstr(line, "(running)") ? clock() : 0;
+        }
+        if (file)
+            fclose(file);
+    }
+    globfree(&files);
+    return total;
+}
+
+/* Nothing else in these jobs makes System V segments. */
+int ferry_segments(void) { return lines_with("/proc/self/maps", "/SYSV"); }
+
+/* Whether ferry made the latest socket with each descriptor. */
+static _Atomic char is_ferrys[1024];
+
+static int note(int fd, void *caller)
+{
+    if (fd >= 0 && fd < (int)sizeof is_ferrys)
+        is_ferrys[fd] = is_in_ferry(caller);
+    return fd;
+}
+
+#define NOTED(name, ...) note(((typeof(&name))dlsym(RTLD_NEXT, #name))(__VA_ARGS__), __builtin_return_address(0))
+
+int socket(int domain, int type, int protocol) { return NOTED(socket, domain, type, protocol); }
+int accept(int fd, __SOCKADDR_ARG address, socklen_t *length) { return NOTED(accept, fd, address, length); }
+int accept4(int fd, __SOCKADDR_ARG address, socklen_t *length, int flags) { return NOTED(accept4, fd, address, length, flags); }
+
+void ferry_sockets(struct socket_list *list)
+{
+    list->count = 0;
+    for (int fd = 0; fd < (int)sizeof is_ferrys && list->count < 64; fd++) {
+        struct socket_entry *entry = &list->entries[list->count];
+        struct sockaddr_storage storage;
+        struct sockaddr *address = (struct sockaddr *)&storage;
+        socklen_t length = sizeof storage, flag_length = sizeof(int);
+        entry->fd = fd;
+        if (is_ferrys[fd] && getsockopt(fd, SOL_SOCKET, SO_ACCEPTCONN, &entry->listens, &flag_length) == 0 &&
+            (entry->listens ? getsockname : getpeername)(fd, address, &length) == 0)
+            list->count += getnameinfo(address, length, entry->host, sizeof entry->host, entry->port, sizeof entry->port,
+                                       NI_NUMERICHOST | NI_NUMERICSERV) == 0;
+    }
+}

@@ -1,0 +1,67 @@
+//! Synchronisation by message, for ranks that cannot map the target's control block.
+
+use super::wire::OperationHeader;
+use crate::control::Signal;
+use ferry_ffi::LockKind;
+
+/// It travels as an operation without runs or operand, in order with the others.
+#[derive(Clone, Copy, Debug)]
+pub enum Command {
+    /// Asks for the lock, or whether its turn has come. It fetches one byte: a [`Grant`].
+    ///
+    /// The caller asks again until it has, as it would poll a mapped lock. So the ranks that do map
+    /// the lock need not wake anyone when they release it.
+    Lock(LockKind),
+    Unlock,
+    Signal(Signal),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Grant {
+    /// So that a reply of zeros claims nothing.
+    Never = 0,
+    NotYet = 1,
+    Granted = 2,
+}
+
+impl Command {
+    /// Lower numbers are actions.
+    const FIRST_CODE: u8 = 16;
+
+    pub fn encode(self) -> OperationHeader {
+        let (code, detail, bytes, offset) = match self {
+            Self::Lock(LockKind::Shared) => (0, 0, 0, 0),
+            Self::Lock(LockKind::Exclusive) => (1, 0, 0, 0),
+            Self::Unlock => (2, 0, 0, 0),
+            Self::Signal(Signal::Completed) => (3, 0, 0, 0),
+            Self::Signal(Signal::Posted { rank }) => (4, 0, rank, 0),
+            Self::Signal(Signal::Arrived { round, barrier, lost }) => {
+                (5, round, barrier, lost.map_or(0, |rank| rank as usize + 1))
+            }
+        };
+        OperationHeader { action: [Self::FIRST_CODE + code, detail, 0], runs: 0, bytes, offset }
+    }
+
+    /// `None` for an action, and for a command that does not fit a window of `ranks`.
+    #[inline]
+    pub fn decode(header: &OperationHeader, ranks: usize) -> Option<Self> {
+        let &OperationHeader { action: [code, round, _], bytes, offset, .. } = header;
+        Some(match code.checked_sub(Self::FIRST_CODE)? {
+            0 => Self::Lock(LockKind::Shared),
+            1 => Self::Lock(LockKind::Exclusive),
+            2 => Self::Unlock,
+            3 => Self::Signal(Signal::Completed),
+            4 if (bytes as usize) < ranks => Self::Signal(Signal::Posted { rank: bytes }),
+            5 if 1_usize.unbounded_shl(round.into()).wrapping_sub(1) < ranks - 1
+                && offset <= ranks =>
+            {
+                Self::Signal(Signal::Arrived {
+                    round,
+                    barrier: bytes,
+                    lost: (offset as u32).checked_sub(1),
+                })
+            }
+            _ => return None,
+        })
+    }
+}

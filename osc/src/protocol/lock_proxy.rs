@@ -1,0 +1,108 @@
+//! Takes a rank's lock on behalf of origins that cannot map it.
+
+use super::command::Grant;
+use crate::control::{Control, FairLock, MAX_REMOTE_WRITERS, Queued};
+use ferry_ffi::LockKind;
+use ferry_transport::{Link, ProcessId};
+use rustc_hash::FxHashMap;
+use std::time::Instant;
+
+#[derive(Default)]
+pub struct LockProxy {
+    claims: FxHashMap<ProcessId, Claim>,
+    /// The claims of lost origins that have yet to get their turn, and give it up.
+    orphans: Vec<Claim>,
+    writers: usize,
+    /// The ranks that do map the lock.
+    pub neighbours: Vec<(Link, Control)>,
+}
+
+struct Claim {
+    kind: LockKind,
+    /// `None` once the lock is held.
+    queued: Option<Queued>,
+    since: Instant,
+}
+
+impl Claim {
+    fn is_held(&mut self, lock: &FairLock) -> bool {
+        self.queued.take_if(|&mut queued| {
+            lock.overtake(queued, self.since.elapsed()) || lock.try_enter(queued)
+        });
+        self.queued.is_none()
+    }
+}
+
+/// Whether a rank on this host has died with a lock of the window, or a place in its queue. Which
+/// lock is not known, so none that is taken can be expected to come free.
+pub fn died_locking(link: &Link, control: Control) -> bool {
+    link.watch();
+    link.failure().is_some() && control.has_locks()
+}
+
+impl LockProxy {
+    pub fn lock(&mut self, lock: &FairLock, origin: ProcessId, kind: LockKind) -> Grant {
+        if !self.claims.contains_key(&origin) && kind == LockKind::Exclusive {
+            if self.writers == MAX_REMOTE_WRITERS {
+                return Grant::NotYet;
+            }
+            self.writers += 1;
+        }
+        let new = || Claim { kind, queued: lock.request(kind), since: Instant::now() };
+        if self.claims.entry(origin).or_insert_with(new).is_held(lock) {
+            Grant::Granted
+        } else if self.neighbours.iter().any(|(link, control)| died_locking(link, *control)) {
+            Grant::Never
+        } else {
+            Grant::NotYet
+        }
+    }
+
+    /// Ends the origin's claim, if it has one. Returns whether [`Self::retire_orphans`] is needed.
+    pub fn unlock(&mut self, lock: &FairLock, origin: ProcessId) -> bool {
+        self.orphans.extend(self.claims.remove(&origin));
+        self.retire_orphans(lock)
+    }
+
+    /// Returns whether any are left.
+    pub fn retire_orphans(&mut self, lock: &FairLock) -> bool {
+        for claim in self.orphans.extract_if(.., |claim| claim.is_held(lock)) {
+            lock.release(claim.kind);
+            self.writers -= usize::from(claim.kind == LockKind::Exclusive);
+        }
+        !self.orphans.is_empty()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use LockKind::{Exclusive, Shared};
+
+    #[test]
+    fn lost_origins_give_up_the_lock_and_their_places_in_its_queue() {
+        let (lock, mut proxy) = (FairLock::default(), LockProxy::default());
+        assert_eq!(proxy.lock(&lock, 1, Shared), Grant::Granted);
+        assert_eq!([2, 3].map(|origin| proxy.lock(&lock, origin, Exclusive)), [Grant::NotYet; 2]);
+        assert!(proxy.unlock(&lock, 2), "its turn has not come");
+        assert!(proxy.unlock(&lock, 9), "a stranger changes nothing");
+        assert_eq!(proxy.lock(&lock, 3, Exclusive), Grant::NotYet);
+        proxy.unlock(&lock, 1);
+        assert!(!proxy.retire_orphans(&lock));
+        assert_eq!(proxy.lock(&lock, 3, Exclusive), Grant::Granted);
+    }
+
+    #[test]
+    fn more_writers_than_there_are_tickets_all_get_their_turn_alone() {
+        let (lock, mut proxy) = (FairLock::default(), LockProxy::default());
+        let origins = 0..3 * MAX_REMOTE_WRITERS as u64;
+        let granted = origins
+            .clone()
+            .filter(|&origin| proxy.lock(&lock, origin, Exclusive) == Grant::Granted);
+        assert_eq!(granted.collect::<Vec<_>>(), [0]);
+        for origin in origins {
+            assert_eq!(proxy.lock(&lock, origin, Exclusive), Grant::Granted);
+            assert!(!proxy.unlock(&lock, origin));
+        }
+    }
+}

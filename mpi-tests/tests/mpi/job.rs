@@ -8,7 +8,7 @@ use std::ffi::OsString;
 use std::io::{BufRead, BufReader};
 use std::process::{Command, Stdio};
 
-const TIMEOUT_SECONDS: &str = "40";
+const TIMEOUT_SECONDS: &str = "120";
 
 pub struct Job {
     site: Site,

@@ -85,12 +85,12 @@ impl Reactor {
         events.iter().map(|event| self.routes.deliver(event.data.u64())).count()
     }
 
-    /// Sleeps until the alarm, the timeout or, if `on_events`, an event.
-    pub fn sleep(&self, on_events: bool, timeout: Option<Duration>) {
+    /// Sleeps until an event, the alarm or the timeout.
+    pub fn sleep(&self, timeout: Option<Duration>) {
         let mut watched = [&self.alarm, &self.epoll].map(|fd| PollFd::new(fd, PollFlags::IN));
         let timeout = timeout.and_then(|timeout| Timespec::try_from(timeout).ok());
         // Whatever ends the sleep, the caller looks for work again.
-        let _ = poll(&mut watched[..1 + usize::from(on_events)], timeout.as_ref());
+        let _ = poll(&mut watched, timeout.as_ref());
         if !watched[0].revents().is_empty() {
             let _ = rustix::io::read(&self.alarm, &mut [0; 8]);
         }

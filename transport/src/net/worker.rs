@@ -101,9 +101,9 @@ fn help(reactor: &Reactor, signals: &Signals) {
             next_tick.get_or_insert(now + TICK);
         }
         if had_traffic && had_visits {
-            reactor.sleep(false, Some(NAP));
+            std::thread::sleep(NAP);
         } else {
-            reactor.sleep(true, next_tick.map(|due| due - now));
+            reactor.sleep(next_tick.map(|due| due - now));
             shifts.work(|| signals.visits.load(Relaxed) == visits, || reactor.deliver());
         }
     }

@@ -112,11 +112,9 @@ fn send(endpoint: &Endpoint, world: &Arc<World>, name: &'static str) {
     let world = world.clone();
     let completion =
         Box::new(move |outcome: Result<(), End>| world.note(outcome.map_or(name, |()| "sent")));
+    let message = Message { completion: Some(completion), ..Message::default() };
     // SAFETY: the message borrows nothing.
-    assert!(
-        unsafe { endpoint.send(Message { completion: Some(completion), ..Message::default() }) }
-            .is_ok()
-    );
+    assert!(unsafe { endpoint.send(message) }.is_ok());
 }
 
 fn race_disconnect_against(close: fn(&Endpoint)) {

@@ -296,13 +296,10 @@ fn fuzzed_frames_end_the_connection_and_nothing_else() {
             seed as usize % 2,
         );
         for _ in 0..3 {
+            let message = Message { reply_length: 3, ..Message::default() };
             // SAFETY: the message borrows nothing.
-            assert!(
-                unsafe {
-                    world.endpoints[CALLER].send(Message { reply_length: 3, ..Message::default() })
-                }
-                .is_ok()
-            );
+            let sent = unsafe { world.endpoints[CALLER].send(message) };
+            assert!(sent.is_ok());
         }
         let link = &mut world.link.lock();
         (link.pipes[side], link.is_discarded[1 - side], link.dud_lanes) =

@@ -39,7 +39,7 @@ impl Channel {
         let start = runs.clone().next().map_or(span.start, |run| run.start);
         let covered = self
             .probe::<P>(switchboard, once(Run::contiguous(span.start, span.len())))?
-            || (span.len() != bytes && self.probe::<P>(switchboard, runs)?);
+            || self.probe::<P>(switchboard, runs)?;
         outcome(if covered { Status::Done } else { Status::OutOfRange }, self.rank, start, bytes)
     }
 

@@ -5,32 +5,32 @@
 
 use super::epoch::Epochs;
 use super::local::Local;
-use super::member::{Member, Route};
 use super::placement::{Demand, Placement};
+use super::routes::members;
 use super::{Window, hints};
-use crate::control::Control;
 use crate::protocol::Key;
-use crate::runtime::{Contact, Team, transport_error};
+use crate::runtime::Team;
 use ferry_ffi::{Class, Comm, Creation, Error, Flavor, Result, error};
 use ferry_transport::ProcessId;
 use ferry_transport::shm::{Block, Location};
 use std::sync::Arc;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
+/// What each rank tells the others about its part.
 #[derive(Clone, Copy, Default, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
-struct Card {
+pub struct Card {
     outcome: Outcome,
     /// Whether the guessed team has mapped this rank's blocks before.
     is_mapped: u32,
     guessed_team: u64,
     process: ProcessId,
-    control: Location,
-    memory: Location,
-    base: usize,
-    size: usize,
-    unit: i32,
-    exposure: Key,
+    pub control: Location,
+    pub memory: Location,
+    pub base: usize,
+    pub size: usize,
+    pub unit: i32,
+    pub exposure: Key,
     demand: Demand,
 }
 
@@ -147,87 +147,6 @@ impl Card {
             unit: creation.displacement_unit,
             exposure: local.key,
             demand: local.demand,
-        }
-    }
-}
-
-/// Maps what can be mapped, and chooses each rank's route.
-fn members(
-    flavor: Flavor,
-    placement: Placement,
-    local: &Local,
-    team: &Team,
-    cards: &[Card],
-) -> Result<Box<[Member]>> {
-    let map = |rank: usize, block: Location, own: Option<&Block>| match &team.contacts[rank] {
-        Contact::Own => Ok(own.map_or(0, Block::address)),
-        Contact::Shm { peer, .. } => peer.map(block).map_err(transport_error),
-        Contact::Tcp { .. } => Ok(0),
-    };
-    let map_memory = |rank: usize| map(rank, cards[rank].memory, local.memory.as_ref());
-    let mut next_in_block = match placement {
-        Placement::Together { owner, .. } => map_memory(owner)?,
-        _ => 0,
-    };
-    let member = |(rank, card): (usize, &Card)| {
-        let is_mapped = !matches!(team.contacts[rank], Contact::Tcp { .. });
-        let control = map(rank, card.control, Some(&local.control))?;
-        let (route, base) = match placement {
-            _ if !is_mapped => (Route::Messages, 0),
-            Placement::Given if rank != team.rank => (Route::Messages, card.base),
-            Placement::Given if flavor == Flavor::Dynamic => (Route::OwnAttached, 0),
-            Placement::Given => (Route::Direct, card.base),
-            // As in other implementations, which programs have come to expect.
-            Placement::Separate if flavor == Flavor::Shared && card.size == 0 => (Route::Direct, 0),
-            Placement::Separate => (Route::Direct, map_memory(rank)?),
-            Placement::Together { .. } => {
-                next_in_block += card.size;
-                (Route::Direct, next_in_block - card.size)
-            }
-        };
-        Ok(Member {
-            base,
-            // Only the target knows the bounds of a dynamic window.
-            size: if flavor == Flavor::Dynamic { isize::MAX as usize } else { card.size },
-            direct_size: if route == Route::Direct { card.size } else { 0 },
-            unit: card.unit,
-            route,
-            claim: Default::default(),
-            ticker: Default::default(),
-            posts_used: Default::default(),
-            // SAFETY: the rank zeroed its block before the exchange, and keeps it until every rank
-            // has entered `MPI_Win_free`. The team keeps it mapped.
-            control: is_mapped.then(|| unsafe { Control::at(control) }),
-            exposure: card.exposure,
-            channel: Default::default(),
-        })
-    };
-    cards.iter().enumerate().map(member).collect()
-}
-
-impl Window {
-    /// For `osc_ferry_verbose`.
-    fn explain_routes(&self) {
-        for (rank, (member, contact)) in self.members.iter().zip(&self.team.contacts).enumerate() {
-            let route = match (contact, member.route) {
-                (Contact::Own, _) => "self, by loads and stores".into(),
-                (Contact::Tcp { is_same_host: true, .. }, _) => {
-                    "tcp (same host, but osc_ferry_transports rules out shm)".into()
-                }
-                (Contact::Tcp { .. }, _) => "tcp (another host)".into(),
-                (_, Route::Direct) => {
-                    "shm, by loads and stores (same host, and ferry allocated the memory)".into()
-                }
-                (Contact::Shm { single_copy, .. }, _) => format!(
-                    "shm, by messages (same host, but the memory is the program's own); single copy is {}",
-                    single_copy.as_ref().map_or_else(|why| format!("off: {why}"), |()| "on".into())
-                ),
-            };
-            let (key, flavor) = (self.local.key, format!("{:?}", self.flavor).to_lowercase());
-            ferry_ffi::say(format_args!(
-                "window {key} ({flavor}), rank {} to rank {rank}: {route}",
-                self.rank
-            ));
         }
     }
 }

@@ -13,6 +13,7 @@ mod member;
 mod passive;
 mod placement;
 mod put_get;
+mod routes;
 mod shortcut;
 
 pub use create::create;

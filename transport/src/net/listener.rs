@@ -71,11 +71,7 @@ impl Listener {
         on_connection: impl Fn(Incoming) + Send + Sync + 'static,
     ) -> Result<Self> {
         let mut refusal = io::Error::other("no address");
-        let mut listen = |ip| {
-            let mut attempt =
-                |port| listen_at(SocketAddr::new(ip, port)).map_err(|error| refusal = error).ok();
-            ports.clone().find_map(&mut attempt)
-        };
+        let mut listen = |ip| listen_in(ip, ports.clone()).map_err(|error| refusal = error).ok();
         let (sockets, addresses): (Vec<_>, Vec<_>) =
             addresses.into_iter().filter_map(&mut listen).take(MAX_ADDRESSES).unzip();
         if sockets.is_empty() {
@@ -105,6 +101,13 @@ impl Listener {
     pub fn contact(&self) -> &Contact {
         &self.contact
     }
+}
+
+fn listen_in(ip: IpAddr, ports: RangeInclusive<u16>) -> io::Result<(Socket, SocketAddr)> {
+    let mut attempts = ports.map(|port| listen_at(SocketAddr::new(ip, port)));
+    let settled = attempts
+        .find(|attempt| !matches!(attempt, Err(error) if error.kind() == io::ErrorKind::AddrInUse));
+    settled.unwrap_or_else(|| Err(io::Error::from_raw_os_error(libc::EADDRINUSE)))
 }
 
 fn listen_at(address: SocketAddr) -> io::Result<(Socket, SocketAddr)> {

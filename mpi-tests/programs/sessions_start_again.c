@@ -1,7 +1,9 @@
 // A program without MPI_COMM_WORLD uses windows, finalizes its session with one still alive, and
-// does it all again.
+// does it all again. Between hosts Open MPI itself cannot: its btl/tcp fails in a second session,
+// with or without windows. The loopback rig restarts ferry's network instead.
 // ranks: 2
 // needs: sessions
+// needs: one host
 #include "check.h"
 
 static void run_session(int round)

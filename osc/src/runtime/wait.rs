@@ -3,7 +3,7 @@
 use super::Agent;
 use crate::protocol::Patience;
 use ferry_ffi::progress;
-use std::sync::atomic::{AtomicU8, Ordering};
+use std::sync::atomic::{AtomicU16, Ordering};
 
 /// About a microsecond.
 const SPINS_IN_ROUND: usize = 32;
@@ -47,9 +47,12 @@ fn end_round(round: usize) {
 
 /// Drives progress from calls that never have to wait, since a program may poll with them.
 #[derive(Default)]
-pub struct Ticker(AtomicU8);
+pub struct Ticker(AtomicU16);
 
 impl Ticker {
+    /// Some ten microseconds of the fastest calls.
+    const PASSES: u16 = 1024;
+
     /// Counts a call, unless it is this one's turn to drive progress.
     #[inline(always)]
     pub fn try_pass(&self) -> bool {
@@ -68,7 +71,7 @@ impl Ticker {
     pub fn tick(&self) {
         if !self.try_pass() {
             // Relaxed: as above.
-            self.0.store(u8::MAX, Ordering::Relaxed);
+            self.0.store(Self::PASSES, Ordering::Relaxed);
             end_round(0);
         }
     }

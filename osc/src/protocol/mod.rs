@@ -28,4 +28,7 @@ pub use wire::Action;
 pub trait Patience {
     /// Returns once `done` does. Calls `remind` now and then.
     fn until(done: impl FnMut() -> bool, remind: impl FnMut());
+
+    /// Handles what has come, without waiting.
+    fn glance();
 }

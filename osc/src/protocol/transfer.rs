@@ -48,6 +48,10 @@ impl<T: Runs, O: Runs, R: Runs> Transfer<T, O, R> {
             // SAFETY: passed on; the wait below outlasts the loan.
             unsafe { self.add::<P>(&mut writer, &runs, bytes, &mut lent) };
             self.bytes -= bytes;
+            // Or the helper would take this thread for absent, and compete with it for the replies.
+            if self.bytes > 0 {
+                P::glance();
+            }
         }
         drop(writer);
         if let Some(mut token) = lent {

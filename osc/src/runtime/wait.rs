@@ -21,6 +21,10 @@ impl Progress {
 }
 
 impl Patience for Progress {
+    fn glance() {
+        Agent::read_mail();
+    }
+
     #[inline]
     fn until(mut done: impl FnMut() -> bool, mut remind: impl FnMut()) {
         let mut spins = 0_usize;

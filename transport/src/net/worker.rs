@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 
 /// While the program polls, the helper leaves the sockets alone and only looks in this often:
 /// woken by every message, it would take the core from the thread that was about to handle it.
-const NAP: Duration = Duration::from_micros(500);
+const NAP: Duration = Duration::from_millis(1);
 /// A few round trips.
 const LINGER: Duration = Duration::from_micros(50);
 const TICK: Duration = Duration::from_millis(50);

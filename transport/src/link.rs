@@ -79,12 +79,14 @@ impl Link {
         }
     }
 
-    /// Makes sure that the link fails if the peer is lost. For waits that no request is part of.
-    pub fn watch(&self) {
+    /// Looks for the peer, so that a later call if not this one finds it lost. For waits that no
+    /// request is part of.
+    pub fn probe_for_loss(&self) -> bool {
         match self {
             Self::Shm(peer) => peer.nudge(),
             Self::Net(peer) => peer.watch(),
         }
+        self.failure().is_some()
     }
 
     /// Why the peer is lost, once it is.

@@ -36,8 +36,7 @@ impl Claim {
 /// Whether a rank on this host has died with a lock of the window, or a place in its queue. Which
 /// lock is not known, so none that is taken can be expected to come free.
 pub fn died_locking(link: &Link, control: Control) -> bool {
-    link.watch();
-    link.failure().is_some() && control.has_locks()
+    link.probe_for_loss() && control.has_locks()
 }
 
 impl LockProxy {

@@ -50,11 +50,7 @@ impl Window {
         self.complete_everywhere(reach)
     }
 
-    /// Completes the operations of an epoch of the whole window. Lost ones are reported this last time.
-    pub(super) fn complete_epoch(&self) -> Result {
-        self.complete_everywhere(Reach::Target).inspect_err(|_| self.write_off())
-    }
-
+    /// For the call that ends an epoch and fails: lost operations are reported that last time.
     pub(super) fn write_off(&self) {
         self.local
             .switchboard()

@@ -31,12 +31,7 @@ impl Window {
     }
 
     pub(super) fn find_lost(&self, mut ranks: impl Iterator<Item = usize>) -> Option<usize> {
-        ranks.find(|&rank| {
-            self.team
-                .link(rank)
-                .inspect(|link| link.watch())
-                .is_some_and(|link| link.failure().is_some())
-        })
+        ranks.find(|&rank| self.team.link(rank).is_some_and(|link| link.probe_for_loss()))
     }
 
     pub(super) fn lost(&self, rank: usize) -> Error {

@@ -6,10 +6,11 @@ use super::flush::order_memory;
 use super::loss::SUSPICION;
 use super::member::Member;
 use crate::control::{FairLock, Queued};
-use crate::protocol::{Patience, died_locking};
+use crate::protocol::{Channel, Patience, died_locking};
 use crate::runtime::Progress;
 use ferry_ffi::{Assertions, LockKind, Reach, Result, error};
 use std::cell::Cell;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 /// How long `MPI_Win_lock_all` keeps the locks that it has while it waits for another.
@@ -78,8 +79,10 @@ impl Window {
         let member = self.member(rank)?;
         let hold = self.epochs.begin_unlock(&member.claim, rank)?;
         member.ticker.tick();
-        let outcome =
-            if member.channel.get().is_some() { self.finish_channel(member, hold) } else { Ok(()) };
+        let outcome = member
+            .channel
+            .get()
+            .map_or(Ok(()), |channel| self.finish_channel(channel, member, hold));
         match hold.lock().zip(member.control) {
             Some((kind, control)) => control.lock().release(kind),
             None => order_memory(Reach::Target),
@@ -90,8 +93,7 @@ impl Window {
     }
 
     #[inline(never)]
-    fn finish_channel(&self, member: &Member, hold: Hold) -> Result {
-        let Some(channel) = member.channel.get() else { return Ok(()) };
+    fn finish_channel(&self, channel: &Arc<Channel>, member: &Member, hold: Hold) -> Result {
         if hold.lock().is_some() && member.control.is_none() {
             channel.unlock::<Progress>(self.local.switchboard());
         }
@@ -171,7 +173,7 @@ impl Window {
             self.channel(rank).unlock::<Progress>(self.local.switchboard());
             self.members[rank].claim.set(Hold::Nothing);
         }
-        let outcome = self.complete_epoch();
+        let outcome = self.complete_everywhere(Reach::Target).inspect_err(|_| self.write_off());
         if epoch == Epoch::AllLocked {
             (0..self.team.mapped.len())
                 .for_each(|index| self.mapped_lock(index).release(LockKind::Shared));

@@ -16,6 +16,20 @@ fn direct_size(member: &Member) -> usize {
     member.direct_size
 }
 
+impl Dense<'_> {
+    /// Runs `work` on the address and number of its bytes, if their stripe can be had at once.
+    #[inline(always)]
+    fn try_atomically(&self, work: impl FnOnce(usize, usize)) -> bool {
+        let Some(control) = &self.member.control else { return false };
+        let (address, bytes) = (self.address(), self.bytes);
+        control.stripes().try_with(
+            self.span(),
+            #[inline(always)]
+            || work(address, bytes),
+        )
+    }
+}
+
 impl Window {
     /// The addresses of the origin's bytes and of the target's, and their number.
     #[inline(always)]
@@ -44,6 +58,7 @@ impl Window {
 /// Whether each buffer that an accumulate uses is laid out as its target is.
 #[inline(always)]
 pub fn is_plain(plan: &Plan, origin: Buffer, result: Option<Buffer>, target: Target) -> bool {
+    // Not `alike`, whose address is of no use here and lengthens the hot path.
     let is_alike =
         |buffer: Buffer| buffer.datatype == target.datatype && buffer.count == target.count;
     (is_alike(origin) || !plan.reduction.has_operand()) && result.is_none_or(is_alike)
@@ -77,13 +92,10 @@ impl Shortcuts for Window {
         let Some((plan, direct)) = self.plain_accumulate(origin, result, target, op) else {
             return false;
         };
-        let Some(control) = &direct.member.control else { return false };
-        let (address, bytes) = (direct.address(), direct.bytes);
         // SAFETY: the target is in range, and the buffers in use are as long.
-        control.stripes().try_with(
-            direct.span(),
+        direct.try_atomically(
             #[inline(always)]
-            || unsafe {
+            |address, bytes| unsafe {
                 if let Some(result) = result {
                     copy_bytes(result.address, address, bytes);
                 }
@@ -111,13 +123,10 @@ impl Shortcuts for Window {
         else {
             return false;
         };
-        let Some(control) = &direct.member.control else { return false };
-        let (address, bytes) = (direct.address(), direct.bytes);
         // SAFETY: the target is in range, and the caller vouches for one element at the others.
-        control.stripes().try_with(
-            direct.span(),
+        direct.try_atomically(
             #[inline(always)]
-            || unsafe {
+            |address, bytes| unsafe {
                 reduce::compare_and_swap(address, new, compare, result, bytes);
             },
         )

@@ -1,3 +1,4 @@
+use rustix::process::{Resource, getrlimit};
 use std::io;
 
 pub type Result<T = ()> = std::result::Result<T, Error>;
@@ -16,13 +17,33 @@ pub enum Error {
     #[error("cannot listen on ports {} to {}: {source}", ports.start(), ports.end())]
     Listen { ports: std::ops::RangeInclusive<u16>, source: io::Error },
 
+    #[error("no RDMA device can be used: {0}")]
+    NoDevice(String),
+
+    #[error(
+        "cannot {action} for RDMA: {source}; raise the locked-memory limit (`ulimit -l`), which is \
+         {} KiB",
+        limit >> 10
+    )]
+    LockedMemory { action: String, limit: u64, source: io::Error },
+
     #[error("cannot {action}: {source}")]
-    System { action: &'static str, source: io::Error },
+    System { action: String, source: io::Error },
 }
 
 impl Error {
     /// For `map_err`: "cannot `action`: cause".
     pub(crate) fn system<E: Into<io::Error>>(action: &'static str) -> impl FnOnce(E) -> Self {
-        move |source| Self::System { action, source: source.into() }
+        move |source| Self::System { action: action.into(), source: source.into() }
+    }
+
+    /// The same for a step that pins memory, which names the limit if that may be the cause.
+    pub(crate) fn pinning(action: impl Into<String>) -> impl FnOnce(io::Error) -> Self {
+        move |source| match (getrlimit(Resource::Memlock).current, source.raw_os_error()) {
+            (Some(limit), Some(libc::ENOMEM | libc::EPERM)) => {
+                Self::LockedMemory { action: action.into(), limit, source }
+            }
+            _ => Self::System { action: action.into(), source },
+        }
     }
 }

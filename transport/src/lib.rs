@@ -10,6 +10,7 @@ mod link;
 pub mod memory;
 pub mod net;
 pub mod shm;
+pub mod verbs;
 
 pub use error::{Error, Result};
 pub use link::Link;
@@ -31,6 +32,9 @@ pub trait Handler: Send + Sync + 'static {
 
     /// The network has lost a process for good. This may be said more than once.
     fn on_lost(&self, _process: ProcessId) {}
+
+    /// A process could not be reached over verbs, for this reason, and TCP is tried.
+    fn on_detour(&self, _why: &str) {}
 
     /// Called by the network some twenty times a second, after traffic and for as long as it
     /// returns true.

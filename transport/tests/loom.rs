@@ -140,7 +140,7 @@ fn race_disconnect_against(close: fn(&Endpoint)) {
         drop(endpoint);
         events.join().unwrap();
 
-        assert!(routes.is_empty());
+        assert_eq!(routes.count(), 0);
         let history = world.history.lock().unwrap();
         let end: Vec<_> = history.iter().copied().skip_while(|&event| event == "use").collect();
         assert_eq!(

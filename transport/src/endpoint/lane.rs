@@ -25,7 +25,7 @@ pub struct Interest {
 
 /// A data lane: a reliable stream of bytes each way. It reports that it is full, or empty, with
 /// `WouldBlock`, and the end of the peer's stream by reading nothing.
-pub trait Lane: Send {
+pub trait Lane: Send + std::any::Any {
     fn write(&mut self, parts: &[IoSlice]) -> io::Result<usize>;
     fn read(&mut self, room: &mut [u8]) -> io::Result<usize>;
 

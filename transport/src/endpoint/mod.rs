@@ -7,11 +7,13 @@
 
 mod callee;
 mod caller;
+mod fallback;
 mod frame;
 mod lane;
 mod routes;
 
 pub use caller::{Completion, Message, QUEUE_BYTES, WINDOW_BYTES};
+pub use fallback::Fallback;
 pub use frame::MAX_MESSAGE;
 pub use lane::{Interest, Lane, Manager};
 pub use routes::{Route, Routes, Source};
@@ -101,6 +103,13 @@ impl Endpoint {
 
     pub fn connect(&self) {
         self.on_event();
+    }
+
+    /// Looks at the data lane, if there is one of that type.
+    pub fn with_lane<L: Lane, T>(&self, look: impl FnOnce(&L) -> T) -> Option<T> {
+        let state = self.state.lock();
+        let lane: &dyn std::any::Any = state.as_ref().ok()?.lane.as_deref()?;
+        lane.downcast_ref().map(look)
     }
 
     /// Whether [`Self::send`] would take a message.

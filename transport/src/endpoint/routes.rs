@@ -69,8 +69,8 @@ impl Routes {
         drop(sources);
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.0.lock().sources.is_empty()
+    pub fn count(&self) -> usize {
+        self.0.lock().sources.len()
     }
 }
 

@@ -1,14 +1,16 @@
-//! The caller's connection manager.
+//! The caller's socket connection manager.
 //!
 //! It starts on the best address, and on one more whenever an attempt fails or a tick passes. The
 //! first attempt that the right listener answers wins, so a dead address costs one tick.
 
-use super::handshake::{Greeting, PartialGreeting, Secret, Side};
+use super::handover::Handover;
+use super::handshake::{Greeting, Partial, Secret, Side};
 use super::reactor::{READ, Reactor, WRITE};
-use super::tcp::{Connection, TcpLane};
+use super::tcp::Connection;
 use super::{Contact, Worker};
 use crate::ProcessId;
 use crate::endpoint::{End, Lane, Manager, Route};
+use crate::verbs::Device;
 use socket2::{Domain, Socket, Type};
 use std::collections::VecDeque;
 use std::io;
@@ -22,7 +24,9 @@ const REDIALS: usize = 4;
 
 pub struct Dial {
     reactor: Arc<Reactor>,
-    route: Route,
+    route: Arc<Route>,
+    /// For a queue pair to be the data lane, and not the socket.
+    device: Option<Arc<Device>>,
     timeout: Duration,
     own_id: ProcessId,
     listener_id: ProcessId,
@@ -32,7 +36,7 @@ pub struct Dial {
     redials: usize,
     /// What became of each attempt so far.
     failures: Vec<String>,
-    winner: Option<(Arc<Connection>, SocketAddr)>,
+    winner: Option<(Handover, SocketAddr)>,
 }
 
 struct Attempt {
@@ -40,19 +44,21 @@ struct Attempt {
     address: SocketAddr,
     started: Instant,
     /// `None` until the connection is up and greeted.
-    answer: Option<PartialGreeting>,
+    answer: Option<Partial<Greeting>>,
 }
 
 impl Dial {
     pub fn new(
         worker: &Worker,
-        route: Route,
+        device: Option<Arc<Device>>,
+        route: Arc<Route>,
         listener: &Contact,
         addresses: Vec<SocketAddr>,
     ) -> Self {
         Self {
             reactor: worker.reactor.clone(),
             route,
+            device,
             timeout: worker.timeout,
             own_id: worker.id,
             listener_id: listener.id(),
@@ -119,13 +125,22 @@ impl Dial {
         let is_connected = socket.peer_addr().is_ok();
         socket.take_error()?.map_or(Ok(()), Err)?;
         if is_connected {
-            attempt.answer = Some(PartialGreeting::default());
+            attempt.answer = Some(Partial::default());
             attempt
                 .connection
-                .send_whole(greeting(Side::Caller, self.own_id, self.listener_id).as_bytes())?;
+                .send_whole(greeting(self.side(), self.own_id, self.listener_id).as_bytes())?;
             self.reactor.change(socket, self.route.token(), READ)?;
         }
         Ok(false)
+    }
+
+    fn side(&self) -> Side {
+        if self.device.is_some() { Side::VerbsCaller } else { Side::TcpCaller }
+    }
+
+    fn hand_over(&mut self) -> Result<Option<Box<dyn Lane>>, End> {
+        let Some((handover, address)) = &mut self.winner else { return Ok(None) };
+        handover.advance(&self.route).map_err(|error| no_queue_pair(*address, error))
     }
 
     fn redial(&mut self, address: SocketAddr) -> bool {
@@ -138,15 +153,26 @@ impl Dial {
     }
 }
 
+fn no_queue_pair(address: SocketAddr, error: io::Error) -> End {
+    End::Failed(format!("cannot connect queue pairs with {address}: {error}"))
+}
+
 impl Manager for Dial {
     fn connect(&mut self) -> Result<Option<Box<dyn Lane>>, End> {
+        if self.winner.is_some() {
+            return self.hand_over();
+        }
         let running = self.attempts.len();
         for mut attempt in std::mem::take(&mut self.attempts) {
             match self.advance(&mut attempt) {
                 Ok(true) => {
                     self.attempts.clear();
-                    self.winner = Some((attempt.connection.clone(), attempt.address));
-                    return Ok(Some(TcpLane::boxed(attempt.connection, &self.route)));
+                    let Attempt { connection, address, .. } = attempt;
+                    let handover =
+                        Handover::start(self.side(), connection, self.device.as_ref(), &self.route);
+                    self.winner =
+                        Some((handover.map_err(|error| no_queue_pair(address, error))?, address));
+                    return self.hand_over();
                 }
                 Ok(false) => self.attempts.push(attempt),
                 Err(_) if attempt.answer.is_some() && self.redial(attempt.address) => {}
@@ -165,8 +191,8 @@ impl Manager for Dial {
     }
 
     fn check(&mut self, now: Instant) -> Result<bool, End> {
-        if let Some((connection, _)) = &self.winner {
-            return connection.check();
+        if let Some((handover, _)) = &self.winner {
+            return handover.check();
         }
         if self.attempts.is_empty() {
             return Ok(false);

@@ -12,7 +12,7 @@ use std::net::Shutdown;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-const LONGEST: Duration = Duration::from_secs(2);
+pub const LONGEST: Duration = Duration::from_secs(2);
 
 pub struct Drain {
     remains: Mutex<Option<(Arc<Connection>, Route)>>,

@@ -1,11 +1,13 @@
 //! Accepts connections, and keeps strangers from the connection handler.
 
-use super::handshake::{Greeting, MAX_ADDRESSES, PartialGreeting, Secret, Side};
-use super::reactor::{READ, Reactor};
-use super::tcp::{Connection, TcpLane};
+use super::handshake::{Greeting, MAX_ADDRESSES, Partial, Side};
+use super::incoming::{Arrival, Incoming, Porter};
+use super::rdma::CmDoor;
+use super::reactor::READ;
+use super::tcp::Connection;
 use super::{Contact, Worker};
-use crate::endpoint::{End, Endpoint, Interest, Lane, Manager, Owner, Route, Source};
-use crate::{Error, ProcessId, Result};
+use crate::endpoint::{Interest, Route, Source};
+use crate::{Error, Result};
 use parking_lot::Mutex;
 use socket2::{Domain, Socket, Type};
 use std::collections::VecDeque;
@@ -14,27 +16,21 @@ use std::net::{IpAddr, SocketAddr};
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
-use zerocopy::IntoBytes;
 
 /// How long a connection may take to prove itself, and how many may be doing so. Beyond that the
 /// oldest is dropped.
 const GREETING_TIME: Duration = Duration::from_secs(3);
 const MAX_UNPROVEN: usize = 128;
 
-/// Listens until it is dropped. The endpoints that it has made live on.
+/// Listens until it is dropped, on sockets and by rdma_cm. The endpoints that it has made live on.
 pub struct Listener {
     contact: Contact,
     door: Arc<Door>,
+    cm_door: Option<Arc<CmDoor>>,
 }
 
-type ConnectionHandler = Box<dyn Fn(Incoming) + Send + Sync>;
-
 struct Door {
-    id: ProcessId,
-    secret: Secret,
-    timeout: Duration,
-    reactor: Arc<Reactor>,
-    on_connection: ConnectionHandler,
+    porter: Arc<Porter>,
     open: Mutex<Option<Open>>,
 }
 
@@ -50,15 +46,8 @@ struct Open {
 
 struct Unproven {
     connection: Arc<Connection>,
-    greeting: PartialGreeting,
+    greeting: Partial<Greeting>,
     deadline: Instant,
-}
-
-/// A caller that has proved itself. Dropping it turns the caller away.
-pub struct Incoming {
-    pub peer: ProcessId,
-    connection: Arc<Connection>,
-    answer: Greeting,
 }
 
 impl Listener {
@@ -70,14 +59,15 @@ impl Listener {
         ports: RangeInclusive<u16>,
         on_connection: impl Fn(Incoming) + Send + Sync + 'static,
     ) -> Result<Self> {
+        let ips: Vec<_> = addresses.into_iter().collect();
         let mut refusal = io::Error::other("no address");
         let mut listen = |ip| listen_in(ip, ports.clone()).map_err(|error| refusal = error).ok();
         let (sockets, addresses): (Vec<_>, Vec<_>) =
-            addresses.into_iter().filter_map(&mut listen).take(MAX_ADDRESSES).unzip();
+            ips.iter().copied().filter_map(&mut listen).take(MAX_ADDRESSES).unzip();
         if sockets.is_empty() {
             return Err(Error::Listen { ports, source: refusal });
         }
-        let (id, reactor, secret) = (worker.id, worker.reactor.clone(), crate::random()?);
+        let (porter, reactor) = (Porter::new(worker, on_connection)?, &worker.reactor);
         let route = reactor.routes.reserve();
         let token = route.token();
         sockets
@@ -86,16 +76,12 @@ impl Listener {
             .map_err(Error::system("watch a socket"))?;
         let open =
             Mutex::new(Some(Open { route, sockets, unproven: VecDeque::new(), is_paused: false }));
-        let door = Arc::new(Door {
-            id,
-            secret,
-            timeout: worker.timeout,
-            reactor,
-            on_connection: Box::new(on_connection),
-            open,
-        });
-        door.reactor.routes.lead(token, door.clone());
-        Ok(Self { contact: Contact::new(id, secret, addresses.into_iter()), door })
+        let cm_door = CmDoor::open(&porter, &ips);
+        let cm_address = cm_door.as_ref().map(|door| door.address);
+        let contact = Contact::new(worker.id, porter.secret, addresses.into_iter(), cm_address);
+        let door = Arc::new(Door { porter, open });
+        reactor.routes.lead(token, door.clone());
+        Ok(Self { contact, door, cm_door })
     }
 
     pub fn contact(&self) -> &Contact {
@@ -122,8 +108,9 @@ fn listen_at(address: SocketAddr) -> io::Result<(Socket, SocketAddr)> {
 
 impl Drop for Listener {
     fn drop(&mut self) {
+        self.cm_door.iter().for_each(|door| door.close());
         for socket in self.door.open.lock().take().into_iter().flat_map(|open| open.sockets) {
-            self.door.reactor.remove(&socket);
+            self.door.porter.reactor.remove(&socket);
             // A forked child would go on listening.
             let _ = socket.shutdown(std::net::Shutdown::Both);
         }
@@ -135,10 +122,12 @@ impl Door {
     fn examine(&self, mut unproven: Unproven) -> Option<Unproven> {
         let socket = &unproven.connection.socket;
         let Some(greeting) = unproven.greeting.read(socket).ok()? else { return Some(unproven) };
-        let (peer, address) = (greeting.from, socket.local_addr().ok()?.as_socket()?);
-        if greeting.matches(&Greeting::new(Side::Caller, peer, self.id, &self.secret, address)) {
-            let answer = Greeting::new(Side::Listener, self.id, peer, &self.secret, address);
-            (self.on_connection)(Incoming { peer, connection: unproven.connection, answer });
+        let address = socket.local_addr().ok()?.as_socket()?;
+        let is_from = |side| self.porter.recognises(&greeting, side, address);
+        let wants_verbs = self.porter.device.is_some() && is_from(Side::VerbsCaller);
+        if wants_verbs || is_from(Side::TcpCaller) {
+            let arrival = Arrival::Socket { socket: unproven.connection, wants_verbs };
+            self.porter.admit(greeting.from, address, arrival);
         }
         None
     }
@@ -157,14 +146,16 @@ impl Door {
                         break;
                     }
                 };
-                let connection =
-                    Connection::new(socket, self.reactor.clone(), &open.route, READ, self.timeout);
+                let connection = Connection::new(
+                    socket,
+                    self.porter.reactor.clone(),
+                    &open.route,
+                    READ,
+                    self.porter.timeout,
+                );
                 let deadline = Instant::now() + GREETING_TIME;
-                let unproven = |connection| Unproven {
-                    connection,
-                    greeting: PartialGreeting::default(),
-                    deadline,
-                };
+                let unproven =
+                    |connection| Unproven { connection, greeting: Partial::default(), deadline };
                 open.unproven.extend(
                     connection.ok().and_then(|connection| self.examine(unproven(connection))),
                 );
@@ -181,8 +172,11 @@ impl Door {
     fn watch(&self, open: &Open, read: bool) {
         for socket in &open.sockets {
             // It fails only for a socket that is not in the set.
-            let _ =
-                self.reactor.change(socket, open.route.token(), Interest { read, write: false });
+            let _ = self.porter.reactor.change(
+                socket,
+                open.route.token(),
+                Interest { read, write: false },
+            );
         }
     }
 }
@@ -204,43 +198,5 @@ impl Source for Door {
             self.watch(open, true);
         }
         was_paused || !open.unproven.is_empty()
-    }
-}
-
-impl Incoming {
-    /// Gives the caller an endpoint of its own, which lives until it ends.
-    pub fn accept(self, owner: Arc<dyn Owner>) -> Arc<Endpoint> {
-        let routes = self.connection.reactor.routes.clone();
-        let route = routes.reserve();
-        let (peer, token) = (self.peer, route.token());
-        let endpoint =
-            Arc::new(Endpoint::callee(peer, Box::new(Accepted { incoming: self, route }), owner));
-        routes.lead(token, endpoint.clone());
-        endpoint.connect();
-        endpoint
-    }
-}
-
-/// The callee's connection manager.
-struct Accepted {
-    incoming: Incoming,
-    route: Route,
-}
-
-impl Manager for Accepted {
-    fn connect(&mut self) -> std::result::Result<Option<Box<dyn Lane>>, End> {
-        let Incoming { connection, answer, .. } = &self.incoming;
-        let watched = connection.reactor.change(&connection.socket, self.route.token(), READ);
-        // The caller has given up on this connection, and nothing of it is lost.
-        watched.and_then(|()| connection.send_whole(answer.as_bytes())).map_err(|_| End::Closed)?;
-        Ok(Some(TcpLane::boxed(connection.clone(), &self.route)))
-    }
-
-    fn has_another_lane(&mut self) -> bool {
-        false
-    }
-
-    fn check(&mut self, _now: Instant) -> std::result::Result<bool, End> {
-        self.incoming.connection.check()
     }
 }

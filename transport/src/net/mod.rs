@@ -1,22 +1,27 @@
-//! Connections between hosts: the socket connection manager, and TCP as a data lane.
+//! Connections between hosts: the connection managers, and TCP and verbs as data lanes.
 //!
 //! A [`Worker`] delivers events to listeners and endpoints. A [`Network`] is one process's worker
 //! and listener, with one [`Peer`] for each process that it calls.
 
 mod dial;
 mod drain;
+mod handover;
 mod handshake;
+mod incoming;
 mod interfaces;
 mod listener;
 mod network;
 mod peer;
+mod rdma;
 mod reactor;
 mod tcp;
 mod worker;
 
-pub use handshake::Contact;
+pub use handshake::{Carrier, Contact, Offer};
+pub use incoming::Incoming;
 pub use interfaces::{Filter, Interfaces, Selection};
-pub use listener::{Incoming, Listener};
+pub use listener::Listener;
 pub use network::{Config, Network};
 pub use peer::Peer;
-pub use worker::Worker;
+pub use rdma::queue_pair_of;
+pub use worker::{Way, Worker};

@@ -1,7 +1,10 @@
 //! One process's listener, its peers, and what their failures mean.
 
-use super::{Contact, Incoming, Interfaces, Listener, Peer, Selection, Worker};
+use super::{
+    Carrier, Contact, Incoming, Interfaces, Listener, Offer, Peer, Selection, Way, Worker,
+};
 use crate::endpoint::{End, Endpoint, Owner, Route, Source};
+use crate::verbs::{Device, Port};
 use crate::{Handler, ProcessId, Result};
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
@@ -19,6 +22,9 @@ pub struct Config {
     pub ports: RangeInclusive<u16>,
     /// How long a peer's host may stay silent.
     pub timeout: Duration,
+    /// Whether sockets may carry data. They set up connections in any case.
+    pub allows_tcp: bool,
+    pub allows_rdma_cm: bool,
 }
 
 pub struct Network {
@@ -33,6 +39,8 @@ pub(super) struct Shared {
     /// Weak, so that the helper never drops the worker that would join it.
     worker: Weak<Worker>,
     interfaces: Interfaces,
+    offer: Offer,
+    allows_rdma_cm: bool,
     handler: Arc<dyn Handler>,
     peers: Mutex<FxHashMap<ProcessId, Arc<Peer>>>,
     /// The endpoints of those who call this process.
@@ -40,12 +48,25 @@ pub(super) struct Shared {
 }
 
 impl Network {
-    pub fn start(id: ProcessId, config: &Config, handler: Arc<dyn Handler>) -> Result<Self> {
+    pub fn start(
+        id: ProcessId,
+        config: &Config,
+        device: Option<Arc<Device>>,
+        handler: Arc<dyn Handler>,
+    ) -> Result<Self> {
         let interfaces = Interfaces::find(&config.selection)?;
-        let worker = Arc::new(Worker::start(id, config.timeout)?);
+        let port = device.as_deref().map(Device::port);
+        let offer = Offer::new(
+            config.allows_tcp,
+            port.map(Port::fabric),
+            port.is_some_and(Port::has_atomics),
+        );
+        let worker = Arc::new(Worker::start(id, config.timeout, device)?);
         let shared = Arc::new(Shared {
             worker: Arc::downgrade(&worker),
             interfaces,
+            offer,
+            allows_rdma_cm: config.allows_rdma_cm,
             handler,
             peers: Mutex::default(),
             callers: Mutex::default(),
@@ -58,17 +79,17 @@ impl Network {
             Listener::start(&worker, shared.interfaces.addresses(), config.ports.clone(), admit)?;
         let timer = worker.reactor.routes.reserve();
         worker.reactor.routes.lead(timer.token(), shared.clone());
-        Ok(Self {
-            contact: *listener.contact(),
-            listener: Some(listener),
-            timer: Some(timer),
-            shared,
-            worker,
-        })
+        let mut contact = *listener.contact();
+        contact.offer = offer;
+        Ok(Self { contact, listener: Some(listener), timer: Some(timer), shared, worker })
     }
 
     pub fn contact(&self) -> Contact {
         self.contact
+    }
+
+    pub fn device(&self) -> Option<&Arc<Device>> {
+        self.worker.device.as_ref()
     }
 
     /// The same peer each time. It costs no socket until it is used.
@@ -121,9 +142,16 @@ impl Shared {
         is_same_host: bool,
     ) -> Option<Arc<Endpoint>> {
         let addresses = self.interfaces.rank(contact.addresses(), is_same_host);
+        let has_verbs = self.offer.carrier(contact.offer) == Some(Carrier::Verbs);
+        let ways = [
+            (has_verbs && self.allows_rdma_cm).then_some(Way::VerbsByCm),
+            has_verbs.then_some(Way::VerbsBySocket),
+            self.offer.shares_tcp(contact.offer).then_some(Way::Tcp),
+        ];
         Some(self.worker.upgrade()?.endpoint(
             contact,
             addresses,
+            &ways.into_iter().flatten().collect::<Vec<_>>(),
             Arc::new(Side { shared: self, is_caller: true }),
         ))
     }
@@ -179,6 +207,10 @@ impl Handler for Side {
 
     fn on_reply(&self, from: ProcessId, reply: &[u8]) {
         self.shared.handler.on_reply(from, reply);
+    }
+
+    fn on_detour(&self, why: &str) {
+        self.shared.handler.on_detour(why);
     }
 }
 

@@ -2,8 +2,10 @@
 
 use super::Contact;
 use super::network::Shared;
+use super::rdma::queue_pair_of;
 use crate::ProcessId;
 use crate::endpoint::{End, Endpoint, Message};
+use crate::verbs::Connection;
 use parking_lot::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock, Weak};
@@ -59,6 +61,11 @@ impl Peer {
         self.endpoint
             .get_or_init(|| self.network.upgrade()?.endpoint(&self.contact, self.is_same_host))
             .as_ref()
+    }
+
+    /// The queue pair that carries its calls, if one does. That is settled once a call is answered.
+    pub fn queue_pair(&self) -> Option<Arc<Connection>> {
+        queue_pair_of(self.existing_endpoint()?)
     }
 
     /// Connects if nothing has yet, since only a connection shows that the peer is lost.

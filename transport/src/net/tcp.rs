@@ -13,7 +13,7 @@ use std::time::Duration;
 pub struct Connection {
     pub socket: Socket,
     pub reactor: Arc<Reactor>,
-    timeout: Duration,
+    pub timeout: Duration,
 }
 
 impl Connection {

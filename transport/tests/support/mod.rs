@@ -22,6 +22,7 @@ pub struct Log {
     pub answered: Vec<u64>,
     pub completed: Vec<(u64, Result<(), End>)>,
     pub ends: Vec<End>,
+    pub detours: Vec<String>,
 }
 
 #[derive(Default)]
@@ -103,6 +104,10 @@ impl Handler for Witness {
         let (number, rest) = split_number(reply);
         assert_pattern(number, rest);
         self.0.lock().answered.push(number);
+    }
+
+    fn on_detour(&self, why: &str) {
+        self.0.lock().detours.push(why.into());
     }
 }
 

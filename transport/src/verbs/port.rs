@@ -1,0 +1,197 @@
+//! Chooses the device, port and GID.
+
+use super::abi::*;
+use super::library::{Owned, Verbs, checked};
+use crate::{Error, Result};
+use std::ffi::CStr;
+use std::io;
+use std::net::{IpAddr, Ipv6Addr};
+
+/// What the user has fixed.
+#[derive(Clone, Debug, Default)]
+pub struct Choice {
+    /// Such as `mlx5_0`, or `mlx5_0:2` for one of its ports.
+    pub device: Option<String>,
+    pub gid_index: Option<u8>,
+}
+
+/// Ports on different kinds cannot reach each other.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Fabric {
+    Roce = 1,
+    InfiniBand = 2,
+}
+
+/// An active port of an open device.
+pub struct Port {
+    pub device_name: String,
+    pub number: u8,
+    pub(super) limits: ibv_device_attr,
+    pub(super) attributes: ibv_port_attr,
+    pub(super) gid: ibv_gid_entry,
+    pub(super) context: Owned<ibv_context>,
+}
+
+pub(super) fn name_of(device: &ibv_device) -> String {
+    // SAFETY: the name is terminated.
+    unsafe { CStr::from_ptr(device.name.as_ptr()) }.to_string_lossy().into()
+}
+
+impl Port {
+    /// The first of the fastest ports that `choice` allows, InfiniBand before RoCE.
+    pub(super) fn choose(verbs: &Verbs, choice: &Choice) -> Result<Self> {
+        let mut count = 0;
+        // SAFETY: the list holds `count` devices. Those that are opened outlive it.
+        let (_list, devices) = unsafe {
+            let list =
+                Owned::new((verbs.ibv_get_device_list)(&mut count), verbs.ibv_free_device_list)
+                    .map_err(|error| Error::NoDevice(format!("the kernel lists none ({error})")))?;
+            let devices = std::slice::from_raw_parts(list.raw, count as usize);
+            (list, devices.iter().map(|&device| &*device))
+        };
+        let (mut usable, mut refusals) = (Vec::new(), Vec::new());
+        for device in devices {
+            for number in 1..=u8::MAX {
+                match Self::open(verbs, device, number, choice) {
+                    Ok(Some(port)) => usable.push(port),
+                    Ok(None) => break,
+                    Err(Refusal::Port(why)) => {
+                        refusals.push(format!("{}:{number} {why}", name_of(device)));
+                    }
+                    Err(Refusal::Device(error)) => {
+                        refusals.push(format!("{}: {error}", name_of(device)));
+                        break;
+                    }
+                }
+            }
+        }
+        let best = usable.into_iter().rev().max_by_key(|port| (port.fabric(), port.rate()));
+        best.ok_or_else(|| match refusals.is_empty() {
+            true => Error::NoDevice("this host has none".into()),
+            false => Error::NoDevice(refusals.join("; ")),
+        })
+    }
+
+    /// `None` past the device's last port.
+    fn open(
+        verbs: &Verbs,
+        device: &ibv_device,
+        number: u8,
+        choice: &Choice,
+    ) -> std::result::Result<Option<Self>, Refusal> {
+        if device.transport_type != IBV_TRANSPORT_IB {
+            return Err(io::Error::other("it is neither InfiniBand nor RoCE").into());
+        }
+        let (mut limits, mut attributes): (ibv_device_attr, ibv_port_attr) = (zeroed(), zeroed());
+        // SAFETY: the device is in a live list, and each query fills the structure of its kind.
+        let context = unsafe {
+            let opened = (verbs.ibv_open_device)(std::ptr::from_ref(device).cast_mut());
+            let context = Owned::new(opened, verbs.ibv_close_device)?;
+            checked((verbs.ibv_query_device)(context.raw, &mut limits))?;
+            if number > limits.phys_port_cnt {
+                return Ok(None);
+            }
+            checked((verbs.ibv_query_port)(context.raw, number, &mut attributes))?;
+            context
+        };
+        let device_name = name_of(device);
+        if let Some(wanted) = &choice.device
+            && ![&device_name, &format!("{device_name}:{number}")].contains(&wanted)
+        {
+            return Err(Refusal::Port(format!("is not {wanted}")));
+        }
+        if attributes.state != IBV_PORT_ACTIVE {
+            return Err(Refusal::Port("is down".into()));
+        }
+        let query = |index: u32| {
+            let (mut entry, size) = (zeroed(), size_of::<ibv_gid_entry>());
+            // SAFETY: the entry has that size.
+            let code = unsafe {
+                (verbs._ibv_query_gid_ex)(context.raw, number.into(), index, &mut entry, 0, size)
+            };
+            (code == 0).then_some(entry)
+        };
+        let gid = match choice.gid_index {
+            Some(index) => query(index.into()).ok_or_else(|| format!("has no GID {index}")),
+            None => best_gid((0..attributes.gid_tbl_len.min(256) as u32).filter_map(query))
+                .ok_or_else(|| "has no GID".into()),
+        };
+        let gid = gid.map_err(Refusal::Port)?;
+        Ok(Some(Self { device_name, number, limits, attributes, gid, context }))
+    }
+
+    pub fn fabric(&self) -> Fabric {
+        match self.attributes.link_layer {
+            IBV_LINK_LAYER_ETHERNET => Fabric::Roce,
+            _ => Fabric::InfiniBand,
+        }
+    }
+
+    /// Only for comparing. Both codes are single bits, and that of the speed grows with it.
+    fn rate(&self) -> u32 {
+        let lanes = [1, 4, 8, 12, 2].get(self.attributes.active_width.trailing_zeros() as usize);
+        lanes.unwrap_or(&1) * u32::from(self.attributes.active_speed)
+    }
+
+    pub fn has_atomics(&self) -> bool {
+        self.limits.atomic_cap != IBV_ATOMIC_NONE
+    }
+
+    pub fn gid_index(&self) -> u8 {
+        self.gid.gid_index as u8
+    }
+
+    /// The address that a RoCE GID stands for, if other hosts can use it.
+    pub fn ip(&self) -> Option<IpAddr> {
+        routable_ip(&self.gid)
+    }
+}
+
+enum Refusal {
+    Device(io::Error),
+    Port(String),
+}
+
+impl From<io::Error> for Refusal {
+    fn from(error: io::Error) -> Self {
+        Self::Device(error)
+    }
+}
+
+fn routable_ip(entry: &ibv_gid_entry) -> Option<IpAddr> {
+    let octets: [u8; 16] = zerocopy::transmute!(entry.gid);
+    let ip = Ipv6Addr::from(octets);
+    (entry.gid_type == IBV_GID_TYPE_ROCE_V2 && !ip.is_unicast_link_local())
+        .then(|| ip.to_canonical())
+}
+
+/// RoCE v2 on IPv4, then on IPv6, then whatever comes first.
+fn best_gid(entries: impl Iterator<Item = ibv_gid_entry>) -> Option<ibv_gid_entry> {
+    entries.min_by_key(|entry| match routable_ip(entry) {
+        Some(IpAddr::V4(_)) => 0,
+        Some(IpAddr::V6(_)) => 1,
+        None => 2,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_routable_gid_is_preferred_and_ipv4_most() {
+        let table = [
+            ("fe80::1", 1),
+            ("fe80::1", 2),
+            ("fd00::1", 2),
+            ("::ffff:10.0.0.1", 1),
+            ("::ffff:10.0.0.1", 2),
+        ];
+        let entries = table.into_iter().zip(0..).map(|((ip, gid_type), gid_index)| {
+            let gid = zerocopy::transmute!(ip.parse::<Ipv6Addr>().unwrap().octets());
+            ibv_gid_entry { gid, gid_index, gid_type, ..zeroed() }
+        });
+        let best = |count| best_gid(entries.clone().take(count)).map(|entry| entry.gid_index);
+        assert_eq!([0, 2, 4, 5].map(best), [None, Some(0), Some(2), Some(4)]);
+    }
+}

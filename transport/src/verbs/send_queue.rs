@@ -1,0 +1,286 @@
+//! The work requests of one queue pair: gathered into batches, signalled seldom, and retired in order.
+
+use super::abi::*;
+use super::bounce::Pages;
+use super::memory::{Region, Remote};
+use super::queue_pair::{DEPTH, MAX_INLINE, QueuePair};
+use std::collections::VecDeque;
+use std::io;
+use std::sync::Arc;
+
+/// Requests that one call posts at most.
+const BATCH: usize = 16;
+
+/// Counts a queue's requests from 1. When one is complete, so are all before it.
+pub type Serial = u64;
+
+/// On an aligned word of eight bytes. Each fetches what the word held.
+#[derive(Clone, Copy, Debug)]
+pub enum Atomic {
+    Add(u64),
+    Swap { expected: u64, new: u64 },
+}
+
+#[derive(Clone, Copy)]
+pub enum Operation {
+    Send { immediate: u32 },
+    Write(Remote),
+    Read(Remote),
+    Atomic(Remote, Atomic),
+}
+
+/// Where fetched bytes go.
+pub enum Destination {
+    Nowhere,
+    Address(usize),
+    /// It may not call the connection.
+    Scattered(Box<Scatter>),
+}
+
+type Scatter = dyn FnOnce(&[u8]) + Send;
+
+/// What is left to do when a request completes.
+enum Duty {
+    Deliver(ibv_sge, Destination),
+    Hold(#[expect(dead_code, reason = "it is held until it is dropped")] Arc<Region>),
+}
+
+#[derive(Clone, Copy)]
+struct Staged {
+    request: ibv_send_wr,
+    piece: ibv_sge,
+    inline: [u8; MAX_INLINE],
+}
+
+pub struct SendQueue {
+    /// First, so that the device has stopped before any memory goes.
+    pub pair: QueuePair,
+    batch: Box<[Staged; BATCH]>,
+    batched: usize,
+    /// Whether someone will wait for a request in the batch.
+    is_awaited: bool,
+    issued: Serial,
+    signalled: Serial,
+    completed: Serial,
+    /// The newest read or atomic that no request has been fenced behind.
+    unfenced: Serial,
+    duties: VecDeque<(Serial, Duty)>,
+    pages: Pages,
+}
+
+// SAFETY: the pointers in the batch are set, into the batch, only while it is posted.
+unsafe impl Send for SendQueue {}
+
+/// The methods that add a request return `None` if there is no room, and then a completion is due.
+impl SendQueue {
+    pub fn new(pair: QueuePair, pages: Pages) -> Self {
+        Self {
+            pair,
+            batch: Box::new(zeroed()),
+            batched: 0,
+            is_awaited: false,
+            issued: 0,
+            signalled: 0,
+            completed: 0,
+            unfenced: 0,
+            duties: VecDeque::new(),
+            pages,
+        }
+    }
+
+    /// A send or a write of the `bytes` that `fill` writes.
+    #[inline]
+    pub fn add_copy(
+        &mut self,
+        operation: Operation,
+        bytes: usize,
+        fill: impl FnOnce(&mut [u8]),
+    ) -> io::Result<Option<Serial>> {
+        let is_inline = bytes <= self.pair.inline;
+        let Some(mut piece) = self.room(if is_inline { 0 } else { bytes })? else {
+            return Ok(None);
+        };
+        if is_inline {
+            let room = self.batch[self.batched].inline.as_mut_ptr();
+            piece = ibv_sge { addr: room as u64, length: bytes as u32, lkey: 0 };
+        }
+        // SAFETY: that room is this request's.
+        fill(unsafe { std::slice::from_raw_parts_mut(piece.addr as *mut u8, bytes) });
+        // No flush follows a send, so only its own completion gives the pages back.
+        self.is_awaited |= matches!(operation, Operation::Send { .. }) && !self.pages.is_empty();
+        self.stage(operation, piece, if is_inline { IBV_SEND_INLINE } else { 0 })
+    }
+
+    /// A read or an atomic.
+    ///
+    /// # Safety
+    /// An address must stay writable until the request completes, or the queue is halted.
+    #[inline]
+    pub unsafe fn add_fetch(
+        &mut self,
+        operation: Operation,
+        bytes: usize,
+        destination: impl FnOnce() -> Destination,
+    ) -> io::Result<Option<Serial>> {
+        let Some(piece) = self.room(bytes)? else { return Ok(None) };
+        self.duties.push_back((self.issued + 1, Duty::Deliver(piece, destination())));
+        self.is_awaited = true;
+        self.stage(operation, piece, 0)
+    }
+
+    /// A write or a read on part of a region, which is held until it completes.
+    pub fn add_in_place(
+        &mut self,
+        operation: Operation,
+        region: &Arc<Region>,
+        address: usize,
+        bytes: usize,
+    ) -> io::Result<Option<Serial>> {
+        let Some(_) = self.room(0)? else { return Ok(None) };
+        self.duties.push_back((self.issued + 1, Duty::Hold(region.clone())));
+        self.is_awaited = true;
+        let serial = self.stage(operation, region.piece(address, bytes), 0)?;
+        self.post().map(|()| serial)
+    }
+
+    /// Checks for room in the queue, and takes `bytes` to bounce through.
+    #[inline]
+    fn room(&mut self, bytes: usize) -> io::Result<Option<ibv_sge>> {
+        // The last place is for the marker.
+        let room = match bytes {
+            _ if self.issued - self.completed >= DEPTH as u64 - 1 => None,
+            0 => Some(zeroed()),
+            _ => self.pages.take(bytes, self.issued + 1).map_err(io::Error::other)?,
+        };
+        if room.is_none() {
+            self.signal()?;
+        }
+        Ok(room)
+    }
+
+    #[inline]
+    fn stage(
+        &mut self,
+        operation: Operation,
+        piece: ibv_sge,
+        flags: u32,
+    ) -> io::Result<Option<Serial>> {
+        self.issued += 1;
+        let Staged { request, piece: staged_piece, .. } = &mut self.batch[self.batched];
+        let rdma = |remote: Remote| RemoteTarget {
+            rdma: RdmaTarget { remote_addr: remote.address, rkey: remote.key },
+        };
+        let atomic = |remote: Remote, compare_add, swap| RemoteTarget {
+            atomic: AtomicTarget {
+                remote_addr: remote.address,
+                compare_add,
+                swap,
+                rkey: remote.key,
+            },
+        };
+        (request.opcode, request.wr) = match operation {
+            Operation::Send { immediate } => {
+                request.imm_data = immediate.to_be();
+                (IBV_WR_SEND_WITH_IMM, zeroed())
+            }
+            Operation::Write(remote) => (IBV_WR_RDMA_WRITE, rdma(remote)),
+            Operation::Read(remote) => (IBV_WR_RDMA_READ, rdma(remote)),
+            Operation::Atomic(remote, Atomic::Add(amount)) => {
+                (IBV_WR_ATOMIC_FETCH_AND_ADD, atomic(remote, amount, 0))
+            }
+            Operation::Atomic(remote, Atomic::Swap { expected, new }) => {
+                (IBV_WR_ATOMIC_CMP_AND_SWP, atomic(remote, expected, new))
+            }
+        };
+        // A length of zero means 2 GiB to some devices.
+        (request.wr_id, request.num_sge) = (self.issued, (piece.length > 0).into());
+        (request.send_flags, *staged_piece) = (flags, piece);
+        // Without a fence, a read may see what a later request writes, or an unlock lets others write.
+        if !matches!(operation, Operation::Read(_))
+            && std::mem::take(&mut self.unfenced) > self.completed
+        {
+            request.send_flags |= IBV_SEND_FENCE;
+        }
+        if matches!(operation, Operation::Read(_) | Operation::Atomic(..)) {
+            self.unfenced = self.issued;
+        }
+        self.batched += 1;
+        if self.batched == BATCH {
+            self.post()?;
+        }
+        Ok(Some(self.issued))
+    }
+
+    /// Hands the batch to the device.
+    #[inline]
+    pub fn post(&mut self) -> io::Result<()> {
+        let batch = &mut self.batch[..std::mem::take(&mut self.batched)];
+        let Some(last) = batch.last_mut() else { return Ok(()) };
+        if std::mem::take(&mut self.is_awaited) || self.issued - self.signalled >= DEPTH as u64 / 2
+        {
+            last.request.send_flags |= IBV_SEND_SIGNALED;
+            self.signalled = self.issued;
+        }
+        let mut next = std::ptr::null_mut();
+        for Staged { request, piece, .. } in batch.iter_mut().rev() {
+            (request.next, request.sg_list) = (next, piece);
+            next = request;
+        }
+        // SAFETY: inline bytes are copied by the call, and pages and regions are held until completion.
+        unsafe { self.pair.post(next) }
+    }
+
+    /// Posts everything, so that it completes. Returns the serial number that says so.
+    pub fn signal(&mut self) -> io::Result<Serial> {
+        if self.signalled < self.issued {
+            self.is_awaited = true;
+            if self.batched == 0 {
+                self.add_marker()?;
+            }
+            self.post()?;
+        }
+        Ok(self.issued)
+    }
+
+    /// The same, but even an idle queue gets a request, which fails if the peer is gone.
+    pub fn ping(&mut self) -> io::Result<Serial> {
+        if self.issued == self.completed {
+            self.add_marker()?;
+        }
+        self.signal()
+    }
+
+    /// A write of nothing needs no key, and the peer's NIC acknowledges it by itself.
+    fn add_marker(&mut self) -> io::Result<()> {
+        self.stage(Operation::Write(Remote::default()), zeroed(), 0).map(drop)
+    }
+
+    /// Finishes the requests up to `completed`.
+    #[inline]
+    pub fn retire(&mut self, completed: Serial) {
+        self.completed = completed;
+        while self.duties.front().is_some_and(|&(serial, _)| serial <= completed) {
+            let Some((_, Duty::Deliver(piece, destination))) = self.duties.pop_front() else {
+                continue;
+            };
+            // SAFETY: the page is held, and the device has finished with this piece of it.
+            let bytes =
+                unsafe { std::slice::from_raw_parts(piece.addr as _, piece.length as usize) };
+            match destination {
+                Destination::Nowhere => {}
+                // SAFETY: see `add_fetch`.
+                Destination::Address(to) => unsafe {
+                    (to as *mut u8).copy_from(bytes.as_ptr(), bytes.len())
+                },
+                Destination::Scattered(scatter) => scatter(bytes),
+            }
+        }
+        self.pages.release(completed);
+    }
+
+    /// After this, nothing touches the memory of the outstanding requests' callers.
+    pub fn halt(&mut self) {
+        self.pair.halt();
+        self.duties.clear();
+    }
+}

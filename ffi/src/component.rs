@@ -25,6 +25,8 @@ pub struct Creation {
     pub base: usize,
     pub size: usize,
     pub displacement_unit: i32,
+    /// Whether the user gave hints.
+    pub has_info: bool,
     /// Whether threads may call MPI at the same time.
     pub is_multithreaded: bool,
 }
@@ -151,7 +153,7 @@ unsafe extern "C" fn select<C: Component>(
     size: usize,
     displacement_unit: c_int,
     comm: Handle,
-    _info: *mut c_void,
+    info: Handle,
     flavor: c_int,
     model: *mut c_int,
 ) -> c_int {
@@ -171,6 +173,7 @@ unsafe extern "C" fn select<C: Component>(
                 base: given,
                 size,
                 displacement_unit,
+                has_info: info != host::host().symbols.ompi_mpi_info_null,
                 is_multithreaded,
             };
             let (window, address) = C::create(&creation)?;

@@ -91,7 +91,7 @@ int main(int argc, char **argv)
     }
     MPI_Win traffic = w[0].win, active = w[1].win, locked = w[2].win, mapped = w[3].win;
     MPI_Win_lock_all(MPI_MODE_NOCHECK, mapped);
-    is_remote = strstr(hint_of(traffic, "ferry_transports"), "tcp") != NULL;
+    is_remote = strcmp(hint_of(traffic, "ferry_transports"), "shm") != 0;
     if (rank == 1)
         MPI_Win_lock(MPI_LOCK_EXCLUSIVE, 0, 0, locked);
     if (rank % 2 == 0) {

@@ -5,7 +5,7 @@
 
 int rank, size;
 _Atomic int failures;
-const char *stage = "-";
+const char *stage = "-", *window_hints;
 
 void fail(const char *format, ...)
 {
@@ -50,6 +50,7 @@ int finish(void)
     MPI_Finalize();
     same("ferry's threads after finalize", 0, ferry_threads(), 0);
     same("ferry's segments after finalize", 0, ferry_segments(), 0);
+    same("queue pairs and registrations after finalize", 0, verbs.queue_pairs + verbs.regions, 0);
     if (rank == 0 && all + failures == 0)
         printf("ok\n");
     return all + failures != 0;
@@ -76,9 +77,12 @@ struct window open_window(int flavor, MPI_Aint bytes, MPI_Comm comm)
     struct window w = {.flavor = flavor};
     MPI_Aint first = 0;
     int me;
+    MPI_Info info = MPI_INFO_NULL;
+    if (window_hints)
+        MPI_Info_create(&info), MPI_Info_set(info, window_hints, "true");
     MPI_Comm_rank(comm, &me);
     if (flavor == ALLOCATE) {
-        MPI_Win_allocate(bytes, 1, MPI_INFO_NULL, comm, &w.base, &w.win);
+        MPI_Win_allocate(bytes, 1, info, comm, &w.base, &w.win);
         MPI_Win_lock(MPI_LOCK_EXCLUSIVE, me, 0, w.win);
         memset(w.base, 0, bytes);
         MPI_Win_unlock(me, w.win);
@@ -86,13 +90,15 @@ struct window open_window(int flavor, MPI_Aint bytes, MPI_Comm comm)
         MPI_Alloc_mem(bytes, MPI_INFO_NULL, &w.base);
         memset(w.base, 0, bytes);
         if (flavor == CREATE) {
-            MPI_Win_create(w.base, bytes, 1, MPI_INFO_NULL, comm, &w.win);
+            MPI_Win_create(w.base, bytes, 1, info, comm, &w.win);
         } else {
-            MPI_Win_create_dynamic(MPI_INFO_NULL, comm, &w.win);
+            MPI_Win_create_dynamic(info, comm, &w.win);
             MPI_Win_attach(w.win, w.base, bytes);
             MPI_Get_address(w.base, &first);
         }
     }
+    if (window_hints)
+        MPI_Info_free(&info);
     MPI_Allgather(&first, 1, MPI_AINT, w.at, 1, MPI_AINT, comm);
     return w;
 }
@@ -145,8 +151,9 @@ static int prove(int code, MPI_Win *win, MPI_Comm comm, int obeys_transports)
     for (int a = 0; a < ranks; a++)
         for (int b = 0; b < a; b++)
             *(strcmp(hosts[a], hosts[b]) ? &has_far : &has_near) = 1;
-    int is_tcp_only = obeys_transports && allowed && strcmp(allowed, "tcp") == 0;
-    const char *want = is_tcp_only ? "tcp" : !has_far ? "shm" : has_near ? "shm,tcp" : "tcp";
+    int is_forced = obeys_transports && allowed && !strstr(allowed, "shm");
+    const char *mixed = runs_on_verbs() ? "shm,verbs" : "shm,tcp";
+    const char *want = is_forced ? (strstr(allowed, "tcp") ? "tcp" : "verbs") : !has_far ? "shm" : has_near ? mixed : mixed + strlen("shm,");
     const char *got = hint_of(*win, "ferry_transports");
     CHECK(strcmp(got, want) == 0, "ferry_transports is %s, expected %s", got, want);
     return code;

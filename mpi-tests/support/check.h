@@ -36,6 +36,8 @@ struct window {
     int flavor;
 };
 
+/* A key that open_window() sets to "true", or NULL. */
+extern const char *window_hints;
 /* A window of zeros. */
 struct window open_window(int flavor, MPI_Aint bytes, MPI_Comm comm);
 void close_window(struct window *w, MPI_Comm comm);
@@ -63,4 +65,15 @@ struct socket_list {
 };
 /* The sockets that ferry has open, in the order of their descriptors. */
 void ferry_sockets(struct socket_list *list);
+
+extern struct verbs_counts {
+    /* Since reset_work_counts(). */
+    _Atomic long posts, signalled, writes, inline_writes, reads, sends, atomics, registrations;
+    /* Alive now. */
+    _Atomic long queue_pairs, regions, remote_bytes;
+    _Atomic long largest_message;
+} verbs;
+void reset_work_counts(void);
+/* Whether the hosts are joined by verbs, and not by TCP. */
+int runs_on_verbs(void);
 #endif

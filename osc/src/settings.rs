@@ -2,6 +2,7 @@
 
 use ferry_ffi::{Error, Parameter, Result, error};
 use ferry_transport::net::{Config, Selection};
+use ferry_transport::verbs::Choice;
 use std::ffi::CStr;
 use std::ops::RangeInclusive;
 use std::str::FromStr;
@@ -56,6 +57,29 @@ static TIMEOUT: Parameter = Parameter::new(
       is only busy or stopped never does",
 );
 
+static VERBS_DEVICE: Parameter = Parameter::new(
+    c"verbs_device",
+    c"",
+    c"The RDMA device to use, such as mlx5_0, or mlx5_0:2 for one of its ports. By default, the \
+      first of the fastest active ports",
+);
+static VERBS_GID_INDEX: Parameter = Parameter::new(
+    c"verbs_gid_index",
+    c"",
+    c"The port's GID to use. By default, a RoCE v2 one for IPv4 or else IPv6, or else the first",
+);
+static VERBS_RDMA_CM: Parameter = Parameter::new(
+    c"verbs_rdma_cm",
+    c"1",
+    c"1: connect queue pairs by rdma_cm, and over a socket where that fails. 0: always over a socket",
+);
+static DEVICE_MEMORY_RETRIES: Parameter = Parameter::new(
+    c"device_memory_retries",
+    c"0",
+    c"How often to try again, 10 ms apart, when the RDMA device's own memory is full, before host \
+      memory is used",
+);
+
 pub static PARAMETERS: &[&Parameter] = &[
     &PRIORITY,
     &TRANSPORTS,
@@ -66,6 +90,10 @@ pub static PARAMETERS: &[&Parameter] = &[
     &TCP_PORT_MIN,
     &TCP_PORT_RANGE,
     &TIMEOUT,
+    &VERBS_DEVICE,
+    &VERBS_GID_INDEX,
+    &VERBS_RDMA_CM,
+    &DEVICE_MEMORY_RETRIES,
 ];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -88,13 +116,16 @@ impl Transports {
         self.with(transport) == self
     }
 
-    /// Of a set that is in use.
     pub fn names(self) -> &'static CStr {
-        match (self.has(Transport::Shm), self.has(Transport::Tcp)) {
-            (true, true) => c"shm,tcp",
-            (false, true) => c"tcp",
-            (_, false) => c"shm",
-        }
+        [c"", c"shm", c"verbs", c"shm,verbs", c"tcp", c"shm,tcp", c"verbs,tcp", c"shm,verbs,tcp"]
+            [self.0 as usize]
+    }
+
+    /// The first of them, in the order shm, tcp, verbs.
+    pub fn simplest(self) -> Self {
+        let first =
+            [Transport::Shm, Transport::Tcp].into_iter().find(|&transport| self.has(transport));
+        Self::default().with(first.unwrap_or(Transport::Verbs))
     }
 
     fn parse(list: &str) -> Option<Self> {
@@ -112,20 +143,28 @@ pub struct Settings {
     pub single_copy: bool,
     pub verbose: bool,
     pub network: Config,
+    pub device: Choice,
+    pub device_memory_retries: u32,
 }
 
 impl Settings {
     pub fn read() -> Result<Self> {
         number(&PRIORITY, i32::MIN..=i32::MAX, "a whole number")?;
+        let transports = Transports::parse(&TRANSPORTS.value())
+            .ok_or_else(|| invalid(&TRANSPORTS, "a comma-separated list out of shm,verbs,tcp"))?;
+        let gid_index =
+            given(&VERBS_GID_INDEX).map(|_| number(&VERBS_GID_INDEX, 0..=u8::MAX, "from 0 to 255"));
         Ok(Self {
-            transports: Transports::parse(&TRANSPORTS.value()).ok_or_else(|| {
-                invalid(&TRANSPORTS, "a comma-separated list out of shm,verbs,tcp")
-            })?,
+            transports,
+            device: Choice { device: given(&VERBS_DEVICE), gid_index: gid_index.transpose()? },
+            device_memory_retries: number(&DEVICE_MEMORY_RETRIES, 0..=100_000, "from 0 to 100000")?,
             single_copy: number(&SINGLE_COPY, 0..=1, "0 or 1")? == 1,
             verbose: number(&VERBOSE, 0..=u32::MAX, "0 (quiet), or 1 or more")? > 0,
             network: Config {
                 selection: interfaces()?,
                 ports: ports()?,
+                allows_tcp: transports.has(Transport::Tcp),
+                allows_rdma_cm: number(&VERBS_RDMA_CM, 0..=1, "0 or 1")? == 1,
                 timeout: Duration::from_secs(number(
                     &TIMEOUT,
                     1..=86_400,
@@ -136,12 +175,15 @@ impl Settings {
     }
 }
 
+fn given(parameter: &Parameter) -> Option<String> {
+    Some(parameter.value().trim().to_owned()).filter(|value| !value.is_empty())
+}
+
 fn interfaces() -> Result<Selection> {
     let filter = |parameter: &Parameter| {
-        let list = Some(parameter.value()).filter(|list| !list.trim().is_empty());
         let valid =
             "a comma-separated list of interface names and subnets, such as eth0,10.1.0.0/16";
-        list.map(|list| list.parse().map_err(|_| invalid(parameter, valid))).transpose()
+        given(parameter).map(|list| list.parse().map_err(|_| invalid(parameter, valid))).transpose()
     };
     match (filter(&TCP_IF_INCLUDE)?, filter(&TCP_IF_EXCLUDE)?) {
         (Some(_), Some(_)) => {

@@ -21,10 +21,23 @@ pub fn in_project(path: &str) -> PathBuf {
 /// The value of `mca_base_component_path` that finds a fresh build of the plugin.
 pub fn component_path() -> &'static str {
     static PATH: LazyLock<String> = LazyLock::new(|| {
-        output_of(&mut Command::new(in_project("scripts/build")));
+        build(&mut Command::new(in_project("scripts/build")));
         format!("{}:SYSTEM_DEFAULT", in_project("target/plugin").display())
     });
     &PATH
+}
+
+/// `scripts/test-verbs` goes through the tests twice: outside its guest to compile what they need,
+/// and inside to run them.
+pub fn is_stage(stage: &str) -> bool {
+    std::env::var("FERRY_STAGE").is_ok_and(|current| current == stage)
+}
+
+/// Runs a compiler, unless an earlier stage has.
+pub fn build(compiler: &mut Command) {
+    if !is_stage("run") {
+        output_of(compiler);
+    }
 }
 
 /// Panics unless the command succeeds.
@@ -80,25 +93,30 @@ impl Host {
     pub fn compile(self, source: &Path) -> PathBuf {
         static BUILT: LazyLock<Mutex<HashMap<(Host, PathBuf), PathBuf>>> =
             LazyLock::new(Mutex::default);
-        let build = || {
-            let (program, support) = (self.scratch(source), in_project("mpi-tests/support"));
-            let mut compiler = Command::new(self.tool("mpicc"));
-            // Some tests replace library functions, which the plugin finds only if they are exported.
-            compiler
-                .env("OMPI_CC", "gcc")
-                .args("-O1 -Wall -Wextra -Werror -pthread -rdynamic -I".split(' '));
-            output_of(
-                compiler
-                    .arg(&support)
-                    .arg(source)
-                    .args(["check.c", "probes.c"].map(|file| support.join(file)))
-                    .arg("-o")
-                    .arg(&program),
-            );
-            program
-        };
         let mut built = BUILT.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
-        built.entry((self, source.into())).or_insert_with(build).clone()
+        let mut make = |source: PathBuf, arguments: &[PathBuf]| {
+            let compile = |(_, source): &(Host, PathBuf)| {
+                let (mut compiler, output) =
+                    (Command::new(self.tool("mpicc")), self.scratch(source));
+                // Some tests replace library functions, which the plugin finds only if they are exported.
+                compiler
+                    .env("OMPI_CC", "gcc")
+                    .args("-O1 -Wall -Wextra -Werror -pthread -rdynamic -I".split(' '));
+                build(
+                    compiler
+                        .arg(in_project("mpi-tests/support"))
+                        .arg(source)
+                        .args(arguments)
+                        .arg("-o")
+                        .arg(&output),
+                );
+                output
+            };
+            built.entry((self, source)).or_insert_with_key(compile).clone()
+        };
+        let support = ["check", "probes", "verbs_probes"]
+            .map(|name| make(in_project(&format!("mpi-tests/support/{name}.c")), &["-c".into()]));
+        make(source.into(), &support)
     }
 
     /// Where the program from `source` goes.

@@ -1,20 +1,22 @@
 //! One run of `mpirun`.
 
-use crate::host::{Host, component_path, in_project};
-use crate::site::{Rig, Site};
+use crate::host::{Host, component_path, in_project, is_stage};
+use crate::site::{Delay, Rig, Site, in_guest, verbs_hosts};
 use rustix::process::{Pid, Signal, kill_process};
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::io::{BufRead, BufReader};
 use std::process::{Command, Stdio};
 
-const TIMEOUT_SECONDS: &str = "120";
+/// How a test ends at its first job, in the stage that only compiles.
+pub struct Compiled;
 
 pub struct Job {
     site: Site,
     ranks: usize,
     has_more_networks: bool,
     survives_deaths: bool,
+    is_on_one_host: bool,
     /// The ranks' environment, MCA parameters among it.
     environment: BTreeMap<String, String>,
     command: Vec<OsString>,
@@ -35,6 +37,7 @@ impl Job {
             ranks,
             has_more_networks: false,
             survives_deaths: false,
+            is_on_one_host: false,
             environment,
             command,
         }
@@ -44,11 +47,16 @@ impl Job {
         .mca("btl", near)
         .mca("mpi_yield_when_idle", "1");
         match site.rig {
+            Rig::Verbs | Rig::SlowVerbs => job
+                .mca("btl", &format!("{near},tcp"))
+                .env("FERRY_VERBS_HOSTS", &verbs_hosts().unwrap_or_default()),
             Rig::OneHost => job,
             Rig::Loopback => {
                 job.mca("osc_ferry_transports", "tcp").mca("osc_ferry_tcp_if_include", "lo")
             }
             Rig::TwoHosts => {
+                // A device of this machine would be of no use between its namespaces.
+                let job = job.mca("osc_ferry_transports", "shm,tcp");
                 job.mca("btl", &format!("{near},tcp")).mca("btl_tcp_if_include", "eth0")
             }
         }
@@ -66,6 +74,11 @@ impl Job {
     /// See `scripts/two-hosts`.
     pub fn more_networks(self) -> Self {
         Self { has_more_networks: true, ..self }
+    }
+
+    /// Puts every rank on the first of the verbs hosts.
+    pub fn on_one_host(self) -> Self {
+        Self { is_on_one_host: true, ..self }
     }
 
     /// Has the launcher let the other ranks run on when one dies.
@@ -108,8 +121,16 @@ impl Job {
 
     /// The same, but ends the job once its output so far is `enough`.
     pub fn run_until(self, enough: impl Fn(&str) -> bool) -> Outcome {
-        let (folder, errors) =
-            (tempfile::tempdir().unwrap(), tempfile::NamedTempFile::new().unwrap());
+        if is_stage("compile") {
+            std::panic::resume_unwind(Box::new(Compiled));
+        }
+        let _delay = (self.site.rig == Rig::SlowVerbs).then(Delay::start);
+        // Real hosts share the project's folder, and not the system's temporary one.
+        let folder = match self.site.rig.has_verbs() {
+            true => tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")),
+            false => tempfile::tempdir(),
+        };
+        let (folder, errors) = (folder.unwrap(), tempfile::NamedTempFile::new().unwrap());
         let mut command = self.command();
         command
             .current_dir(&folder)
@@ -135,7 +156,7 @@ impl Job {
 
     fn command(&self) -> Command {
         let mut command = Command::new("timeout");
-        command.args(["--kill-after=5", TIMEOUT_SECONDS]);
+        command.args(["--kill-after=5", if in_guest() { "1200" } else { "120" }]);
         let mpirun = self.site.host.tool("mpirun");
         if self.site.rig == Rig::TwoHosts {
             command
@@ -144,6 +165,9 @@ impl Job {
             command.arg(mpirun).args(["--host", "alpha:2,beta:2", "--map-by", "node"]);
         } else {
             command.arg(mpirun);
+        }
+        if let Some(hosts) = verbs_hosts().filter(|_| !self.is_on_one_host) {
+            command.args(["--host", &(hosts.replace(',', ":2,") + ":2"), "--map-by", "node"]);
         }
         if self.survives_deaths {
             command.args(match self.site.host {

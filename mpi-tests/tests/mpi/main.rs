@@ -13,19 +13,22 @@ mod job;
 mod network;
 mod plugin;
 mod programs;
+mod selection;
 mod site;
+mod verbs;
 
 use host::Host;
 use libtest_mimic::{Arguments, Completion, Trial};
-use site::{Rig, Site};
+use site::{Rig, Site, verbs_hosts};
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
 /// Failures are panics.
 fn trial(site: Site, name: &str, test: impl FnOnce(Site) + Send + 'static) -> Trial {
     Trial::ignorable_test(format!("{}::{name}", site.name()), move || match site.check() {
-        Ok(()) => {
-            test(site);
-            Ok(Completion::Completed)
-        }
+        Ok(()) => match catch_unwind(AssertUnwindSafe(|| test(site))) {
+            Err(panic) if !panic.is::<job::Compiled>() => resume_unwind(panic),
+            _ => Ok(Completion::Completed),
+        },
         Err(why) if std::env::var_os("CI").is_some() => {
             Err(format!("unexpected skip: {why}").into())
         }
@@ -38,10 +41,13 @@ fn main() {
     // Each job already has more ranks than a small machine has cores.
     arguments.test_threads.get_or_insert(1);
     let sites = Host::ALL
-        .map(|host| [Rig::OneHost, Rig::Loopback, Rig::TwoHosts].map(|rig| Site { host, rig }));
-    let all = |site| {
-        [programs::trials, plugin::trials, network::trials, apps::trials].map(|trials| trials(site))
-    };
-    libtest_mimic::run(&arguments, sites.into_iter().flatten().flat_map(all).flatten().collect())
-        .exit();
+        .into_iter()
+        .flat_map(|host| Rig::all().iter().map(move |&rig| Site { host, rig }));
+    let kinds = [programs::trials, plugin::trials, network::trials, verbs::trials, apps::trials];
+    let mut trials: Vec<_> =
+        sites.flat_map(|site| kinds.map(|trials| trials(site))).flatten().collect();
+    if verbs_hosts().is_some() {
+        trials.retain(|trial| selection::is_chosen(trial.name()));
+    }
+    libtest_mimic::run(&arguments, trials).exit();
 }

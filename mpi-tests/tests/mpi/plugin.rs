@@ -17,6 +17,7 @@ pub fn trials(site: Site) -> Vec<Trial> {
         a_healthy_run_prints_nothing,
         lists_the_documented_parameters,
         bad_values_name_the_valid_ones,
+        works_without_libibverbs,
         verbose_explains_each_route,
         a_fatal_error_names_the_access,
         steps_aside_in_an_unknown_host,
@@ -74,6 +75,8 @@ fn bad_values_name_the_valid_ones(site: Site) {
         ("tcp_if_include", "10.1/99", "a comma-separated list of interface names and subnets"),
         ("tcp_port_min", "70000", "from 0 to 65535"),
         ("timeout", "0", "from 1 to 86400 seconds"),
+        ("verbs_gid_index", "256", "from 0 to 255"),
+        ("device_memory_retries", "-1", "from 0 to 100000"),
         ("priority", "high", "a whole number"),
     ] {
         let outcome =
@@ -82,8 +85,21 @@ fn bad_values_name_the_valid_ones(site: Site) {
             .expect_failure()
             .expect_stderr(&format!("osc_ferry_{name} is \"{value}\"; it must be {valid}"));
     }
-    let outcome = Job::special(site, 2, "who_serves").mca("osc_ferry_transports", "verbs").run();
+}
+
+/// The folder's libibverbs cannot be loaded, as if the host had none.
+fn works_without_libibverbs(site: Site) {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("libibverbs.so.1"), "").unwrap();
+    let job = |transports| {
+        let job = Job::special(site, 2, "who_serves").mca("osc_ferry_transports", transports);
+        job.env("LD_LIBRARY_PATH", &folder.path().to_string_lossy()).mca("osc_ferry_verbose", "1")
+    };
+    let why = "no RDMA device can be used: ";
+    let outcome = job("verbs").run();
     outcome.expect_failure().expect_stderr("osc_ferry_transports leaves no way to reach rank");
+    outcome.expect_stderr(why).expect_stderr("libibverbs.so.1");
+    job("verbs,tcp").run().expect_success().expect_stdout("tcp\nok").expect_stderr(why);
 }
 
 fn verbose_explains_each_route(site: Site) {

@@ -4,7 +4,7 @@
 //! - `// with: [PARAMETER=VALUE...] [-- ARGUMENT...]`: for its run.
 //! - `// also: [PARAMETER=VALUE...] [-- ARGUMENT...]`: one more run, with these.
 //! - `// prints: TEXT`: expected on stderr, which must otherwise hold nothing from ferry.
-//! - `// needs: sessions`, `one host`, `two hosts`, `shm` or `tcp`: it is no test of other set-ups.
+//! - `// needs: sessions`, `one host`, `two hosts`, `shm`, `tcp` or `verbs`: it is no test of other set-ups.
 
 use crate::host::{Host, in_project};
 use crate::job::Job;
@@ -24,10 +24,11 @@ fn directives(source: &Path, name: &str) -> Vec<String> {
 fn meets(site: Site, need: &str) -> bool {
     match need {
         "sessions" => site.host == Host::V5,
-        "one host" => site.rig != Rig::TwoHosts,
+        "one host" => matches!(site.rig, Rig::OneHost | Rig::Loopback),
         "two hosts" => site.rig == Rig::TwoHosts,
         "shm" => site.rig == Rig::OneHost,
-        "tcp" => site.rig != Rig::OneHost,
+        "tcp" => matches!(site.rig, Rig::Loopback | Rig::TwoHosts),
+        "verbs" => site.rig.has_verbs(),
         _ => panic!("unknown need: {need}"),
     }
 }
@@ -42,8 +43,9 @@ pub fn trials(site: Site) -> Vec<Trial> {
     let runs = sources.into_iter().flat_map(|source| {
         let first = directives(&source, "with").pop().unwrap_or_default();
         let mut variants: Vec<_> = [first].into_iter().chain(directives(&source, "also")).collect();
-        // Single copy is part of shm, and the loopback rig has none.
-        variants.retain(|variant| site.rig != Rig::Loopback || !variant.contains("single_copy"));
+        // Single copy is part of shm, which the other two rigs cover.
+        let tries_single_copy = matches!(site.rig, Rig::OneHost | Rig::TwoHosts);
+        variants.retain(|variant| tries_single_copy || !variant.contains("single_copy"));
         variants.into_iter().map(move |variant| (source.clone(), variant))
     });
     let one = |(source, variant): (PathBuf, String)| {

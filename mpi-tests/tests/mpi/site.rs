@@ -1,6 +1,6 @@
 //! Where a job's ranks run, and what carries their windows.
 
-use crate::host::{Host, in_project};
+use crate::host::{Host, in_project, output_of};
 use std::process::Command;
 use std::sync::LazyLock;
 
@@ -11,6 +11,60 @@ pub enum Rig {
     Loopback,
     /// `scripts/two-hosts`. Even ranks run on the first host and odd ones on the second.
     TwoHosts,
+    /// The same on two hosts with RDMA devices, under `scripts/test-verbs`.
+    Verbs,
+    /// The guest's hosts, with a millisecond's delay on their link. MPI's own messages do not pass
+    /// it, so they overtake whatever a flush has not waited for.
+    SlowVerbs,
+}
+
+impl Rig {
+    /// Those of this run.
+    pub fn all() -> &'static [Self] {
+        match verbs_hosts() {
+            None => &[Self::OneHost, Self::Loopback, Self::TwoHosts],
+            Some(_) if in_guest() => &[Self::Verbs, Self::SlowVerbs],
+            Some(_) => &[Self::Verbs],
+        }
+    }
+
+    pub fn has_verbs(self) -> bool {
+        matches!(self, Self::Verbs | Self::SlowVerbs)
+    }
+}
+
+/// Two names, with a comma between them.
+pub fn verbs_hosts() -> Option<String> {
+    std::env::var("FERRY_VERBS_HOSTS").ok()
+}
+
+pub fn in_guest() -> bool {
+    std::env::var_os("FERRY_VERBS_GUEST").is_some()
+}
+
+/// Delays the guest's link until it is dropped.
+pub struct Delay(());
+
+impl Delay {
+    pub fn start() -> Self {
+        Self::change("add");
+        Self(())
+    }
+
+    fn change(verb: &str) {
+        for port in ["port0", "port1"] {
+            output_of(
+                Command::new("/usr/sbin/tc")
+                    .args(["qdisc", verb, "dev", port, "root", "netem", "delay", "1ms"]),
+            );
+        }
+    }
+}
+
+impl Drop for Delay {
+    fn drop(&mut self) {
+        Self::change("delete");
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -25,6 +79,8 @@ impl Site {
             Rig::OneHost => "shm",
             Rig::Loopback => "loopback",
             Rig::TwoHosts => "two-hosts",
+            Rig::Verbs => "verbs",
+            Rig::SlowVerbs => "slow-verbs",
         };
         format!("{}::{rig}", self.host.name())
     }

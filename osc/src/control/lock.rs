@@ -25,10 +25,60 @@ pub const MAX_WRITERS: usize = (1 << NEXT_TICKET.bits) - 1;
 
 const FIRST_PATIENCE: Duration = Duration::from_secs(1);
 
+/// The word, and its transitions. Zero is a free lock.
 #[derive(Clone, Copy)]
-struct Word(u64);
+pub struct LockState(pub u64);
 
-impl Word {
+impl LockState {
+    /// What a reader takes from the word to leave.
+    pub const READER: u64 = 1 << READERS.shift;
+
+    /// With one more request.
+    #[inline]
+    pub fn join(self, kind: LockKind) -> Self {
+        match kind {
+            LockKind::Shared => {
+                self.add(if self.has_writer() { WAITING_READERS } else { READERS }, 1)
+            }
+            LockKind::Exclusive => self.add(NEXT_TICKET, 1),
+        }
+    }
+
+    /// Where the request that joined this state waits. `None` if it has the lock.
+    #[inline]
+    pub fn place_of(self, kind: LockKind) -> Option<Queued> {
+        match kind {
+            LockKind::Shared => {
+                self.has_writer().then(|| Queued::Reader { phase: self.get(PHASE) })
+            }
+            LockKind::Exclusive => (self.has_writer() || self.get(READERS) > 0)
+                .then(|| Queued::Writer { ticket: self.get(NEXT_TICKET) }),
+        }
+    }
+
+    pub fn is_turn_of(self, queued: Queued) -> bool {
+        match queued {
+            Queued::Reader { phase } => self.get(PHASE) != phase,
+            // With a writer queued, readers join only other readers, so none can come now.
+            Queued::Writer { ticket } => {
+                self.get(SERVED_TICKET) == ticket && self.get(READERS) == 0
+            }
+        }
+    }
+
+    /// See [`FairLock::overtake`].
+    pub fn overtaken_by(self, queued: Queued) -> Option<Self> {
+        let is_stuck = matches!(queued, Queued::Reader { .. })
+            && !self.is_turn_of(queued)
+            && self.get(READERS) > 0;
+        is_stuck.then(|| self.admit_readers())
+    }
+
+    #[inline]
+    pub fn without_writer(self) -> Self {
+        self.add(SERVED_TICKET, 1).admit_readers()
+    }
+
     #[inline]
     fn get(self, field: Field) -> u64 {
         (self.0 >> field.shift) % (1 << field.bits)
@@ -72,48 +122,28 @@ pub enum Queued {
 impl FairLock {
     /// Returns the word as it was, if `change` changed it.
     #[inline]
-    fn update(&self, change: impl Fn(Word) -> Option<Word>) -> Option<Word> {
+    fn update(&self, change: impl Fn(LockState) -> Option<LockState>) -> Option<LockState> {
         // SeqCst: every change publishes to the holders after it and sees those before, and an
         // unlock stands in for a flush's fence. The load is only a guess for the exchange.
-        let change = |word| change(Word(word)).map(|word| word.0);
-        self.word.fetch_update(Ordering::SeqCst, Ordering::Relaxed, change).ok().map(Word)
+        let change = |word| change(LockState(word)).map(|word| word.0);
+        self.word.fetch_update(Ordering::SeqCst, Ordering::Relaxed, change).ok().map(LockState)
     }
 
     /// Takes the lock and returns `None`, or joins the queue.
     #[inline]
     pub fn request(&self, kind: LockKind) -> Option<Queued> {
-        let is_free = |word: Word| !word.has_writer() && word.get(READERS) == 0;
-        match kind {
-            LockKind::Shared => {
-                let join = |word: Word| {
-                    word.add(if word.has_writer() { WAITING_READERS } else { READERS }, 1)
-                };
-                let before = self.update(|word| Some(join(word)))?;
-                before.has_writer().then(|| Queued::Reader { phase: before.get(PHASE) })
-            }
-            LockKind::Exclusive => {
-                let before = self.update(|word| Some(word.add(NEXT_TICKET, 1)))?;
-                (!is_free(before)).then(|| Queued::Writer { ticket: before.get(NEXT_TICKET) })
-            }
-        }
+        self.update(|state| Some(state.join(kind)))?.place_of(kind)
     }
 
     /// Takes the lock if the turn has come.
     pub fn try_enter(&self, queued: Queued) -> bool {
         // Acquire: pairs with the change that brought the turn.
-        let word = Word(self.word.load(Ordering::Acquire));
-        match queued {
-            Queued::Reader { phase } => word.get(PHASE) != phase,
-            // With a writer queued, readers join only other readers, so none can come now.
-            Queued::Writer { ticket } => {
-                let entered = word.get(SERVED_TICKET) == ticket && word.get(READERS) == 0;
-                if entered {
-                    // Relaxed: it only sets a delay.
-                    self.overtakes.store(0, Ordering::Relaxed);
-                }
-                entered
-            }
+        let entered = LockState(self.word.load(Ordering::Acquire)).is_turn_of(queued);
+        if entered && matches!(queued, Queued::Writer { .. }) {
+            // Relaxed: it only sets a delay.
+            self.overtakes.store(0, Ordering::Relaxed);
         }
+        entered
     }
 
     /// Lets the waiting readers in ahead of a writer that other readers keep out, once one has
@@ -122,13 +152,11 @@ impl FairLock {
     /// The readers inside may be waiting for those outside, say in a barrier, and strict fairness
     /// would hang them all. The wait doubles each time, so the writer cannot starve either.
     pub fn overtake(&self, queued: Queued, waited: Duration) -> bool {
-        let Queued::Reader { phase } = queued else { return false };
         // Relaxed, twice: it only sets a delay.
         if waited < FIRST_PATIENCE * (1 << self.overtakes.load(Ordering::Relaxed).min(16)) {
             return false;
         }
-        let is_stuck = |word: Word| word.get(PHASE) == phase && word.get(READERS) > 0;
-        let admitted = self.update(|word| is_stuck(word).then(|| word.admit_readers())).is_some();
+        let admitted = self.update(|state| state.overtaken_by(queued)).is_some();
         self.overtakes.fetch_add(admitted.into(), Ordering::Relaxed);
         admitted
     }
@@ -136,10 +164,10 @@ impl FairLock {
     #[inline]
     pub fn release(&self, kind: LockKind) {
         match kind {
-            // SeqCst: see `update`. The readers are the lowest field.
-            LockKind::Shared => _ = self.word.fetch_sub(1, Ordering::SeqCst),
+            // SeqCst: see `update`.
+            LockKind::Shared => _ = self.word.fetch_sub(LockState::READER, Ordering::SeqCst),
             LockKind::Exclusive => {
-                self.update(|word| Some(word.add(SERVED_TICKET, 1).admit_readers()));
+                self.update(|state| Some(state.without_writer()));
             }
         }
     }

@@ -4,7 +4,7 @@
 mod lock;
 mod stripes;
 
-pub use lock::{FairLock, Queued};
+pub use lock::{FairLock, LockState, Queued};
 pub use stripes::Stripes;
 
 use crossbeam_utils::CachePadded;
@@ -16,6 +16,8 @@ pub const MAX_RANKS: usize = lock::MAX_READERS;
 pub const MAX_RANKS_ON_HOST: usize = lock::MAX_WRITERS / 2;
 /// The rest of that queue. Further ranks of other hosts wait outside it.
 pub const MAX_REMOTE_WRITERS: usize = lock::MAX_WRITERS - MAX_RANKS_ON_HOST;
+/// The most ranks of a window whose locks NICs work: nothing keeps writers outside the queue there.
+pub const MAX_NIC_LOCK_RANKS: usize = lock::MAX_WRITERS;
 const BARRIER_ROUNDS: usize = MAX_RANKS.ilog2() as usize + 1;
 
 /// Zeros are its initial state. A bit for each rank follows it: see [`Control::post_parity`].

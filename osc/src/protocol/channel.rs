@@ -1,18 +1,30 @@
 //! The origin's side: the ordered stream of requests to one rank of one window.
 
+mod rdma;
 mod writer;
 
 pub(super) use writer::Writer;
 
 use super::inbound::{Inbound, lost};
+use super::keyring::{Borrowed, Loan};
 use super::wire::{ReplyHeader, RequestHeader};
 use super::{Key, Patience, Switchboard};
-use ferry_ffi::{Error, Request, Result};
+use ferry_ffi::{Error, Reach, Request, Result};
 use ferry_transport::{Link, ProcessId};
+use once_cell::sync::OnceCell;
 use parking_lot::Mutex;
-use std::sync::Arc;
+use rdma::Rdma;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
 use writer::Outbound;
+
+/// A point in a channel's stream of operations, to wait for.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Ticket {
+    message: u64,
+    /// Of the queue pair's work requests.
+    work: u64,
+}
 
 pub struct Channel {
     header: RequestHeader,
@@ -31,6 +43,10 @@ pub struct Channel {
     answered: AtomicU64,
     /// Whether `inbound` holds a fault. Relaxed: set before `answered`, and read after it.
     has_fault: AtomicBool,
+    /// These three are set when a key is first asked for.
+    rdma: OnceLock<Rdma>,
+    pub(super) borrowed: OnceLock<Arc<Mutex<Borrowed>>>,
+    pub(super) lock_loan: OnceCell<Loan>,
 }
 
 impl Channel {
@@ -46,6 +62,9 @@ impl Channel {
             last_fetch: AtomicU64::new(0),
             answered: AtomicU64::new(0),
             has_fault: AtomicBool::new(false),
+            rdma: OnceLock::new(),
+            borrowed: OnceLock::new(),
+            lock_loan: OnceCell::new(),
         }
     }
 
@@ -68,34 +87,65 @@ impl Channel {
         self.answered.load(Ordering::Acquire) >= serial
     }
 
-    /// Sends what is batched, and returns the serial number that completes all operations so far.
     #[inline]
-    pub fn send<P: Patience>(&self) -> u64 {
+    pub fn has_messages_in_flight(&self) -> bool {
+        !self.is_answered(self.issued.load(Ordering::Relaxed))
+    }
+
+    #[inline]
+    fn has_completed(&self, work: u64) -> bool {
+        work == 0 || self.rdma.get().is_none_or(|rdma| rdma.has_completed(work))
+    }
+
+    #[inline]
+    fn is_done(&self, ticket: Ticket) -> bool {
+        self.is_answered(ticket.message) && self.has_completed(ticket.work)
+    }
+
+    /// To be called once a message has been answered.
+    pub(super) fn adopt_queue_pair(&self) {
+        if let (None, Link::Net(peer)) = (self.rdma.get(), &self.link)
+            && let Some(connection) = peer.queue_pair()
+        {
+            self.rdma.get_or_init(|| Rdma::new(connection));
+        }
+    }
+
+    #[inline]
+    pub fn has_queue_pair(&self) -> bool {
+        self.rdma.get().is_some()
+    }
+
+    /// Sends what is batched, and returns what completes all operations so far, as far as `reach`.
+    #[inline]
+    pub fn send<P: Patience>(&self, reach: Reach) -> Ticket {
+        // Read first: a fetch that another thread adds later may stay in the batch. A message's
+        // operand is copied at once, so only fetches matter at the origin.
+        let (last_fetch, mut work) = (self.last_fetch.load(Ordering::Relaxed), 0);
+        if let Some(rdma) = self.rdma.get() {
+            P::until(|| rdma.try_send(reach).map(|serial| work = serial).is_some(), || {});
+        }
         let issued = self.issued.load(Ordering::Relaxed);
         if !self.is_answered(issued) {
             Writer { channel: self, outbound: self.outbound.lock() }.send_batch::<P>();
         }
-        issued
+        Ticket { message: if reach == Reach::Target { issued } else { last_fetch }, work }
     }
 
-    /// The serial number that fills all result buffers so far. Operands are copied at once.
+    /// Fails if the target is lost first. No buffer is touched after that.
     #[inline]
-    pub fn last_fetch(&self) -> u64 {
-        self.last_fetch.load(Ordering::Relaxed)
-    }
-
-    /// Fails if the target is lost first. No result buffer is written to after that.
-    #[inline]
-    fn wait_for<P: Patience>(&self, serial: u64) -> Result {
-        P::until(
-            || self.is_answered(serial) || self.link.failure().is_some(),
-            || self.link.nudge(),
-        );
-        if self.is_answered(serial) {
+    fn wait_for<P: Patience>(&self, ticket: Ticket) -> Result {
+        P::until(|| self.is_done(ticket) || self.link.failure().is_some(), || self.link.nudge());
+        if self.is_done(ticket) {
             return Ok(());
         }
-        self.inbound.lock().fetches.clear();
+        self.abandon(&mut self.inbound.lock());
         Err(self.lost())
+    }
+
+    fn abandon(&self, inbound: &mut Inbound) {
+        inbound.fetches.clear();
+        self.rdma.get().inspect(|rdma| rdma.abandon());
     }
 
     fn lost(&self) -> Error {
@@ -104,14 +154,21 @@ impl Channel {
 
     /// Waits until every operation so far has been applied. Faults stay for [`Self::finish`].
     pub fn drain<P: Patience>(&self) -> Result {
-        self.wait_for::<P>(self.send::<P>())
+        self.wait_for::<P>(self.send::<P>(Reach::Target))
     }
 
-    /// Waits for the answer to a request that has been sent, and reports the first fault that has
+    /// Waits for operations that have been sent, and reports the first fault that has
     /// not been reported. Operations that were lost fail every such call until [`Self::write_off`].
     #[inline]
-    pub fn finish<P: Patience>(&self, serial: u64) -> Result {
-        self.wait_for::<P>(serial)?;
+    pub fn finish<P: Patience>(&self, switchboard: &Switchboard, ticket: Ticket) -> Result {
+        self.wait_for::<P>(ticket)?;
+        if ticket.work > 0 {
+            self.retire(
+                switchboard,
+                &mut self.inbound.lock(),
+                self.answered.load(Ordering::Acquire),
+            );
+        }
         if self.has_fault.load(Ordering::Relaxed) {
             self.take_fault(&mut self.inbound.lock())
         } else {
@@ -125,6 +182,7 @@ impl Channel {
             let mut outbound = self.outbound.lock();
             outbound.discard_batch();
             self.inbound.lock().fetches.clear();
+            self.rdma.get().inspect(|rdma| rdma.write_off());
             self.answered.store(outbound.sent, Ordering::Release);
         }
     }
@@ -139,26 +197,37 @@ impl Channel {
         inbound.fault.take().map_or(Ok(()), Err)
     }
 
-    /// Has the request from `start` completed once every fetch so far has, unless they all have.
-    pub fn track_fetches<P: Patience>(&self, start: impl FnOnce() -> Result<Request>) -> Result {
-        let serial = self.last_fetch();
-        self.send::<P>();
+    /// Has the request from `start` completed once every buffer so far is free, unless they all are.
+    pub fn track<P: Patience>(&self, start: impl FnOnce() -> Result<Request>) -> Result {
+        let ticket = self.send::<P>(Reach::Origin);
         let mut inbound = self.inbound.lock();
-        if self.is_answered(serial) {
+        if self.is_done(ticket) {
             return self.take_fault(&mut inbound);
         }
-        let place = inbound.requests.partition_point(|&(other, _)| other <= serial);
-        inbound.requests.insert(place, (serial, start()?));
+        let place = inbound.requests.partition_point(|&(other, _)| other <= ticket);
+        inbound.requests.insert(place, (ticket, start()?));
         Ok(())
     }
 
-    /// Passes the requests that the reply finishes to `finished`.
+    /// Hands the requests that are finished, with messages `answered` so far, to the switchboard.
+    #[inline]
+    fn retire(&self, switchboard: &Switchboard, inbound: &mut Inbound, answered: u64) {
+        while inbound
+            .requests
+            .front()
+            .is_some_and(|(due, _)| due.message <= answered && self.has_completed(due.work))
+            && let Some((_, request)) = inbound.requests.pop_front()
+        {
+            switchboard.finish(request, self.take_fault(inbound));
+        }
+    }
+
     pub(super) fn on_reply(
         &self,
+        switchboard: &Switchboard,
         from: ProcessId,
         header: &ReplyHeader,
         results: &[u8],
-        mut finished: impl FnMut(Request, Result),
     ) {
         let mut inbound = self.inbound.lock();
         let serial = self.answered.load(Ordering::Relaxed) + 1;
@@ -166,29 +235,36 @@ impl Channel {
             return;
         }
         inbound.receive(self.rank, header, results);
-        while inbound.requests.front().is_some_and(|&(due, _)| due <= serial)
-            && let Some((_, request)) = inbound.requests.pop_front()
-        {
-            finished(request, self.take_fault(&mut inbound));
-        }
+        self.retire(switchboard, &mut inbound, serial);
         self.has_fault.store(inbound.fault.is_some(), Ordering::Relaxed);
         self.answered.store(serial, Ordering::Release);
     }
 
     /// Moves the channel along without waiting. Returns false once it has left the backlog.
-    pub(super) fn tend(&self, mut finished: impl FnMut(Request, Result)) -> bool {
+    pub(super) fn tend(&self, switchboard: &Switchboard) -> bool {
         let Some(outbound) = self.outbound.try_lock() else { return true };
         if self.link.failure().is_some() {
             let inbound = &mut *self.inbound.lock();
-            inbound.fetches.clear();
-            inbound.requests.drain(..).for_each(|(_, request)| finished(request, Err(self.lost())));
+            self.abandon(inbound);
+            inbound
+                .requests
+                .drain(..)
+                .for_each(|(_, request)| switchboard.finish(request, Err(self.lost())));
         }
         let mut writer = Writer { channel: self, outbound };
-        let is_answered = writer.try_send_batch(true) && self.is_answered(writer.outbound.sent);
-        if !is_answered {
+        let mut is_done = writer.try_send_batch(true) && self.is_answered(writer.outbound.sent);
+        if let Some(rdma) = self.rdma.get() {
+            is_done &= rdma.try_send(Reach::Target).is_some_and(|work| rdma.has_completed(work));
+            self.retire(
+                switchboard,
+                &mut self.inbound.lock(),
+                self.answered.load(Ordering::Acquire),
+            );
+        }
+        if !is_done {
             self.link.nudge();
         }
-        writer.outbound.is_in_backlog = !is_answered || self.has_fault.load(Ordering::Relaxed);
+        writer.outbound.is_in_backlog = !is_done || self.has_fault.load(Ordering::Relaxed);
         writer.outbound.is_in_backlog
     }
 }

@@ -1,4 +1,4 @@
-//! Synchronisation by message, for ranks that cannot map the target's control block.
+//! Synchronisation by message, for ranks that cannot map the target's control block, and remote keys.
 
 use super::wire::OperationHeader;
 use crate::control::Signal;
@@ -14,6 +14,17 @@ pub enum Command {
     Lock(LockKind),
     Unlock,
     Signal(Signal),
+    /// Asks, for `rank`, for the key to the memory around an offset. It fetches a `Loan`.
+    Borrow {
+        rank: u32,
+        offset: usize,
+    },
+    /// The same for the word of a lock that NICs work.
+    BorrowLock,
+    /// Takes back the key to the sender's region at `start`.
+    Recall {
+        start: usize,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,6 +49,9 @@ impl Command {
             Self::Signal(Signal::Arrived { round, barrier, lost }) => {
                 (5, round, barrier, lost.map_or(0, |rank| rank as usize + 1))
             }
+            Self::Borrow { rank, offset } => (8, 0, rank, offset),
+            Self::BorrowLock => (9, 0, 0, 0),
+            Self::Recall { start } => (10, 0, 0, start),
         };
         OperationHeader { action: [Self::FIRST_CODE + code, detail, 0], runs: 0, bytes, offset }
     }
@@ -61,6 +75,9 @@ impl Command {
                     lost: (offset as u32).checked_sub(1),
                 })
             }
+            8 if (bytes as usize) < ranks => Self::Borrow { rank: bytes, offset },
+            9 => Self::BorrowLock,
+            10 => Self::Recall { start: offset },
             _ => return None,
         })
     }

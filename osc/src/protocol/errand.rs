@@ -3,20 +3,36 @@
 use super::channel::Writer;
 use super::command::{Command, Grant};
 use super::inbound::{Fetch, outcome};
+use super::keyring::{Keyring, Loan};
 use super::transfer::RUNS_IN_PIECE;
-use super::wire::{Action, OperationHeader, Status, VERDICT};
-use super::{Channel, Patience, Switchboard};
+use super::wire::{Action, OperationHeader, Status, answer_bytes};
+use super::{Channel, Patience, Switchboard, Ticket};
 use crate::control::Signal;
 use crate::layout::{Run, Runs};
-use ferry_ffi::{LockKind, Result, error};
+use ferry_ffi::{LockKind, Reach, Result, error};
+use ferry_transport::verbs::Remote;
 use std::iter::once;
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
-use zerocopy::IntoBytes;
+use zerocopy::{FromBytes, IntoBytes};
 
-/// The pause between two tries for a taken lock doubles up to this.
-const LONGEST_PAUSE: Duration = Duration::from_micros(500);
+/// The pauses between tries for a taken lock, which double up to a limit.
+pub struct Backoff(Duration);
+
+impl Default for Backoff {
+    fn default() -> Self {
+        Self(Duration::from_micros(10))
+    }
+}
+
+impl Backoff {
+    pub fn pause<P: Patience>(&mut self) {
+        let until = Instant::now() + self.0;
+        P::until(|| Instant::now() >= until, || {});
+        self.0 = (2 * self.0).min(Duration::from_micros(500));
+    }
+}
 
 impl Writer<'_> {
     fn add_command<P: Patience>(&mut self, command: Command) {
@@ -59,26 +75,91 @@ impl Channel {
                 bytes: 0,
                 offset: 0,
             };
-            if self.ask::<P>(switchboard, &[header.as_bytes(), piece.as_bytes()].concat())? == 0 {
+            if self.ask::<P, u8>(switchboard, &[header.as_bytes(), piece.as_bytes()].concat())? == 0
+            {
                 return Ok(false);
             }
         }
     }
 
-    /// Sends an operation that fetches one byte, and waits for that.
-    fn ask<P: Patience>(
+    /// Sends an operation that fetches an answer, and waits for that.
+    fn ask<P: Patience, T: FromBytes>(
         self: &Arc<Self>,
         switchboard: &Switchboard,
         question: &[u8],
-    ) -> Result<u8> {
-        let mut verdict = 0_u8;
+    ) -> Result<T> {
+        let (mut answer, bytes) = (T::new_zeroed(), size_of::<T>());
         let fetch =
-            Fetch { bytes: 1, destination: [Run::contiguous(&raw mut verdict as usize, 1)].into() };
-        self.writer(switchboard).add::<P>(question.len(), VERDICT, Some(fetch), |operation| {
-            operation.copy_from_slice(question)
-        });
+            Fetch { bytes, destination: [Run::contiguous(&raw mut answer as usize, bytes)].into() };
+        self.writer(switchboard).add::<P>(
+            question.len(),
+            answer_bytes::<T>(),
+            Some(fetch),
+            |operation| operation.copy_from_slice(question),
+        );
         self.drain::<P>()?;
-        Ok(verdict)
+        Ok(answer)
+    }
+
+    /// Where the target's NIC has the window offsets `span`, if one key covers them and a queue pair
+    /// leads there. Asks the target the first time. `keyring` and `rank` are this side's.
+    #[inline]
+    pub fn borrow<P: Patience>(
+        self: &Arc<Self>,
+        switchboard: &Switchboard,
+        keyring: &Keyring,
+        rank: usize,
+        span: Range<usize>,
+    ) -> Result<Option<Remote>> {
+        let borrowed = self.borrowed.get_or_init(|| keyring.borrowed_from(self.link.id()));
+        let (known, recalls) = {
+            let borrowed = borrowed.lock();
+            (borrowed.find(span.start), borrowed.recalls)
+        };
+        let loan = match known {
+            Some(loan) => loan,
+            None => {
+                let loan = self.ask_for_key::<P>(
+                    switchboard,
+                    Command::Borrow { rank: rank as u32, offset: span.start },
+                )?;
+                let mut borrowed = borrowed.lock();
+                if borrowed.recalls == recalls {
+                    borrowed.keep(loan);
+                }
+                loan
+            }
+        };
+        Ok(loan.locate(&span).filter(|_| self.has_queue_pair()))
+    }
+
+    /// The same for the target's lock, in a window whose locks NICs work.
+    pub fn borrow_lock<P: Patience>(
+        self: &Arc<Self>,
+        switchboard: &Switchboard,
+    ) -> Result<Option<Remote>> {
+        let loan = self
+            .lock_loan
+            .get_or_try_init(|| self.ask_for_key::<P>(switchboard, Command::BorrowLock))?;
+        Ok(loan.locate(&(0..1)).filter(|_| self.has_queue_pair()))
+    }
+
+    fn ask_for_key<P: Patience>(
+        self: &Arc<Self>,
+        switchboard: &Switchboard,
+        question: Command,
+    ) -> Result<Loan> {
+        let loan = self.ask::<P, _>(switchboard, question.encode().as_bytes())?;
+        self.adopt_queue_pair();
+        Ok(loan)
+    }
+
+    /// Returns once the target has forgotten the key to this side's region at `start`, or is lost.
+    pub fn recall<P: Patience>(self: &Arc<Self>, switchboard: &Switchboard, start: usize) {
+        if self.link.failure().is_none() {
+            self.writer(switchboard).add_command::<P>(Command::Recall { start });
+            self.drain::<P>().unwrap_or_else(|_| self.write_off());
+        }
     }
 
     /// Returns with the target's lock held.
@@ -87,9 +168,9 @@ impl Channel {
         switchboard: &Switchboard,
         kind: LockKind,
     ) -> Result {
-        let mut pause = Duration::from_micros(10);
+        let mut backoff = Backoff::default();
         loop {
-            let grant = self.ask::<P>(switchboard, Command::Lock(kind).encode().as_bytes())?;
+            let grant = self.ask::<P, u8>(switchboard, Command::Lock(kind).encode().as_bytes())?;
             if grant == Grant::Granted as u8 {
                 return Ok(());
             } else if grant != Grant::NotYet as u8 {
@@ -98,9 +179,7 @@ impl Channel {
                     "a rank on the host of rank {} has ended with a lock held", self.rank
                 ));
             }
-            let until = Instant::now() + pause;
-            P::until(|| Instant::now() >= until, || {});
-            pause = LONGEST_PAUSE.min(2 * pause);
+            backoff.pause::<P>();
         }
     }
 
@@ -116,7 +195,7 @@ impl Channel {
         P::until(|| self.try_call(size_of_val(&header), None, fill), || self.link.nudge());
     }
 
-    /// Ends an access epoch behind its operations, and returns the serial number to wait for.
+    /// Ends an access epoch behind its operations, and returns what to wait for.
     ///
     /// The target's own wait sees to it that they are applied, so the origin needs an answer only
     /// for fetches, or if the target `may_refuse` an operation.
@@ -124,14 +203,14 @@ impl Channel {
         self: &Arc<Self>,
         switchboard: &Switchboard,
         may_refuse: bool,
-    ) -> u64 {
+    ) -> Ticket {
         let mut writer = self.writer(switchboard);
         writer.add_command::<P>(Command::Signal(Signal::Completed));
-        if may_refuse || self.link.failure().is_some() {
-            drop(writer);
-            return self.send::<P>();
+        let needs_answer = may_refuse || self.link.failure().is_some();
+        if !needs_answer {
+            writer.send_unconfirmed::<P>();
         }
-        writer.send_unconfirmed::<P>();
-        self.last_fetch()
+        drop(writer);
+        self.send::<P>(if needs_answer { Reach::Target } else { Reach::Origin })
     }
 }

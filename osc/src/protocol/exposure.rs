@@ -1,7 +1,7 @@
 //! What one rank offers through a window.
 
-use super::Regions;
 use super::lock_proxy::LockProxy;
+use super::{Keyring, Regions};
 use crate::control::Control;
 use crate::layout::Run;
 use parking_lot::{Mutex, RwLock, RwLockReadGuard};
@@ -11,6 +11,7 @@ pub struct Exposure {
     pub control: Control,
     pub ranks: usize,
     pub lock_proxy: Mutex<LockProxy>,
+    pub keyring: Keyring,
 }
 
 pub enum Bounds {
@@ -46,6 +47,15 @@ impl View<'_> {
             Self::Fixed { base, .. } => *base,
             Self::Attached(_) => 0,
         }
+    }
+
+    /// The offsets of the whole window, or of the attached region, that holds `offset`.
+    pub fn region_at(&self, offset: usize) -> Option<std::ops::Range<usize>> {
+        match self {
+            Self::Fixed { size, .. } => Some(0..*size),
+            Self::Attached(regions) => regions.last_from(offset),
+        }
+        .filter(|region| offset < region.end)
     }
 
     #[inline]

@@ -1,5 +1,6 @@
 //! What a channel is waiting for, and what it does with each reply.
 
+use super::Ticket;
 use super::wire::{ReplyHeader, Status, WORD, padded};
 use crate::layout::{Cursor, Run, copy, zip};
 use ferry_ffi::{Error, Request, Result, error};
@@ -18,8 +19,8 @@ pub struct Fetch {
 pub struct Inbound {
     /// In the order of their operations.
     pub fetches: VecDeque<Fetch>,
-    /// Each with the serial number of the reply that finishes it, in that order.
-    pub requests: VecDeque<(u64, Request)>,
+    /// In the order of their tickets.
+    pub requests: VecDeque<(Ticket, Request)>,
     /// The first failure that no call has reported yet.
     pub fault: Option<Error>,
 }

@@ -1,13 +1,15 @@
 //! Operations as messages, for memory that the origin cannot map.
 //!
 //! An origin's [`Channel`] gathers operations into requests. The target applies each request to an
-//! [`Exposure`] and answers it, so a flush is a wait for the last answer.
+//! [`Exposure`] and answers it, so a flush is a wait for the last answer. Over verbs, a channel also carries
+//! operations that the NICs apply by themselves.
 
 mod channel;
 mod command;
 mod errand;
 mod exposure;
 mod inbound;
+mod keyring;
 mod lock_proxy;
 mod regions;
 mod serve;
@@ -15,13 +17,15 @@ mod switchboard;
 mod transfer;
 mod wire;
 
-pub use channel::Channel;
+pub use channel::{Channel, Ticket};
+pub use errand::Backoff;
 pub use exposure::{Bounds, Exposure};
 pub use inbound::lost;
+pub use keyring::Keyring;
 pub use lock_proxy::died_locking;
 pub use regions::Regions;
 pub use switchboard::{Key, Switchboard};
-pub use transfer::Transfer;
+pub use transfer::{Direction, Transfer};
 pub use wire::Action;
 
 /// How the protocol waits. The layer above knows what else must make progress meanwhile.

@@ -34,22 +34,29 @@ impl Regions {
         Ok(())
     }
 
-    pub fn detach(&mut self, start: usize) -> Result {
+    /// Returns whether the region had any bytes.
+    pub fn detach(&mut self, start: usize) -> Result<bool> {
         // The empty one goes first, which can never take memory from under an access.
         if let Entry::Occupied(mut empty) = self.empty.entry(start) {
             *empty.get_mut() -= 1;
             if *empty.get() == 0 {
                 empty.remove();
             }
-            return Ok(());
+            return Ok(false);
         }
         let detached = self.ends_by_start.remove(&start);
-        detached.map(drop).ok_or_else(|| error!(Base, "no memory is attached at {start:#x}"))
+        detached.map(|_| true).ok_or_else(|| error!(Base, "no memory is attached at {start:#x}"))
+    }
+
+    /// The last region that starts at or before `address`.
+    #[inline]
+    pub fn last_from(&self, address: usize) -> Option<Range<usize>> {
+        self.ends_by_start.range(..=address).next_back().map(|(&start, &end)| start..end)
     }
 
     /// Whether every byte is attached, in one region or in adjacent ones.
     pub fn covers(&self, span: Range<usize>) -> bool {
-        let Some((_, &(mut end))) = self.ends_by_start.range(..=span.start).next_back() else {
+        let Some(Range { mut end, .. }) = self.last_from(span.start) else {
             return false;
         };
         while end < span.end {

@@ -2,13 +2,13 @@
 
 use super::command::Command;
 use super::exposure::{Exposure, View};
-use super::wire::{Action, OperationHeader, ReplyHeader, Status, VERDICT, WORD, padded};
+use super::wire::{Action, OperationHeader, ReplyHeader, Status, WORD, answer_bytes, padded};
 use crate::layout::{Cursor, Run, Runs, copy, zip};
 use crate::reduce::{self, MAX_SWAP};
 use ferry_transport::ProcessId;
 use std::iter::once;
 use std::ops::Range;
-use zerocopy::{FromBytes, IntoBytes};
+use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 /// One operation of a request, with its parts cut to length.
 struct Operation<'a> {
@@ -50,7 +50,7 @@ fn serve_one(
 ) -> Option<()> {
     let (header, rest) = OperationHeader::read_from_prefix(operations).ok()?;
     if let Some(command) = Command::decode(&header, exposure.ranks) {
-        obey(exposure, from, command, results)?;
+        obey(exposure, view, from, command, results)?;
         *operations = rest;
         return Some(());
     }
@@ -79,6 +79,7 @@ fn serve_one(
 
 fn obey(
     exposure: &Exposure,
+    view: &View,
     from: ProcessId,
     command: Command,
     results: &mut &mut [u8],
@@ -86,15 +87,31 @@ fn obey(
     let lock = exposure.control.lock();
     match command {
         Command::Lock(kind) => {
-            let (status, verdict) = results.split_off_mut(..VERDICT)?.split_at_mut(WORD);
-            status.copy_from_slice((Status::Done as u64).as_bytes());
-            verdict.fill(exposure.lock_proxy.lock().lock(lock, from, kind) as u8);
+            answer(results, || exposure.lock_proxy.lock().lock(lock, from, kind) as u8)?
         }
+        Command::Borrow { rank, offset } => answer(results, || {
+            // SAFETY: a detach, which waits for the view, recalls the key; freeing the window clears it.
+            let lend = |span| unsafe { exposure.keyring.lend(rank as usize, view.base(), span) };
+            view.region_at(offset).map(lend).unwrap_or_default()
+        })?,
+        Command::BorrowLock => answer(results, || exposure.keyring.lend_lock())?,
+        Command::Recall { start } => exposure.keyring.give_back(from, start),
         Command::Unlock => _ = exposure.lock_proxy.lock().unlock(lock, from),
         // SAFETY: decoding has checked the rank.
         Command::Signal(signal) => unsafe { exposure.control.deliver(signal) },
     }
     Some(())
+}
+
+/// Runs `work` only if its result has room.
+fn answer<T: IntoBytes + Immutable>(
+    results: &mut &mut [u8],
+    work: impl FnOnce() -> T,
+) -> Option<()> {
+    let (status, answer) = results.split_off_mut(..answer_bytes::<T>())?.split_at_mut(WORD);
+    status.copy_from_slice((Status::Done as u64).as_bytes());
+    answer.fill(0);
+    work().write_to_prefix(answer).ok()
 }
 
 impl Operation<'_> {

@@ -1,5 +1,6 @@
 //! Connects the messages that reach this process with its windows.
 
+use super::keyring::warn_once;
 use super::serve::serve;
 use super::wire::{ReplyHeader, RequestHeader, Status};
 use super::{Channel, Exposure};
@@ -119,15 +120,11 @@ impl Switchboard {
     #[inline]
     pub fn tend_backlog(&self) {
         if !self.backlog.is_empty() {
-            self.backlog.edit(|backlog| {
-                backlog.retain(|channel| {
-                    channel.tend(|request, outcome| self.finish(request, outcome))
-                })
-            });
+            self.backlog.edit(|backlog| backlog.retain(|channel| channel.tend(self)));
         }
     }
 
-    fn finish(&self, request: Request, outcome: Result) {
+    pub(super) fn finish(&self, request: Request, outcome: Result) {
         self.finished.edit(|finished| finished.push((request, outcome)));
     }
 
@@ -168,8 +165,7 @@ impl Handler for Switchboard {
     fn on_reply(&self, from: ProcessId, reply: &[u8]) {
         let Ok((header, results)) = ReplyHeader::read_from_prefix(reply) else { return };
         if let Some(channel) = self.channels.read().entries.get(&header.channel) {
-            channel
-                .on_reply(from, &header, results, |request, outcome| self.finish(request, outcome));
+            channel.on_reply(self, from, &header, results);
         }
     }
 
@@ -181,6 +177,10 @@ impl Handler for Switchboard {
         };
         let orphaned = exposures.entries.iter().filter(|(_, exposure)| is_orphaned(exposure));
         self.orphaned.edit(|keys| keys.extend(orphaned.map(|(&key, _)| key)));
+    }
+
+    fn on_detour(&self, why: &str) {
+        warn_once(format_args!("verbs does not reach every rank, so TCP is tried: {why}"));
     }
 
     fn on_tick(&self) -> bool {

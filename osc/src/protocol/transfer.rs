@@ -17,6 +17,28 @@ pub const RUNS_IN_PIECE: usize = 128;
 
 type RunList = SmallVec<[Run; 1]>;
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Direction {
+    Put,
+    Get,
+}
+
+impl Direction {
+    #[inline(always)]
+    pub fn action(self) -> Action {
+        if self == Self::Put { Action::Put } else { Action::Get }
+    }
+
+    /// The destination and the source.
+    #[inline(always)]
+    pub fn order<T>(self, origin: T, target: T) -> (T, T) {
+        match self {
+            Self::Put => (target, origin),
+            Self::Get => (origin, target),
+        }
+    }
+}
+
 /// An operation on `bytes` of a target. The cursors that its action does not use may be anything.
 pub struct Transfer<T, O, R> {
     pub action: Action,
@@ -116,7 +138,7 @@ impl<T: Runs, O: Runs, R: Runs> Transfer<T, O, R> {
     }
 }
 
-fn take_runs(cursor: &mut Cursor<impl Runs>, mut bytes: usize) -> RunList {
+pub fn take_runs(cursor: &mut Cursor<impl Runs>, mut bytes: usize) -> RunList {
     let mut runs = RunList::new();
     while bytes > 0 {
         let run = cursor.take(bytes);

@@ -11,8 +11,10 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 pub const WORD: usize = 8;
 
-/// The room in a reply for an answer of one byte.
-pub const VERDICT: usize = 2 * WORD;
+/// The room in a reply for the answer to a question.
+pub fn answer_bytes<T>() -> usize {
+    WORD + padded(size_of::<T>())
+}
 
 pub fn padded(bytes: usize) -> usize {
     bytes.next_multiple_of(WORD)
@@ -74,6 +76,11 @@ pub enum Action {
 }
 
 impl Action {
+    #[inline]
+    pub fn accumulate(reduction: Reduction, fetches: bool) -> Self {
+        if fetches { Self::GetAccumulate(reduction) } else { Self::Accumulate(reduction) }
+    }
+
     #[inline]
     pub fn encode(self) -> [u8; 3] {
         match self {

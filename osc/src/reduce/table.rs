@@ -89,6 +89,10 @@ impl Element {
         self.kernel(Op::MaxLoc).is_some()
     }
 
+    pub fn is_integer(self) -> bool {
+        matches!(self.row().basic.family, Family::Signed | Family::Unsigned)
+    }
+
     /// Whether `MPI_Compare_and_swap` takes it: integers, logicals and bytes.
     #[inline]
     pub fn can_swap(basic: Basic) -> bool {

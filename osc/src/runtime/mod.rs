@@ -2,6 +2,7 @@
 
 mod agent;
 mod guard;
+mod survey;
 mod team;
 mod wait;
 
@@ -12,14 +13,15 @@ pub use wait::{Progress, Ticker};
 
 use crate::control::Stripes;
 use crate::protocol::Switchboard;
-use crate::settings::Settings;
-use ferry_ffi::{Error, Result, error};
+use crate::settings::{Settings, Transport};
+use ferry_ffi::{Error, Result, error, say};
 use ferry_transport::memory::Limits;
 use ferry_transport::net::Network;
 use ferry_transport::shm::Node;
+use ferry_transport::verbs::Device;
 use guard::{Guard, Service};
 use once_cell::sync::{Lazy, OnceCell};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 static RUNTIME: Lazy<Guard<Runtime>> = Lazy::new(Guard::default);
 
@@ -30,6 +32,9 @@ pub struct Runtime {
     pub teams: Teams,
     /// Started by the first window that needs it.
     network: Arc<OnceCell<Network>>,
+    /// The network's RDMA device, or why it has none.
+    pub device: Arc<OnceLock<Arc<Device>>>,
+    pub why_no_device: OnceLock<String>,
     pub memory_limits: Limits,
 }
 
@@ -47,16 +52,50 @@ impl Runtime {
                 switchboard: Arc::default(),
                 teams: Teams::default(),
                 network: Arc::default(),
+                device: Arc::default(),
+                why_no_device: OnceLock::new(),
                 memory_limits: Limits::of_this_process(),
             })
         })
     }
 
     fn network(&self) -> Result<&Network> {
-        let start = || {
-            Network::start(self.node.address().id, &self.settings.network, self.switchboard.clone())
+        self.network.get_or_try_init(|| {
+            let (id, device) = (self.node.address().id, self.open_device()?);
+            let network = Network::start(
+                id,
+                &self.settings.network,
+                device.clone(),
+                self.switchboard.clone(),
+            );
+            let network = network.map_err(transport_error)?;
+            if let Some(device) = device {
+                self.device.get_or_init(|| device);
+            }
+            Ok(network)
+        })
+    }
+
+    /// Having none is an error only if the user has asked for a particular one.
+    fn open_device(&self) -> Result<Option<Arc<Device>>> {
+        let Settings { transports, device: choice, .. } = &self.settings;
+        let why_not = match transports.has(Transport::Verbs).then(|| Device::open(choice)) {
+            Some(Ok(device)) => return Ok(Some(device)),
+            None => "osc_ferry_transports rules it out".into(),
+            Some(Err(error)) if choice.device.is_some() || choice.gid_index.is_some() => {
+                return Err(transport_error(error));
+            }
+            Some(Err(error)) => {
+                if !matches!(error, ferry_transport::Error::NoDevice(_))
+                    && transports.has(Transport::Tcp)
+                {
+                    say(format_args!("{error}; TCP is used instead"));
+                }
+                error.to_string()
+            }
         };
-        self.network.get_or_try_init(start).map_err(transport_error)
+        self.why_no_device.get_or_init(|| why_not);
+        Ok(None)
     }
 }
 

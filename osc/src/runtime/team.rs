@@ -1,9 +1,11 @@
 //! How to reach each rank of a communicator. It is worked out for the first window, and remembered.
 
+use super::survey::transports_in_use;
 use super::{Runtime, transport_error};
 use crate::control::MAX_RANKS_ON_HOST;
 use crate::settings::{Transport, Transports};
 use ferry_ffi::{Comm, Result, error};
+use ferry_transport::net::{Carrier, Offer};
 use ferry_transport::shm::{self, Location};
 use ferry_transport::{Link, ProcessId, net};
 use parking_lot::Mutex;
@@ -26,6 +28,8 @@ pub struct Team {
     pub hosts: Vec<Vec<usize>>,
     /// Those that any two of its ranks use.
     pub transports: Transports,
+    /// The way through the NIC to each rank in `mapped`, if all ranks can use atomics on one fabric.
+    loopbacks: Vec<Arc<net::Peer>>,
     /// Whether it is for shared windows, which map their memory whatever the transports are.
     is_for_sharing: bool,
     /// A bit for each segment of this process that every rank on its host has mapped.
@@ -40,8 +44,9 @@ pub enum Contact {
         /// Or why not.
         single_copy: io::Result<()>,
     },
-    Tcp {
+    Net {
         peer: Arc<net::Peer>,
+        carrier: Carrier,
         is_same_host: bool,
     },
 }
@@ -87,62 +92,87 @@ impl Team {
             false => vec![0; all.len()],
         };
         let hosts = group_by_host(&host_of, is_for_sharing)?;
-        let transports = transports_in_use(&all, &hosts);
-
-        // A rank that cannot listen still takes part in the exchange.
-        let wants_tcp = transports.has(Transport::Tcp) && all.len() > 1;
-        let network =
-            (wants_tcp && allowed.has(Transport::Tcp)).then(|| runtime.network()).transpose();
-        let own_listener = network.iter().flatten().map(|network| network.contact()).next();
-        let listeners =
-            if wants_tcp { comm.all_gather(own_listener.unwrap_or_default())? } else { Vec::new() };
-        let (network, mine) = (network?, &all[comm.rank()]);
+        // Ranks reach each other by shared memory if they are on one island.
+        let island = |rank: usize| {
+            if all[rank].allows(Transport::Shm) { host_of[rank] } else { all.len() + rank }
+        };
+        let (islands, own): (Vec<_>, _) = ((0..all.len()).map(island).collect(), comm.rank());
+        let (network, listeners) = match islands.iter().any(|&island| island != islands[own]) {
+            true => exchange_listeners(comm, runtime, &all)?,
+            false => (None, Vec::new()),
+        };
+        let offers: Vec<Offer> = listeners.iter().map(net::Contact::offer).collect();
+        let unreachable = |(a, b): (usize, usize)| {
+            let stranded = (0..offers.len()).find(|&rank| {
+                islands[rank] != islands[own] && offers[own].carrier(offers[rank]).is_none()
+            });
+            stranded.map_or_else(
+                || error!(Other, "osc_ferry_transports leaves no way between ranks {a} and {b}"),
+                |rank| no_way(runtime, rank, host_of[rank] == host_of[own]),
+            )
+        };
+        let transports = match all.len() {
+            1 => allowed.simplest(),
+            _ => transports_in_use(&islands, &offers).map_err(unreachable)?,
+        };
 
         let contact = |(rank, theirs): (usize, &Introduction)| {
-            let is_same_host = host_of[rank] == host_of[comm.rank()];
-            if rank == comm.rank() {
+            let is_same_host = host_of[rank] == host_of[own];
+            if rank == own {
                 Ok(Contact::Own)
-            } else if is_same_host && mine.allows(Transport::Shm) && theirs.allows(Transport::Shm) {
-                Contact::by_shm(runtime, mine, theirs)
-            } else if let Some(network) = network.filter(|_| theirs.allows(Transport::Tcp)) {
-                let listener =
-                    Some(&listeners[rank]).filter(|listener| listener.id() == theirs.address.id);
-                let listener = listener
-                    .ok_or_else(|| error!(Other, "rank {rank} cannot listen for connections"))?;
-                Ok(Contact::Tcp { peer: network.peer(listener, is_same_host), is_same_host })
+            } else if islands[rank] == islands[own] {
+                Contact::by_shm(runtime, &all[own], theirs)
             } else {
-                let place = if is_same_host { "this" } else { "another" };
-                Err(error!(
-                    Other,
-                    "osc_ferry_transports leaves no way to reach rank {rank}, on {place} host"
-                ))
+                let way = network.zip(offers[own].carrier(offers[rank]));
+                let (network, carrier) = way.ok_or_else(|| no_way(runtime, rank, is_same_host))?;
+                Ok(Contact::Net {
+                    peer: network.peer(&listeners[rank], is_same_host),
+                    carrier,
+                    is_same_host,
+                })
             }
         };
         let contacts: Vec<_> = all.iter().enumerate().map(contact).collect::<Result<_>>()?;
+        let mapped: Vec<_> = (0..all.len()).filter(|&rank| islands[rank] == islands[own]).collect();
+        let has_atomics = |offer: &Offer| {
+            offer.has_atomics() && offer.carrier(offers[own]) == Some(Carrier::Verbs)
+        };
+        let loopbacks =
+            network.filter(|_| offers.iter().all(has_atomics)).map_or(Vec::new(), |network| {
+                mapped.iter().map(|&rank| network.peer(&listeners[rank], true)).collect()
+            });
         Ok(Self {
             fingerprint: Self::fingerprint(all.iter().map(|member| member.address.id)),
-            rank: comm.rank(),
-            mapped: (0..all.len())
-                .filter(|&rank| !matches!(contacts[rank], Contact::Tcp { .. }))
-                .collect(),
+            rank: own,
+            mapped,
             contacts,
             hosts,
             transports,
+            loopbacks,
             is_for_sharing,
             mapped_segments: AtomicU64::new(0),
         })
+    }
+
+    pub fn has_nic_atomics(&self) -> bool {
+        !self.loopbacks.is_empty()
+    }
+
+    /// `index` is into `mapped`.
+    pub fn loopback(&self, index: usize) -> Link {
+        Link::Net(self.loopbacks[index].clone())
     }
 
     pub fn link(&self, rank: usize) -> Option<Link> {
         match &self.contacts[rank] {
             Contact::Own => None,
             Contact::Shm { peer, .. } => Some(Link::Shm(peer.clone())),
-            Contact::Tcp { peer, .. } => Some(Link::Net(peer.clone())),
+            Contact::Net { peer, .. } => Some(Link::Net(peer.clone())),
         }
     }
 
     pub fn uses_network(&self) -> bool {
-        self.transports.has(Transport::Tcp) && self.contacts.len() > 1
+        self.mapped.len() < self.contacts.len()
     }
 
     pub fn has_mapped(&self, block: Location) -> bool {
@@ -170,18 +200,36 @@ fn group_by_host(host_of: &[usize], is_for_sharing: bool) -> Result<Vec<Vec<usiz
     Ok(hosts.into_values().collect())
 }
 
-/// A single process counts as using the transport that it would prefer.
-fn transports_in_use(all: &[Introduction], hosts: &[Vec<usize>]) -> Transports {
-    let sharing =
-        |ranks: &Vec<usize>| ranks.iter().filter(|&&rank| all[rank].allows(Transport::Shm)).count();
-    let mut transports = Transports::default();
-    if hosts.iter().any(|ranks| sharing(ranks) >= all.len().min(2)) {
-        transports = transports.with(Transport::Shm);
+/// Collective: a rank that cannot listen, or may not, still takes part.
+fn exchange_listeners<'a>(
+    comm: &Comm,
+    runtime: &'a Runtime,
+    all: &[Introduction],
+) -> Result<(Option<&'a net::Network>, Vec<net::Contact>)> {
+    let listens =
+        |member: &Introduction| member.allows(Transport::Verbs) || member.allows(Transport::Tcp);
+    let network = listens(&all[comm.rank()]).then(|| runtime.network()).transpose();
+    let own = network.iter().flatten().map(|network| network.contact()).next();
+    let listeners = comm.all_gather(own.unwrap_or_default())?;
+    let network = network?;
+    match all
+        .iter()
+        .zip(&listeners)
+        .position(|(member, listener)| listens(member) && listener.id() != member.address.id)
+    {
+        Some(rank) => Err(error!(Other, "rank {rank} cannot listen for connections")),
+        None => Ok((network, listeners)),
     }
-    if sharing(&hosts[0]) < all.len() {
-        transports = transports.with(Transport::Tcp);
-    }
-    transports
+}
+
+fn no_way(runtime: &Runtime, rank: usize, is_same_host: bool) -> ferry_ffi::Error {
+    let place = if is_same_host { "this" } else { "another" };
+    let verbs = match runtime.why_no_device.get() {
+        _ if !runtime.settings.transports.has(Transport::Verbs) => String::new(),
+        Some(why) => format!(": {why}"),
+        None => ": it has no RDMA device of this one's kind".into(),
+    };
+    error!(Other, "osc_ferry_transports leaves no way to reach rank {rank}, on {place} host{verbs}")
 }
 
 impl Contact {

@@ -7,6 +7,7 @@ use crate::layout::{Layout, Run};
 use crate::protocol::{Action, Channel, Transfer};
 use crate::runtime::Progress;
 use ferry_ffi::{Buffer, Error, Flavor, Result, Target, error};
+use ferry_transport::Link;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -140,11 +141,14 @@ impl Window {
     /// The channel to a rank whose route is [`Route::Messages`].
     #[inline]
     pub(super) fn channel(&self, rank: usize) -> &Arc<Channel> {
-        let member = &self.members[rank];
-        member.channel.get_or_init(|| {
-            let link = self.team.link(rank).expect("a rank reaches itself directly");
-            self.local.switchboard().open(self.local.key, rank, link, member.exposure)
-        })
+        let open = || {
+            self.open_channel(rank, self.team.link(rank).expect("a rank reaches itself directly"))
+        };
+        self.members[rank].channel.get_or_init(open)
+    }
+
+    pub(super) fn open_channel(&self, rank: usize, link: Link) -> Arc<Channel> {
+        self.local.switchboard().open(self.local.key, rank, link, self.members[rank].exposure)
     }
 
     /// Has the target of a dynamic window confirm the range, before anything is written.
@@ -196,14 +200,14 @@ impl Window {
     #[inline(always)]
     pub(super) unsafe fn send_short(
         &self,
-        target: Target,
+        rank: usize,
         remote: &Dense,
         action: Action,
         origin: usize,
         result: usize,
     ) -> Result {
-        self.lock_on_first_use(target.rank as usize, remote.member)?;
-        let (channel, switchboard) = (self.channel(target.rank as usize), self.local.switchboard());
+        self.lock_on_first_use(rank, remote.member)?;
+        let (channel, switchboard) = (self.channel(rank), self.local.switchboard());
         // SAFETY: passed on.
         unsafe {
             channel.issue_short::<Progress>(switchboard, action, remote.span(), origin, result)

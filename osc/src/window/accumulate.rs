@@ -12,10 +12,6 @@ use crate::reduce::{self, Element, MAX_SWAP, Plan, Reduction};
 use ferry_ffi::{Buffer, Op, OpHandle, Result, Target, error};
 use std::ops::Range;
 
-fn action(reduction: Reduction, result: Option<Buffer>) -> Action {
-    if result.is_some() { Action::GetAccumulate(reduction) } else { Action::Accumulate(reduction) }
-}
-
 #[inline]
 fn base_element(layout: Layout) -> Result<Element> {
     let basic = layout.datatype.base().ok_or_else(|| {
@@ -65,12 +61,17 @@ impl Window {
         // Finding the plan also lets the next such call take the shortcut.
         if let Some(plan) = Plan::find(target.datatype, op)
             && is_plain(plan, origin, result, target)
+            && !self.is_for_nic(plan.size)
             && let Some(remote) = self.short_remote(target)
         {
-            let (action, result) =
-                (action(plan.reduction, result), result.map_or(0, |result| result.address));
+            let (action, result) = (
+                Action::accumulate(plan.reduction, result.is_some()),
+                result.map_or(0, |result| result.address),
+            );
             // SAFETY: the buffers in use are as long as the target.
-            return unsafe { self.send_short(target, &remote, action, origin.address, result) };
+            return unsafe {
+                self.send_short(target.rank as usize, &remote, action, origin.address, result)
+            };
         }
         let theirs = self.admit(target)?;
         let op = op
@@ -100,8 +101,23 @@ impl Window {
         let access = self.access(target, theirs)?;
         // SAFETY: the target is in range and each buffer in use holds `bytes`.
         unsafe {
+            if self.is_for_nic(element.size()) {
+                return self.combine_by_nic(
+                    &access,
+                    reduction,
+                    bytes,
+                    operand,
+                    result.map(|_| fetched),
+                );
+            }
             if access.member.route == Route::Messages {
-                return self.send(&access, action(reduction, result), bytes, operand, fetched);
+                return self.send(
+                    &access,
+                    Action::accumulate(reduction, result.is_some()),
+                    bytes,
+                    operand,
+                    fetched,
+                );
             }
             combine_directly(&access, reduction, bytes, operand, result.map(|_| fetched));
         }
@@ -131,13 +147,22 @@ impl Window {
         let (access, size) = (self.access(target, layout)?, layout.bytes);
         // SAFETY: the target is in range, and the operand has room for both values.
         unsafe {
+            if self.is_for_nic(size) && self.try_swap_by_nic(&access, new, compare, result)? {
+                return Ok(());
+            }
             if access.member.route == Route::Messages {
                 let mut operand = [0_u8; 2 * MAX_SWAP];
                 let operand = operand.as_mut_ptr() as usize;
                 copy_bytes(operand, new, size);
                 copy_bytes(operand + size, compare, size);
                 let remote = Dense { member: access.member, offset: access.offset, bytes: size };
-                return self.send_short(target, &remote, Action::CompareAndSwap, operand, result);
+                return self.send_short(
+                    target.rank as usize,
+                    &remote,
+                    Action::CompareAndSwap,
+                    operand,
+                    result,
+                );
             }
             let _held = access.stripes().lock(access.span.clone());
             reduce::compare_and_swap(

@@ -126,7 +126,9 @@ impl Window {
             }
         }
         self.active.lock().targets = targets;
-        let outcomes = sent.into_iter().map(|(channel, serial)| channel.finish::<Progress>(serial));
+        let outcomes = sent
+            .into_iter()
+            .map(|(channel, ticket)| channel.finish::<Progress>(switchboard, ticket));
         let outcome = outcomes.fold(Ok(()), Result::and).inspect_err(|_| self.write_off());
         switchboard.complete_requests();
         self.epochs.mode.set(Epoch::Closed);

@@ -4,7 +4,9 @@
 //! other and every segment involved. If not, they connect and map, and agree on the outcome.
 
 use super::epoch::Epochs;
+use super::hints::Wishes;
 use super::local::Local;
+use super::nic::Nic;
 use super::placement::{Demand, Placement};
 use super::routes::members;
 use super::{Window, hints};
@@ -22,7 +24,8 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 pub struct Card {
     outcome: Outcome,
     /// Whether the guessed team has mapped this rank's blocks before.
-    is_mapped: u32,
+    is_mapped: u16,
+    wishes: Wishes,
     guessed_team: u64,
     process: ProcessId,
     pub control: Location,
@@ -71,17 +74,20 @@ impl Outcome {
 pub fn create(creation: &Creation) -> Result<(Window, usize)> {
     let (comm, is_for_sharing) = (&creation.comm, creation.flavor == Flavor::Shared);
     let hints = hints::declare(creation);
-    let placement = Placement::choose(creation, hints.clone().unwrap_or_default())?;
+    let given = hints.clone().unwrap_or_default();
+    let placement = Placement::choose(creation, given)?;
     let local = hints
         .and_then(|hints| Local::new(creation, placement.own_block(creation), hints.alignment));
     let guess =
         local.as_ref().ok().and_then(|local| local.runtime.teams.guess(comm, is_for_sharing));
 
-    let cards = comm.all_gather(Card::new(creation, &local, guess.as_deref()))?;
+    let cards = comm.all_gather(Card::new(creation, given.wishes, &local, guess.as_deref()))?;
     let mut local = Outcome::of_all(local, cards.iter().map(|card| card.outcome))?;
     let fingerprint = Team::fingerprint(cards.iter().map(|card| card.process));
     let known = guess.filter(|_| cards.iter().all(|card| card.guessed_team == fingerprint));
-    let is_routine = known.is_some() && cards.iter().all(|card| card.is_mapped != 0);
+    let wishes = cards.iter().fold(given.wishes, |all, card| all.shared_with(card.wishes));
+    let is_routine =
+        known.is_some() && !wishes.any() && cards.iter().all(|card| card.is_mapped != 0);
 
     let team =
         known.map_or_else(|| Team::form(comm, &local.runtime, is_for_sharing).map(Arc::new), Ok);
@@ -93,10 +99,11 @@ pub fn create(creation: &Creation) -> Result<(Window, usize)> {
         if team.uses_network() {
             local.take_messages()?;
         }
-        Ok((members(creation.flavor, placement, &local, &team, &cards)?, team))
+        let nic = Nic { was_wished_for: given.wishes.any(), ..Nic::new(wishes, &team, &local)? };
+        Ok((members(creation.flavor, placement, &local, &team, &cards)?, nic, team))
     });
     let outcome = Outcome::of(&mapped);
-    let (members, team) = if is_routine { mapped? } else { agree(comm, outcome, mapped)? };
+    let (members, nic, team) = if is_routine { mapped? } else { agree(comm, outcome, mapped)? };
     if !is_routine {
         local.blocks().for_each(|block| team.note_mapped(block));
         local.runtime.teams.remember(comm, team.clone());
@@ -109,6 +116,7 @@ pub fn create(creation: &Creation) -> Result<(Window, usize)> {
         locked_on_first_use: Default::default(),
         flush_all_passes: Default::default(),
         active: Default::default(),
+        nic,
         rank,
         flavor,
         team,
@@ -130,7 +138,12 @@ fn agree<T>(comm: &Comm, outcome: Outcome, mine: Result<T>) -> Result<T> {
 }
 
 impl Card {
-    fn new(creation: &Creation, local: &Result<Local>, guess: Option<&Team>) -> Self {
+    fn new(
+        creation: &Creation,
+        wishes: Wishes,
+        local: &Result<Local>,
+        guess: Option<&Team>,
+    ) -> Self {
         let outcome = Outcome::of(local);
         let Ok(local) = local else { return Self { outcome, ..Self::default() } };
         Self {
@@ -138,6 +151,7 @@ impl Card {
             is_mapped: guess
                 .is_some_and(|team| local.blocks().all(|block| team.has_mapped(block)))
                 .into(),
+            wishes,
             guessed_team: guess.map_or(0, |team| team.fingerprint),
             process: local.runtime.node.address().id,
             control: local.control.location(),

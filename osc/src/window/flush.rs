@@ -1,7 +1,7 @@
 //! Completing operations.
 
 use super::Window;
-use crate::protocol::Channel;
+use crate::protocol::{Channel, Ticket};
 use crate::runtime::{Agent, Progress};
 use ferry_ffi::{PROC_NULL, Reach, Request, Result, error};
 use smallvec::SmallVec;
@@ -13,15 +13,6 @@ pub fn order_memory(reach: Reach) {
     // SeqCst: pairs with the same fence on other ranks. Of two that each put, flush and then
     // get, one must see the other's put. Acquire: later loads stay behind a get's.
     fence(if reach == Reach::Target { Ordering::SeqCst } else { Ordering::Acquire });
-}
-
-/// Sends what is batched, and returns the serial number to wait for.
-#[inline]
-fn send(channel: &Channel, reach: Reach) -> u64 {
-    // Read first: a fetch that another thread adds later may stay in the batch.
-    let last_fetch = channel.last_fetch();
-    let issued = channel.send::<Progress>();
-    if reach == Reach::Target { issued } else { last_fetch }
 }
 
 impl Window {
@@ -68,7 +59,8 @@ impl Window {
 
     #[inline(never)]
     pub(super) fn complete_channel(&self, channel: &Channel, reach: Reach) -> Result {
-        let outcome = channel.finish::<Progress>(send(channel, reach));
+        let outcome =
+            channel.finish::<Progress>(self.local.switchboard(), channel.send::<Progress>(reach));
         self.local.switchboard().complete_requests();
         outcome
     }
@@ -78,11 +70,11 @@ impl Window {
     fn complete_backlog(&self, reach: Reach) -> Result {
         let switchboard = self.local.switchboard();
         let channels = switchboard.backlog_of(self.local.key);
-        let serials: SmallVec<[u64; 8]> =
-            channels.iter().map(|channel| send(channel, reach)).collect();
+        let tickets: SmallVec<[Ticket; 8]> =
+            channels.iter().map(|channel| channel.send::<Progress>(reach)).collect();
         let mut outcome = Ok(());
-        for (channel, serial) in channels.iter().zip(serials) {
-            outcome = outcome.and(channel.finish::<Progress>(serial));
+        for (channel, ticket) in channels.iter().zip(tickets) {
+            outcome = outcome.and(channel.finish::<Progress>(switchboard, ticket));
         }
         switchboard.complete_requests();
         outcome
@@ -99,7 +91,10 @@ impl Window {
         // Waiting for a finished request drives no progress.
         member.ticker.tick();
         match member.channel.get() {
-            Some(channel) if fetches => channel.track_fetches::<Progress>(start),
+            // Only a queue pair uses an operand after its call has returned.
+            Some(channel) if fetches || channel.has_queue_pair() => {
+                channel.track::<Progress>(start)
+            }
             _ => Ok(()),
         }
     }

@@ -6,6 +6,7 @@
 use super::Window;
 use ferry_ffi::{Creation, Flavor, Result, Win};
 use std::ffi::CStr;
+use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 struct Hint {
     key: &'static CStr,
@@ -43,18 +44,42 @@ static ALIGNMENT: Hint = Hint {
     default: c"1",
     is_valid: |value| value.parse().is_ok_and(usize::is_power_of_two),
 };
+static NIC_ATOMICS: Hint = flag(c"acc_single_intrinsic");
+static NIC_LOCKS: Hint = flag(c"ferry_nic_locks");
 const TRANSPORTS: &CStr = c"ferry_transports";
 
-/// The hints that decide where a window's memory goes.
+/// What a rank's hints ask of the NICs. Each is 0 or 1.
+#[derive(Clone, Copy, Default, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct Wishes {
+    pub nic_atomics: u8,
+    pub nic_locks: u8,
+}
+
+impl Wishes {
+    pub fn any(self) -> bool {
+        self.nic_atomics | self.nic_locks != 0
+    }
+
+    pub fn shared_with(self, other: Self) -> Self {
+        Self {
+            nic_atomics: self.nic_atomics & other.nic_atomics,
+            nic_locks: self.nic_locks & other.nic_locks,
+        }
+    }
+}
+
+/// The hints that decide how a window is made.
 #[derive(Clone, Copy)]
-pub struct MemoryHints {
+pub struct Hints {
+    pub wishes: Wishes,
     pub alignment: usize,
     pub noncontiguous: bool,
 }
 
-impl Default for MemoryHints {
+impl Default for Hints {
     fn default() -> Self {
-        Self { alignment: 1, noncontiguous: false }
+        Self { wishes: Wishes::default(), alignment: 1, noncontiguous: false }
     }
 }
 
@@ -65,27 +90,40 @@ impl Hint {
 }
 
 /// Declares the hints that the user may give.
-pub fn declare(creation: &Creation) -> Result<MemoryHints> {
+pub fn declare(creation: &Creation) -> Result<Hints> {
     STANDARD.iter().try_for_each(|hint| hint.declare(creation, |_| ()))?;
-    let mut hints = MemoryHints::default();
+    let mut hints = Hints::default();
     if matches!(creation.flavor, Flavor::Allocate | Flavor::Shared) {
         hints.alignment = ALIGNMENT.declare(creation, |value| value.parse().unwrap_or(1))?;
     }
     if creation.flavor == Flavor::Shared {
         hints.noncontiguous = NONCONTIGUOUS.declare(creation, |value| value == "true")?;
     }
+    if creation.has_info {
+        let is_set = |hint: &Hint| hint.declare(creation, |value| u8::from(value == "true"));
+        hints.wishes =
+            Wishes { nic_atomics: is_set(&NIC_ATOMICS)?, nic_locks: is_set(&NIC_LOCKS)? };
+    }
     Ok(hints)
 }
 
-/// Declares the key that only ferry sets.
-pub fn declare_transports(window: &Window, win: Win) -> Result {
+/// Declares what is known only once the window is made.
+pub fn declare_outcomes(window: &Window, win: Win) -> Result {
+    for hint in [&NIC_ATOMICS, &NIC_LOCKS].into_iter().filter(|_| window.nic.was_wished_for) {
+        win.declare_hint::<Window, ()>(hint.key, hint.default, |_| ())?;
+    }
     win.declare_hint::<Window, ()>(TRANSPORTS, window.team.transports.names(), |_| ())
 }
 
 pub fn overrule(window: Option<&Window>, key: &CStr, requested: &CStr) -> Option<&'static CStr> {
-    if key == TRANSPORTS {
-        return window.map(|window| window.team.transports.names());
+    let truth = |is_on| if is_on { c"true" } else { c"false" };
+    match window {
+        _ if key == TRANSPORTS => return window.map(|window| window.team.transports.names()),
+        Some(window) if key == NIC_ATOMICS.key => return Some(truth(window.nic.has_atomics)),
+        Some(window) if key == NIC_LOCKS.key => return Some(truth(window.nic.has_locks)),
+        _ => {}
     }
-    let hint = STANDARD.iter().chain([&NONCONTIGUOUS, &ALIGNMENT]).find(|hint| hint.key == key)?;
+    let others = [&NONCONTIGUOUS, &ALIGNMENT, &NIC_ATOMICS, &NIC_LOCKS];
+    let hint = STANDARD.iter().chain(others).find(|hint| hint.key == key)?;
     (!requested.to_str().is_ok_and(hint.is_valid)).then_some(hint.default)
 }

@@ -2,7 +2,7 @@
 
 use super::placement::Demand;
 use crate::control::{Control, MAX_RANKS};
-use crate::protocol::{Bounds, Exposure, Key, Switchboard};
+use crate::protocol::{Bounds, Exposure, Key, Keyring, Switchboard};
 use crate::runtime::{Agent, Lease, Runtime, transport_error};
 use ferry_ffi::{Creation, Flavor, Result, error};
 use ferry_transport::shm::{Block, Location};
@@ -61,6 +61,7 @@ impl Local {
                 control: Control::at(control.address()),
                 ranks,
                 lock_proxy: Default::default(),
+                keyring: Keyring::new(runtime.device.clone()),
             })
         };
         Ok(Self { key, exposure, control, memory, demand, agent, runtime })
@@ -93,5 +94,6 @@ impl Local {
 impl Drop for Local {
     fn drop(&mut self) {
         self.switchboard().withdraw(self.key);
+        self.exposure.keyring.clear();
     }
 }

@@ -28,6 +28,8 @@ pub struct Member {
     pub direct_size: usize,
     pub unit: i32,
     pub route: Route,
+    /// Whether its messages go over verbs, so that puts and gets need none.
+    pub has_rdma: bool,
     pub claim: Claim,
     pub ticker: Ticker,
     /// The parity of the rank's posts that access epochs have used.

@@ -10,16 +10,18 @@ mod hints;
 mod local;
 mod loss;
 mod member;
+mod nic;
 mod passive;
 mod placement;
 mod put_get;
+mod rdma;
 mod routes;
 mod shortcut;
 
 pub use create::create;
 
 use crate::control::Control;
-use crate::protocol::{Bounds, Regions};
+use crate::protocol::{Bounds, Direction, Regions};
 use crate::runtime::{Team, Ticker};
 use epoch::Epochs;
 use ferry_ffi::{
@@ -30,7 +32,6 @@ use ferry_transport::Link;
 use local::Local;
 use member::Member;
 use parking_lot::{Mutex, RwLock};
-use put_get::Direction;
 use std::ffi::CStr;
 use std::sync::Arc;
 
@@ -44,6 +45,7 @@ pub struct Window {
     active: Mutex<active::State>,
     /// The ranks whose locks `MPI_Win_lock_all` has taken by message.
     locked_on_first_use: Mutex<Vec<usize>>,
+    nic: nic::Nic,
     rank: usize,
     flavor: Flavor,
     team: Arc<Team>,
@@ -83,7 +85,9 @@ impl Window {
 impl Drop for Window {
     fn drop(&mut self) {
         let channels = self.members.iter().filter_map(|member| member.channel.get());
-        channels.for_each(|channel| self.local.switchboard().close(channel));
+        channels
+            .chain(self.nic.channels())
+            .for_each(|channel| self.local.switchboard().close(channel));
     }
 }
 
@@ -215,7 +219,11 @@ impl ferry_ffi::Window for Window {
     }
 
     fn detach(&self, base: usize) -> Result {
-        self.regions()?.write().detach(base)
+        let had_bytes = self.regions()?.write().detach(base)?;
+        if had_bytes && self.team.uses_network() {
+            self.recall_key(base);
+        }
+        Ok(())
     }
 
     fn close(&self) -> Result {
@@ -224,7 +232,7 @@ impl ferry_ffi::Window for Window {
 
     fn on_installed(&self, win: Win) {
         // The window works without it, and the other ranks have theirs by now.
-        if let Err(error) = hints::declare_transports(self, win) {
+        if let Err(error) = hints::declare_outcomes(self, win) {
             error.print();
         }
     }

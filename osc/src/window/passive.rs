@@ -50,6 +50,9 @@ impl Window {
 
     #[inline(never)]
     fn acquire_remotely(&self, rank: usize, kind: LockKind) -> Result {
+        if self.nic.has_locks {
+            return self.acquire_by_nic(rank, kind);
+        }
         let channel = self.channel(rank);
         channel
             .lock::<Progress>(self.local.switchboard(), kind)
@@ -65,8 +68,8 @@ impl Window {
             return Ok(());
         }
         let acquired = match &member.control {
-            Some(control) => self.acquire(control.lock(), kind, |_| {}),
-            None => self.acquire_remotely(rank as usize, kind),
+            Some(control) if !self.nic.has_locks => self.acquire(control.lock(), kind, |_| {}),
+            _ => self.acquire_remotely(rank as usize, kind),
         };
         acquired.inspect_err(|_| self.epochs.end_lock(&member.claim))?;
         member.claim.set(if kind == LockKind::Shared { Hold::Shared } else { Hold::Exclusive });
@@ -79,13 +82,16 @@ impl Window {
         let member = self.member(rank)?;
         let hold = self.epochs.begin_unlock(&member.claim, rank)?;
         member.ticker.tick();
-        let outcome = member
+        let mut outcome = member
             .channel
             .get()
             .map_or(Ok(()), |channel| self.finish_channel(channel, member, hold));
-        match hold.lock().zip(member.control) {
-            Some((kind, control)) => control.lock().release(kind),
-            None => order_memory(Reach::Target),
+        match (hold.lock(), member.control) {
+            (Some(kind), _) if self.nic.has_locks => {
+                outcome = outcome.and(self.release_by_nic(rank as usize, kind))
+            }
+            (Some(kind), Some(control)) => control.lock().release(kind),
+            _ => order_memory(Reach::Target),
         }
         self.epochs.end_lock(&member.claim);
         self.flush_all_passes.withdraw();
@@ -94,7 +100,7 @@ impl Window {
 
     #[inline(never)]
     fn finish_channel(&self, channel: &Arc<Channel>, member: &Member, hold: Hold) -> Result {
-        if hold.lock().is_some() && member.control.is_none() {
+        if hold.lock().is_some() && member.control.is_none() && !self.nic.has_locks {
             channel.unlock::<Progress>(self.local.switchboard());
         }
         self.complete_channel(channel, Reach::Target).inspect_err(|_| channel.write_off())
@@ -108,6 +114,11 @@ impl Window {
         }
         self.epochs.open(Epoch::AllLocked, "MPI_Win_lock_all")?;
         self.epochs.count_locks(1);
+        if self.nic.has_locks {
+            let acquired =
+                self.team.mapped.iter().try_for_each(|&rank| self.lock_as_part_of_all(rank));
+            return acquired.inspect_err(|_| _ = self.unlock_every());
+        }
         // The writer that holds the next lock may be waiting for one of the earlier ones. So after
         // a long wait those are let go, and taken again once the awaited one is held.
         let ranks = self.team.mapped.len();
@@ -169,14 +180,20 @@ impl Window {
             return Err(error!(RmaSync, "MPI_Win_unlock_all without MPI_Win_lock_all"));
         }
         self.flush_all_passes.withdraw();
-        for rank in self.locked_on_first_use.lock().drain(..) {
+        let (mut locked, by_nic) = (self.locked_on_first_use.lock(), self.nic.has_locks);
+        for &rank in locked.iter().filter(|_| !by_nic) {
             self.channel(rank).unlock::<Progress>(self.local.switchboard());
-            self.members[rank].claim.set(Hold::Nothing);
         }
-        let outcome = self.complete_everywhere(Reach::Target).inspect_err(|_| self.write_off());
+        let mut outcome = self.complete_everywhere(Reach::Target).inspect_err(|_| self.write_off());
+        for rank in locked.drain(..) {
+            self.members[rank].claim.set(Hold::Nothing);
+            if by_nic {
+                outcome = outcome.and(self.release_by_nic(rank, LockKind::Shared));
+            }
+        }
         if epoch == Epoch::AllLocked {
-            (0..self.team.mapped.len())
-                .for_each(|index| self.mapped_lock(index).release(LockKind::Shared));
+            let mapped = if by_nic { 0 } else { self.team.mapped.len() };
+            (0..mapped).for_each(|index| self.mapped_lock(index).release(LockKind::Shared));
             self.epochs.count_locks(-1);
         }
         outcome

@@ -1,6 +1,6 @@
 //! Decides which rank allocates what, and whether the host has that much memory.
 
-use super::hints::MemoryHints;
+use super::hints::Hints;
 use crate::runtime::Runtime;
 use ferry_ffi::{Creation, Flavor, Result, error};
 use ferry_transport::memory::{self, Limits};
@@ -21,7 +21,7 @@ pub enum Placement {
 
 impl Placement {
     /// Collective for shared windows.
-    pub fn choose(creation: &Creation, hints: MemoryHints) -> Result<Self> {
+    pub fn choose(creation: &Creation, hints: Hints) -> Result<Self> {
         match creation.flavor {
             Flavor::Create | Flavor::Dynamic => Ok(Self::Given),
             Flavor::Allocate => Ok(Self::Separate),

@@ -4,34 +4,12 @@ use super::Window;
 use super::access::{Access, alike};
 use super::member::Route;
 use crate::layout::{Layout, copy, zip};
-use crate::protocol::Action;
+use crate::protocol::Direction;
 use crate::runtime::{Contact, Progress};
 use ferry_ffi::{Basic, Buffer, Family, Result, Target, error};
 
 /// From here on, one copy by the kernel is no slower than two through a ring.
 const SINGLE_COPY_FROM: usize = 32 << 10;
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Direction {
-    Put,
-    Get,
-}
-
-impl Direction {
-    #[inline(always)]
-    fn action(self) -> Action {
-        if self == Self::Put { Action::Put } else { Action::Get }
-    }
-
-    /// The destination and the source.
-    #[inline(always)]
-    fn order<T>(self, origin: T, target: T) -> (T, T) {
-        match self {
-            Self::Put => (target, origin),
-            Self::Get => (origin, target),
-        }
-    }
-}
 
 impl Window {
     /// # Safety
@@ -44,10 +22,13 @@ impl Window {
         target: Target,
     ) -> Result {
         if let Some(remote) = self.short_remote(target)
+            && !remote.member.has_rdma
             && let Some(origin) = alike(origin, target)
         {
             // SAFETY: the origin is as long as the target.
-            return unsafe { self.send_short(target, &remote, direction.action(), origin, origin) };
+            return unsafe {
+                self.send_short(target.rank as usize, &remote, direction.action(), origin, origin)
+            };
         }
         // SAFETY: passed on.
         unsafe { self.transfer_any(direction, origin, target) }
@@ -69,6 +50,11 @@ impl Window {
                 let target = theirs.cursor(access.member.base.wrapping_add(access.offset));
                 let (mut to, mut from) = direction.order(ours.cursor(origin.address), target);
                 zip(&mut to, &mut from, bytes, |blocks| copy(blocks));
+                return Ok(());
+            }
+            if access.member.has_rdma
+                && self.try_rdma(direction, &access, (origin.address, ours), bytes)?
+            {
                 return Ok(());
             }
             if bytes >= SINGLE_COPY_FROM

@@ -8,6 +8,7 @@ use super::placement::Placement;
 use crate::control::Control;
 use crate::runtime::{Contact, Team, transport_error};
 use ferry_ffi::{Flavor, Result};
+use ferry_transport::net::Carrier;
 use ferry_transport::shm::{Block, Location};
 
 /// Maps what can be mapped, and chooses each rank's route.
@@ -21,7 +22,7 @@ pub fn members(
     let map = |rank: usize, block: Location, own: Option<&Block>| match &team.contacts[rank] {
         Contact::Own => Ok(own.map_or(0, Block::address)),
         Contact::Shm { peer, .. } => peer.map(block).map_err(transport_error),
-        Contact::Tcp { .. } => Ok(0),
+        Contact::Net { .. } => Ok(0),
     };
     let map_memory = |rank: usize| map(rank, cards[rank].memory, local.memory.as_ref());
     let mut next_in_block = match placement {
@@ -29,7 +30,7 @@ pub fn members(
         _ => 0,
     };
     let member = |(rank, card): (usize, &Card)| {
-        let is_mapped = !matches!(team.contacts[rank], Contact::Tcp { .. });
+        let is_mapped = !matches!(team.contacts[rank], Contact::Net { .. });
         let control = map(rank, card.control, Some(&local.control))?;
         let (route, base) = match placement {
             _ if !is_mapped => (Route::Messages, 0),
@@ -51,6 +52,7 @@ pub fn members(
             direct_size: if route == Route::Direct { card.size } else { 0 },
             unit: card.unit,
             route,
+            has_rdma: matches!(team.contacts[rank], Contact::Net { carrier: Carrier::Verbs, .. }),
             claim: Default::default(),
             ticker: Default::default(),
             posts_used: Default::default(),
@@ -65,15 +67,40 @@ pub fn members(
 }
 
 impl Window {
+    fn explain_carrier(&self, carrier: Carrier, is_same_host: bool) -> String {
+        let place = if is_same_host {
+            "same host, but osc_ferry_transports rules out shm"
+        } else {
+            "another host"
+        };
+        let runtime = &self.local.runtime;
+        match (carrier, runtime.device.get().map(|device| device.port())) {
+            (Carrier::Verbs, Some(port)) => {
+                format!(
+                    "verbs ({place}), on {}:{} with GID {}",
+                    port.device_name,
+                    port.number,
+                    port.gid_index()
+                )
+            }
+            _ => {
+                let why = runtime
+                    .why_no_device
+                    .get()
+                    .map_or("it has no RDMA device of this one's kind", |why| why);
+                format!("tcp ({place}); verbs is off: {why}")
+            }
+        }
+    }
+
     /// For `osc_ferry_verbose`.
     pub(super) fn explain_routes(&self) {
         for (rank, (member, contact)) in self.members.iter().zip(&self.team.contacts).enumerate() {
             let route = match (contact, member.route) {
                 (Contact::Own, _) => "self, by loads and stores".into(),
-                (Contact::Tcp { is_same_host: true, .. }, _) => {
-                    "tcp (same host, but osc_ferry_transports rules out shm)".into()
+                (&Contact::Net { carrier, is_same_host, .. }, _) => {
+                    self.explain_carrier(carrier, is_same_host)
                 }
-                (Contact::Tcp { .. }, _) => "tcp (another host)".into(),
                 (_, Route::Direct) => {
                     "shm, by loads and stores (same host, and ferry allocated the memory)".into()
                 }

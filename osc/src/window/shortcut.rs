@@ -50,8 +50,10 @@ impl Window {
             .filter(|plan| is_plain(plan, origin, result, target))?;
         let direct =
             self.in_range(target, 0, plan.size * target.count as u32 as usize, direct_size)?;
-        (target.count > 0 && result.is_none_or(|result| result.address != origin.address))
-            .then_some((plan, direct))
+        (target.count > 0
+            && !self.nic.has_atomics
+            && result.is_none_or(|result| result.address != origin.address))
+        .then_some((plan, direct))
     }
 }
 
@@ -117,7 +119,10 @@ impl Shortcuts for Window {
         result: usize,
         target: Target,
     ) -> bool {
-        let basic = target.datatype.named().filter(|&basic| Element::can_swap(basic));
+        let basic = target
+            .datatype
+            .named()
+            .filter(|&basic| Element::can_swap(basic) && !self.nic.has_atomics);
         let Some(direct) =
             basic.and_then(|basic| self.in_range(target, 0, basic.size, direct_size))
         else {

@@ -135,6 +135,10 @@ impl Writer<'_> {
     fn note(&mut self, fetch: Option<Fetch>) {
         let serial = self.outbound.sent + 1;
         self.channel.issued.store(serial, Ordering::Relaxed);
+        // In this order: a flush that finds no write to prove must find the message.
+        if let Some(rdma) = self.channel.rdma.get() {
+            rdma.leave_proof_to_message();
+        }
         if let Some(fetch) = fetch {
             self.channel.inbound.lock().fetches.push_back(fetch);
             self.channel.last_fetch.store(serial, Ordering::Relaxed);

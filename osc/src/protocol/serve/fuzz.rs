@@ -40,7 +40,7 @@ fn add_operation(rng: &mut Rng, first: usize, request: &mut Vec<u8>) -> usize {
         OperationHeader { action, runs: runs.len() as u8, bytes, offset: place(rng) }.as_bytes(),
     );
     request.extend(runs.as_bytes());
-    let Some(action) = Action::decode(action) else { return VERDICT * rng.usize(..2) };
+    let Some(action) = Action::decode(action) else { return answer_bytes::<u8>() * rng.usize(..2) };
     let bytes = bytes.min(1000) as usize;
     request.resize(request.len() + padded(action.operand_bytes(bytes)), 0);
     action.reply_bytes(bytes)
@@ -64,7 +64,13 @@ fn fuzzed_requests_stay_inside_the_window() {
         };
         // SAFETY: the block is aligned, zeroed and long enough, and outlives the exposure.
         let control = unsafe { Control::at(block.as_mut_ptr() as usize) };
-        let exposure = Exposure { bounds, control, ranks: RANKS, lock_proxy: Default::default() };
+        let exposure = Exposure {
+            bounds,
+            control,
+            ranks: RANKS,
+            lock_proxy: Default::default(),
+            keyring: Default::default(),
+        };
 
         let mut request = Vec::new();
         let room: usize =

@@ -1,0 +1,32 @@
+// Puts and gets 16 MiB under a locked-memory limit of that many KiB, and prints the transports.
+#include "check.h"
+#include <linux/capability.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+enum { N = 4 << 20 };
+
+int main(int argc, char **argv)
+{
+    static int data[N], back[N], memory[N];
+    MPI_Win win;
+    rlim_t limit = atol(argv[argc - 1]) << 10;
+    setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){limit, limit});
+    /* Root ignores the limit. */
+    syscall(SYS_capset, &(struct __user_cap_header_struct){_LINUX_CAPABILITY_VERSION_3, 0}, (struct __user_cap_data_struct[2]){0});
+    start();
+    PMPI_Win_create(memory, sizeof memory, 1, MPI_INFO_NULL, MPI_COMM_WORLD, &win);
+    for (int i = 0; i < N; i++)
+        data[i] = i;
+    MPI_Win_lock_all(0, win);
+    MPI_Put(data, N, MPI_INT, 1 - rank, 0, N, MPI_INT, win);
+    MPI_Win_flush_all(win);
+    MPI_Get(back, N, MPI_INT, 1 - rank, 0, N, MPI_INT, win);
+    MPI_Win_unlock_all(win);
+    same("difference", 0, memcmp(data, back, sizeof data), 0);
+    if (rank == 0)
+        printf("%s\n", hint_of(win, "ferry_transports"));
+    MPI_Win_free(&win);
+    return finish();
+}

@@ -1,0 +1,90 @@
+// Counts what ferry asks of libibverbs, by standing between the two.
+#define _GNU_SOURCE
+#include "check.h"
+#include <dlfcn.h>
+#include <infiniband/verbs.h>
+#undef ibv_reg_mr
+
+struct verbs_counts verbs;
+
+#define REAL(name) ((typeof(&name))dlsym(dlopen("libibverbs.so.1", RTLD_LAZY | RTLD_NOLOAD), #name))
+
+static int (*real_post)(struct ibv_qp *, struct ibv_send_wr *, struct ibv_send_wr **);
+
+static int post(struct ibv_qp *pair, struct ibv_send_wr *first, struct ibv_send_wr **bad)
+{
+    verbs.posts++;
+    for (struct ibv_send_wr *request = first; request; request = request->next) {
+        enum ibv_wr_opcode kind = request->opcode;
+        verbs.signalled += (request->send_flags & IBV_SEND_SIGNALED) != 0;
+        verbs.writes += kind == IBV_WR_RDMA_WRITE;
+        verbs.inline_writes += kind == IBV_WR_RDMA_WRITE && request->send_flags & IBV_SEND_INLINE;
+        verbs.reads += kind == IBV_WR_RDMA_READ;
+        verbs.sends += kind == IBV_WR_SEND_WITH_IMM;
+        verbs.atomics += kind == IBV_WR_ATOMIC_FETCH_AND_ADD || kind == IBV_WR_ATOMIC_CMP_AND_SWP;
+    }
+    return real_post(pair, first, bad);
+}
+
+struct ibv_qp *ibv_create_qp(struct ibv_pd *domain, struct ibv_qp_init_attr *attributes)
+{
+    struct ibv_qp *pair = REAL(ibv_create_qp)(domain, attributes);
+    struct ibv_port_attr port;
+    if (domain->context->ops.post_send != post) {
+        real_post = domain->context->ops.post_send;
+        domain->context->ops.post_send = post;
+        REAL(ibv_query_port)(domain->context, 1, (void *)&port);
+        verbs.largest_message = port.max_msg_sz;
+    }
+    verbs.queue_pairs += pair != NULL;
+    return pair;
+}
+
+int ibv_destroy_qp(struct ibv_qp *pair)
+{
+    int code = REAL(ibv_destroy_qp)(pair);
+    verbs.queue_pairs -= code == 0;
+    return code;
+}
+
+/* Registrations that peers may use. */
+static struct ibv_mr *_Atomic remote[1 << 17];
+
+static void swap_remote(struct ibv_mr *old, struct ibv_mr *new, long bytes)
+{
+    static _Atomic size_t used;
+    for (size_t i = 0; i < used + !old; i++) {
+        struct ibv_mr *expected = old;
+        if (__atomic_compare_exchange_n(&remote[i], &expected, new, 0, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST)) {
+            used += i == used;
+            verbs.remote_bytes += bytes;
+            return;
+        }
+    }
+}
+
+struct ibv_mr *ibv_reg_mr(struct ibv_pd *domain, void *start, size_t bytes, int access)
+{
+    struct ibv_mr *region = REAL(ibv_reg_mr)(domain, start, bytes, access);
+    verbs.registrations += region != NULL;
+    verbs.regions += region != NULL;
+    if (region && access & (IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC))
+        swap_remote(NULL, region, bytes);
+    return region;
+}
+
+int ibv_dereg_mr(struct ibv_mr *region)
+{
+    swap_remote(region, NULL, -region->length);
+    int code = REAL(ibv_dereg_mr)(region);
+    verbs.regions -= code == 0;
+    return code;
+}
+
+void reset_work_counts(void)
+{
+    verbs.posts = verbs.signalled = verbs.registrations = 0;
+    verbs.writes = verbs.inline_writes = verbs.reads = verbs.sends = verbs.atomics = 0;
+}
+
+int runs_on_verbs(void) { return getenv("FERRY_VERBS_HOSTS") != NULL; }

@@ -8,6 +8,7 @@ mod report;
 use launcher::Launcher;
 use report::Report;
 use std::ffi::OsString;
+use std::io::{self, Write};
 use std::process::ExitCode;
 
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
@@ -44,21 +45,21 @@ fn run(arguments: &[OsString]) -> Result<ExitCode> {
 }
 
 fn examine(launcher: &Launcher) -> Result<ExitCode> {
-    row("Open MPI", &format!("{}, {}", launcher.version, launcher.mpirun.display()));
+    row("Open MPI", &format!("{}, {}", launcher.version, launcher.mpirun.display()))?;
     let plain = launcher.run_ranks(&[])?;
     let plugins = plain.plugins()?;
     if plugins.is_empty() {
-        row("ferry", &format!("is not loaded\n{}", why_not_loaded(launcher)?));
+        row("ferry", &format!("is not loaded\n{}", why_not_loaded(launcher)?))?;
         return Ok(ExitCode::FAILURE);
     }
-    row("ferry", &format!("is loaded from {}", plugins.join("\nand from ")));
+    row("ferry", &format!("is loaded from {}", plugins.join("\nand from ")))?;
     match plain.transports() {
-        Ok(transports) => row("windows", &format!("are served by ferry, over {transports}")),
-        Err(why) => row("windows", &format!("are not served by ferry: {why}")),
+        Ok(transports) => row("windows", &format!("are served by ferry, over {transports}"))?,
+        Err(why) => row("windows", &format!("are not served by ferry: {why}"))?,
     }
     for transport in TRANSPORTS {
         let report = launcher.run_ranks(&["--mca", "osc_ferry_transports", transport])?;
-        row(transport, &verdict(transport, &report));
+        row(transport, &verdict(transport, &report))?;
     }
     Ok(if plain.transports().is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
@@ -81,6 +82,6 @@ fn verdict(transport: &str, report: &Report) -> String {
     }
 }
 
-fn row(subject: &str, text: &str) {
-    println!("{subject:10}{}", text.replace('\n', &format!("\n{:10}", "")));
+fn row(subject: &str, text: &str) -> io::Result<()> {
+    writeln!(io::stdout(), "{subject:10}{}", text.replace('\n', &format!("\n{:10}", "")))
 }

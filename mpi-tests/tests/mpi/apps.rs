@@ -4,62 +4,136 @@ use crate::host::{Host, in_project, output_of};
 use crate::job::{Job, Outcome};
 use crate::site::{Rig, Site};
 use libtest_mimic::Trial;
+use std::path::PathBuf;
 use std::process::Command;
+use std::sync::LazyLock;
 
 pub fn trials(site: Site) -> Vec<Trial> {
-    trials![site; nwchem, coarrays, mpi4py_example, c_example]
+    let mut trials = trials![site; nwchem, coarrays, c_example, mpi4py_example];
+    // Two hosts already take these over TCP.
+    if site.rig != Rig::Loopback {
+        trials.extend(trials![
+            site;
+            nwchem_direct_strides,
+            global_arrays,
+            global_arrays_direct_strides,
+            rust_example,
+            coarray_example
+        ]);
+    }
+    trials
 }
 
-fn run_on_ferry(job: Job) -> Outcome {
+/// The transport between ranks 0 and 1.
+fn transport(site: Site) -> &'static str {
+    if site.rig == Rig::OneHost { "shm" } else { "tcp" }
+}
+
+/// These programs keep their windows to themselves, so the proof is ferry's account of its routes.
+fn run_on_ferry(site: Site, job: Job) -> Outcome {
     let outcome = job.prebuilt().mca("osc_ferry_verbose", "1").run();
-    outcome.expect_success().expect_stderr("rank 0 to rank 1: ");
+    outcome.expect_success().expect_stderr(&format!("rank 0 to rank 1: {}", transport(site)));
     outcome
 }
 
-fn nwchem(site: Site) {
-    let job = Job::new(site, 4, "nwchem.openmpi").arg(in_project("mpi-tests/apps/h2o_dft.nw"));
-    let outcome = run_on_ferry(job.env("NWCHEM_BASIS_LIBRARY", "/usr/share/nwchem/libraries/"));
+/// Builds against Debian's Open MPI, as Debian's libraries are.
+fn build(compiler: &str, source: &str, options: &str) -> PathBuf {
+    let source = in_project(source);
+    let program = Host::V4.scratch(&source).with_extension(compiler);
+    let mut compiler = Command::new(Host::V4.tool(compiler));
+    output_of(compiler.arg("-O2").arg(source).args(options.split(' ')).arg("-o").arg(&program));
+    program
+}
+
+fn build_coarrays(source: &str) -> PathBuf {
+    build("mpif90", source, "-fcoarray=lib -lcaf_openmpi")
+}
+
+/// How ARMCI-MPI, under NWChem and Global Arrays, moves a patch.
+#[derive(Clone, Copy)]
+enum Strides {
+    Default,
+    /// As one call with subarray datatypes.
+    Direct,
+}
+
+fn run_on_armci(site: Site, job: Job, strides: Strides) -> Outcome {
+    let Strides::Direct = strides else { return run_on_ferry(site, job) };
+    let job = job.env("ARMCI_STRIDED_METHOD", "DIRECT").env("ARMCI_VERBOSE", "1");
+    let outcome = run_on_ferry(site, job);
+    outcome.expect_stdout("STRIDED_METHOD         = DIRECT");
+    outcome
+}
+
+fn expect_energy_of_water(site: Site, strides: Strides) {
+    let job = Job::new(site, 4, "nwchem.openmpi")
+        .arg(in_project("mpi-tests/apps/h2o_dft.nw"))
+        .env("NWCHEM_BASIS_LIBRARY", "/usr/share/nwchem/libraries/");
+    let outcome = run_on_armci(site, job, strides);
     let energy =
         outcome.stdout.lines().find_map(|line| line.trim().strip_prefix("Total DFT energy ="));
     let energy: f64 = energy.and_then(|energy| energy.trim().parse().ok()).unwrap_or_default();
     outcome.expect((energy + 76.42036914).abs() < 1e-8, "an energy of -76.42036914");
 }
 
+fn nwchem(site: Site) {
+    expect_energy_of_water(site, Strides::Default);
+}
+
+fn nwchem_direct_strides(site: Site) {
+    expect_energy_of_water(site, Strides::Direct);
+}
+
+fn expect_patches(site: Site, strides: Strides) {
+    static PROGRAM: LazyLock<PathBuf> = LazyLock::new(|| {
+        let libraries =
+            "-lga-openmpi -larmci-openmpi -lscalapack-openmpi -llapack -lblas -lgfortran -lm";
+        build("mpicc", "mpi-tests/apps/ga_patches.c", libraries)
+    });
+    run_on_armci(site, Job::new(site, 4, &*PROGRAM), strides).expect_stdout("patches ok");
+}
+
+fn global_arrays(site: Site) {
+    expect_patches(site, Strides::Default);
+}
+
+fn global_arrays_direct_strides(site: Site) {
+    expect_patches(site, Strides::Direct);
+}
+
 fn coarrays(site: Site) {
-    let source = in_project("mpi-tests/apps/caf_heat.f90");
-    let program = site.host.scratch(&source);
-    let mut compiler = Command::new(Host::V4.tool("mpif90"));
-    output_of(
-        compiler
-            .args(["-fcoarray=lib", "-O2"])
-            .arg(source)
-            .arg("-lcaf_openmpi")
-            .arg("-o")
-            .arg(&program),
-    );
+    static PROGRAM: LazyLock<PathBuf> =
+        LazyLock::new(|| build_coarrays("mpi-tests/apps/caf_heat.f90"));
     for (images, result) in [(2, " 9410.38270327 bad=0"), (4, " 31367.94234423 bad=0")] {
-        run_on_ferry(Job::new(site, images, &program)).expect_stdout(result);
+        run_on_ferry(site, Job::new(site, images, &*PROGRAM)).expect_stdout(result);
     }
 }
 
 fn expect_tickets(site: Site, job: Job) {
-    let (outcome, transport) =
-        (run_on_ferry(job), if site.rig == Rig::OneHost { "shm" } else { "tcp" });
-    (0..2).for_each(|ticket| {
-        _ = outcome.expect_stdout(&format!("drew ticket {ticket} (ferry: {transport})"))
-    });
-}
-
-fn mpi4py_example(site: Site) {
-    expect_tickets(
-        site,
-        Job::new(site, 2, "/usr/bin/python3").arg(in_project("docs/examples/counter.py")),
-    );
+    let outcome = run_on_ferry(site, job);
+    for ticket in 0..2 {
+        outcome.expect_stdout(&format!("drew ticket {ticket} (ferry: {})", transport(site)));
+    }
 }
 
 fn c_example(site: Site) {
-    expect_tickets(
-        site,
-        Job::new(site, 2, site.host.compile(&in_project("docs/examples/counter.c"))),
-    );
+    let program = site.host.compile(&in_project("docs/examples/counter.c"));
+    expect_tickets(site, Job::new(site, 2, program));
+}
+
+fn rust_example(site: Site) {
+    expect_tickets(site, Job::new(site, 2, env!("CARGO_BIN_EXE_counter")));
+}
+
+fn mpi4py_example(site: Site) {
+    let script = in_project("docs/examples/counter.py");
+    expect_tickets(site, Job::new(site, 2, "/usr/bin/python3").arg(script));
+}
+
+fn coarray_example(site: Site) {
+    static PROGRAM: LazyLock<PathBuf> =
+        LazyLock::new(|| build_coarrays("docs/examples/counter.f90"));
+    run_on_ferry(site, Job::new(site, 2, &*PROGRAM))
+        .expect_stdout("drew ticket 0\n")
+        .expect_stdout("drew ticket 1\n");
 }

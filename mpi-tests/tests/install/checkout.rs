@@ -1,0 +1,85 @@
+//! `scripts/install` in a clone.
+
+use crate::account::{Account, PLUGIN, run};
+use crate::host::{Host, in_project, output_of};
+use libtest_mimic::Trial;
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+pub fn trials(host: Host) -> Vec<Trial> {
+    let mut trials = trials![host; outlives_its_clone];
+    if host == Host::V4 {
+        trials.extend(trials![host; mistakes_install_nothing]);
+    }
+    trials
+}
+
+/// Of the files as they are now, committed or not.
+fn clone_project(account: &Account) -> PathBuf {
+    let (origin, clone) = (account.path("origin.git"), account.path("ferry"));
+    let git = || {
+        let mut git = account.command("/usr/bin/git");
+        git.args(["-c", "user.name=test", "-c", "user.email=test@example.invalid"]);
+        git
+    };
+    output_of(git().args(["init", "--bare"]).arg(&origin));
+    for step in [["add", "--all"], ["commit", "--message=Snapshot"]] {
+        let project = in_project("");
+        output_of(git().env("GIT_DIR", &origin).env("GIT_WORK_TREE", project).args(step));
+    }
+    output_of(git().arg("clone").arg(format!("file://{}", origin.display())).arg(&clone));
+    clone
+}
+
+/// Saves a minute of compiling. Cargo goes by the files' times.
+fn reuse_build(clone: &Path) {
+    output_of(&mut Command::new(in_project("scripts/build")));
+    fs::create_dir(clone.join("target")).unwrap();
+    let mut copy = Command::new("cp");
+    output_of(copy.arg("-a").arg(in_project("target/release")).arg(clone.join("target")));
+    let files = output_of(Command::new("git").args(["ls-files", "-z"]).current_dir(clone));
+    for file in files.split_terminator('\0') {
+        let time = in_project(file).metadata().unwrap().modified().unwrap();
+        File::open(clone.join(file)).unwrap().set_modified(time).unwrap();
+    }
+}
+
+/// Gives a command this user's tools and Rust, but not their home.
+fn with_rust(mut command: Command) -> Command {
+    let home = std::env::home_dir().unwrap();
+    command.env("CARGO_HOME", home.join(".cargo")).env("RUSTUP_HOME", home.join(".rustup"));
+    let is_for_rust =
+        |name: &str| name == "PATH" || name == "CARGO_HOME" || name.starts_with("RUST");
+    command.envs(std::env::vars().filter(|(name, _)| is_for_rust(name)));
+    command
+}
+
+fn outlives_its_clone(host: Host) {
+    let account = Account::new(host);
+    let clone = clone_project(&account);
+    reuse_build(&clone);
+    let mut install = with_rust(account.command(clone.join("scripts/install")));
+    run(install.arg("--mpirun").arg(host.tool("mpirun")))
+        .expect_working(&account.path(PLUGIN))
+        .expect_text("ferry works");
+    fs::remove_dir_all(clone).unwrap();
+    account.expect_example_to_use_ferry();
+}
+
+fn mistakes_install_nothing(host: Host) {
+    let account = Account::new(host);
+    for (arguments, status, message) in [
+        (&[][..], 1, "building ferry needs Rust"),
+        (&["--force"], 2, "unexpected --force"),
+        (&["--into"], 2, "--into needs a value"),
+        (&["--into", ""], 2, "--into needs a value"),
+        (&["--into", "tools"], 1, "tools is no Open MPI"),
+        (&["--into", "tools", "--mpirun", "mpirun"], 2, "that Open MPI's own mpirun"),
+        (&["--mpirun", "absent"], 1, "cannot find absent"),
+    ] {
+        let mut install = account.command(in_project("scripts/install"));
+        run(install.args(arguments)).expect_status(status).expect_text(message);
+        account.expect_nothing_installed();
+    }
+}

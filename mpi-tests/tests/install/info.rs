@@ -1,0 +1,68 @@
+//! What `ferry-info` says when something is wrong.
+
+use crate::account::{Account, PLUGIN, run};
+use crate::host::Host;
+use crate::packages::unpack_tarball;
+use libtest_mimic::Trial;
+use std::process::Command;
+
+pub fn trials(host: Host) -> Vec<Trial> {
+    match host {
+        Host::V4 => trials![host; info_notices_another_component, info_refuses_bad_launchers],
+        Host::V5 => trials![
+            host;
+            info_says_where_a_missing_plugin_belongs,
+            info_says_why_a_transport_fails
+        ],
+    }
+}
+
+fn info(account: &Account) -> Command {
+    account.command(unpack_tarball(account).join("bin/ferry-info"))
+}
+
+/// Uses the tarball where it was unpacked.
+fn info_with_plugin(account: &Account) -> Command {
+    let (mut info, folder) = (info(account), account.path("unpacked/lib"));
+    let path = format!("OMPI_MCA_mca_base_component_path={}:SYSTEM_DEFAULT", folder.display());
+    info.args(["mpirun", "-x", &path]);
+    info
+}
+
+fn info_says_where_a_missing_plugin_belongs(host: Host) {
+    let account = Account::new(host);
+    run(&mut info(&account))
+        .expect_status(1)
+        .expect_text(&format!("Open MPI  {}.", host.name()))
+        .expect_text("ferry     is not loaded")
+        .expect_text(account.path(PLUGIN).parent().unwrap().to_str().unwrap());
+}
+
+fn info_says_why_a_transport_fails(host: Host) {
+    let account = Account::new(host);
+    run(info_with_plugin(&account).env("OMPI_MCA_osc_ferry_tcp_if_include", "absent0"))
+        .expect_status(0)
+        .expect_text("shm       works\n")
+        .expect_text("tcp       does not work: ")
+        .expect_text("no network interface is selected");
+}
+
+fn info_notices_another_component(host: Host) {
+    let account = Account::new(host);
+    run(info_with_plugin(&account).args(["--mca", "osc_ferry_priority", "5"]))
+        .expect_status(1)
+        .expect_text("ferry     is loaded")
+        .expect_text("are not served by ferry: another component outranks osc_ferry_priority");
+}
+
+fn info_refuses_bad_launchers(host: Host) {
+    let account = Account::new(host);
+    for (arguments, message) in [
+        (&["absent"][..], "cannot find absent"),
+        (&["sed"], "sed is not Open MPI's mpirun"),
+        (&["--host", "one"], "unexpected --host"),
+        (&["mpirun", "--no-such-option"], "MPI did not start"),
+    ] {
+        run(info(&account).args(arguments)).expect_status(2).expect_text(message);
+    }
+}

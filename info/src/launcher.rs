@@ -43,6 +43,7 @@ impl Launcher {
         let timeout = env::var_os("MPIEXEC_TIMEOUT").unwrap_or(TIMEOUT_SECONDS.into());
         let mut job = Command::new(&self.mpirun);
         job.env("MPIEXEC_TIMEOUT", timeout)
+            .env("OMPI_MCA_mca_base_component_show_load_errors", "1")
             .args(["--allow-run-as-root", "--oversubscribe", "-n", &RANKS.to_string()])
             .args(&self.arguments)
             .args(options)

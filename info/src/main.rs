@@ -49,7 +49,7 @@ fn examine(launcher: &Launcher) -> Result<ExitCode> {
     let plain = launcher.run_ranks(&[])?;
     let plugins = plain.plugins()?;
     if plugins.is_empty() {
-        row("ferry", &format!("is not loaded\n{}", why_not_loaded(launcher)?))?;
+        row("ferry", &format!("is not loaded: {}", why_not_loaded(launcher, &plain)?))?;
         return Ok(ExitCode::FAILURE);
     }
     row("ferry", &format!("is loaded from {}", plugins.join("\nand from ")))?;
@@ -64,14 +64,22 @@ fn examine(launcher: &Launcher) -> Result<ExitCode> {
     Ok(if plain.transports().is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-fn why_not_loaded(launcher: &Launcher) -> Result<String> {
-    let folders = launcher.parameter("mca", "mca_base_component_path")?;
-    let mut why = format!("Every host needs mca_osc_ferry.so in one of {folders}");
-    let selection = launcher.parameter("osc", "osc")?;
-    if !selection.is_empty() {
-        why += &format!("\nThe parameter osc must allow ferry. It is {selection}");
+fn why_not_loaded(launcher: &Launcher, report: &Report) -> Result<String> {
+    if let Some(error) = report.load_error() {
+        return Ok(error.into());
     }
-    Ok(why)
+    let selection = launcher.parameter("osc", "osc")?;
+    if rules_out_ferry(&selection) {
+        return Ok(format!("the parameter osc is {selection}"));
+    }
+    let folders = launcher.parameter("mca", "mca_base_component_path")?;
+    Ok(format!("every host needs mca_osc_ferry.so in one of {folders}, and osc must allow it"))
+}
+
+/// `selection` lists the components to use or, after a `^`, those to leave out.
+fn rules_out_ferry(selection: &str) -> bool {
+    let names_ferry = selection.trim_start_matches('^').split(',').any(|name| name == "ferry");
+    !selection.is_empty() && names_ferry == selection.starts_with('^')
 }
 
 fn verdict(transport: &str, report: &Report) -> String {

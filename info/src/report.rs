@@ -29,6 +29,11 @@ impl Report {
         Ok(if files.contains("") { Vec::new() } else { files.into_iter().collect() })
     }
 
+    /// Open MPI's message, if it found the plugin but could not open it.
+    pub fn load_error(&self) -> Option<&str> {
+        self.stderr.lines().find_map(|line| line.get(line.find("unable to open mca_osc_ferry")?..))
+    }
+
     /// The transports over which ferry carried the data, or why it did not.
     pub fn transports(&self) -> Result<&str, String> {
         let complaints: BTreeSet<_> =

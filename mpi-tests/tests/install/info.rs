@@ -12,6 +12,7 @@ pub fn trials(host: Host) -> Vec<Trial> {
         Host::V5 => trials![
             host;
             info_says_where_a_missing_plugin_belongs,
+            info_says_why_the_plugin_cannot_be_opened,
             info_says_why_a_transport_fails
         ],
     }
@@ -36,6 +37,16 @@ fn info_says_where_a_missing_plugin_belongs(host: Host) {
         .expect_text(&format!("Open MPI  {}.", host.name()))
         .expect_text("ferry     is not loaded")
         .expect_text(account.path(PLUGIN).parent().unwrap().to_str().unwrap());
+}
+
+fn info_says_why_the_plugin_cannot_be_opened(host: Host) {
+    let account = Account::new(host);
+    let plugin = account.folder(".openmpi/components").join("mca_osc_ferry.so");
+    std::fs::write(plugin, "truncated").unwrap();
+    run(&mut info(&account))
+        .expect_status(1)
+        .expect_text("is not loaded: unable to open mca_osc_ferry")
+        .expect_text("file too short");
 }
 
 fn info_says_why_a_transport_fails(host: Host) {

@@ -121,8 +121,7 @@ fn a_failed_check_is_reported(host: Host) {
     let mut install = account.command(unpack_tarball(&account).join("install"));
     run(install.env("OMPI_MCA_osc", "^ferry"))
         .expect_status(1)
-        .expect_text("ferry     is not loaded")
-        .expect_text("The parameter osc must allow ferry. It is ^ferry")
+        .expect_text("ferry     is not loaded: the parameter osc is ^ferry")
         .expect_text("ferry is installed, but the check failed");
 }
 

@@ -1,0 +1,95 @@
+//! Says whether an `mpirun` uses ferry, and which transports work, by running two-rank jobs of itself.
+
+mod launcher;
+mod mpi;
+mod rank;
+mod report;
+
+use launcher::Launcher;
+use report::Report;
+use std::ffi::OsString;
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
+
+const TRANSPORTS: [&str; 3] = ["shm", "verbs", "tcp"];
+
+const USAGE: &str = "\
+usage: ferry-info [MPIRUN [ARGUMENT...]]
+
+Runs two-rank jobs to find out whether MPIRUN (by default, mpirun) uses ferry, which transports
+work, and why the others do not. The arguments go to MPIRUN, for example --host one,two.
+
+Exits with 0 if ferry serves windows, 1 if it does not, and 2 if there is no way to tell.";
+
+fn main() -> ExitCode {
+    run(&std::env::args_os().skip(1).collect::<Vec<_>>()).unwrap_or_else(|why| {
+        eprintln!("ferry-info: {why}");
+        ExitCode::from(2)
+    })
+}
+
+fn run(arguments: &[OsString]) -> Result<ExitCode> {
+    match arguments {
+        [flag] if flag == "--help" || flag == "-h" => println!("{USAGE}"),
+        [flag] if flag == "--version" => println!("ferry-info {}", env!("CARGO_PKG_VERSION")),
+        [flag, libraries] if flag == rank::FLAG => rank::run(libraries.as_ref())?,
+        [flag, ..] if flag.as_encoded_bytes().starts_with(b"-") => {
+            return Err(format!("unexpected {}\n{USAGE}", flag.display()).into());
+        }
+        [mpirun, rest @ ..] => return examine(&Launcher::find(mpirun.as_ref(), rest)?),
+        [] => return examine(&Launcher::find("mpirun".as_ref(), &[])?),
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn examine(launcher: &Launcher) -> Result<ExitCode> {
+    row("Open MPI", &format!("{}, {}", launcher.version, launcher.mpirun.display()))?;
+    let plain = launcher.run_ranks(&[])?;
+    let plugins = plain.plugins()?;
+    if plugins.is_empty() {
+        row("ferry", &format!("is not loaded: {}", why_not_loaded(launcher, &plain)?))?;
+        return Ok(ExitCode::FAILURE);
+    }
+    row("ferry", &format!("is loaded from {}", plugins.join("\nand from ")))?;
+    match plain.transports() {
+        Ok(transports) => row("windows", &format!("are served by ferry, over {transports}"))?,
+        Err(why) => row("windows", &format!("are not served by ferry: {why}"))?,
+    }
+    for transport in TRANSPORTS {
+        let report = launcher.run_ranks(&["--mca", "osc_ferry_transports", transport])?;
+        row(transport, &verdict(transport, &report))?;
+    }
+    Ok(if plain.transports().is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+fn why_not_loaded(launcher: &Launcher, report: &Report) -> Result<String> {
+    if let Some(error) = report.load_error() {
+        return Ok(error.into());
+    }
+    let selection = launcher.parameter("osc", "osc")?;
+    if rules_out_ferry(&selection) {
+        return Ok(format!("the parameter osc is {selection}"));
+    }
+    let folders = launcher.parameter("mca", "mca_base_component_path")?;
+    Ok(format!("every host needs mca_osc_ferry.so in one of {folders}, and osc must allow it"))
+}
+
+/// `selection` lists the components to use or, after a `^`, those to leave out.
+fn rules_out_ferry(selection: &str) -> bool {
+    let names_ferry = selection.trim_start_matches('^').split(',').any(|name| name == "ferry");
+    !selection.is_empty() && names_ferry == selection.starts_with('^')
+}
+
+fn verdict(transport: &str, report: &Report) -> String {
+    match report.transports() {
+        Ok(used) if used == transport => "works".into(),
+        Ok(used) => format!("was not tested: ferry used {used}"),
+        Err(why) => format!("does not work: {why}"),
+    }
+}
+
+fn row(subject: &str, text: &str) -> io::Result<()> {
+    writeln!(io::stdout(), "{subject:10}{}", text.replace('\n', &format!("\n{:10}", "")))
+}

@@ -1,6 +1,6 @@
 //! Unchanged applications, and the examples in the manual.
 
-use crate::host::{Host, in_project, output_of};
+use crate::host::{self, Host, in_project};
 use crate::job::{Job, Outcome};
 use crate::site::{Rig, Site};
 use libtest_mimic::Trial;
@@ -26,7 +26,11 @@ pub fn trials(site: Site) -> Vec<Trial> {
 
 /// The transport between ranks 0 and 1.
 fn transport(site: Site) -> &'static str {
-    if site.rig == Rig::OneHost { "shm" } else { "tcp" }
+    match site.rig {
+        Rig::OneHost => "shm",
+        Rig::Loopback | Rig::TwoHosts => "tcp",
+        Rig::Verbs | Rig::SlowVerbs => "verbs",
+    }
 }
 
 /// These programs keep their windows to themselves, so the proof is ferry's account of its routes.
@@ -41,7 +45,7 @@ fn build(compiler: &str, source: &str, options: &str) -> PathBuf {
     let source = in_project(source);
     let program = Host::V4.scratch(&source).with_extension(compiler);
     let mut compiler = Command::new(Host::V4.tool(compiler));
-    output_of(compiler.arg("-O2").arg(source).args(options.split(' ')).arg("-o").arg(&program));
+    host::build(compiler.arg("-O2").arg(source).args(options.split(' ')).arg("-o").arg(&program));
     program
 }
 

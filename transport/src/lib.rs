@@ -36,6 +36,9 @@ pub trait Handler: Send + Sync + 'static {
     /// A process could not be reached over verbs, for this reason, and TCP is tried.
     fn on_detour(&self, _why: &str) {}
 
+    /// This process has given up accepting sockets.
+    fn on_deaf(&self, _cause: &std::io::Error) {}
+
     /// Called by the network some twenty times a second, after traffic and for as long as it
     /// returns true.
     fn on_tick(&self) -> bool {

@@ -22,7 +22,7 @@ pub struct Porter {
     pub timeout: Duration,
     pub reactor: Arc<Reactor>,
     pub device: Option<Arc<Device>>,
-    on_connection: Box<dyn Fn(Incoming) + Send + Sync>,
+    on_connection: Box<dyn Fn(io::Result<Incoming>) + Send + Sync>,
 }
 
 pub enum Arrival {
@@ -41,7 +41,7 @@ pub struct Incoming {
 impl Porter {
     pub fn new(
         worker: &Worker,
-        on_connection: impl Fn(Incoming) + Send + Sync + 'static,
+        on_connection: impl Fn(io::Result<Incoming>) + Send + Sync + 'static,
     ) -> crate::Result<Arc<Self>> {
         Ok(Arc::new(Self {
             id: worker.id,
@@ -60,7 +60,11 @@ impl Porter {
 
     pub fn admit(self: &Arc<Self>, peer: ProcessId, address: SocketAddr, arrival: Arrival) {
         let answer = Greeting::new(Side::Listener, self.id, peer, &self.secret, address);
-        (self.on_connection)(Incoming { peer, arrival, answer, porter: self.clone() });
+        (self.on_connection)(Ok(Incoming { peer, arrival, answer, porter: self.clone() }));
+    }
+
+    pub fn give_up(&self, cause: io::Error) {
+        (self.on_connection)(Err(cause));
     }
 }
 

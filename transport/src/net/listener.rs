@@ -42,6 +42,8 @@ struct Open {
     unproven: VecDeque<Unproven>,
     /// Out of descriptors, until the next tick.
     is_paused: bool,
+    /// Since when no caller could be accepted, and why.
+    shortage: Option<(Instant, io::Error)>,
 }
 
 struct Unproven {
@@ -52,21 +54,25 @@ struct Unproven {
 
 impl Listener {
     /// Listens at each of `addresses` that it can, on the first free one of `ports`; port zero is
-    /// any. The handler runs wherever events are delivered.
+    /// any. The handler runs wherever events are delivered. It gets an error if no socket could be
+    /// accepted for as long as the timeout, after which none will be.
     pub fn start(
         worker: &Worker,
         addresses: impl IntoIterator<Item = IpAddr>,
         ports: RangeInclusive<u16>,
-        on_connection: impl Fn(Incoming) + Send + Sync + 'static,
+        on_connection: impl Fn(io::Result<Incoming>) + Send + Sync + 'static,
     ) -> Result<Self> {
         let ips: Vec<_> = addresses.into_iter().collect();
-        let mut refusal = io::Error::other("no address");
-        let mut listen = |ip| listen_in(ip, ports.clone()).map_err(|error| refusal = error).ok();
-        let (sockets, addresses): (Vec<_>, Vec<_>) =
-            ips.iter().copied().filter_map(&mut listen).take(MAX_ADDRESSES).unzip();
-        if sockets.is_empty() {
-            return Err(Error::Listen { ports, source: refusal });
+        let (listening, refused): (Vec<_>, Vec<_>) =
+            ips.iter().map(|&ip| listen_in(ip, ports.clone())).partition(io::Result::is_ok);
+        // An address may be unusable in itself. But one that is dropped for want of descriptors or
+        // memory may be the only one that leads here.
+        let is_fatal = |error: &io::Error| listening.is_empty() || is_shortage(error);
+        if let Some(source) = refused.into_iter().filter_map(io::Result::err).find(is_fatal) {
+            return Err(Error::Listen { ports, source });
         }
+        let (sockets, addresses): (Vec<_>, Vec<_>) =
+            listening.into_iter().flatten().take(MAX_ADDRESSES).unzip();
         let (porter, reactor) = (Porter::new(worker, on_connection)?, &worker.reactor);
         let route = reactor.routes.reserve();
         let token = route.token();
@@ -74,8 +80,13 @@ impl Listener {
             .iter()
             .try_for_each(|socket| reactor.add(socket, &route, READ))
             .map_err(Error::system("watch a socket"))?;
-        let open =
-            Mutex::new(Some(Open { route, sockets, unproven: VecDeque::new(), is_paused: false }));
+        let open = Mutex::new(Some(Open {
+            route,
+            sockets,
+            unproven: VecDeque::new(),
+            is_paused: false,
+            shortage: None,
+        }));
         let cm_door = CmDoor::open(&porter, &ips);
         let cm_address = cm_door.as_ref().map(|door| door.address);
         let contact = Contact::new(worker.id, porter.secret, addresses.into_iter(), cm_address);
@@ -87,6 +98,10 @@ impl Listener {
     pub fn contact(&self) -> &Contact {
         &self.contact
     }
+}
+
+fn is_shortage(error: &io::Error) -> bool {
+    matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE | libc::ENOBUFS | libc::ENOMEM))
 }
 
 fn listen_in(ip: IpAddr, ports: RangeInclusive<u16>) -> io::Result<(Socket, SocketAddr)> {
@@ -109,15 +124,19 @@ fn listen_at(address: SocketAddr) -> io::Result<(Socket, SocketAddr)> {
 impl Drop for Listener {
     fn drop(&mut self) {
         self.cm_door.iter().for_each(|door| door.close());
-        for socket in self.door.open.lock().take().into_iter().flat_map(|open| open.sockets) {
-            self.door.porter.reactor.remove(&socket);
-            // A forked child would go on listening.
-            let _ = socket.shutdown(std::net::Shutdown::Both);
-        }
+        self.door.close();
     }
 }
 
 impl Door {
+    fn close(&self) {
+        for socket in self.open.lock().take().into_iter().flat_map(|open| open.sockets) {
+            self.porter.reactor.remove(&socket);
+            // A forked child would go on listening.
+            let _ = socket.shutdown(std::net::Shutdown::Both);
+        }
+    }
+
     /// Keeps the connection only if its greeting is still to come.
     fn examine(&self, mut unproven: Unproven) -> Option<Unproven> {
         let socket = &unproven.connection.socket;
@@ -140,12 +159,14 @@ impl Door {
                 let socket = match listening.accept() {
                     Ok((socket, _)) => socket,
                     Err(error) => {
-                        let lacks =
-                            [libc::EMFILE, libc::ENFILE, libc::ENOBUFS, libc::ENOMEM].map(Some);
-                        open.is_paused |= lacks.contains(&error.raw_os_error());
+                        if is_shortage(&error) {
+                            open.is_paused = true;
+                            open.shortage.get_or_insert((Instant::now(), error));
+                        }
                         break;
                     }
                 };
+                open.shortage = None;
                 let connection = Connection::new(
                     socket,
                     self.porter.reactor.clone(),
@@ -191,7 +212,20 @@ impl Source for Door {
     }
 
     fn on_tick(&self, now: Instant) -> bool {
-        let Some(open) = &mut *self.open.lock() else { return false };
+        let mut state = self.open.lock();
+        let Some(open) = &mut *state else { return false };
+        if !open.is_paused {
+            open.shortage = None;
+        }
+        // The kernel has accepted the callers, so they would wait for ever.
+        if let Some((_, cause)) =
+            open.shortage.take_if(|(since, _)| now - *since > self.porter.timeout)
+        {
+            drop(state);
+            self.porter.give_up(cause);
+            self.close();
+            return false;
+        }
         open.unproven.retain(|unproven| now < unproven.deadline);
         let was_paused = std::mem::take(&mut open.is_paused);
         if was_paused {

@@ -73,7 +73,10 @@ impl Network {
         });
         let admit = {
             let shared = shared.clone();
-            move |incoming| shared.admit(incoming)
+            move |incoming| match incoming {
+                Ok(incoming) => shared.admit(incoming),
+                Err(cause) => shared.handler.on_deaf(&cause),
+            }
         };
         let listener =
             Listener::start(&worker, shared.interfaces.addresses(), config.ports.clone(), admit)?;

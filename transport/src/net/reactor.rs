@@ -5,8 +5,7 @@ use parking_lot::Mutex;
 use rustix::event::epoll::{self, EventData, EventFlags};
 use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
 use std::io;
-use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 use std::time::Duration;
@@ -73,16 +72,18 @@ impl Reactor {
             std::thread::yield_now();
             return 0;
         };
-        let mut room = [MaybeUninit::uninit(); 32];
-        // It fails only when a signal interrupts it.
-        let Ok((events, _)) = epoll::wait(&self.epoll, &mut room, Some(&Timespec::default()))
-        else {
-            return 0;
+        let mut events = [libc::epoll_event { events: 0, u64: 0 }; 32];
+        // Not rustix's call, which leaves an unused argument undefined, to valgrind's dismay.
+        // SAFETY: there is room for that many events.
+        let found = unsafe {
+            libc::epoll_wait(self.epoll.as_raw_fd(), events.as_mut_ptr(), events.len() as _, 0)
         };
+        // It fails only when a signal interrupts it.
+        let events = &events[..found.max(0) as usize];
         if !events.is_empty() {
             self.stir();
         }
-        events.iter().map(|event| self.routes.deliver(event.data.u64())).count()
+        events.iter().map(|event| self.routes.deliver(event.u64)).count()
     }
 
     /// Sleeps until an event, the alarm or the timeout.

@@ -93,6 +93,15 @@ impl Node {
         Ok(peer)
     }
 
+    /// That process, if it is a peer and [`Peer::probe_single_copy`] has succeeded.
+    pub fn single_copy_peer(&self, id: ProcessId) -> Option<Arc<Peer>> {
+        self.peers
+            .read()
+            .values()
+            .find(|peer| peer.id() == id && peer.allows_single_copy())
+            .cloned()
+    }
+
     #[inline]
     pub(super) fn mailbox(&self) -> &Mailbox {
         // SAFETY: the block is the first of a new pool, so it began as zeros, and it lives as long

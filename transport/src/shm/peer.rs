@@ -24,6 +24,8 @@ pub struct Peer {
     own_number: i32,
     /// Relaxed: it publishes nothing.
     is_gone: AtomicBool,
+    /// Likewise.
+    passed_probe: AtomicBool,
     first_segment: Segment,
     later_segments: Mutex<Vec<Segment>>,
     request_head: KnownHead,
@@ -44,6 +46,7 @@ impl Peer {
             address: *address,
             own_number: own.number(),
             is_gone: AtomicBool::new(false),
+            passed_probe: AtomicBool::new(false),
             first_segment: Segment::attach(address.id, address.mailbox.segment)?,
             later_segments: Mutex::default(),
             request_head: KnownHead::default(),
@@ -160,8 +163,14 @@ impl Peer {
         }
         // SAFETY: the id is written over itself.
         unsafe {
-            self.write(self.address.segment_base, &raw const owner as usize, size_of_val(&owner))
+            self.write(self.address.segment_base, &raw const owner as usize, size_of_val(&owner))?;
         }
+        self.passed_probe.store(true, Ordering::Relaxed);
+        Ok(())
+    }
+
+    pub(super) fn allows_single_copy(&self) -> bool {
+        self.passed_probe.load(Ordering::Relaxed)
     }
 
     /// Copies from the peer's address space in one step.

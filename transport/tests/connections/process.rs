@@ -43,9 +43,9 @@ impl Process {
         let (accepted, held) =
             (Arc::<Mutex<Vec<_>>>::default(), Arc::<Mutex<Option<Vec<_>>>>::default());
         let shared = (witness.clone(), accepted.clone(), held.clone());
-        let on_connection = move |incoming: Incoming| match &mut *shared.2.lock() {
-            Some(held) => held.push(incoming),
-            None => shared.1.lock().push(incoming.accept(shared.0.clone())),
+        let on_connection = move |incoming: std::io::Result<Incoming>| match &mut *shared.2.lock() {
+            Some(held) => held.push(incoming.unwrap()),
+            None => shared.1.lock().push(incoming.unwrap().accept(shared.0.clone())),
         };
         let listener = Listener::start(&worker, [ip], 0..=0, on_connection).unwrap();
         Self {

@@ -12,7 +12,11 @@ pub const ERR_NOT_AVAILABLE: c_int = -16;
 /// `opal_class_t`.
 #[repr(C)]
 pub struct ObjectClass {
-    _lineage: [usize; 7],
+    _name_and_parent: [usize; 2],
+    /// The class's own, without its parents'. Only classes that have them may be asked.
+    pub construct: unsafe extern "C" fn(Handle),
+    pub destruct: unsafe extern "C" fn(Handle),
+    _lineage: [usize; 3],
     pub size: usize,
 }
 
@@ -123,6 +127,9 @@ mod tests {
         let size = |of| format!("sizeof({of})");
         let facts = [
             (field("opal_class_t", "cls_sizeof"), offset_of!(ObjectClass, size)),
+            (field("opal_class_t", "cls_construct"), offset_of!(ObjectClass, construct)),
+            (field("opal_class_t", "cls_destruct"), offset_of!(ObjectClass, destruct)),
+            (field("opal_info_t", "super.opal_list_length") + "+ 8 -" + &size("opal_list_t"), 0),
             (size("opal_object_t"), size_of::<Object>()),
             (size("opal_datatype_t"), size_of::<Datatype>()),
             (field("opal_datatype_t", "flags"), offset_of!(Datatype, flags)),

@@ -64,7 +64,7 @@ impl Win {
         read(value.to_str().unwrap_or_default())
     }
 
-    fn info(self) -> Handle {
+    pub(crate) fn info(self) -> Handle {
         let offset =
             size_of_class(host().symbols.opal_infosubscriber_t_class) - size_of::<Handle>();
         // SAFETY: a window begins with an info subscriber, which ends with its info.

@@ -31,6 +31,7 @@ pub(crate) unsafe fn install<W: Window>(win: Win, window: W) {
     unsafe {
         (*win.tail()).module = module.cast();
         (*module).window.on_installed(win);
+        (*module).window.on_ready(win);
     }
 }
 
@@ -123,6 +124,7 @@ entry_points! { win, m;
     fn free(win: Win) {
         if !host().is_finalizing() {
             (*m).window.close()?;
+            (*m).window.on_freed(win);
         }
         drop(Box::from_raw(m));
         Ok(())

@@ -116,6 +116,12 @@ pub trait Window: Shortcuts + Sync + Sized + 'static {
     /// Called once, as soon as `win` holds this window.
     fn on_installed(&self, win: Win);
 
+    /// Follows that, just before the user gets the window.
+    fn on_ready(&mut self, win: Win);
+
+    /// Follows a successful [`Self::close`].
+    fn on_freed(&mut self, win: Win);
+
     /// The value in effect, if it is not the one requested. There is no window yet for the hints
     /// that are declared during its creation.
     fn overrule_hint(window: Option<&Self>, key: &CStr, requested: &CStr) -> Option<&'static CStr>;

@@ -43,6 +43,7 @@ impl Component for Ferry {
     }
 
     fn finalize() {
+        window::HintReuse::forget_all();
         runtime::stop();
     }
 }

@@ -1,6 +1,7 @@
 //! The synchronisation state that each rank keeps for a window, in memory that its host's other
 //! ranks map. A rank waits only on its own block, except for locks.
 
+mod half;
 mod lock;
 mod stripes;
 
@@ -29,6 +30,7 @@ struct Block {
     own_locks: CachePadded<AtomicIsize>,
     /// Counts the access epochs that origins have completed.
     completions: CachePadded<AtomicU32>,
+    half_copy: CachePadded<half::HalfCopy>,
     stripes: Stripes,
 }
 
@@ -78,6 +80,10 @@ impl Control {
     #[inline]
     pub fn stripes(&self) -> &Stripes {
         &self.block().stripes
+    }
+
+    pub fn half_copy(&self) -> &half::HalfCopy {
+        &self.block().half_copy
     }
 
     /// # Safety

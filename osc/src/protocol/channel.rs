@@ -1,5 +1,6 @@
 //! The origin's side: the ordered stream of requests to one rank of one window.
 
+mod borrow;
 mod rdma;
 mod writer;
 
@@ -45,8 +46,8 @@ pub struct Channel {
     has_fault: AtomicBool,
     /// These three are set when a key is first asked for.
     rdma: OnceLock<Rdma>,
-    pub(super) borrowed: OnceLock<Arc<Mutex<Borrowed>>>,
-    pub(super) lock_loan: OnceCell<Loan>,
+    borrowed: OnceLock<Arc<Mutex<Borrowed>>>,
+    lock_loan: OnceCell<Loan>,
 }
 
 impl Channel {
@@ -92,6 +93,14 @@ impl Channel {
         !self.is_answered(self.issued.load(Ordering::Relaxed))
     }
 
+    /// Whether there is certainly nothing to wait for, or to report.
+    #[inline(always)]
+    pub fn is_idle(&self) -> bool {
+        !self.has_messages_in_flight()
+            && !self.has_fault.load(Ordering::Relaxed)
+            && !self.has_queue_pair()
+    }
+
     #[inline]
     fn has_completed(&self, work: u64) -> bool {
         work == 0 || self.rdma.get().is_none_or(|rdma| rdma.has_completed(work))
@@ -100,15 +109,6 @@ impl Channel {
     #[inline]
     fn is_done(&self, ticket: Ticket) -> bool {
         self.is_answered(ticket.message) && self.has_completed(ticket.work)
-    }
-
-    /// To be called once a message has been answered.
-    pub(super) fn adopt_queue_pair(&self) {
-        if let (None, Link::Net(peer)) = (self.rdma.get(), &self.link)
-            && let Some(connection) = peer.queue_pair()
-        {
-            self.rdma.get_or_init(|| Rdma::new(connection));
-        }
     }
 
     #[inline]

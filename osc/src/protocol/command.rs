@@ -1,5 +1,6 @@
 //! Synchronisation by message, for ranks that cannot map the target's control block, and remote keys.
 
+use super::Direction;
 use super::wire::OperationHeader;
 use crate::control::Signal;
 use ferry_ffi::LockKind;
@@ -21,10 +22,12 @@ pub enum Command {
     },
     /// The same for the word of a lock that NICs work.
     BorrowLock,
-    /// Takes back the key to the sender's region at `start`.
+    /// Takes back the key to the sender's memory from `start`.
     Recall {
         start: usize,
     },
+    /// Offers the target its half of a single copy. A `Half` follows.
+    CopyHalf(Direction),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,6 +55,8 @@ impl Command {
             Self::Borrow { rank, offset } => (8, 0, rank, offset),
             Self::BorrowLock => (9, 0, 0, 0),
             Self::Recall { start } => (10, 0, 0, start),
+            Self::CopyHalf(Direction::Put) => (11, 0, 0, 0),
+            Self::CopyHalf(Direction::Get) => (12, 0, 0, 0),
         };
         OperationHeader { action: [Self::FIRST_CODE + code, detail, 0], runs: 0, bytes, offset }
     }
@@ -78,6 +83,8 @@ impl Command {
             8 if (bytes as usize) < ranks => Self::Borrow { rank: bytes, offset },
             9 => Self::BorrowLock,
             10 => Self::Recall { start: offset },
+            11 => Self::CopyHalf(Direction::Put),
+            12 => Self::CopyHalf(Direction::Get),
             _ => return None,
         })
     }

@@ -3,14 +3,12 @@
 use super::channel::Writer;
 use super::command::{Command, Grant};
 use super::inbound::{Fetch, outcome};
-use super::keyring::{Keyring, Loan};
 use super::transfer::RUNS_IN_PIECE;
-use super::wire::{Action, OperationHeader, Status, answer_bytes};
-use super::{Channel, Patience, Switchboard, Ticket};
+use super::wire::{Action, Half, OperationHeader, Status, answer_bytes};
+use super::{Channel, Direction, Patience, Switchboard, Ticket};
 use crate::control::Signal;
 use crate::layout::{Run, Runs};
 use ferry_ffi::{LockKind, Reach, Result, error};
-use ferry_transport::verbs::Remote;
 use std::iter::once;
 use std::ops::Range;
 use std::sync::Arc;
@@ -35,7 +33,7 @@ impl Backoff {
 }
 
 impl Writer<'_> {
-    fn add_command<P: Patience>(&mut self, command: Command) {
+    pub(super) fn add_command<P: Patience>(&mut self, command: Command) {
         let header = command.encode();
         self.add::<P>(size_of_val(&header), 0, None, |operation| {
             operation.copy_from_slice(header.as_bytes())
@@ -83,7 +81,7 @@ impl Channel {
     }
 
     /// Sends an operation that fetches an answer, and waits for that.
-    fn ask<P: Patience, T: FromBytes>(
+    pub(super) fn ask<P: Patience, T: FromBytes>(
         self: &Arc<Self>,
         switchboard: &Switchboard,
         question: &[u8],
@@ -99,67 +97,6 @@ impl Channel {
         );
         self.drain::<P>()?;
         Ok(answer)
-    }
-
-    /// Where the target's NIC has the window offsets `span`, if one key covers them and a queue pair
-    /// leads there. Asks the target the first time. `keyring` and `rank` are this side's.
-    #[inline]
-    pub fn borrow<P: Patience>(
-        self: &Arc<Self>,
-        switchboard: &Switchboard,
-        keyring: &Keyring,
-        rank: usize,
-        span: Range<usize>,
-    ) -> Result<Option<Remote>> {
-        let borrowed = self.borrowed.get_or_init(|| keyring.borrowed_from(self.link.id()));
-        let (known, recalls) = {
-            let borrowed = borrowed.lock();
-            (borrowed.find(span.start), borrowed.recalls)
-        };
-        let loan = match known {
-            Some(loan) => loan,
-            None => {
-                let loan = self.ask_for_key::<P>(
-                    switchboard,
-                    Command::Borrow { rank: rank as u32, offset: span.start },
-                )?;
-                let mut borrowed = borrowed.lock();
-                if borrowed.recalls == recalls {
-                    borrowed.keep(loan);
-                }
-                loan
-            }
-        };
-        Ok(loan.locate(&span).filter(|_| self.has_queue_pair()))
-    }
-
-    /// The same for the target's lock, in a window whose locks NICs work.
-    pub fn borrow_lock<P: Patience>(
-        self: &Arc<Self>,
-        switchboard: &Switchboard,
-    ) -> Result<Option<Remote>> {
-        let loan = self
-            .lock_loan
-            .get_or_try_init(|| self.ask_for_key::<P>(switchboard, Command::BorrowLock))?;
-        Ok(loan.locate(&(0..1)).filter(|_| self.has_queue_pair()))
-    }
-
-    fn ask_for_key<P: Patience>(
-        self: &Arc<Self>,
-        switchboard: &Switchboard,
-        question: Command,
-    ) -> Result<Loan> {
-        let loan = self.ask::<P, _>(switchboard, question.encode().as_bytes())?;
-        self.adopt_queue_pair();
-        Ok(loan)
-    }
-
-    /// Returns once the target has forgotten the key to this side's region at `start`, or is lost.
-    pub fn recall<P: Patience>(self: &Arc<Self>, switchboard: &Switchboard, start: usize) {
-        if self.link.failure().is_none() {
-            self.writer(switchboard).add_command::<P>(Command::Recall { start });
-            self.drain::<P>().unwrap_or_else(|_| self.write_off());
-        }
     }
 
     /// Returns with the target's lock held.
@@ -193,6 +130,21 @@ impl Channel {
         let header = Command::Signal(signal).encode();
         let fill = |operation: &mut [u8]| operation.copy_from_slice(header.as_bytes());
         P::until(|| self.try_call(size_of_val(&header), None, fill), || self.link.nudge());
+    }
+
+    /// Nothing depends on this message, so it is dropped if there is no room.
+    pub fn offer_half(&self, direction: Direction, half: &Half) {
+        let header = Command::CopyHalf(direction).encode();
+        self.try_call(size_of_val(&header) + size_of_val(half), None, |operation| {
+            let (head, rest) = operation.split_at_mut(size_of_val(&header));
+            head.copy_from_slice(header.as_bytes());
+            rest.copy_from_slice(half.as_bytes());
+        });
+    }
+
+    /// Adds a signal behind the operations so far.
+    pub fn signal_behind<P: Patience>(self: &Arc<Self>, switchboard: &Switchboard, signal: Signal) {
+        self.writer(switchboard).add_command::<P>(Command::Signal(signal));
     }
 
     /// Ends an access epoch behind its operations, and returns what to wait for.

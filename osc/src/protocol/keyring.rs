@@ -8,10 +8,21 @@ use ferry_transport::ProcessId;
 use ferry_transport::verbs::{Access, Device, Region, Remote, Word};
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::{Arc, Once, OnceLock};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+/// Larger memory is registered in chunks, so that touching a huge window does not pin all of it.
+const CHUNK: usize = 128 << 20;
+
+/// The chunk of `region` that holds `offset`. No aligned word lies in two.
+fn chunk_at(base: usize, region: Range<usize>, offset: usize) -> Range<usize> {
+    let skew = (base + region.start) % size_of::<u64>();
+    let first = (offset - region.start + skew) / CHUNK * CHUNK;
+    region.start + first.saturating_sub(skew)..region.end.min(region.start + first + CHUNK - skew)
+}
 
 /// The answer to a request for a key. Zeros say that nothing is there.
 #[derive(Clone, Copy, Default, FromBytes, IntoBytes, Immutable)]
@@ -19,7 +30,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 pub struct Loan {
     /// The window offsets that it covers.
     start: usize,
-    end: usize,
+    pub end: usize,
     address: u64,
     key: u32,
     /// Zero if the memory cannot be registered. It then takes only messages, from everyone.
@@ -32,16 +43,28 @@ impl Loan {
         Self { start: span.start, end: span.end, address, key, has_key: first.is_some().into() }
     }
 
-    /// Where the first byte of `span` is, if the key covers it all.
+    /// Where the byte at one of its offsets is.
     #[inline]
-    pub fn locate(&self, span: &Range<usize>) -> Option<Remote> {
-        (self.has_key != 0 && self.start <= span.start && span.end <= self.end).then(|| {
-            Remote { address: self.address, key: self.key }.offset(span.start - self.start)
-        })
+    pub fn locate(&self, offset: usize) -> Option<Remote> {
+        (self.has_key != 0 && (self.start..self.end).contains(&offset))
+            .then(|| Remote { address: self.address, key: self.key }.offset(offset - self.start))
     }
 }
 
-/// One region, and the ranks that have asked for its key.
+/// Adjacent loans, each with a key.
+#[derive(Default)]
+pub struct Keys(pub(super) SmallVec<[Loan; 1]>);
+
+impl Keys {
+    /// Where the byte at a covered offset is, and how many from there on its key covers.
+    #[inline]
+    pub fn locate(&self, offset: usize) -> (Remote, usize) {
+        let loan = &self.0[self.0.partition_point(|loan| loan.end <= offset)];
+        (loan.locate(offset).expect("it has a key"), loan.end - offset)
+    }
+}
+
+/// One chunk, and the ranks that have asked for its key.
 pub struct Lent {
     region: Option<Region>,
     pub borrowers: BTreeSet<usize>,
@@ -92,11 +115,18 @@ impl Keyring {
         }
     }
 
-    /// Lends `rank` the key to the offsets `span`, which count from the address `base`.
+    /// Lends `rank` the key to `offset` in `region`. Offsets count from the address `base`.
     ///
     /// # Safety
     /// That memory must be exposed until [`Self::recall`] or [`Self::clear`].
-    pub(super) unsafe fn lend(&self, rank: usize, base: usize, span: Range<usize>) -> Loan {
+    pub(super) unsafe fn lend(
+        &self,
+        rank: usize,
+        base: usize,
+        region: Range<usize>,
+        offset: usize,
+    ) -> Loan {
+        let span = chunk_at(base, region, offset);
         let register = || {
             // SAFETY: passed on.
             let region = unsafe {
@@ -122,9 +152,11 @@ impl Keyring {
         Loan::new(&(0..size_of::<u64>()), self.lock_word.lock().as_ref().map(Word::remote))
     }
 
-    /// Stops lending the key to the region at `start`. It dies when the result is dropped.
-    pub fn recall(&self, start: usize) -> Option<Lent> {
-        self.lent.lock().remove(&start)
+    /// Stops lending the keys to a region. Each comes with its start, and dies when it is dropped.
+    pub fn recall(&self, region: Range<usize>) -> Vec<(usize, Lent)> {
+        let mut lent = self.lent.lock();
+        let starts: Vec<_> = lent.range(region).map(|(&start, _)| start).collect();
+        starts.iter().filter_map(|start| lent.remove_entry(start)).collect()
     }
 
     /// Kills every key.
@@ -150,4 +182,21 @@ impl Keyring {
 pub(super) fn warn_once(message: std::fmt::Arguments) {
     static SAID: Once = Once::new();
     SAID.call_once(|| ferry_ffi::say(message));
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn chunks_tile_a_region_and_part_between_words() {
+        let region = 1000..1000 + 2 * CHUNK;
+        let chunks = [1000, 1000 + CHUNK, region.end - 1]
+            .map(|offset| chunk_at(4099, region.clone(), offset));
+        assert_eq!(
+            chunks,
+            [1000..997 + CHUNK, 997 + CHUNK..997 + 2 * CHUNK, 997 + 2 * CHUNK..region.end]
+        );
+        assert_eq!(chunk_at(0, 8..100, 99), 8..100);
+    }
 }

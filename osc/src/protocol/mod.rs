@@ -21,12 +21,12 @@ pub use channel::{Channel, Ticket};
 pub use errand::Backoff;
 pub use exposure::{Bounds, Exposure};
 pub use inbound::lost;
-pub use keyring::Keyring;
+pub use keyring::{Keyring, Keys};
 pub use lock_proxy::died_locking;
 pub use regions::Regions;
 pub use switchboard::{Key, Switchboard};
 pub use transfer::{Direction, Transfer};
-pub use wire::Action;
+pub use wire::{Action, Half};
 
 /// How the protocol waits. The layer above knows what else must make progress meanwhile.
 pub trait Patience {

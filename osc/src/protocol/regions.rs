@@ -34,18 +34,18 @@ impl Regions {
         Ok(())
     }
 
-    /// Returns whether the region had any bytes.
-    pub fn detach(&mut self, start: usize) -> Result<bool> {
+    /// Returns where the region ended.
+    pub fn detach(&mut self, start: usize) -> Result<usize> {
         // The empty one goes first, which can never take memory from under an access.
         if let Entry::Occupied(mut empty) = self.empty.entry(start) {
             *empty.get_mut() -= 1;
             if *empty.get() == 0 {
                 empty.remove();
             }
-            return Ok(false);
+            return Ok(start);
         }
         let detached = self.ends_by_start.remove(&start);
-        detached.map(|_| true).ok_or_else(|| error!(Base, "no memory is attached at {start:#x}"))
+        detached.ok_or_else(|| error!(Base, "no memory is attached at {start:#x}"))
     }
 
     /// The last region that starts at or before `address`.

@@ -3,12 +3,22 @@
 use super::command::Command;
 use super::exposure::{Exposure, View};
 use super::wire::{Action, OperationHeader, ReplyHeader, Status, WORD, answer_bytes, padded};
+use super::{Direction, Half};
 use crate::layout::{Cursor, Run, Runs, copy, zip};
 use crate::reduce::{self, MAX_SWAP};
 use ferry_transport::ProcessId;
+use ferry_transport::shm::Node;
 use std::iter::once;
 use std::ops::Range;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+/// Where a request has come from.
+#[derive(Clone, Copy)]
+pub struct Sender<'a> {
+    pub id: ProcessId,
+    /// This process's node, which knows the sender if that is on this host.
+    pub node: Option<&'a Node>,
+}
 
 /// One operation of a request, with its parts cut to length.
 struct Operation<'a> {
@@ -23,7 +33,7 @@ struct Operation<'a> {
 /// request.
 pub fn serve(
     exposure: &Exposure,
-    from: ProcessId,
+    from: Sender,
     mut operations: &[u8],
     mut results: &mut [u8],
     outcome: &mut ReplyHeader,
@@ -42,7 +52,7 @@ pub fn serve(
 #[inline]
 fn serve_one(
     exposure: &Exposure,
-    from: ProcessId,
+    from: Sender,
     view: &View,
     operations: &mut &[u8],
     results: &mut &mut [u8],
@@ -50,8 +60,7 @@ fn serve_one(
 ) -> Option<()> {
     let (header, rest) = OperationHeader::read_from_prefix(operations).ok()?;
     if let Some(command) = Command::decode(&header, exposure.ranks) {
-        obey(exposure, view, from, command, results)?;
-        *operations = rest;
+        *operations = obey(exposure, view, from, command, rest, results)?;
         return Some(());
     }
     let (action, bytes) = (Action::decode(header.action)?, header.bytes as usize);
@@ -77,13 +86,16 @@ fn serve_one(
     results.split_off_mut(..action.reply_bytes(bytes)).map(drop)
 }
 
-fn obey(
+/// Returns what is left of the operations that follow its header.
+fn obey<'a>(
     exposure: &Exposure,
     view: &View,
-    from: ProcessId,
+    sender: Sender,
     command: Command,
+    mut rest: &'a [u8],
     results: &mut &mut [u8],
-) -> Option<()> {
+) -> Option<&'a [u8]> {
+    let from = sender.id;
     let lock = exposure.control.lock();
     match command {
         Command::Lock(kind) => {
@@ -91,7 +103,9 @@ fn obey(
         }
         Command::Borrow { rank, offset } => answer(results, || {
             // SAFETY: a detach, which waits for the view, recalls the key; freeing the window clears it.
-            let lend = |span| unsafe { exposure.keyring.lend(rank as usize, view.base(), span) };
+            let lend = |region| unsafe {
+                exposure.keyring.lend(rank as usize, view.base(), region, offset)
+            };
             view.region_at(offset).map(lend).unwrap_or_default()
         })?,
         Command::BorrowLock => answer(results, || exposure.keyring.lend_lock())?,
@@ -99,8 +113,27 @@ fn obey(
         Command::Unlock => _ = exposure.lock_proxy.lock().unlock(lock, from),
         // SAFETY: decoding has checked the rank.
         Command::Signal(signal) => unsafe { exposure.control.deliver(signal) },
+        Command::CopyHalf(direction) => {
+            let half = Half::read_from_bytes(rest.split_off(..size_of::<Half>())?).ok()?;
+            exposure
+                .control
+                .half_copy()
+                .accept(half.number, || copy_half(view, sender, direction, &half));
+        }
     }
-    Some(())
+    Some(rest)
+}
+
+fn copy_half(view: &View, sender: Sender, direction: Direction, half: &Half) -> bool {
+    let peer = sender.node.and_then(|node| node.single_copy_peer(sender.id));
+    let (own, bytes) = (view.base().wrapping_add(half.offset), half.bytes);
+    // SAFETY: the range is exposed, the peer has passed the probe, and it waits with its buffer.
+    peer.filter(|_| view.covers(Run::contiguous(half.offset, bytes))).is_some_and(|peer| unsafe {
+        match direction {
+            Direction::Put => peer.read(half.origin, own, bytes).is_ok(),
+            Direction::Get => peer.write(half.origin, own, bytes).is_ok(),
+        }
+    })
 }
 
 /// Runs `work` only if its result has room.

@@ -1,10 +1,11 @@
 //! Connects the messages that reach this process with its windows.
 
 use super::keyring::warn_once;
-use super::serve::serve;
+use super::serve::{Sender, serve};
 use super::wire::{ReplyHeader, RequestHeader, Status};
 use super::{Channel, Exposure};
 use ferry_ffi::{Request, Result};
+use ferry_transport::shm::Node;
 use ferry_transport::{Handler, Link, ProcessId};
 use parking_lot::{Mutex, RwLock};
 use rustc_hash::FxHashMap;
@@ -16,8 +17,8 @@ use zerocopy::{FromBytes, IntoBytes};
 /// Names an exposure or a channel in messages. Keys count up, so a late message finds nothing.
 pub type Key = u32;
 
-#[derive(Default)]
 pub struct Switchboard {
+    node: Arc<Node>,
     exposures: RwLock<Directory<Exposure>>,
     channels: RwLock<Directory<Channel>>,
     /// Every channel with operations or a fault outstanding, and some that have since settled.
@@ -80,6 +81,17 @@ impl<T> List<T> {
 }
 
 impl Switchboard {
+    pub fn new(node: Arc<Node>) -> Self {
+        Self {
+            node,
+            exposures: RwLock::default(),
+            channels: RwLock::default(),
+            backlog: List::default(),
+            finished: List::default(),
+            orphaned: List::default(),
+        }
+    }
+
     /// Lets requests reach the memory, until [`Self::withdraw`].
     pub fn expose(&self, exposure: Exposure) -> (Key, Arc<Exposure>) {
         self.exposures.write().add(|_| exposure)
@@ -150,7 +162,13 @@ impl Handler for Switchboard {
             bytes: 0,
         };
         match self.exposures.read().entries.get(&header.exposure) {
-            Some(exposure) => serve(exposure, from, operations, results, &mut outcome),
+            Some(exposure) => serve(
+                exposure,
+                Sender { id: from, node: Some(&self.node) },
+                operations,
+                results,
+                &mut outcome,
+            ),
             None => {
                 outcome.status = Status::NoSuchWindow as u32;
                 results.fill(0);
@@ -181,6 +199,12 @@ impl Handler for Switchboard {
 
     fn on_detour(&self, why: &str) {
         warn_once(format_args!("verbs does not reach every rank, so TCP is tried: {why}"));
+    }
+
+    fn on_deaf(&self, cause: &std::io::Error) {
+        ferry_ffi::say(format_args!(
+            "cannot accept connections, so other ranks will lose this one: {cause}"
+        ));
     }
 
     fn on_tick(&self) -> bool {

@@ -17,7 +17,7 @@ pub const RUNS_IN_PIECE: usize = 128;
 
 type RunList = SmallVec<[Run; 1]>;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Direction {
     Put,
     Get,

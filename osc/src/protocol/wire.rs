@@ -47,6 +47,17 @@ pub struct ReplyHeader {
     pub bytes: usize,
 }
 
+/// See `control::half`.
+#[derive(FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct Half {
+    pub number: u64,
+    pub offset: usize,
+    /// An address in the origin's process.
+    pub origin: usize,
+    pub bytes: usize,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Status {
     /// So that a reply of zeros claims nothing.

@@ -48,8 +48,8 @@ impl Runtime {
             Stripes::hold_as(node.address().number());
             Ok(Self {
                 settings,
+                switchboard: Arc::new(Switchboard::new(node.clone())),
                 node,
-                switchboard: Arc::default(),
                 teams: Teams::default(),
                 network: Arc::default(),
                 device: Arc::default(),

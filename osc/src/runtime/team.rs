@@ -67,9 +67,10 @@ impl Introduction {
 }
 
 impl Team {
-    /// The same on every rank, and different for any other list of processes.
+    /// The same on every rank, and different for any other list of processes. Their ids are
+    /// random, so a quick hash will do.
     pub fn fingerprint(members: impl Iterator<Item = ProcessId>) -> u64 {
-        let mut hasher = std::hash::DefaultHasher::new();
+        let mut hasher = rustc_hash::FxHasher::default();
         members.for_each(|member| hasher.write_u64(member));
         hasher.finish()
     }

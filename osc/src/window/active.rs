@@ -5,11 +5,13 @@
 
 use super::Window;
 use super::epoch::{Epoch, Hold};
+use super::flush::order_memory;
 use crate::control::Signal;
 use crate::runtime::Progress;
 use ferry_ffi::{Assertions, Flavor, Group, Reach, Result, error};
 use smallvec::SmallVec;
 use std::iter::once;
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 /// Never locked during a wait, since one thread may expose the window while another accesses it.
@@ -51,22 +53,45 @@ impl Window {
     ///
     /// A rank that finds another lost goes on and says so. Then all that are left fail, and none hangs.
     fn barrier(&self, barrier: u32) -> Result<Result> {
-        let outcome = self.complete_everywhere(Reach::Target);
+        let (ranks, control) = (self.members.len(), self.local.exposure.control);
+        let (outcome, has_signalled) = self.complete_for_barrier(barrier);
         let mut lost = None;
         if outcome.is_err() {
             let channels = self.local.switchboard().backlog_of(self.local.key);
             lost = channels.iter().find_map(|channel| channel.lost_rank()).map(|rank| rank as u32);
             self.write_off();
         }
-        let (ranks, control) = (self.members.len(), self.local.exposure.control);
         for round in 0..ranks.next_power_of_two().ilog2() as u8 {
             let (to, from) =
                 ((self.rank + (1 << round)) % ranks, (self.rank + ranks - (1 << round)) % ranks);
-            self.signal(to, Signal::Arrived { round, barrier, lost });
+            if round > 0 || !has_signalled {
+                self.signal(to, Signal::Arrived { round, barrier, lost });
+            }
             let arrival = self.await_ranks(|| control.has_arrived(round, barrier), once(from));
             lost = lost.or(arrival.err().map(|rank| rank as u32)).or(control.lost_rank());
         }
         lost.map_or(Ok(outcome), |rank| Err(self.lost(rank as usize)))
+    }
+
+    /// Completes this rank's operations. If only the first round's partner has any, that round's
+    /// signal goes behind them in the same message, and this says so.
+    fn complete_for_barrier(&self, barrier: u32) -> (Result, bool) {
+        let switchboard = self.local.switchboard();
+        let partner = self.members[(self.rank + 1) % self.members.len()].channel.get();
+        let alone = partner.filter(|partner| {
+            partner.has_messages_in_flight()
+                && switchboard
+                    .backlog_of(self.local.key)
+                    .iter()
+                    .all(|channel| Arc::ptr_eq(channel, partner) || channel.is_idle())
+        });
+        let Some(partner) = alone else { return (self.complete_everywhere(Reach::Target), false) };
+        order_memory(Reach::Target);
+        partner.signal_behind::<Progress>(
+            switchboard,
+            Signal::Arrived { round: 0, barrier, lost: None },
+        );
+        (self.complete_channel(partner, Reach::Target), true)
     }
 
     pub(super) fn separate_epochs(&self, assertions: Assertions) -> Result {

@@ -9,7 +9,7 @@ use super::local::Local;
 use super::nic::Nic;
 use super::placement::{Demand, Placement};
 use super::routes::members;
-use super::{Window, hints};
+use super::{HintReuse, Window, hints};
 use crate::protocol::Key;
 use crate::runtime::Team;
 use ferry_ffi::{Class, Comm, Creation, Error, Flavor, Result, error};
@@ -73,7 +73,9 @@ impl Outcome {
 /// Returns the window and the address of this rank's memory.
 pub fn create(creation: &Creation) -> Result<(Window, usize)> {
     let (comm, is_for_sharing) = (&creation.comm, creation.flavor == Flavor::Shared);
-    let hints = hints::declare(creation);
+    let hint_reuse = HintReuse::inherit(creation);
+    let hints =
+        hint_reuse.inherited().map_or_else(|| hints::declare(creation), |_| Ok(Default::default()));
     let given = hints.clone().unwrap_or_default();
     let placement = Placement::choose(creation, given)?;
     let local = hints
@@ -117,6 +119,7 @@ pub fn create(creation: &Creation) -> Result<(Window, usize)> {
         flush_all_passes: Default::default(),
         active: Default::default(),
         nic,
+        hint_reuse,
         rank,
         flavor,
         team,

@@ -112,6 +112,9 @@ pub fn declare_outcomes(window: &Window, win: Win) -> Result {
     for hint in [&NIC_ATOMICS, &NIC_LOCKS].into_iter().filter(|_| window.nic.was_wished_for) {
         win.declare_hint::<Window, ()>(hint.key, hint.default, |_| ())?;
     }
+    if window.hint_reuse.inherited() == Some(window.team.transports) {
+        return Ok(());
+    }
     win.declare_hint::<Window, ()>(TRANSPORTS, window.team.transports.names(), |_| ())
 }
 

@@ -6,6 +6,7 @@ mod active;
 mod create;
 mod epoch;
 mod flush;
+mod hint_reuse;
 mod hints;
 mod local;
 mod loss;
@@ -17,8 +18,10 @@ mod put_get;
 mod rdma;
 mod routes;
 mod shortcut;
+mod single_copy;
 
 pub use create::create;
+pub use hint_reuse::HintReuse;
 
 use crate::control::Control;
 use crate::protocol::{Bounds, Direction, Regions};
@@ -46,6 +49,7 @@ pub struct Window {
     /// The ranks whose locks `MPI_Win_lock_all` has taken by message.
     locked_on_first_use: Mutex<Vec<usize>>,
     nic: nic::Nic,
+    hint_reuse: HintReuse,
     rank: usize,
     flavor: Flavor,
     team: Arc<Team>,
@@ -219,9 +223,9 @@ impl ferry_ffi::Window for Window {
     }
 
     fn detach(&self, base: usize) -> Result {
-        let had_bytes = self.regions()?.write().detach(base)?;
-        if had_bytes && self.team.uses_network() {
-            self.recall_key(base);
+        let end = self.regions()?.write().detach(base)?;
+        if self.team.uses_network() {
+            self.recall_keys(base..end);
         }
         Ok(())
     }
@@ -237,7 +241,16 @@ impl ferry_ffi::Window for Window {
         }
     }
 
+    fn on_ready(&mut self, win: Win) {
+        self.hint_reuse.seal(win, self.team.transports);
+    }
+
+    fn on_freed(&mut self, win: Win) {
+        self.hint_reuse.pass_on(win, self.flavor, self.team.transports);
+    }
+
     fn overrule_hint(window: Option<&Self>, key: &CStr, requested: &CStr) -> Option<&'static CStr> {
+        window.inspect(|window| window.hint_reuse.note_change());
         hints::overrule(window, key, requested)
     }
 

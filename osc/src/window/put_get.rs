@@ -1,15 +1,12 @@
 //! `MPI_Put` and `MPI_Get`.
 
 use super::Window;
-use super::access::{Access, alike};
+use super::access::alike;
 use super::member::Route;
+use super::single_copy::SINGLE_COPY_FROM;
 use crate::layout::{Layout, copy, zip};
 use crate::protocol::Direction;
-use crate::runtime::{Contact, Progress};
 use ferry_ffi::{Basic, Buffer, Family, Result, Target, error};
-
-/// From here on, one copy by the kernel is no slower than two through a ring.
-const SINGLE_COPY_FROM: usize = 32 << 10;
 
 impl Window {
     /// # Safety
@@ -71,33 +68,6 @@ impl Window {
                 (origin.address, ours),
             )
         }
-    }
-
-    /// Has the kernel copy, which leaves the target undisturbed. Messages take over if it refuses
-    /// this memory.
-    unsafe fn try_single_copy(
-        &self,
-        direction: Direction,
-        access: &Access,
-        origin: usize,
-        bytes: usize,
-    ) -> Result<bool> {
-        let Contact::Shm { peer, single_copy: Ok(()) } = &self.team.contacts[access.rank] else {
-            return Ok(false);
-        };
-        let Some(offset) = access.layout.contiguous(access.offset) else { return Ok(false) };
-        self.confirm_range(access)?;
-        // MPI lets it overtake earlier operations, but no other route does, so programs rely on it.
-        self.channel(access.rank).drain::<Progress>()?;
-        let target = access.member.base + offset;
-        // SAFETY: the target has exposed that range, and the caller vouches for the origin.
-        let copied = unsafe {
-            match direction {
-                Direction::Put => peer.write(target, origin, bytes),
-                Direction::Get => peer.read(target, origin, bytes),
-            }
-        };
-        Ok(copied.is_ok())
     }
 }
 

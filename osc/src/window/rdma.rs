@@ -3,10 +3,9 @@
 use super::Window;
 use super::access::Access;
 use crate::layout::Layout;
-use crate::protocol::{Channel, Direction};
+use crate::protocol::{Channel, Direction, Keys};
 use crate::runtime::Progress;
 use ferry_ffi::Result;
-use ferry_transport::verbs::Remote;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -20,7 +19,7 @@ impl Window {
         &self,
         channel: &Arc<Channel>,
         span: Range<usize>,
-    ) -> Result<Option<Remote>> {
+    ) -> Result<Option<Keys>> {
         channel.borrow::<Progress>(
             self.local.switchboard(),
             &self.local.exposure.keyring,
@@ -54,14 +53,14 @@ impl Window {
             }
             channel.drain::<Progress>()?;
         }
-        let Some(first) = self.borrow(channel, access.span.clone())? else { return Ok(false) };
+        let Some(keys) = self.borrow(channel, access.span.clone())? else { return Ok(false) };
         let (target, origin) = (access.layout.cursor(access.offset), origin.1.cursor(origin.0));
         // SAFETY: passed on.
         unsafe {
             channel.transfer_directly::<Progress>(
                 self.local.switchboard(),
                 direction,
-                (first, access.span.start),
+                &keys,
                 target,
                 origin,
                 bytes,
@@ -70,15 +69,16 @@ impl Window {
         Ok(true)
     }
 
-    /// Kills the key to a region that has been detached, once no rank would use it again.
-    pub(super) fn recall_key(&self, start: usize) {
+    /// Kills the keys to a region that has been detached, once no rank would use them again.
+    pub(super) fn recall_keys(&self, region: Range<usize>) {
         let keyring = &self.local.exposure.keyring;
-        let Some(lent) = keyring.recall(start) else { return };
-        for &rank in &lent.borrowers {
-            if rank == self.rank {
-                keyring.give_back(self.local.runtime.node.address().id, start);
-            } else {
-                self.channel(rank).recall::<Progress>(self.local.switchboard(), start);
+        for (start, lent) in keyring.recall(region) {
+            for &rank in &lent.borrowers {
+                if rank == self.rank {
+                    keyring.give_back(self.local.runtime.node.address().id, start);
+                } else {
+                    self.channel(rank).recall::<Progress>(self.local.switchboard(), start);
+                }
             }
         }
     }

@@ -150,7 +150,11 @@ impl Shortcuts for Window {
 
     #[inline(always)]
     fn try_flush_all(&self, reach: Reach) -> bool {
-        let is_done = self.flush_all_passes.try_pass();
+        let is_done = self.flush_all_passes.try_pass()
+            || (self.epochs.is_any_locked()
+                && self.local.has_messages()
+                && self.local.switchboard().is_quiet()
+                && self.own().ticker.try_pass());
         if is_done {
             order_memory(reach);
         }

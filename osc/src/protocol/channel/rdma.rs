@@ -7,7 +7,7 @@ use super::Channel;
 use crate::layout::{Cursor, Runs, copy, zip};
 use crate::protocol::keyring::warn_once;
 use crate::protocol::transfer::take_runs;
-use crate::protocol::{Direction, Patience, Switchboard};
+use crate::protocol::{Direction, Keys, Patience, Switchboard};
 use ferry_ffi::{Reach, Result};
 use ferry_transport::verbs::{Access, Atomic, Connection, Destination, PAGE_BYTES, Remote, Serial};
 use parking_lot::Mutex;
@@ -187,7 +187,7 @@ impl Channel {
         self.rdma.get().expect("a key comes only over a queue pair")
     }
 
-    /// Puts or gets `bytes`. `first` is where the window offset `first_offset` is.
+    /// Puts or gets `bytes`. The keys must cover the target.
     ///
     /// # Safety
     /// The origin must stay valid until the operation is complete here.
@@ -196,7 +196,7 @@ impl Channel {
         self: &Arc<Self>,
         switchboard: &Switchboard,
         direction: Direction,
-        (first, first_offset): (Remote, usize),
+        keys: &Keys,
         mut target: Cursor<impl Runs>,
         mut origin: Cursor<impl Runs>,
         mut bytes: usize,
@@ -204,16 +204,14 @@ impl Channel {
         let (_in_backlog, rdma) = (self.writer(switchboard), self.rdma());
         while bytes > 0 {
             let run = target.take(bytes);
-            for block in run.blocks() {
-                // SAFETY: passed on.
-                unsafe {
-                    rdma.transfer::<P>(
-                        direction,
-                        first.offset(block.start - first_offset),
-                        &mut origin,
-                        run.length,
-                    )
-                };
+            for mut block in run.blocks() {
+                while !block.is_empty() {
+                    let (remote, covered) = keys.locate(block.start);
+                    let piece = covered.min(block.len());
+                    // SAFETY: passed on.
+                    unsafe { rdma.transfer::<P>(direction, remote, &mut origin, piece) };
+                    block.start += piece;
+                }
             }
             bytes -= run.bytes();
         }

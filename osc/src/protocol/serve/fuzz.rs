@@ -80,7 +80,7 @@ fn fuzzed_requests_stay_inside_the_window() {
         let mut results = vec![0; room.saturating_sub(slip()) + slip()];
         let mut outcome =
             ReplyHeader { channel: 0, status: Status::Done as u32, offset: 0, bytes: 0 };
-        serve(&exposure, 1, &request, &mut results, &mut outcome);
+        serve(&exposure, Sender { id: 1, node: None }, &request, &mut results, &mut outcome);
 
         assert!(
             memory.starts_with(&GUARD) && memory.ends_with(&GUARD),

@@ -31,7 +31,7 @@ impl Window {
             messages.drain::<Progress>()?;
         }
         let channel = self.nic_channel(access.rank);
-        let word = self.borrow(channel, offset..offset + WORD)?;
+        let word = self.borrow(channel, offset..offset + WORD)?.map(|keys| keys.locate(offset).0);
         if !channel.has_queue_pair() {
             return Err(error!(
                 Other,

@@ -1,0 +1,59 @@
+//! Moves a window's info keys, with their subscriptions, to another window.
+//!
+//! Subscribing to one key takes the host a dozen allocations. That was most of a window's cost.
+
+use crate::Win;
+use crate::abi::Object;
+use crate::host::{host, size_of_class};
+use smallvec::SmallVec;
+
+const WORD: usize = size_of::<usize>();
+
+/// An `opal_infosubscriber_t`, which holds only pointers to the heap, and so can be moved.
+pub struct HintState(Box<[usize]>);
+
+/// Differs once a key has been added to a window's info, or taken from it.
+#[derive(PartialEq, Eq)]
+pub struct KeyList(SmallVec<[usize; 8]>);
+
+impl HintState {
+    /// With no info and no subscription.
+    pub fn empty() -> Self {
+        let class = host().symbols.opal_infosubscriber_t_class;
+        let mut words = vec![0; size_of_class(class) / WORD].into_boxed_slice();
+        // SAFETY: the memory has the class's size, and this constructor fills in all but the info.
+        unsafe { ((*class).construct)(words.as_mut_ptr().cast()) };
+        Self(words)
+    }
+}
+
+impl Drop for HintState {
+    fn drop(&mut self) {
+        // SAFETY: it holds a constructed state, which no window has.
+        unsafe {
+            ((*host().symbols.opal_infosubscriber_t_class).destruct)(self.0.as_mut_ptr().cast())
+        };
+    }
+}
+
+impl Win {
+    /// Only while it is being created or freed, when no other thread may use it.
+    pub fn swap_hints(self, state: &mut HintState) {
+        let skipped = size_of::<Object>() / WORD;
+        let theirs = &mut state.0[skipped..];
+        // SAFETY: a window begins with an info subscriber. Its object header stays.
+        unsafe {
+            std::ptr::swap_nonoverlapping(
+                self.0.cast::<usize>().add(skipped),
+                theirs.as_mut_ptr(),
+                theirs.len(),
+            )
+        };
+    }
+
+    pub fn key_list(self) -> KeyList {
+        let words = size_of_class(host().symbols.opal_list_t_class) / WORD;
+        // SAFETY: an info begins with a list: its ends and its length.
+        KeyList(unsafe { std::slice::from_raw_parts(self.info().cast::<usize>(), words) }.into())
+    }
+}

@@ -1,0 +1,73 @@
+//! Large puts and gets on the private memory of a rank on this host, copied by the kernel.
+
+use super::Window;
+use super::access::Access;
+use crate::control::MAX_RANKS;
+use crate::protocol::Patience;
+use crate::protocol::{Direction, Half};
+use crate::runtime::{Contact, Progress};
+use ferry_ffi::Result;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+/// From here on, one copy by the kernel is no slower than two through a ring.
+pub const SINGLE_COPY_FROM: usize = 32 << 10;
+
+impl Window {
+    /// Returns false if the kernel refuses this memory, and messages must take over.
+    ///
+    /// # Safety
+    /// `bytes` at `origin` must be valid as MPI requires.
+    pub(super) unsafe fn try_single_copy(
+        &self,
+        direction: Direction,
+        access: &Access,
+        origin: usize,
+        bytes: usize,
+    ) -> Result<bool> {
+        let (Contact::Shm { peer, single_copy: Ok(()) }, Some(control), Some(offset)) = (
+            &self.team.contacts[access.rank],
+            access.member.control,
+            access.layout.contiguous(access.offset),
+        ) else {
+            return Ok(false);
+        };
+        self.confirm_range(access)?;
+        let channel = self.channel(access.rank);
+        // MPI lets it overtake earlier operations, but no other route does, so programs rely on it.
+        channel.drain::<Progress>()?;
+        let target = access.member.base + offset;
+        // SAFETY: the target has exposed that range, and the caller vouches for the origin.
+        let copy = |from: usize, to: usize| unsafe {
+            match direction {
+                Direction::Put => peer.write(target + from, origin + from, to - from).is_ok(),
+                Direction::Get => peer.read(target + from, origin + from, to - from).is_ok(),
+            }
+        };
+
+        let (middle, number) = ((bytes / 2).next_multiple_of(64), self.next_offer());
+        if !control.half_copy().offer(number) {
+            return Ok(copy(0, bytes));
+        }
+        let half = Half {
+            number,
+            offset: offset + middle,
+            origin: origin + middle,
+            bytes: bytes - middle,
+        };
+        channel.offer_half(direction, &half);
+        let (first_is_done, mut second) = (copy(0, middle), None);
+        let is_settled = || {
+            second = control.half_copy().try_settle();
+            second.is_some() || peer.failure().is_some()
+        };
+        Progress::until(is_settled, || peer.nudge());
+        let second_is_done = second.ok_or_else(|| self.lost(access.rank))?;
+        Ok(first_is_done && (second_is_done || copy(middle, bytes)))
+    }
+
+    fn next_offer(&self) -> u64 {
+        // Relaxed: it only has to differ each time.
+        static OFFERS: AtomicU64 = AtomicU64::new(1);
+        OFFERS.fetch_add(1, Ordering::Relaxed) * MAX_RANKS as u64 + self.rank as u64
+    }
+}

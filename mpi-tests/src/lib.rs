@@ -1,17 +1,41 @@
 //! What the MPI programs that are written in Rust share. `mpi` has no one-sided calls, so those go
-//! through `mpi_sys`, whose default error handlers end the job on any failure.
+//! through `mpi_sys`. Outside the soak, the default error handlers end the job on any failure.
 
 mod datatype;
+mod error;
+mod issue;
+mod model;
+mod program;
+pub mod soak;
+mod usage;
 mod window;
 
 pub use datatype::Datatype;
+pub use program::Program;
 pub use window::{Flavor, Window};
 
+use mpi::Threading;
+use mpi::environment::Universe;
 use mpi::topology::SimpleCommunicator;
 use mpi::traits::{Communicator, CommunicatorCollectives};
 use std::ops::Range;
 
-/// Runs `check` on a window of each flavor, with seeds from the first two arguments or `seeds`.
+/// Starts MPI, and has any panic end the process.
+fn start(threading: Threading) -> Universe {
+    // Unwinding would wait for the other ranks in `MPI_Finalize`.
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        // One write, so that it stays in one piece among the other ranks' output.
+        println!("panic {}", panic.to_string().replace('\n', " "));
+        report(panic);
+        std::process::exit(1);
+    }));
+    let (universe, given) = mpi::initialize_with_threading(threading).expect("MPI starts once");
+    assert_eq!(given, threading, "the level of thread support");
+    universe
+}
+
+/// Runs `check` on a window of each unshared flavor, with seeds from the first two arguments or `seeds`.
 /// Prints "ok" if nothing panicked.
 pub fn run_seeded(
     bytes: usize,
@@ -20,16 +44,10 @@ pub fn run_seeded(
 ) {
     let argument = |index| std::env::args().nth(index).map(|text| text.parse().expect("a seed"));
     let seeds = argument(1).unwrap_or(seeds.start)..argument(2).unwrap_or(seeds.end);
-    let universe = mpi::initialize().expect("MPI starts once");
+    let universe = start(Threading::Single);
     let world = universe.world();
-    // Unwinding would wait for the other ranks in `MPI_Finalize`.
-    let report = std::panic::take_hook();
-    std::panic::set_hook(Box::new(move |panic| {
-        report(panic);
-        std::process::exit(1);
-    }));
     for flavor in [Flavor::Create, Flavor::Allocate, Flavor::Dynamic] {
-        let mut window = Window::new(&world, flavor, bytes);
+        let mut window = Window::new(&world, flavor, bytes).expect("errors are fatal");
         seeds.clone().for_each(|seed| check(&world, &mut window, seed));
     }
     world.barrier();

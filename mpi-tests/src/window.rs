@@ -1,9 +1,12 @@
 //! A window of any flavor, addressed in bytes.
 
+use crate::error::{Result, checked};
+use mpi::collective::SystemOperation;
 use mpi::raw::AsRaw;
 use mpi::topology::SimpleCommunicator;
 use mpi::traits::{Communicator, CommunicatorCollectives};
 use mpi_sys::*;
+use std::ffi::{CStr, c_void};
 use std::mem::zeroed;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -11,6 +14,7 @@ pub enum Flavor {
     Create,
     Allocate,
     Dynamic,
+    Shared,
 }
 
 pub struct Window {
@@ -23,39 +27,61 @@ pub struct Window {
     _given: Vec<u64>,
 }
 
+// SAFETY: a shared reference gives out only the handle, which MPI lets threads share.
+unsafe impl Sync for Window {}
+
 impl Window {
-    /// Collective. Panics unless ferry serves the window.
-    pub fn new(world: &SimpleCommunicator, flavor: Flavor, bytes: usize) -> Self {
-        let mut given = vec![0_u64; bytes.div_ceil(8)];
-        let (mut base, size, comm) = (given.as_mut_ptr().cast(), bytes as MPI_Aint, world.as_raw());
+    /// Collective. If the communicator returns errors, so does the window, and a failure to create
+    /// it is one on every rank. Panics unless ferry serves the window.
+    pub fn new(comm: &SimpleCommunicator, flavor: Flavor, bytes: usize) -> Result<Self> {
+        let is_given = matches!(flavor, Flavor::Create | Flavor::Dynamic);
+        let mut given = vec![0_u64; if is_given { bytes.div_ceil(8) } else { 0 }];
+        let (mut base, size, group) =
+            (given.as_mut_ptr().cast::<c_void>(), bytes as MPI_Aint, comm.as_raw());
         // SAFETY: the outputs are writable, and `given` outlives the window.
         let raw = unsafe {
-            let (mut raw, mut info, mut found, mut value) = (zeroed(), zeroed(), 0, [0; 64]);
-            match flavor {
-                Flavor::Create => MPI_Win_create(base, size, 1, RSMPI_INFO_NULL, comm, &mut raw),
-                Flavor::Allocate => MPI_Win_allocate(
-                    size,
-                    1,
-                    RSMPI_INFO_NULL,
-                    comm,
-                    (&raw mut base).cast(),
-                    &mut raw,
-                ),
-                Flavor::Dynamic => {
-                    MPI_Win_create_dynamic(RSMPI_INFO_NULL, comm, &mut raw);
-                    MPI_Win_attach(raw, base, size)
-                }
-            };
-            MPI_Win_get_info(raw, &mut info);
-            MPI_Info_get(info, c"ferry_transports".as_ptr(), 63, value.as_mut_ptr(), &mut found);
-            MPI_Info_free(&mut info);
-            assert!(found != 0, "ferry does not serve the window");
+            let (mut raw, info, new_base) = (zeroed(), RSMPI_INFO_NULL, (&raw mut base).cast());
+            checked(match flavor {
+                Flavor::Create => MPI_Win_create(base, size, 1, info, group, &mut raw),
+                Flavor::Allocate => MPI_Win_allocate(size, 1, info, group, new_base, &mut raw),
+                Flavor::Dynamic => MPI_Win_create_dynamic(info, group, &mut raw),
+                Flavor::Shared => MPI_Win_allocate_shared(size, 1, info, group, new_base, &mut raw),
+            })?;
+            let mut handler = zeroed();
+            MPI_Comm_get_errhandler(group, &mut handler);
+            MPI_Win_set_errhandler(raw, handler);
+            MPI_Errhandler_free(&mut handler);
             raw
         };
         let first = if flavor == Flavor::Dynamic { base as MPI_Aint } else { 0 };
-        let mut firsts = vec![0; world.size() as usize];
-        world.all_gather_into(&first, &mut firsts[..]);
-        Self { raw, flavor, base: base.cast(), bytes, firsts, _given: given }
+        let mut firsts = vec![0; comm.size() as usize];
+        comm.all_gather_into(&first, &mut firsts[..]);
+        let window = Self { raw, flavor, base: base.cast(), bytes, firsts, _given: given };
+        assert!(window.transports().is_some(), "ferry does not serve the window");
+        if flavor == Flavor::Dynamic {
+            window.attach_everywhere(comm)?;
+        }
+        Ok(window)
+    }
+
+    fn attach_everywhere(&self, comm: &SimpleCommunicator) -> Result {
+        // SAFETY: the window owns that memory.
+        let code = unsafe { MPI_Win_attach(self.raw, self.base.cast(), self.bytes as MPI_Aint) };
+        let mut worst = 0;
+        comm.all_reduce_into(&code, &mut worst, SystemOperation::max());
+        checked(code).and(checked(worst))
+    }
+
+    /// The value of the info key `ferry_transports`.
+    pub fn transports(&self) -> Option<String> {
+        // SAFETY: the window is live, and `value` has room for 63 characters and their end.
+        unsafe {
+            let (mut info, mut found, mut value) = (zeroed(), 0, [0; 64]);
+            MPI_Win_get_info(self.raw, &mut info);
+            MPI_Info_get(info, c"ferry_transports".as_ptr(), 63, value.as_mut_ptr(), &mut found);
+            MPI_Info_free(&mut info);
+            (found != 0).then(|| CStr::from_ptr(value.as_ptr()).to_string_lossy().into())
+        }
     }
 
     pub fn displacement(&self, rank: i32, offset: usize) -> MPI_Aint {
@@ -69,18 +95,18 @@ impl Window {
     }
 
     /// Runs `access` between two fences.
-    pub fn fenced(&self, access: impl FnOnce()) {
+    pub fn fenced(&self, access: impl FnOnce() -> Result) -> Result {
         // SAFETY: the window is live.
-        unsafe { MPI_Win_fence(0, self.raw) };
-        access();
+        checked(unsafe { MPI_Win_fence(0, self.raw) })?;
+        access()?;
         // SAFETY: likewise.
-        unsafe { MPI_Win_fence(MPI_MODE_NOSUCCEED as i32, self.raw) };
+        checked(unsafe { MPI_Win_fence(MPI_MODE_NOSUCCEED as i32, self.raw) })
     }
 }
 
 impl Drop for Window {
     fn drop(&mut self) {
         // SAFETY: the window is live, and every rank drops it.
-        unsafe { MPI_Win_free(&mut self.raw) };
+        checked(unsafe { MPI_Win_free(&mut self.raw) }).expect("freeing a window");
     }
 }

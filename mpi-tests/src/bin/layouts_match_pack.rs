@@ -231,7 +231,7 @@ fn check(world: &SimpleCommunicator, window: &mut Window, seed: u64) {
     ] {
         let mut sink = blank.clone();
         window.memory().copy_from_slice(&before);
-        window.fenced(|| {
+        let epoch = window.fenced(|| {
             let [o, t, r] = random_sides(seed, base);
             let (from, to) = (o.address(&mut source), r.address(&mut sink));
             let at = window.displacement(peer, 0) + t.zero() as MPI_Aint;
@@ -256,7 +256,9 @@ fn check(world: &SimpleCommunicator, window: &mut Window, seed: u64) {
                     ),
                 };
             }
+            Ok(())
         });
+        epoch.expect("errors are fatal");
         let what = format!("seed {seed}, {flavor:?}, {call}");
         assert_same(window.memory(), &target.unpacked(&before, after), &format!("{what}, window"));
         assert_same(&sink, fetched, &format!("{what}, result"));

@@ -1,0 +1,142 @@
+"""What the soak runs: each trial, on each route that it suits, on each Open MPI."""
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+
+PROJECT = Path(__file__).resolve().parents[2]
+RANKS = 4
+
+
+@dataclass(frozen=True)
+class OpenMpi:
+    mpirun: str
+    local_btl: str
+    # Lets the other ranks run on when one dies.
+    recovery: tuple[str, ...]
+    # The program is linked against Debian's library, whose ABI 5.0 shares.
+    library_path: str = ""
+
+
+OMPI5 = os.environ["OMPI5"]
+OPEN_MPIS = {
+    "4.1": OpenMpi("mpirun.openmpi", "vader", ("--enable-recovery",)),
+    "5.0": OpenMpi(f"{OMPI5}/bin/mpirun", "sm", ("--with-ft", "ulfm"), f"{OMPI5}/lib"),
+}
+
+
+@dataclass(frozen=True)
+class Route:
+    # What ferry_transports must say.
+    transports: str
+    # Those of the trials' faults that it can suffer.
+    faults: frozenset[str]
+    parameters: dict[str, str] = field(default_factory=dict)
+    # The command that mpirun runs under, and the hosts that it makes.
+    rig: tuple[str, ...] = ()
+    hosts: str = ""
+    # Goes between the rig and mpirun, and prints "injected packet-loss COUNT" at the end.
+    packet_loser: tuple[str, ...] = ()
+    # A job that finishes no window for this many seconds has hung.
+    patience: int = 60
+
+
+ANYWHERE = frozenset({"allocation", "kill"})
+OVER_TCP = ANYWHERE | {"connection", "reset", "refusal"}
+ROUTES = {
+    "shm": Route("shm", ANYWHERE),
+    "shm-no-single-copy": Route("shm", ANYWHERE, {"osc_ferry_single_copy": "0"}),
+    "loopback": Route(
+        "tcp", OVER_TCP, {"osc_ferry_transports": "tcp", "osc_ferry_tcp_if_include": "lo"}
+    ),
+    "two-hosts": Route(
+        "shm,tcp",
+        OVER_TCP | {"packet-loss"},
+        {"btl_tcp_if_include": "eth0"},
+        rig=(f"{PROJECT}/scripts/two-hosts",),
+        hosts="alpha:2,beta:2",
+        packet_loser=(f"{PROJECT}/mpi-tests/soak/lose-packets",),
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Trial:
+    faults: frozenset[str]
+    threads: int
+    # Its part of the time.
+    weight: int
+    loses_a_rank: bool = False
+
+
+TRIALS = {
+    "calm": Trial(frozenset(), threads=1, weight=6),
+    "faults": Trial(frozenset({"allocation", "registration", "connection"}), threads=3, weight=12),
+    "packet-loss": Trial(frozenset({"packet-loss"}), threads=3, weight=8),
+    "kill": Trial(frozenset({"kill"}), threads=3, weight=2, loses_a_rank=True),
+    "reset": Trial(frozenset({"reset"}), threads=3, weight=2, loses_a_rank=True),
+    "refusal": Trial(frozenset({"refusal"}), threads=1, weight=1, loses_a_rank=True),
+}
+
+
+@dataclass(frozen=True)
+class Case:
+    open_mpi_name: str
+    route_name: str
+    trial_name: str
+
+    def __str__(self) -> str:
+        return f"{self.open_mpi_name} {self.route_name} {self.trial_name}"
+
+    @property
+    def route(self) -> Route:
+        return ROUTES[self.route_name]
+
+    @property
+    def trial(self) -> Trial:
+        return TRIALS[self.trial_name]
+
+    @property
+    def faults(self) -> frozenset[str]:
+        return self.trial.faults & self.route.faults
+
+    def is_possible(self) -> bool:
+        return bool(self.faults) or not self.trial.faults
+
+    def command(self, seed: int, seconds: int) -> list[str]:
+        open_mpi, route = OPEN_MPIS[self.open_mpi_name], self.route
+        command = [*route.rig, *(route.packet_loser if "packet-loss" in self.faults else ())]
+        command += [open_mpi.mpirun, "--allow-run-as-root", "--oversubscribe", "--bind-to", "none"]
+        command += ["-n", str(RANKS)]
+        command += ["--host", route.hosts, "--map-by", "node"] if route.hosts else []
+        command += open_mpi.recovery if self.trial.loses_a_rank else ()
+        for name, value in self.environment(seed).items():
+            command += ["-x", f"{name}={value}"]
+        command.append(f"{PROJECT}/target/debug/random_program_matches_model")
+        if self.trial.loses_a_rank:
+            return [*command, "until-lost", str(seed), str(self.trial.threads)]
+        return [*command, "churn", str(seed), str(self.trial.threads), str(seconds)]
+
+    def environment(self, seed: int) -> dict[str, str]:
+        open_mpi = OPEN_MPIS[self.open_mpi_name]
+        parameters = {
+            "mca_base_component_path": f"{PROJECT}/target/plugin:SYSTEM_DEFAULT",
+            "osc": "ferry",
+            "pml": "ob1",
+            "btl": f"self,{open_mpi.local_btl}" + (",tcp" if self.route.hosts else ""),
+            "mpi_yield_when_idle": "1",
+            **self.route.parameters,
+        }
+        environment = {f"OMPI_MCA_{name}": value for name, value in parameters.items()}
+        if open_mpi.library_path:
+            environment["LD_LIBRARY_PATH"] = open_mpi.library_path
+        if self.faults:
+            environment["LD_PRELOAD"] = f"{PROJECT}/target/soak-faults.so"
+            environment["SOAK_FAULTS"] = ",".join(sorted(self.faults))
+            environment["SOAK_SEED"] = str(seed)
+            environment["SOAK_VICTIM"] = str(victim(seed))
+        return environment
+
+
+def victim(seed: int) -> int:
+    return seed % RANKS

@@ -125,8 +125,9 @@ class Soak:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="scripts/soak", description=__doc__)
     parser.add_argument("minutes", type=float)
-    for option, table in {"--open-mpi": OPEN_MPIS, "--route": ROUTES, "--trial": TRIALS}.items():
-        parser.add_argument(option, choices=list(table), action="append", help="default: all")
+    parser.add_argument("--open-mpi", choices=OPEN_MPIS, action="append", help="default: all")
+    parser.add_argument("--route", choices=ROUTES, action="append", help="default: all")
+    parser.add_argument("--trial", choices=TRIALS, action="append", help="default: all")
     parser.add_argument(
         "--seed", type=int, default=random.randrange(10**6), help="of the first job"
     )

@@ -2,21 +2,22 @@
 
 from collections import Counter, defaultdict
 from itertools import pairwise
+from statistics import median
 
 from plan import RANKS, Case, victim
 
 FLAVORS = {"Create", "Allocate", "Dynamic", "Shared"}
 # By how much each may rise from one quarter of a job to the next. Memory is in KiB.
-SLACK = {"descriptors": 0, "threads": 0, "mappings": 4, "heap": 128, "resident": 16384}
+SLACK = {"descriptors": 0, "threads": 0, "mappings": 2, "heap": 64, "resident": 8192}
 # In fewer, caches that are still filling would pass for leaks.
 ROUNDS_TO_JUDGE_GROWTH = 40
 
 
 def grows(samples: list[int], slack: int) -> bool:
-    """A leak raises the least value of every quarter. A cache fills up, and a burst passes."""
-    quarter = len(samples) // 4
-    floors = [min(samples[part * quarter :][:quarter]) for part in range(4)]
-    return all(later - earlier > slack for earlier, later in pairwise(floors))
+    """A leak lifts all of each quarter above most of the last. Caches fill up, and bursts pass."""
+    length = len(samples) // 4
+    quarters = [samples[part * length :][:length] for part in range(4)]
+    return all(min(later) - median(earlier) > slack for earlier, later in pairwise(quarters))
 
 
 class Verdict:

@@ -36,14 +36,15 @@ fn start(threading: Threading) -> Universe {
 }
 
 /// Runs `check` on a window of each unshared flavor, with seeds from the first two arguments or `seeds`.
-/// Prints "ok" if nothing panicked.
+/// `FERRY_SEEDS` replaces the end of `seeds`. Prints "ok" if nothing panicked.
 pub fn run_seeded(
     bytes: usize,
     seeds: Range<u64>,
     check: impl Fn(&SimpleCommunicator, &mut Window, u64),
 ) {
     let argument = |index| std::env::args().nth(index).map(|text| text.parse().expect("a seed"));
-    let seeds = argument(1).unwrap_or(seeds.start)..argument(2).unwrap_or(seeds.end);
+    let end = std::env::var("FERRY_SEEDS").map_or(seeds.end, |text| text.parse().expect("a seed"));
+    let seeds = argument(1).unwrap_or(seeds.start)..argument(2).unwrap_or(end);
     let universe = start(Threading::Single);
     let world = universe.world();
     for flavor in [Flavor::Create, Flavor::Allocate, Flavor::Dynamic] {

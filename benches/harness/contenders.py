@@ -1,0 +1,104 @@
+"""ferry and its installed peers, and the command that launches each."""
+
+import os
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+PROJECT = Path(__file__).resolve().parents[2]
+FERRY = "ferry"
+FLAVOURS = ["allocate", "create", "dynamic"]
+
+
+@dataclass(frozen=True)
+class Site:
+    """Where the ranks run: on the user's `hosts`, on the two test hosts, or on this one."""
+
+    tcp: bool = False
+    hosts: str | None = None
+
+    def __str__(self) -> str:
+        return self.hosts or ("two test hosts, over TCP" if self.tcp else "one host")
+
+
+@dataclass(frozen=True)
+class OpenMpi:
+    name: str
+    site: Site
+    osc: str | None
+    """The value of the MCA parameter; with None, Open MPI chooses."""
+    prefix: str = ""
+    """Where Open MPI 5 is. Debian's 4.1 has none."""
+    plugin: Path | None = None
+
+    def tool(self, name: str) -> str:
+        return f"{self.prefix}/bin/{name}" if self.prefix else f"{name}.openmpi"
+
+    def launch(self, ranks: int, bind: bool) -> list[str]:
+        launch = [self.tool("mpirun"), "--allow-run-as-root", "--oversubscribe", "-n", str(ranks)]
+        # Each test host would bind its first rank to the same core.
+        launch += ["--bind-to", "core" if bind and not self.site.tcp else "none"]
+        near = "self,sm" if self.prefix else "self,vader"
+        if self.site.hosts:
+            # No transport is named, so that each contender uses the best that the hosts have.
+            launch += ["--host", self.site.hosts, "--map-by", "node"]
+        elif self.site.tcp:
+            launch = [str(PROJECT / "scripts/two-hosts"), *launch, "--host", "alpha,beta"]
+            launch += ["--map-by", "node", "--mca", "pml", "ob1"]
+            launch += ["--mca", "btl", "self,tcp" if ranks == 2 else f"{near},tcp"]
+            launch += ["-x", "UCX_TLS=self,tcp", "-x", "UCX_NET_DEVICES=eth0"]
+        else:
+            launch += ["--mca", "pml", "ob1", "--mca", "btl", near, "-x", "UCX_TLS=self,sm"]
+        if self.osc:
+            launch += ["--mca", "osc", self.osc]
+        if self.osc == "ucx":
+            launch += ["--mca", "opal_common_ucx_tls", "any"]
+            launch += ["--mca", "opal_common_ucx_devices", "any"]
+        if self.plugin:
+            search = f"{self.plugin.resolve()}:SYSTEM_DEFAULT"
+            launch += ["-x", f"OMPI_MCA_mca_base_component_path={search}"]
+        return launch
+
+    def serves(self, flavour: str) -> bool:
+        return self.osc != "sm" or flavour == "allocate"
+
+
+@dataclass(frozen=True)
+class Mpich:
+    name: str
+    site: Site
+
+    def tool(self, name: str) -> str:
+        return f"{name}.mpich"
+
+    def launch(self, ranks: int, bind: bool) -> list[str]:
+        launch = [self.tool("mpirun"), "-n", str(ranks), "-bind-to", "core" if bind else "none"]
+        if self.site.hosts:
+            return [*launch, "-hosts", self.site.hosts, "-ppn", "1"]
+        return [*launch, "-env", "UCX_TLS", "self,sm"]
+
+    def serves(self, flavour: str) -> bool:
+        return True
+
+
+Contender = OpenMpi | Mpich
+
+
+def ferry(site: Site, plugin: Path) -> OpenMpi:
+    return OpenMpi(FERRY, site, "ferry", plugin=plugin)
+
+
+def peers(site: Site) -> list[Contender]:
+    """Debian's Open MPI 4.1 and MPICH, and Open MPI 5 if OMPI5 names its prefix."""
+    if site.hosts:
+        in_4, in_5 = ["rdma", "ucx", "pt2pt"], ["rdma", "ucx"]
+    elif site.tcp:
+        in_4, in_5 = ["pt2pt", "ucx"], ["rdma", "ucx"]
+    else:
+        in_4, in_5 = ["sm", "rdma", "ucx", "pt2pt"], ["sm", "rdma", "ucx"]
+    found: list[Contender] = [OpenMpi(f"4.1/{osc}", site, osc) for osc in in_4]
+    if prefix := os.environ.get("OMPI5"):
+        found += [OpenMpi(f"5.0/{osc}", site, osc, prefix) for osc in in_5]
+    if shutil.which("mpicc.mpich") and not site.tcp:
+        found.append(Mpich("mpich", site))
+    return found

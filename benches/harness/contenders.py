@@ -18,7 +18,7 @@ class Site:
     hosts: str | None = None
 
     def __str__(self) -> str:
-        return self.hosts or ("two test hosts, over TCP" if self.tcp else "one host")
+        return self.hosts or ("two test hosts" if self.tcp else "one host")
 
 
 @dataclass(frozen=True)

@@ -47,16 +47,20 @@ def medians(curve: Curve) -> dict[int, float]:
 def cliffs(curve: Curve) -> Iterator[Cliff]:
     """The steps where the time leaves its trend by CLIFF_FACTOR, or falls by as much.
 
-    The trend is a fixed cost plus a cost per byte, taken from the step before. Every round at one
-    size must be that far from every round at the other, so that noise makes few cliffs.
+    The trend is a fixed cost plus a cost per byte: the line from the start, or from the last drop.
+    Every round at one size must be that far from every round at the other, so that noise makes few
+    cliffs.
     """
     times = medians(curve)
-    per_byte = 0.0
+    start = min(times, default=0)
     for smaller, larger in pairwise(times):
+        # Until there is a line, all of the time may be the bytes'.
+        per_byte = times[smaller] / smaller
+        if smaller > start:
+            per_byte = min(per_byte, max(0, times[smaller] - times[start]) / (smaller - start))
         expected = max(curve[smaller]) + per_byte * (larger - smaller)
-        jumps = min(curve[larger]) > CLIFF_FACTOR * expected
-        drops = CLIFF_FACTOR * max(curve[larger]) < min(curve[smaller])
-        if jumps or drops:
+        if min(curve[larger]) > CLIFF_FACTOR * expected:
             yield Cliff(smaller, larger)
-        slope = (times[larger] - times[smaller]) / (larger - smaller)
-        per_byte = min(max(slope, 0.0), times[larger] / larger)
+        elif CLIFF_FACTOR * max(curve[larger]) < min(curve[smaller]):
+            yield Cliff(smaller, larger)
+            start = larger

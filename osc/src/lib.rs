@@ -10,6 +10,7 @@ mod protocol;
 pub mod reduce;
 mod runtime;
 mod settings;
+mod stats;
 mod window;
 
 /// What the loom tests replace with loom's versions.

@@ -31,6 +31,12 @@ static VERBOSE: Parameter = Parameter::new(
     c"0: print only fatal errors. 1 or more: also print which route each peer of a window got and \
       why, and every error",
 );
+static STATS: Parameter = Parameter::new(
+    c"stats",
+    c"0",
+    c"1: when MPI finalizes, each rank prints its operations and bytes by route, and what would \
+      have been faster. Counting slows the fastest operations",
+);
 
 static TCP_IF_INCLUDE: Parameter = Parameter::new(
     c"tcp_if_include",
@@ -85,6 +91,7 @@ pub static PARAMETERS: &[&Parameter] = &[
     &TRANSPORTS,
     &SINGLE_COPY,
     &VERBOSE,
+    &STATS,
     &TCP_IF_INCLUDE,
     &TCP_IF_EXCLUDE,
     &TCP_PORT_MIN,
@@ -142,6 +149,7 @@ pub struct Settings {
     pub transports: Transports,
     pub single_copy: bool,
     pub verbose: bool,
+    pub stats: bool,
     pub network: Config,
     pub device: Choice,
     pub device_memory_retries: u32,
@@ -160,6 +168,7 @@ impl Settings {
             device_memory_retries: number(&DEVICE_MEMORY_RETRIES, 0..=100_000, "from 0 to 100000")?,
             single_copy: number(&SINGLE_COPY, 0..=1, "0 or 1")? == 1,
             verbose: number(&VERBOSE, 0..=u32::MAX, "0 (quiet), or 1 or more")? > 0,
+            stats: number(&STATS, 0..=1, "0 or 1")? == 1,
             network: Config {
                 selection: interfaces()?,
                 ports: ports()?,

@@ -3,6 +3,7 @@
 //! Every transport carries *calls*: a request, and a reply whose length the caller states. Calls
 //! over one link are served, and answered, in order.
 
+mod copy;
 pub mod endpoint;
 mod error;
 mod helper;
@@ -12,6 +13,7 @@ pub mod net;
 pub mod shm;
 pub mod verbs;
 
+pub use copy::move_bytes;
 pub use error::{Error, Result};
 pub use link::Link;
 

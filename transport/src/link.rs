@@ -63,7 +63,10 @@ impl Link {
             Self::Shm(_) => self.try_call(length + payload.len(), reply_length, |request| {
                 let (head, tail) = request.split_at_mut(length);
                 fill(head);
-                tail.copy_from_slice(payload);
+                // SAFETY: both have that length.
+                unsafe {
+                    crate::move_bytes(tail.as_mut_ptr() as _, payload.as_ptr() as _, tail.len())
+                };
             }),
             // SAFETY: passed on.
             Self::Net(peer) => unsafe {

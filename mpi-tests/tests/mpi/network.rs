@@ -13,6 +13,7 @@ pub fn trials(site: Site) -> Vec<Trial> {
             interfaces_can_be_chosen,
             dead_addresses_do_not_hold_up_a_connection,
             unreachable_ranks_fail_the_window,
+            a_lack_of_descriptors_is_named,
             a_killed_peer_is_an_error,
             a_reset_is_an_error,
             a_partition_is_an_error
@@ -77,6 +78,16 @@ fn unreachable_ranks_fail_the_window(site: Site) {
     }
     let job = sockets(site).mca("osc_ferry_tcp_if_include", "dead0").mca("osc_ferry_timeout", "1");
     job.run().expect_failure().expect_stderr(" is lost: cannot connect to 10.79.0.");
+}
+
+fn a_lack_of_descriptors_is_named(site: Site) {
+    for (when, message) in
+        [("at-first", "cannot listen on ports"), ("later", "cannot accept connections")]
+    {
+        let outcome =
+            Job::special(site, 2, "no_descriptors").arg(when).mca("osc_ferry_timeout", "1").run();
+        outcome.expect_success().expect_stderr(message).expect_stderr("Too many open files");
+    }
 }
 
 fn ports_come_from_the_range(site: Site) {

@@ -1,7 +1,7 @@
 //! Copy kernels.
 
 use super::Strided;
-use std::ptr;
+use ferry_transport::move_bytes;
 
 /// Moves the first and the last `T` of a block that is between one and two of them long.
 #[inline(always)]
@@ -28,7 +28,7 @@ pub unsafe fn copy_bytes(to: usize, from: usize, length: usize) {
             8..=16 => ends::<u64>(to, from, length),
             4..8 => ends::<u32>(to, from, length),
             0 => {}
-            _ => ptr::copy(from as *const u8, to as *mut u8, length),
+            _ => move_bytes(to, from, length),
         }
     }
 }

@@ -6,6 +6,7 @@
 
 use super::Key;
 use crate::reduce::{Element, MAX_SWAP, Reduction};
+use crate::stats::Kind;
 use ferry_ffi::Op;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
@@ -90,6 +91,15 @@ impl Action {
     #[inline]
     pub fn accumulate(reduction: Reduction, fetches: bool) -> Self {
         if fetches { Self::GetAccumulate(reduction) } else { Self::Accumulate(reduction) }
+    }
+
+    #[inline]
+    pub fn kind(self) -> Kind {
+        match self {
+            Self::Put => Kind::Put,
+            Self::Get => Kind::Get,
+            _ => Kind::Atomic,
+        }
     }
 
     #[inline]

@@ -14,6 +14,7 @@ pub use wait::{Progress, Ticker};
 use crate::control::Stripes;
 use crate::protocol::Switchboard;
 use crate::settings::{Settings, Transport};
+use crate::stats::Stats;
 use ferry_ffi::{Error, Result, error, say};
 use ferry_transport::memory::Limits;
 use ferry_transport::net::Network;
@@ -36,9 +37,16 @@ pub struct Runtime {
     pub device: Arc<OnceLock<Arc<Device>>>,
     pub why_no_device: OnceLock<String>,
     pub memory_limits: Limits,
+    pub stats: Option<Box<Stats>>,
 }
 
 impl Service for Runtime {}
+
+impl Drop for Runtime {
+    fn drop(&mut self) {
+        self.stats.iter().for_each(|stats| stats.print(self.why_no_device.get()));
+    }
+}
 
 impl Runtime {
     pub fn lease() -> Result<Lease<'static, Self>> {
@@ -47,6 +55,7 @@ impl Runtime {
                 (Settings::read()?, Arc::new(Node::new().map_err(transport_error)?));
             Stripes::hold_as(node.address().number());
             Ok(Self {
+                stats: settings.stats.then(Box::default),
                 settings,
                 switchboard: Arc::new(Switchboard::new(node.clone())),
                 node,

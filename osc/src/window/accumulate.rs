@@ -9,6 +9,7 @@ use crate::control::Stripes;
 use crate::layout::{Layout, copy, copy_bytes, zip};
 use crate::protocol::Action;
 use crate::reduce::{self, Element, MAX_SWAP, Plan, Reduction};
+use crate::stats::Kind;
 use ferry_ffi::{Buffer, Op, OpHandle, Result, Target, error};
 use std::ops::Range;
 
@@ -121,6 +122,7 @@ impl Window {
             }
             combine_directly(&access, reduction, bytes, operand, result.map(|_| fetched));
         }
+        self.count(access.member, None, Kind::Atomic, bytes);
         Ok(())
     }
 
@@ -173,6 +175,7 @@ impl Window {
                 size,
             );
         }
+        self.count(access.member, None, Kind::Atomic, size);
         Ok(())
     }
 }

@@ -4,6 +4,7 @@ use super::epoch::Claim;
 use crate::control::Control;
 use crate::protocol::{Channel, Key};
 use crate::runtime::Ticker;
+use crate::stats::Path;
 use once_cell::sync::OnceCell;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -25,6 +26,7 @@ pub struct Member {
     pub base: usize,
     pub size: usize,
     /// The size if the route is direct and zero if not, so that one comparison checks both.
+    /// Zero also closes the shortcuts, while operations are counted.
     pub direct_size: usize,
     pub unit: i32,
     pub route: Route,
@@ -39,6 +41,17 @@ pub struct Member {
     pub exposure: Key,
     /// Opened by the first message.
     pub channel: OnceCell<Arc<Channel>>,
+}
+
+impl Member {
+    pub fn usual_path(&self) -> Path {
+        match self.route {
+            Route::Direct | Route::OwnAttached => Path::Direct,
+            Route::Messages if self.control.is_some() => Path::Ring,
+            Route::Messages if self.has_rdma => Path::VerbsMessages,
+            Route::Messages => Path::Tcp,
+        }
+    }
 }
 
 const _: () = assert!(size_of::<Member>() == 64);

@@ -26,6 +26,7 @@ pub use hint_reuse::HintReuse;
 use crate::control::Control;
 use crate::protocol::{Bounds, Direction, Regions};
 use crate::runtime::{Team, Ticker};
+use crate::stats::{Kind, Path};
 use epoch::Epochs;
 use ferry_ffi::{
     Assertions, Buffer, Flavor, Group, LockKind, OpHandle, PROC_NULL, Reach, Request, Result,
@@ -68,6 +69,14 @@ impl Window {
     #[inline]
     fn own(&self) -> &Member {
         &self.members[self.rank]
+    }
+
+    /// For `osc_ferry_stats`. Without a `path`, it is the member's usual one.
+    #[inline(always)]
+    fn count(&self, member: &Member, path: Option<Path>, kind: Kind, bytes: usize) {
+        if let Some(stats) = &self.local.runtime.stats {
+            stats.count(path.unwrap_or(member.usual_path()), kind, bytes);
+        }
     }
 
     /// The other ranks whose control blocks this one maps.

@@ -6,6 +6,7 @@ use super::member::Route;
 use super::single_copy::SINGLE_COPY_FROM;
 use crate::layout::{Layout, copy, zip};
 use crate::protocol::Direction;
+use crate::stats::Path;
 use ferry_ffi::{Basic, Buffer, Family, Result, Target, error};
 
 impl Window {
@@ -41,33 +42,27 @@ impl Window {
             return Ok(());
         }
         let access = self.access(target, theirs)?;
+        let buffer = (origin.address, ours);
         // SAFETY: the target is in range and both sides hold `bytes`; the rest is passed on.
-        unsafe {
+        let path = unsafe {
             if access.member.route != Route::Messages {
                 let target = theirs.cursor(access.member.base.wrapping_add(access.offset));
                 let (mut to, mut from) = direction.order(ours.cursor(origin.address), target);
                 zip(&mut to, &mut from, bytes, |blocks| copy(blocks));
-                return Ok(());
-            }
-            if access.member.has_rdma
-                && self.try_rdma(direction, &access, (origin.address, ours), bytes)?
-            {
-                return Ok(());
-            }
-            if bytes >= SINGLE_COPY_FROM
+                Path::Direct
+            } else if access.member.has_rdma && self.try_rdma(direction, &access, buffer, bytes)? {
+                Path::Rdma
+            } else if bytes >= SINGLE_COPY_FROM
                 && let Some(address) = ours.contiguous(origin.address)
                 && self.try_single_copy(direction, &access, address, bytes)?
             {
-                return Ok(());
+                Path::SingleCopy
+            } else {
+                return self.send(&access, direction.action(), bytes, buffer, buffer);
             }
-            self.send(
-                &access,
-                direction.action(),
-                bytes,
-                (origin.address, ours),
-                (origin.address, ours),
-            )
-        }
+        };
+        self.count(access.member, Some(path), direction.action().kind(), bytes);
+        Ok(())
     }
 }
 

@@ -49,7 +49,11 @@ pub fn members(
             base,
             // Only the target knows the bounds of a dynamic window.
             size: if flavor == Flavor::Dynamic { isize::MAX as usize } else { card.size },
-            direct_size: if route == Route::Direct { card.size } else { 0 },
+            direct_size: if route == Route::Direct && local.runtime.stats.is_none() {
+                card.size
+            } else {
+                0
+            },
             unit: card.unit,
             route,
             has_rdma: matches!(team.contacts[rank], Contact::Net { carrier: Carrier::Verbs, .. }),

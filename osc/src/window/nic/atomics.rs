@@ -7,6 +7,7 @@ use crate::layout::{Cursor, Layout, Runs, copy_bytes};
 use crate::protocol::{Action, Channel};
 use crate::reduce::Reduction;
 use crate::runtime::Progress;
+use crate::stats::{Kind, Path};
 use crate::window::Window;
 use crate::window::access::{Access, Dense};
 use crate::window::member::Route;
@@ -38,7 +39,9 @@ impl Window {
                 "NIC atomics need verbs, which did not reach rank {}", access.rank
             ));
         }
-        Ok(word.filter(|word| word.address.is_multiple_of(WORD as u64)).map(|word| (channel, word)))
+        let word = word.filter(|word| word.address.is_multiple_of(WORD as u64));
+        word.inspect(|_| self.count(access.member, Some(Path::Rdma), Kind::Atomic, WORD));
+        Ok(word.map(|word| (channel, word)))
     }
 
     /// # Safety
@@ -153,6 +156,7 @@ impl Window {
                 let action = Action::accumulate(reduction, result.is_some());
                 return self.send_short(access.rank, &word, action, operand, result.unwrap_or(0));
             }
+            self.count(access.member, None, Kind::Atomic, WORD);
             let _held = access.stripes().lock(word.span());
             result.inspect(|&result| copy_bytes(result, word.address(), WORD));
             reduction.apply_contiguous(word.address(), operand, 1, WORD);

@@ -5,6 +5,8 @@ use super::{Keyring, Regions};
 use crate::control::Control;
 use crate::layout::Run;
 use parking_lot::{Mutex, RwLock, RwLockReadGuard};
+use std::cell::Cell;
+use std::ops::Range;
 
 pub struct Exposure {
     pub bounds: Bounds,
@@ -26,7 +28,8 @@ pub enum Bounds {
 /// The bounds at one moment. Nothing is detached while it lives.
 pub enum View<'a> {
     Fixed { base: usize, size: usize },
-    Attached(RwLockReadGuard<'a, Regions>),
+    /// With the region of the last access, where the next mostly is too.
+    Attached(RwLockReadGuard<'a, Regions>, Cell<(usize, usize)>),
 }
 
 impl Bounds {
@@ -34,7 +37,7 @@ impl Bounds {
     pub fn view(&self) -> View<'_> {
         match self {
             &Self::Fixed { base, size } => View::Fixed { base, size },
-            Self::Attached(regions) => View::Attached(regions.read()),
+            Self::Attached(regions) => View::Attached(regions.read(), Cell::default()),
         }
     }
 }
@@ -45,24 +48,38 @@ impl View<'_> {
     pub fn base(&self) -> usize {
         match self {
             Self::Fixed { base, .. } => *base,
-            Self::Attached(_) => 0,
+            Self::Attached(..) => 0,
         }
     }
 
     /// The offsets of the whole window, or of the attached region, that holds `offset`.
-    pub fn region_at(&self, offset: usize) -> Option<std::ops::Range<usize>> {
+    pub fn region_at(&self, offset: usize) -> Option<Range<usize>> {
         match self {
             Self::Fixed { size, .. } => Some(0..*size),
-            Self::Attached(regions) => regions.last_from(offset),
+            Self::Attached(regions, _) => regions.last_from(offset),
         }
         .filter(|region| offset < region.end)
+    }
+
+    /// Whether the window, or one region of it, holds all of `span`.
+    #[inline(always)]
+    pub fn holds(&self, span: &Range<usize>) -> bool {
+        match self {
+            Self::Fixed { size, .. } => span.end <= *size,
+            Self::Attached(regions, last) => {
+                if !(last.get().0..last.get().1).contains(&span.start) {
+                    last.set(regions.last_from(span.start).map_or((0, 0), |region| (region.start, region.end)));
+                }
+                span.end <= last.get().1
+            }
+        }
     }
 
     #[inline]
     pub fn covers(&self, offsets: Run) -> bool {
         match self {
             Self::Fixed { size, .. } => offsets.span().is_some_and(|span| span.end <= *size),
-            Self::Attached(regions) => regions.covers_run(offsets),
+            Self::Attached(regions, _) => regions.covers_run(offsets),
         }
     }
 }

@@ -4,7 +4,7 @@ use super::command::Command;
 use super::exposure::{Exposure, View};
 use super::wire::{Action, OperationHeader, ReplyHeader, Status, WORD, answer_bytes, padded};
 use super::{Direction, Half};
-use crate::layout::{Cursor, Run, Runs, copy, zip};
+use crate::layout::{Cursor, Run, Runs, copy, copy_bytes, zip};
 use crate::reduce::{self, MAX_SWAP};
 use ferry_transport::ProcessId;
 use ferry_transport::shm::Node;
@@ -69,8 +69,10 @@ fn serve_one(
     let result = results.get_mut(..action.reply_bytes(bytes))?;
     let (status_word, fetched) = result.split_at_mut(result.len().min(WORD));
 
-    let operation = Operation { action, bytes, operand, fetched };
-    let (status, start) = if runs.is_empty() {
+    let mut operation = Operation { action, bytes, operand, fetched };
+    let (status, start) = if runs.is_empty() && operation.try_dense(exposure, view, header.offset) {
+        (Status::Done, 0)
+    } else if runs.is_empty() {
         operation.perform(exposure, view, once(Run::contiguous(header.offset, bytes)))?
     } else {
         let runs =
@@ -78,7 +80,9 @@ fn serve_one(
         operation.perform(exposure, view, runs)?
     };
 
-    status_word.copy_from_slice(&(status as u64).as_bytes()[..status_word.len()]);
+    if let Some(word) = status_word.first_chunk_mut() {
+        *word = (status as u64).to_ne_bytes();
+    }
     if status != Status::Done && outcome.status == Status::Done as u32 {
         (outcome.status, outcome.offset, outcome.bytes) = (status as u32, start, bytes);
     }
@@ -87,6 +91,7 @@ fn serve_one(
 }
 
 /// Returns what is left of the operations that follow its header.
+#[inline(never)]
 fn obey<'a>(
     exposure: &Exposure,
     view: &View,
@@ -148,8 +153,35 @@ fn answer<T: IntoBytes + Immutable>(
 }
 
 impl Operation<'_> {
+    /// The commonest operations, without cursors. Whatever it turns down takes [`Self::perform`].
+    #[inline(always)]
+    fn try_dense(&mut self, exposure: &Exposure, view: &View, offset: usize) -> bool {
+        let (bytes, span) = (self.bytes, offset..offset.wrapping_add(self.bytes));
+        if span.is_empty() || !view.holds(&span) {
+            return false;
+        }
+        let (target, operand, fetched) =
+            (view.base() + offset, self.operand.as_ptr() as usize, self.fetched.as_mut_ptr() as usize);
+        // SAFETY: the target is exposed, and the operand and result have the lengths that the action needs.
+        unsafe {
+            match self.action {
+                Action::Put => copy_bytes(target, operand, bytes),
+                Action::Get => copy_bytes(fetched, target, bytes),
+                Action::Accumulate(with) | Action::GetAccumulate(with)
+                    if bytes.is_multiple_of(with.element.size()) =>
+                {
+                    let _held = exposure.control.stripes().lock(span);
+                    copy_bytes(fetched, target, self.action.fetched_bytes(bytes));
+                    with.apply_contiguous(target, operand, bytes / with.element.size(), bytes);
+                }
+                _ => return false,
+            }
+        }
+        true
+    }
+
     /// Returns the status and the offset of the first run, or `None` if the runs are malformed.
-    #[inline]
+    #[inline(never)]
     fn perform(self, exposure: &Exposure, view: &View, runs: impl Runs) -> Option<(Status, usize)> {
         let start = runs.clone().next()?.start;
         if let Action::Probe = self.action {

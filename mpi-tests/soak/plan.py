@@ -57,6 +57,14 @@ ROUTES = {
         hosts="alpha:2,beta:2",
         packet_loser=(f"{PROJECT}/mpi-tests/soak/lose-packets",),
     ),
+    "verbs": Route(
+        "shm,verbs",
+        ANYWHERE | {"registration", "packet-loss"},
+        rig=("env", "RDMA_GUEST_TIMEOUT=0", f"{PROJECT}/scripts/rdma-guest", "--hosts", "2", "--"),
+        hosts="node0:2,node1:2",
+        packet_loser=(f"{PROJECT}/mpi-tests/soak/lose-rdma-packets",),
+        patience=300,
+    ),
 }
 
 

@@ -47,7 +47,7 @@ fn main() {
     let mut trials: Vec<_> =
         sites.flat_map(|site| kinds.map(|trials| trials(site))).flatten().collect();
     if verbs_hosts().is_some() {
-        trials.retain(|trial| selection::is_chosen(trial.name()));
+        selection::choose(&mut trials);
     }
     libtest_mimic::run(&arguments, trials).exit();
 }

@@ -1,3 +1,51 @@
-pub fn is_chosen(name: &str) -> bool {
-    !name.contains("slow-verbs") || name.contains("flush_proves")
+//! Which tests `scripts/test-verbs` runs. An emulated job takes 7 seconds or more, so CI runs a part.
+
+/// These run on the delayed link too. The rest would only wait longer.
+const ALSO_DELAYED: &[&str] = &[
+    "accumulate_ordering",
+    "datatype_freed_in_flight",
+    "flush_proves_visibility",
+    "keys_die_with_their_memory",
+    "nic_locks_exclude",
+    "random_program_matches_model",
+    "request_ops_noncontiguous",
+];
+
+const PART: &[&str] = &[
+    "4.1::verbs::a_killed_peer_is_an_error",
+    "4.1::verbs::a_killed_target_leaves_nothing",
+    "4.1::verbs::a_lock_falls_back_to_host_memory",
+    "4.1::verbs::bad_ranges_write_nothing",
+    "4.1::verbs::coarray_example",
+    "4.1::verbs::datatype_lower_bounds",
+    "4.1::verbs::dynamic_adjacent_regions",
+    "4.1::verbs::either_connection_manager_works",
+    "4.1::verbs::finalize_with_live_window",
+    "4.1::verbs::little_locked_memory_is_named",
+    "4.1::verbs::nic_atomics_lose_nothing",
+    "4.1::verbs::progress_target_outside_mpi",
+    "4.1::verbs::pscw_empty_groups",
+    "4.1::verbs::random_program_matches_model",
+    "4.1::verbs::verbs_work_requests",
+    "4.1::verbs::zero_size_windows",
+    "4.1::slow-verbs::flush_proves_visibility",
+    "4.1::slow-verbs::keys_die_with_their_memory",
+    "5.0::verbs::every_op_on_every_type",
+    "5.0::verbs::layouts_match_pack",
+    "5.0::verbs::lock_writer_not_starved",
+    "5.0::verbs::threads_create_free_windows",
+    "5.0::slow-verbs::datatype_freed_in_flight",
+    "5.0::slow-verbs::request_ops_noncontiguous",
+];
+
+pub fn choose(trials: &mut Vec<libtest_mimic::Trial>) {
+    if std::env::var("FERRY_VERBS_SUITE").is_ok_and(|suite| suite == "part") {
+        trials.retain(|trial| PART.contains(&trial.name()));
+        assert_eq!(trials.len(), PART.len(), "a test in the list no longer exists");
+    } else {
+        trials.retain(|trial| {
+            let delayed = trial.name().split_once("::slow-verbs::");
+            delayed.is_none_or(|(_, test)| ALSO_DELAYED.iter().any(|name| test.starts_with(name)))
+        });
+    }
 }

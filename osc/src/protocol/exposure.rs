@@ -27,7 +27,10 @@ pub enum Bounds {
 
 /// The bounds at one moment. Nothing is detached while it lives.
 pub enum View<'a> {
-    Fixed { base: usize, size: usize },
+    Fixed {
+        base: usize,
+        size: usize,
+    },
     /// With the region of the last access, where the next mostly is too.
     Attached(RwLockReadGuard<'a, Regions>, Cell<(usize, usize)>),
 }
@@ -68,7 +71,11 @@ impl View<'_> {
             Self::Fixed { size, .. } => span.end <= *size,
             Self::Attached(regions, last) => {
                 if !(last.get().0..last.get().1).contains(&span.start) {
-                    last.set(regions.last_from(span.start).map_or((0, 0), |region| (region.start, region.end)));
+                    last.set(
+                        regions
+                            .last_from(span.start)
+                            .map_or((0, 0), |region| (region.start, region.end)),
+                    );
                 }
                 span.end <= last.get().1
             }

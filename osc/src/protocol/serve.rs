@@ -160,8 +160,11 @@ impl Operation<'_> {
         if span.is_empty() || !view.holds(&span) {
             return false;
         }
-        let (target, operand, fetched) =
-            (view.base() + offset, self.operand.as_ptr() as usize, self.fetched.as_mut_ptr() as usize);
+        let (target, operand, fetched) = (
+            view.base() + offset,
+            self.operand.as_ptr() as usize,
+            self.fetched.as_mut_ptr() as usize,
+        );
         // SAFETY: the target is exposed, and the operand and result have the lengths that the action needs.
         unsafe {
             match self.action {

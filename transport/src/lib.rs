@@ -30,6 +30,17 @@ pub trait Handler: Send + Sync + 'static {
     /// Must write all of `reply`, which is empty if the caller wants none.
     fn serve(&self, from: ProcessId, request: &[u8], reply: &mut [u8]);
 
+    /// Instead of [`Self::serve`], for a long reply that lies somewhere already: passes its head and
+    /// its body, `length` bytes in all, to `send`. Returns false, having done nothing, if it does not.
+    fn serve_in_place(
+        &self,
+        _request: &[u8],
+        _length: usize,
+        _send: &mut dyn FnMut(&[u8], &[u8]),
+    ) -> bool {
+        false
+    }
+
     fn on_reply(&self, from: ProcessId, reply: &[u8]);
 
     /// The network has lost a process for good. This may be said more than once.

@@ -1,7 +1,7 @@
 //! Connects the messages that reach this process with its windows.
 
 use super::keyring::warn_once;
-use super::serve::{Sender, serve};
+use super::serve::{Sender, serve, serve_get_in_place};
 use super::wire::{ReplyHeader, RequestHeader, Status};
 use super::{Channel, Exposure};
 use ferry_ffi::{Request, Result};
@@ -178,6 +178,20 @@ impl Handler for Switchboard {
             true => head.copy_from_slice(outcome.as_bytes()),
             false => head.fill(0),
         }
+    }
+
+    fn serve_in_place(
+        &self,
+        request: &[u8],
+        length: usize,
+        send: &mut dyn FnMut(&[u8], &[u8]),
+    ) -> bool {
+        let (header, operations) = RequestHeader::read_from_prefix(request).unwrap_or_default();
+        let exposures = self.exposures.read();
+        let served = exposures.entries.get(&header.exposure).and_then(|exposure| {
+            serve_get_in_place(exposure, header.channel, operations, length, send)
+        });
+        served.is_some()
     }
 
     fn on_reply(&self, from: ProcessId, reply: &[u8]) {

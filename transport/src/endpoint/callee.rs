@@ -37,7 +37,7 @@ impl Callee {
             if self.is_closing {
                 return Err(End::Closed);
             }
-            if self.serve(peer, handler)? {
+            if self.serve(lane, peer, handler)? {
                 continue;
             }
             if reads == 0 {
@@ -54,13 +54,27 @@ impl Callee {
 
     /// Serves the requests that have come, until enough replies are gathered. Returns whether there
     /// were any.
-    fn serve(&mut self, peer: ProcessId, handler: &dyn Handler) -> Result<bool, End> {
+    fn serve(
+        &mut self,
+        lane: &mut dyn Lane,
+        peer: ProcessId,
+        handler: &dyn Handler,
+    ) -> Result<bool, End> {
         let mut served = false;
         while !self.is_closing && self.replies.data().len() < GATHER {
             let serve = |prefix: Prefix, request: &[u8]| {
                 match prefix.reply_length() {
                     _ if prefix == Prefix::GOODBYE => self.is_closing = true,
                     0 => handler.serve(peer, request, &mut []),
+                    length
+                        if length >= GATHER
+                            && reply_in_place(
+                                &mut self.replies,
+                                lane,
+                                handler,
+                                request,
+                                length,
+                            )? => {}
                     length => {
                         let (head, reply) =
                             self.replies.room(Prefix::BYTES + length)?.split_at_mut(Prefix::BYTES);
@@ -92,4 +106,36 @@ impl Callee {
     pub fn trim(&mut self) -> bool {
         self.reader.0.trim() | self.replies.trim()
     }
+}
+
+/// Sends a reply from where it lies, behind the gathered ones, and copies only what the lane does not
+/// take. Returns false if the handler has no such reply.
+fn reply_in_place(
+    replies: &mut Buffer,
+    lane: &mut dyn Lane,
+    handler: &dyn Handler,
+    request: &[u8],
+    length: usize,
+) -> Result<bool, End> {
+    let mut send = |head: &[u8], body: &[u8]| {
+        let prefix = Prefix::new(length, 0);
+        let (gathered, parts) = (replies.data(), [prefix.as_bytes(), head, body]);
+        let mut taken =
+            ready(lane.write(&[gathered, parts[0], head, body].map(IoSlice::new)))?.unwrap_or(0);
+        let mut pass = |bytes: usize| {
+            let passed = taken.min(bytes);
+            taken -= passed;
+            passed
+        };
+        replies.consume(pass(gathered.len()));
+        for rest in parts.map(|part| &part[pass(part.len())..]) {
+            replies.room(rest.len())?.copy_from_slice(rest);
+            replies.commit(rest.len());
+        }
+        Ok(())
+    };
+    let mut outcome = Ok(());
+    let is_served =
+        handler.serve_in_place(request, length, &mut |head, body| outcome = send(head, body));
+    outcome.map(|()| is_served)
 }

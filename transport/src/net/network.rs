@@ -208,6 +208,15 @@ impl Handler for Side {
         self.shared.handler.serve(from, request, reply);
     }
 
+    fn serve_in_place(
+        &self,
+        request: &[u8],
+        length: usize,
+        send: &mut dyn FnMut(&[u8], &[u8]),
+    ) -> bool {
+        self.shared.handler.serve_in_place(request, length, send)
+    }
+
     fn on_reply(&self, from: ProcessId, reply: &[u8]) {
         self.shared.handler.on_reply(from, reply);
     }

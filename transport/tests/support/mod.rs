@@ -100,6 +100,23 @@ impl Handler for Witness {
         self.0.lock().served.entry(from).or_default().push(number);
     }
 
+    /// For every other call. They all come from one process then.
+    fn serve_in_place(
+        &self,
+        request: &[u8],
+        length: usize,
+        send: &mut dyn FnMut(&[u8], &[u8]),
+    ) -> bool {
+        let from = self.0.lock().served.keys().next().copied();
+        let Some(from) = from.filter(|_| split_number(request).0.is_multiple_of(2)) else {
+            return false;
+        };
+        let mut reply = vec![0; length];
+        self.serve(from, request, &mut reply);
+        send(&reply[..100], &reply[100..]);
+        true
+    }
+
     fn on_reply(&self, _: ProcessId, reply: &[u8]) {
         let (number, rest) = split_number(reply);
         assert_pattern(number, rest);

@@ -28,6 +28,16 @@ impl Link {
         }
     }
 
+    /// How much of short operations is worth gathering into one message. A peer on this host can
+    /// start on one while the next is gathered, and a message costs it little.
+    #[inline]
+    pub fn batch(&self) -> usize {
+        match self {
+            Self::Shm(_) => 512,
+            Self::Net(_) => 4 << 10,
+        }
+    }
+
     /// Sends the request that `fill` writes, or returns false if there is no room for it now.
     /// Whoever then waits, for room or for the reply, must [`Self::nudge`]. A request over a failed
     /// link is dropped.

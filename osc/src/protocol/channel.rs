@@ -73,7 +73,7 @@ impl Channel {
         self.header.channel
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn writer(self: &Arc<Self>, switchboard: &Switchboard) -> Writer<'_> {
         let mut outbound = self.outbound.lock();
         if !outbound.is_in_backlog {

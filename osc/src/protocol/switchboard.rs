@@ -113,6 +113,7 @@ impl Switchboard {
         self.backlog.edit(|backlog| backlog.retain(|other| !Arc::ptr_eq(other, channel)));
     }
 
+    #[inline(never)]
     pub(super) fn add_to_backlog(&self, channel: Arc<Channel>) {
         self.backlog.edit(|backlog| backlog.push(channel));
     }

@@ -120,7 +120,8 @@ impl<T: Runs, O: Runs, R: Runs> Transfer<T, O, R> {
                 let operand = std::slice::from_raw_parts(start as *const u8, operand_bytes);
                 writer.add_borrowing::<P>(
                     described,
-                    reply_bytes,
+                    // The last piece's reply answers for the others.
+                    Some(reply_bytes).filter(|&reply| reply > 0 || bytes == self.bytes),
                     fetch,
                     describe,
                     operand,

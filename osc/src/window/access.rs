@@ -139,7 +139,7 @@ impl Window {
     }
 
     /// The channel to a rank whose route is [`Route::Messages`].
-    #[inline]
+    #[inline(always)]
     pub(super) fn channel(&self, rank: usize) -> &Arc<Channel> {
         let open = || {
             self.open_channel(rank, self.team.link(rank).expect("a rank reaches itself directly"))

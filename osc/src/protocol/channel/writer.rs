@@ -72,12 +72,12 @@ impl Writer<'_> {
         mut fill: impl FnMut(&mut [u8]),
     ) {
         if bytes.max(reply_bytes) > BATCH {
-            return self.send_alone::<P>(fetch, |channel| {
+            return self.send_alone::<P>(fetch, true, |channel| {
                 channel.try_call(bytes, Some(reply_bytes), &mut fill)
             });
         }
         let Outbound { batch_bytes, batch_reply_bytes, .. } = &*self.outbound;
-        if (batch_bytes + bytes).max(batch_reply_bytes + reply_bytes) > BATCH {
+        if (batch_bytes + bytes).max(batch_reply_bytes + reply_bytes) > self.channel.link.batch() {
             self.send_batch::<P>();
         }
         self.note(fetch);
@@ -90,44 +90,42 @@ impl Writer<'_> {
         *batch_reply_bytes += reply_bytes;
     }
 
-    /// Adds an operation whose `operand` may be sent from where it lies.
+    /// Adds an operation whose `operand` may be sent from where it lies. Without `reply_bytes` it
+    /// gets no reply, and another operation must follow under this writer.
     ///
     /// # Safety
     /// The operand must stay valid and unchanged for as long as `token` has other owners.
     pub unsafe fn add_borrowing<P: Patience>(
         &mut self,
         bytes: usize,
-        reply_bytes: usize,
+        reply_bytes: Option<usize>,
         fetch: Option<Fetch>,
         mut fill: impl FnMut(&mut [u8]),
         operand: &[u8],
         token: &Arc<()>,
     ) {
-        self.send_alone::<P>(fetch, |channel| {
+        let reply_length = reply_bytes.map_or(0, |bytes| REPLY + bytes);
+        self.send_alone::<P>(fetch, reply_bytes.is_some(), |channel| {
             let fill = |request: &mut [u8]| channel.address(request, &mut fill);
             // SAFETY: passed on.
             unsafe {
-                channel.link.try_call_with(
-                    REQUEST + bytes,
-                    REPLY + reply_bytes,
-                    fill,
-                    operand,
-                    token,
-                )
+                channel.link.try_call_with(REQUEST + bytes, reply_length, fill, operand, token)
             }
         });
     }
 
+    #[inline(never)]
     fn send_alone<P: Patience>(
         &mut self,
         fetch: Option<Fetch>,
+        wants_reply: bool,
         mut try_call: impl FnMut(&Channel) -> bool,
     ) {
         let channel = self.channel;
         self.send_batch::<P>();
         self.note(fetch);
         P::until(|| try_call(channel), || channel.link.nudge());
-        self.outbound.sent += 1;
+        self.outbound.sent += u64::from(wants_reply);
     }
 
     /// Records that the next request holds an operation.
@@ -145,7 +143,7 @@ impl Writer<'_> {
         }
     }
 
-    #[inline]
+    #[inline(never)]
     pub(super) fn send_batch<P: Patience>(&mut self) {
         let link = &self.channel.link;
         P::until(|| self.try_send_batch(true), || link.nudge());

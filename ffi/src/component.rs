@@ -165,7 +165,7 @@ unsafe extern "C" fn select<C: Component>(
         // created window, null for a dynamic one and an output otherwise; `model` is an output.
         unsafe {
             let (comm, given) = (Comm::new(comm), if flavor == Flavor::Create { *base } else { 0 });
-            let is_multithreaded = *host::host().symbols.opal_uses_threads;
+            let is_multithreaded = crate::latch::is_multithreaded();
             let creation = Creation {
                 win,
                 comm,

@@ -10,7 +10,7 @@ use super::inbound::{Inbound, lost};
 use super::keyring::{Borrowed, Loan};
 use super::wire::{ReplyHeader, RequestHeader};
 use super::{Key, Patience, Switchboard};
-use ferry_ffi::{Error, Reach, Request, Result};
+use ferry_ffi::{Error, Latch, Reach, Request, Result};
 use ferry_transport::{Link, ProcessId};
 use once_cell::sync::OnceCell;
 use parking_lot::Mutex;
@@ -34,7 +34,7 @@ pub struct Channel {
     pub(super) rank: usize,
     pub(super) link: Link,
     /// May be held while waiting for room. Replies never need it, so they keep flowing.
-    outbound: Mutex<Outbound>,
+    outbound: Latch<Outbound>,
     inbound: Mutex<Inbound>,
     /// Requests have serial numbers from 1. These are the ones with the newest operation and the
     /// newest fetch. Relaxed: a thread relies only on operations that happened before its call.
@@ -57,7 +57,7 @@ impl Channel {
             window,
             rank,
             link,
-            outbound: Mutex::default(),
+            outbound: Latch::default(),
             inbound: Mutex::default(),
             issued: AtomicU64::new(0),
             last_fetch: AtomicU64::new(0),

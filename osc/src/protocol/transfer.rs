@@ -198,7 +198,7 @@ impl Channel {
             HEADER + padded(operand_bytes),
             reply_bytes,
             fetch,
-            |operation| {
+            move |operation| {
                 let (head, operand) = operation.split_at_mut(HEADER);
                 head.copy_from_slice(header.as_bytes());
                 // SAFETY: the operand has that much room, and the caller vouches for the origin.

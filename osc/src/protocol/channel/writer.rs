@@ -4,7 +4,7 @@ use super::Channel;
 use crate::protocol::Patience;
 use crate::protocol::inbound::Fetch;
 use crate::protocol::wire::{ReplyHeader, RequestHeader};
-use parking_lot::MutexGuard;
+use ferry_ffi::LatchGuard;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use zerocopy::IntoBytes;
@@ -35,7 +35,7 @@ impl Outbound {
 /// The right to add operations to a channel, which keeps the pieces of one together.
 pub struct Writer<'a> {
     pub(super) channel: &'a Channel,
-    pub(super) outbound: MutexGuard<'a, Outbound>,
+    pub(super) outbound: LatchGuard<'a, Outbound>,
 }
 
 impl Channel {
@@ -72,7 +72,7 @@ impl Writer<'_> {
         mut fill: impl FnMut(&mut [u8]),
     ) {
         if bytes.max(reply_bytes) > BATCH {
-            return self.send_alone::<P>(fetch, true, |channel| {
+            return self.send_alone::<P>(fetch, true, move |channel| {
                 channel.try_call(bytes, Some(reply_bytes), &mut fill)
             });
         }

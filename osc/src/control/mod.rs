@@ -8,7 +8,6 @@ mod stripes;
 pub use lock::{FairLock, LockState, Queued};
 pub use stripes::Stripes;
 
-use crossbeam_utils::CachePadded;
 use std::sync::atomic::{AtomicIsize, AtomicU32, AtomicU64, Ordering};
 
 /// The most ranks in a window: each can hold a share of one lock.
@@ -21,16 +20,30 @@ pub const MAX_REMOTE_WRITERS: usize = lock::MAX_WRITERS - MAX_RANKS_ON_HOST;
 pub const MAX_NIC_LOCK_RANKS: usize = lock::MAX_WRITERS;
 const BARRIER_ROUNDS: usize = MAX_RANKS.ilog2() as usize + 1;
 
+/// A cache line of its own. Pairs of lines, as in `CachePadded`, would add a tenth to a small window.
+#[derive(Default)]
+#[repr(C, align(64))]
+struct Line<T>(T);
+
+impl<T> std::ops::Deref for Line<T> {
+    type Target = T;
+
+    #[inline(always)]
+    fn deref(&self) -> &T {
+        &self.0
+    }
+}
+
 /// Zeros are its initial state. A bit for each rank follows it: see [`Control::post_parity`].
 #[repr(C)]
 struct Block {
-    lock: CachePadded<FairLock>,
-    barrier: CachePadded<Barrier>,
+    lock: Line<FairLock>,
+    barrier: Line<Barrier>,
     /// How many locks of the window this rank holds or awaits. Others read it only once it has died.
-    own_locks: CachePadded<AtomicIsize>,
+    own_locks: Line<AtomicIsize>,
     /// Counts the access epochs that origins have completed.
-    completions: CachePadded<AtomicU32>,
-    half_copy: CachePadded<half::HalfCopy>,
+    completions: Line<AtomicU32>,
+    half_copy: Line<half::HalfCopy>,
     stripes: Stripes,
 }
 
@@ -60,7 +73,7 @@ impl Control {
     }
 
     /// # Safety
-    /// The address must be aligned to 128 and hold a block for all the window's ranks, zeroed
+    /// The address must be aligned to 64 and hold a block for all the window's ranks, zeroed
     /// before its first use, for as long as the result is used.
     pub unsafe fn at(address: usize) -> Self {
         Self(address.try_into().expect("mappings are not at zero"))

@@ -4,7 +4,8 @@
 //! that it touches. Lock-free atomics for single words would lose updates to the vectorised loops,
 //! and would cost the same one locked instruction.
 
-use crossbeam_utils::{Backoff, CachePadded};
+use super::Line;
+use crossbeam_utils::Backoff;
 use ferry_transport::shm;
 use std::ops::Range;
 use std::sync::atomic::{AtomicI32, Ordering};
@@ -13,7 +14,7 @@ use std::sync::atomic::{AtomicI32, Ordering};
 /// but further stripes, which all take in one order.
 #[derive(Default)]
 #[repr(C)]
-pub struct Stripes([CachePadded<AtomicI32>; u8::BITS as usize]);
+pub struct Stripes([Line<AtomicI32>; u8::BITS as usize]);
 
 /// What a stripe holds while this process has it: the complement of its number, so never zero.
 /// Relaxed: set before the first window.

@@ -24,7 +24,7 @@ pub struct ObjectClass {
 #[repr(C)]
 pub struct Object {
     _class: usize,
-    _references: std::sync::atomic::AtomicI32,
+    pub references: std::sync::atomic::AtomicI32,
 }
 
 /// `opal_datatype_t`, with which every `MPI_Datatype` begins.
@@ -131,6 +131,7 @@ mod tests {
             (field("opal_class_t", "cls_destruct"), offset_of!(ObjectClass, destruct)),
             (field("opal_info_t", "super.opal_list_length") + "+ 8 -" + &size("opal_list_t"), 0),
             (size("opal_object_t"), size_of::<Object>()),
+            (field("opal_object_t", "obj_reference_count"), offset_of!(Object, references)),
             (size("opal_datatype_t"), size_of::<Datatype>()),
             (field("opal_datatype_t", "flags"), offset_of!(Datatype, flags)),
             (field("opal_datatype_t", "size"), offset_of!(Datatype, size)),

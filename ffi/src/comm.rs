@@ -1,9 +1,10 @@
-//! Communicators and groups.
+//! Communicators.
 
+use crate::Result;
 use crate::abi::Handle;
 use crate::error::checked;
+use crate::group::OwnedGroup;
 use crate::host::host;
-use crate::{Result, error};
 use std::ffi::c_int;
 use std::ptr;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
@@ -93,50 +94,5 @@ impl Comm {
             (host().symbols.PMPI_Comm_group)(self.handle, &mut group)
         })?;
         Ok(OwnedGroup(group))
-    }
-}
-
-struct OwnedGroup(Handle);
-
-impl Drop for OwnedGroup {
-    fn drop(&mut self) {
-        // SAFETY: this holds one reference to the group.
-        unsafe { (host().symbols.PMPI_Group_free)(&mut self.0) };
-    }
-}
-
-/// The group given to `MPI_Win_post` or `MPI_Win_start`, for the length of that call.
-pub struct Group {
-    pub(crate) handle: Handle,
-    pub(crate) win: Handle,
-}
-
-impl Group {
-    /// Replaces the contents of `ranks` with the members' ranks in the window.
-    pub fn ranks_in_window(&self, ranks: &mut Vec<i32>) -> Result {
-        let symbols = &host().symbols;
-        if self.handle.is_null() || self.handle == symbols.ompi_mpi_group_null {
-            return Err(error!(Group, "the group is MPI_GROUP_NULL"));
-        }
-        let (mut size, mut whole) = (0, ptr::null_mut());
-        // SAFETY: the group and the window are the live arguments of the user's call.
-        unsafe {
-            checked("MPI_Group_size", (symbols.PMPI_Group_size)(self.handle, &mut size))?;
-            checked("MPI_Win_get_group", (symbols.PMPI_Win_get_group)(self.win, &mut whole))?;
-        }
-        let whole = OwnedGroup(whole);
-        ranks.clear();
-        ranks.extend((0..size).chain(0..size));
-        let (translated, members) = ranks.split_at_mut(size as usize);
-        let (from, to) = (members.as_ptr(), translated.as_mut_ptr());
-        // SAFETY: both arrays hold `size` ranks.
-        let code =
-            unsafe { (symbols.PMPI_Group_translate_ranks)(self.handle, size, from, whole.0, to) };
-        ranks.truncate(size as usize);
-        checked("MPI_Group_translate_ranks", code)?;
-        match ranks.iter().position(|&rank| rank < 0) {
-            Some(member) => Err(error!(Group, "member {member} of the group is not in the window")),
-            None => Ok(()),
-        }
     }
 }

@@ -2,6 +2,7 @@
 //! ranks map. A rank waits only on its own block, except for locks.
 
 mod half;
+mod known_region;
 mod lock;
 mod stripes;
 
@@ -38,17 +39,23 @@ impl<T> std::ops::Deref for Line<T> {
 #[repr(C)]
 struct Block {
     lock: Line<FairLock>,
-    barrier: Line<Barrier>,
+    signals: Line<Signals>,
     /// How many locks of the window this rank holds or awaits. Others read it only once it has died.
     own_locks: Line<AtomicIsize>,
-    /// Counts the access epochs that origins have completed.
-    completions: Line<AtomicU32>,
-    half_copy: Line<half::HalfCopy>,
+    single_copy: Line<SingleCopy>,
     stripes: Stripes,
 }
 
 #[repr(C)]
-struct Barrier {
+struct SingleCopy {
+    half: half::HalfCopy,
+    known_region: known_region::KnownRegion,
+}
+
+#[repr(C)]
+struct Signals {
+    /// Counts the access epochs that origins have completed.
+    completions: AtomicU32,
     /// How many barriers the partner of each round has reached.
     arrivals: [AtomicU32; BARRIER_ROUNDS],
     /// One more than a rank that a partner knows to be lost, or zero.
@@ -96,7 +103,12 @@ impl Control {
     }
 
     pub fn half_copy(&self) -> &half::HalfCopy {
-        &self.block().half_copy
+        &self.block().single_copy.half
+    }
+
+    #[inline]
+    pub fn known_region(&self) -> &known_region::KnownRegion {
+        &self.block().single_copy.known_region
     }
 
     /// # Safety
@@ -117,16 +129,18 @@ impl Control {
             Signal::Arrived { round, barrier, lost } => {
                 if let Some(rank) = lost {
                     // Relaxed: the arrival publishes it.
-                    self.block().barrier.lost.store(rank + 1, Ordering::Relaxed);
+                    self.block().signals.lost.store(rank + 1, Ordering::Relaxed);
                 }
-                self.block().barrier.arrivals[usize::from(round)].store(barrier, Ordering::Release);
+                self.block().signals.arrivals[usize::from(round)].store(barrier, Ordering::Release);
             }
             Signal::Posted { rank } => {
                 // SAFETY: passed on.
                 let (word, bit) = unsafe { self.post_bit(rank as usize) };
                 word.fetch_xor(bit, Ordering::Release);
             }
-            Signal::Completed => _ = self.block().completions.fetch_add(1, Ordering::Release),
+            Signal::Completed => {
+                _ = self.block().signals.completions.fetch_add(1, Ordering::Release)
+            }
         }
     }
 
@@ -134,7 +148,7 @@ impl Control {
     #[inline]
     pub fn has_arrived(&self, round: u8, barrier: u32) -> bool {
         // Acquire: see `deliver`.
-        let reached = self.block().barrier.arrivals[usize::from(round)].load(Ordering::Acquire);
+        let reached = self.block().signals.arrivals[usize::from(round)].load(Ordering::Acquire);
         reached.wrapping_sub(barrier) as i32 >= 0
     }
 
@@ -142,7 +156,7 @@ impl Control {
     #[inline]
     pub fn lost_rank(&self) -> Option<u32> {
         // Relaxed: see `deliver`.
-        self.block().barrier.lost.load(Ordering::Relaxed).checked_sub(1)
+        self.block().signals.lost.load(Ordering::Relaxed).checked_sub(1)
     }
 
     #[inline(always)]
@@ -173,6 +187,6 @@ impl Control {
     #[inline]
     pub fn completions(&self) -> u32 {
         // Acquire: see `deliver`.
-        self.block().completions.load(Ordering::Acquire)
+        self.block().signals.completions.load(Ordering::Acquire)
     }
 }

@@ -2,8 +2,10 @@
 
 mod borrow;
 mod rdma;
+mod stand_in;
 mod writer;
 
+pub use stand_in::StandIn;
 pub(super) use writer::Writer;
 
 use super::inbound::{Inbound, lost};
@@ -44,6 +46,7 @@ pub struct Channel {
     answered: AtomicU64,
     /// Whether `inbound` holds a fault. Relaxed: set before `answered`, and read after it.
     has_fault: AtomicBool,
+    stand_in: Option<StandIn>,
     /// These three are set when a key is first asked for.
     rdma: OnceLock<Rdma>,
     borrowed: OnceLock<Arc<Mutex<Borrowed>>>,
@@ -51,7 +54,15 @@ pub struct Channel {
 }
 
 impl Channel {
-    pub(super) fn new(key: Key, window: Key, rank: usize, link: Link, exposure: Key) -> Self {
+    /// From this rank's `window` to the `exposure` of `rank`.
+    pub fn new(
+        key: Key,
+        window: Key,
+        rank: usize,
+        link: Link,
+        exposure: Key,
+        stand_in: Option<StandIn>,
+    ) -> Self {
         Self {
             header: RequestHeader { exposure, channel: key },
             window,
@@ -63,6 +74,7 @@ impl Channel {
             last_fetch: AtomicU64::new(0),
             answered: AtomicU64::new(0),
             has_fault: AtomicBool::new(false),
+            stand_in,
             rdma: OnceLock::new(),
             borrowed: OnceLock::new(),
             lock_loan: OnceCell::new(),

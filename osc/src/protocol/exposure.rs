@@ -86,7 +86,16 @@ impl View<'_> {
     pub fn covers(&self, offsets: Run) -> bool {
         match self {
             Self::Fixed { size, .. } => offsets.span().is_some_and(|span| span.end <= *size),
-            Self::Attached(regions, _) => regions.covers_run(offsets),
+            Self::Attached(regions, _) => {
+                offsets.span().is_some_and(|span| self.holds(&span)) || regions.covers_run(offsets)
+            }
         }
+    }
+
+    /// An attached region that has just been looked up.
+    #[inline]
+    pub fn last_region(&self) -> Option<Range<usize>> {
+        let Self::Attached(_, last) = self else { return None };
+        Some(last.get().0..last.get().1).filter(|region| !region.is_empty())
     }
 }

@@ -102,7 +102,7 @@ pub struct Keyring {
     lent: Mutex<BTreeMap<usize, Lent>>,
     borrowed: Mutex<FxHashMap<ProcessId, Arc<Mutex<Borrowed>>>>,
     /// The window's lock, if NICs work it.
-    pub lock_word: Mutex<Option<Word>>,
+    pub lock_word: Mutex<Option<Box<Word>>>,
 }
 
 impl Keyring {
@@ -149,7 +149,7 @@ impl Keyring {
     }
 
     pub(super) fn lend_lock(&self) -> Loan {
-        Loan::new(&(0..size_of::<u64>()), self.lock_word.lock().as_ref().map(Word::remote))
+        Loan::new(&(0..size_of::<u64>()), self.lock_word.lock().as_deref().map(Word::remote))
     }
 
     /// Stops lending the keys to a region. Each comes with its start, and dies when it is dropped.

@@ -11,13 +11,14 @@ mod exposure;
 mod inbound;
 mod keyring;
 mod lock_proxy;
+mod operation;
 mod regions;
 mod serve;
 mod switchboard;
 mod transfer;
 mod wire;
 
-pub use channel::{Channel, Ticket};
+pub use channel::{Channel, StandIn, Ticket};
 pub use errand::Backoff;
 pub use exposure::{Bounds, Exposure};
 pub use inbound::lost;

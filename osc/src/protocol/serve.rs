@@ -2,14 +2,13 @@
 
 use super::command::Command;
 use super::exposure::{Exposure, View};
+use super::operation::Operation;
 use super::wire::{Action, OperationHeader, ReplyHeader, Status, WORD, answer_bytes, padded};
 use super::{Direction, Half, Key};
-use crate::layout::{Cursor, Run, Runs, copy, copy_bytes, zip};
-use crate::reduce::{self, MAX_SWAP};
+use crate::layout::Run;
 use ferry_transport::ProcessId;
 use ferry_transport::shm::Node;
 use std::iter::once;
-use std::ops::Range;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 /// Where a request has come from.
@@ -18,14 +17,6 @@ pub struct Sender<'a> {
     pub id: ProcessId,
     /// This process's node, which knows the sender if that is on this host.
     pub node: Option<&'a Node>,
-}
-
-/// One operation of a request, with its parts cut to length.
-struct Operation<'a> {
-    action: Action,
-    bytes: usize,
-    operand: &'a [u8],
-    fetched: &'a mut [u8],
 }
 
 /// Applies `operations`, fills `results`, and records the first failure in `outcome`. An operation
@@ -46,6 +37,9 @@ pub fn serve(
         outcome.status = Status::Malformed as u32;
         results.fill(0);
     }
+    if let Some(region) = view.last_region() {
+        exposure.control.known_region().set(region);
+    }
 }
 
 /// Sends the reply of `length` bytes straight from the window, if the request is one contiguous get.
@@ -63,9 +57,7 @@ pub fn serve_get_in_place(
     let is_fit = (action, runs, length) == (Action::Get.encode(), 0, head.len() + bytes)
         && bytes == padded(bytes);
     (is_fit && view.holds(&(offset..offset.checked_add(bytes)?))).then_some(())?;
-    ReplyHeader { channel, status: Status::Done as u32, offset: 0, bytes: 0 }
-        .write_to_prefix(&mut head)
-        .ok()?;
+    ReplyHeader::done(channel).write_to_prefix(&mut head).ok()?;
     (Status::Done as u64).write_to_suffix(&mut head).ok()?;
     // SAFETY: the range is exposed for as long as the view lives.
     send(&head, unsafe { std::slice::from_raw_parts((view.base() + offset) as *const u8, bytes) });
@@ -174,127 +166,6 @@ fn answer<T: IntoBytes + Immutable>(
     status.copy_from_slice((Status::Done as u64).as_bytes());
     answer.fill(0);
     work().write_to_prefix(answer).ok()
-}
-
-impl Operation<'_> {
-    /// The commonest operations, without cursors. Whatever it turns down takes [`Self::perform`].
-    #[inline(always)]
-    fn try_dense(&mut self, exposure: &Exposure, view: &View, offset: usize) -> bool {
-        let (bytes, span) = (self.bytes, offset..offset.wrapping_add(self.bytes));
-        if span.is_empty() || !view.holds(&span) {
-            return false;
-        }
-        let (target, operand, fetched) = (
-            view.base() + offset,
-            self.operand.as_ptr() as usize,
-            self.fetched.as_mut_ptr() as usize,
-        );
-        // SAFETY: the target is exposed, and the operand and result have the lengths that the action needs.
-        unsafe {
-            match self.action {
-                Action::Put => copy_bytes(target, operand, bytes),
-                Action::Get => copy_bytes(fetched, target, bytes),
-                Action::Accumulate(with) | Action::GetAccumulate(with)
-                    if bytes.is_multiple_of(with.element.size()) =>
-                {
-                    let _held = exposure.control.stripes().lock(span);
-                    copy_bytes(fetched, target, self.action.fetched_bytes(bytes));
-                    with.apply_contiguous(target, operand, bytes / with.element.size(), bytes);
-                }
-                _ => return false,
-            }
-        }
-        true
-    }
-
-    /// Returns the status and the offset of the first run, or `None` if the runs are malformed.
-    #[inline(never)]
-    fn perform(self, exposure: &Exposure, view: &View, runs: impl Runs) -> Option<(Status, usize)> {
-        let start = runs.clone().next()?.start;
-        if let Action::Probe = self.action {
-            self.fetched.fill(runs.clone().all(|run| view.covers(run)).into());
-            return Some((Status::Done, start));
-        }
-        self.check_shape(runs.clone())?;
-        let Some(span) = covered_span(view, runs.clone()) else {
-            self.fetched.fill(0);
-            return Some((Status::OutOfRange, start));
-        };
-        let base = view.base();
-        let target = Cursor::new(runs.map(|run| Run { start: base + run.start, ..run }));
-        // SAFETY: the runs add up to `bytes`, and lie in memory that the user has exposed.
-        unsafe { self.apply(exposure, span, target) };
-        Some((Status::Done, start))
-    }
-
-    /// The runs must hold exactly the operation's bytes, in pieces that its kernel can take.
-    #[inline]
-    fn check_shape(&self, runs: impl Runs) -> Option<()> {
-        let (whole, block) = match self.action {
-            Action::Accumulate(with) | Action::GetAccumulate(with) => {
-                let size = with.element.size();
-                (size, if with.needs_whole_elements() { size } else { 1 })
-            }
-            Action::CompareAndSwap if self.bytes.is_power_of_two() && self.bytes <= MAX_SWAP => {
-                (1, self.bytes)
-            }
-            Action::CompareAndSwap => return None,
-            _ => (1, 1),
-        };
-        let divides = |divisor: usize, bytes: usize| {
-            divisor == 1 || divisor == bytes || bytes.is_multiple_of(divisor)
-        };
-        let mut left = self.bytes;
-        for run in runs {
-            let bytes = run.length.checked_mul(run.count).filter(|&bytes| bytes > 0)?;
-            left = left.checked_sub(bytes).filter(|_| divides(block, run.length))?;
-        }
-        (left == 0 && divides(whole, self.bytes)).then_some(())
-    }
-
-    /// # Safety
-    /// `target` must hold `self.bytes` of exposed memory, within the window offsets `span`.
-    #[inline]
-    unsafe fn apply(self, exposure: &Exposure, span: Range<usize>, mut target: Cursor<impl Runs>) {
-        let bytes = self.bytes;
-        let (operand, fetched) =
-            (self.operand.as_ptr() as usize, self.fetched.as_mut_ptr() as usize);
-        let (mut origin, mut result) =
-            (Cursor::contiguous(operand, bytes), Cursor::contiguous(fetched, bytes));
-        // SAFETY: the operand and the result have the lengths that the action needs.
-        unsafe {
-            match self.action {
-                Action::Put => zip(&mut target, &mut origin, bytes, |blocks| copy(blocks)),
-                Action::Get => zip(&mut result, &mut target, bytes, |blocks| copy(blocks)),
-                Action::Accumulate(with) => {
-                    let _held = exposure.control.stripes().lock(span);
-                    with.apply(&mut target, &mut origin, bytes);
-                }
-                Action::GetAccumulate(with) => {
-                    let _held = exposure.control.stripes().lock(span);
-                    zip(&mut result, &mut target.clone(), bytes, |blocks| copy(blocks));
-                    with.apply(&mut target, &mut origin, bytes);
-                }
-                Action::CompareAndSwap => {
-                    let _held = exposure.control.stripes().lock(span);
-                    let target = target.take(bytes).start;
-                    reduce::compare_and_swap(target, operand, operand + bytes, fetched, bytes);
-                }
-                Action::Probe => {}
-            }
-        }
-    }
-}
-
-/// The offsets that enclose the runs, if all are in range.
-#[inline]
-fn covered_span(view: &View, runs: impl Runs) -> Option<Range<usize>> {
-    let (mut low, mut high) = (usize::MAX, 0);
-    for run in runs {
-        let span = run.span().filter(|_| view.covers(run))?;
-        (low, high) = (low.min(span.start), high.max(span.end));
-    }
-    Some(low..high)
 }
 
 #[cfg(test)]

@@ -6,7 +6,7 @@ use super::wire::{ReplyHeader, RequestHeader, Status};
 use super::{Channel, Exposure};
 use ferry_ffi::{Request, Result};
 use ferry_transport::shm::Node;
-use ferry_transport::{Handler, Link, ProcessId};
+use ferry_transport::{Handler, ProcessId};
 use parking_lot::{Mutex, RwLock};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
@@ -102,9 +102,9 @@ impl Switchboard {
         self.exposures.write().entries.remove(&exposure);
     }
 
-    /// Opens a channel from this rank's `window` to the `exposure` of `rank`.
-    pub fn open(&self, window: Key, rank: usize, link: Link, exposure: Key) -> Arc<Channel> {
-        self.channels.write().add(|key| Channel::new(key, window, rank, link, exposure)).1
+    /// Lets replies reach the channel, until [`Self::close`].
+    pub fn open(&self, make: impl FnOnce(Key) -> Channel) -> Arc<Channel> {
+        self.channels.write().add(make).1
     }
 
     /// Returns once no reply is being delivered to it.
@@ -156,12 +156,7 @@ impl Handler for Switchboard {
     fn serve(&self, from: ProcessId, request: &[u8], reply: &mut [u8]) {
         let (head, results) = reply.split_at_mut(reply.len().min(size_of::<ReplyHeader>()));
         let (header, operations) = RequestHeader::read_from_prefix(request).unwrap_or_default();
-        let mut outcome = ReplyHeader {
-            channel: header.channel,
-            status: Status::Done as u32,
-            offset: 0,
-            bytes: 0,
-        };
+        let mut outcome = ReplyHeader::done(header.channel);
         match self.exposures.read().entries.get(&header.exposure) {
             Some(exposure) => serve(
                 exposure,

@@ -48,6 +48,13 @@ pub struct ReplyHeader {
     pub bytes: usize,
 }
 
+impl ReplyHeader {
+    #[inline]
+    pub fn done(channel: Key) -> Self {
+        Self { channel, status: Status::Done as u32, offset: 0, bytes: 0 }
+    }
+}
+
 /// See `control::half`.
 #[derive(FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
@@ -100,6 +107,11 @@ impl Action {
             Self::Get => Kind::Get,
             _ => Kind::Atomic,
         }
+    }
+
+    #[inline]
+    pub fn is_atomic(self) -> bool {
+        !matches!(self, Self::Put | Self::Get | Self::Probe)
     }
 
     #[inline]

@@ -2,7 +2,7 @@
 
 use super::Window;
 use super::member::{Member, Route};
-use crate::control::Stripes;
+use crate::control::{Control, Stripes};
 use crate::layout::{Layout, Run};
 use crate::protocol::{Action, Channel, Transfer};
 use crate::runtime::Progress;
@@ -148,12 +148,15 @@ impl Window {
     }
 
     pub(super) fn open_channel(&self, rank: usize, link: Link) -> Arc<Channel> {
-        self.local.switchboard().open(self.local.key, rank, link, self.members[rank].exposure)
+        let (exposure, stand_in) = (self.members[rank].exposure, self.stand_in(rank, &link));
+        let make = |key| Channel::new(key, self.local.key, rank, link, exposure, stand_in);
+        self.local.switchboard().open(make)
     }
 
     /// Has the target of a dynamic window confirm the range, before anything is written.
     pub(super) fn confirm_range(&self, access: &Access) -> Result {
-        if self.flavor != Flavor::Dynamic {
+        let is_known = |control: Control| control.known_region().holds(&access.span);
+        if self.flavor != Flavor::Dynamic || access.member.control.is_some_and(is_known) {
             return Ok(());
         }
         let (runs, bytes) = (access.layout.runs(access.offset), access.layout.bytes);

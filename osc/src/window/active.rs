@@ -8,7 +8,7 @@ use super::epoch::{Epoch, Hold};
 use super::flush::order_memory;
 use crate::control::Signal;
 use crate::runtime::Progress;
-use ferry_ffi::{Assertions, Flavor, Group, Reach, Result, error};
+use ferry_ffi::{Assertions, Flavor, Group, Ranks, Reach, Result, error};
 use smallvec::SmallVec;
 use std::iter::once;
 use std::sync::Arc;
@@ -23,9 +23,9 @@ pub struct State {
     completions_due: u32,
     /// An origin that was lost in an exposure epoch. The count means nothing after that.
     broken_by: Option<usize>,
-    /// Of the access epoch. Both lists keep their room between epochs.
-    targets: Vec<i32>,
-    origins: Vec<i32>,
+    /// Of the latest access and exposure epochs.
+    targets: Ranks,
+    origins: Ranks,
 }
 
 impl Window {
@@ -113,9 +113,9 @@ impl Window {
         let before = self.epochs.mode.get();
         self.epochs.open(Epoch::Started, "MPI_Win_start")?;
         let mut targets = std::mem::take(&mut self.active.lock().targets);
-        let posted = group.ranks_in_window(&mut targets).and_then(|()| self.await_posts(&targets));
+        let posted = targets.update(group).and_then(|()| self.await_posts(&targets));
         posted.inspect_err(|_| self.epochs.mode.set(before))?;
-        for member in targets.iter().map(|&rank| &self.members[rank as usize]) {
+        for member in targets.iter().map(|rank| &self.members[rank]) {
             // Relaxed, here and below: access epochs follow one another.
             member.posts_used.store(!member.posts_used.load(Ordering::Relaxed), Ordering::Relaxed);
             member.claim.set(Hold::Started);
@@ -124,9 +124,9 @@ impl Window {
         Ok(())
     }
 
-    fn await_posts(&self, targets: &[i32]) -> Result {
+    fn await_posts(&self, targets: &Ranks) -> Result {
         let control = self.local.exposure.control;
-        targets.iter().map(|&rank| rank as usize).try_for_each(|rank| {
+        targets.iter().try_for_each(|rank| {
             let used = self.members[rank].posts_used.load(Ordering::Relaxed);
             // SAFETY: the rank is a member.
             let has_posted = || unsafe { control.post_parity(rank) } != used;
@@ -138,10 +138,10 @@ impl Window {
         if self.epochs.mode.get() != Epoch::Started {
             return Err(error!(RmaSync, "MPI_Win_complete without MPI_Win_start"));
         }
-        let mut targets = std::mem::take(&mut self.active.lock().targets);
+        let targets = std::mem::take(&mut self.active.lock().targets);
         let (switchboard, may_refuse) = (self.local.switchboard(), self.flavor == Flavor::Dynamic);
         let mut sent = SmallVec::<[_; 8]>::new();
-        for rank in targets.drain(..).map(|rank| rank as usize) {
+        for rank in targets.iter() {
             self.members[rank].claim.set(Hold::Nothing);
             match self.members[rank].channel.get() {
                 Some(channel) => {
@@ -165,11 +165,12 @@ impl Window {
         if state.is_exposed {
             return Err(error!(RmaSync, "MPI_Win_post inside the exposure epoch of another"));
         }
-        group.ranks_in_window(&mut state.origins)?;
+        state.origins.update(group)?;
         state.is_exposed = true;
-        state.completions_due = state.completions_due.wrapping_add(state.origins.len() as u32);
-        for &origin in &state.origins {
-            self.signal(origin as usize, Signal::Posted { rank: self.rank as u32 });
+        state.completions_due =
+            state.completions_due.wrapping_add(state.origins.iter().len() as u32);
+        for origin in state.origins.iter() {
+            self.signal(origin, Signal::Posted { rank: self.rank as u32 });
         }
         Ok(())
     }
@@ -178,7 +179,7 @@ impl Window {
     fn end_exposure(
         &self,
         call: &str,
-        conclude: impl FnOnce(&dyn Fn() -> bool, &[i32]) -> Result<bool, usize>,
+        conclude: impl FnOnce(&dyn Fn() -> bool, &Ranks) -> Result<bool, usize>,
     ) -> Result<bool> {
         let (due, broken_by, origins) = {
             let mut state = self.active.lock();
@@ -197,8 +198,8 @@ impl Window {
     }
 
     pub(super) fn close_exposure(&self) -> Result {
-        let wait = |is_over: &dyn Fn() -> bool, origins: &[i32]| {
-            self.await_ranks(is_over, origins.iter().map(|&rank| rank as usize)).map(|()| true)
+        let wait = |is_over: &dyn Fn() -> bool, origins: &Ranks| {
+            self.await_ranks(is_over, origins.iter()).map(|()| true)
         };
         self.end_exposure("MPI_Win_wait", wait).map(drop)
     }
@@ -209,9 +210,7 @@ impl Window {
                 return Ok(true);
             }
             ferry_ffi::progress::run_once();
-            self.find_lost(origins.iter().map(|&rank| rank as usize))
-                .filter(|_| !is_over())
-                .map_or(Ok(false), Err)
+            self.find_lost(origins.iter()).filter(|_| !is_over()).map_or(Ok(false), Err)
         })
     }
 }

@@ -29,8 +29,8 @@ use crate::runtime::{Team, Ticker};
 use crate::stats::{Kind, Path};
 use epoch::Epochs;
 use ferry_ffi::{
-    Assertions, Buffer, Flavor, Group, LockKind, OpHandle, PROC_NULL, Reach, Request, Result,
-    Segment, Target, Win, error,
+    Assertions, Buffer, Flavor, Group, Latch, LockKind, OpHandle, PROC_NULL, Reach, Request,
+    Result, Segment, Target, Win, error,
 };
 use ferry_transport::Link;
 use local::Local;
@@ -46,7 +46,7 @@ pub struct Window {
     /// Handed out only while a lock is held and no route has messages, and withdrawn by every
     /// unlock. So a pass is all that the shortcut has to check.
     flush_all_passes: Ticker,
-    active: Mutex<active::State>,
+    active: Latch<active::State>,
     /// The ranks whose locks `MPI_Win_lock_all` has taken by message.
     locked_on_first_use: Mutex<Vec<usize>>,
     nic: nic::Nic,
@@ -232,7 +232,10 @@ impl ferry_ffi::Window for Window {
     }
 
     fn detach(&self, base: usize) -> Result {
-        let end = self.regions()?.write().detach(base)?;
+        let mut regions = self.regions()?.write();
+        let end = regions.detach(base)?;
+        self.local.exposure.control.known_region().set(0..0);
+        drop(regions);
         if self.team.uses_network() {
             self.recall_keys(base..end);
         }

@@ -45,7 +45,7 @@ impl Nic {
                 let place = if word.is_on_device() { "device" } else { "host" };
                 say(format_args!("window {}: its lock is in {place} memory", local.key));
             }
-            *local.exposure.keyring.lock_word.lock() = Some(word);
+            *local.exposure.keyring.lock_word.lock() = Some(Box::new(word));
         }
         let loopbacks = team.mapped.iter().map(|_| OnceCell::new()).collect();
         Ok(Self {

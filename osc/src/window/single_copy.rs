@@ -1,12 +1,12 @@
-//! Large puts and gets on the private memory of a rank on this host, copied by the kernel.
+//! Reaches the private memory of a rank on this host by having the kernel copy it.
 
 use super::Window;
 use super::access::Access;
 use crate::control::MAX_RANKS;
-use crate::protocol::Patience;
-use crate::protocol::{Direction, Half};
+use crate::protocol::{Direction, Half, Patience, StandIn};
 use crate::runtime::{Contact, Progress};
-use ferry_ffi::Result;
+use ferry_ffi::{Flavor, Result};
+use ferry_transport::Link;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 /// From here on, one copy by the kernel is no slower than two through a ring.
@@ -63,6 +63,17 @@ impl Window {
         Progress::until(is_settled, || peer.nudge());
         let second_is_done = second.ok_or_else(|| self.lost(access.rank))?;
         Ok(first_is_done && (second_is_done || copy(middle, bytes)))
+    }
+
+    pub(super) fn stand_in(&self, rank: usize, link: &Link) -> Option<StandIn> {
+        let (member, is_dynamic) = (&self.members[rank], self.flavor == Flavor::Dynamic);
+        match (link, &self.team.contacts[rank]) {
+            (Link::Shm(peer), Contact::Shm { single_copy: Ok(()), .. }) => {
+                let (peer, base, control) = (peer.clone(), member.base, member.control?);
+                Some(StandIn { peer, base, control, is_dynamic })
+            }
+            _ => None,
+        }
     }
 
     fn next_offer(&self) -> u64 {

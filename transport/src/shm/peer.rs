@@ -9,7 +9,7 @@ use super::single_copy;
 use crate::{ProcessId, Result};
 use parking_lot::Mutex;
 use std::io;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 /// A process that has not polled for this long is taken to be computing.
@@ -17,6 +17,8 @@ const ABSENCE: Duration = Duration::from_micros(2);
 
 /// One that has not polled for this long is looked for.
 const SUSPICION: Duration = Duration::from_millis(50);
+
+const PRESENT: u64 = u64::MAX;
 
 pub struct Peer {
     address: Address,
@@ -26,6 +28,8 @@ pub struct Peer {
     is_gone: AtomicBool,
     /// Likewise.
     passed_probe: AtomicBool,
+    /// The peer's count of visits when its helper had to be woken, or `PRESENT`. Likewise.
+    absent_at: AtomicU64,
     first_segment: Segment,
     later_segments: Mutex<Vec<Segment>>,
     request_head: KnownHead,
@@ -47,6 +51,7 @@ impl Peer {
             own_number: own.number(),
             is_gone: AtomicBool::new(false),
             passed_probe: AtomicBool::new(false),
+            absent_at: AtomicU64::new(PRESENT),
             first_segment: Segment::attach(address.id, address.mailbox.segment)?,
             later_segments: Mutex::default(),
             request_head: KnownHead::default(),
@@ -137,12 +142,27 @@ impl Peer {
         if !attendance.is_serving()
             && (requests.is_ready() || requests.unfinished_sender().is_some_and(super::has_ended))
         {
+            self.absent_at.store(last_look.visits.into(), Ordering::Relaxed);
             doorbell.ring();
         }
         if now - last_look.alive_at > SUSPICION {
             last_look.alive_at = now;
             self.is_gone.fetch_or(super::has_ended(self.number()), Ordering::Relaxed);
         }
+    }
+
+    /// Whether the peer has not polled since [`Self::nudge`] last had to wake its helper.
+    #[inline]
+    pub fn is_absent(&self) -> bool {
+        let absent_at = self.absent_at.load(Ordering::Relaxed);
+        if absent_at == PRESENT {
+            return false;
+        }
+        let is_absent = absent_at == self.mailbox().attendance.visits().into();
+        if !is_absent {
+            self.absent_at.store(PRESENT, Ordering::Relaxed);
+        }
+        is_absent
     }
 
     /// Set by [`Self::nudge`].

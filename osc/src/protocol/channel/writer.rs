@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering;
 use zerocopy::IntoBytes;
 
 /// Operations up to this long, either way, wait in a batch for others to share their request.
-const BATCH: usize = 2048;
+pub(super) const BATCH: usize = 2048;
 const REQUEST: usize = size_of::<RequestHeader>();
 const REPLY: usize = size_of::<ReplyHeader>();
 
@@ -21,6 +21,8 @@ pub(super) struct Outbound {
     batch_bytes: usize,
     batch_reply_bytes: usize,
     pub sent: u64,
+    /// Whether the last batch gets no reply, so that there is no telling when it is applied.
+    is_unconfirmed: bool,
     pub is_in_backlog: bool,
 }
 
@@ -158,14 +160,20 @@ impl Writer<'_> {
 
     #[inline]
     pub(super) fn try_send_batch(&mut self, wants_reply: bool) -> bool {
-        let Outbound { batch, batch_bytes, batch_reply_bytes, sent, .. } = &mut *self.outbound;
-        let fill = |operations: &mut [u8]| operations.copy_from_slice(&batch[..*batch_bytes]);
-        if *batch_bytes > 0
-            && self.channel.try_call(*batch_bytes, wants_reply.then_some(*batch_reply_bytes), fill)
-        {
-            (*batch_bytes, *batch_reply_bytes) = (0, 0);
-            *sent += u64::from(wants_reply);
+        let (channel, outbound) = (self.channel, &mut *self.outbound);
+        let batch = &outbound.batch[..outbound.batch_bytes];
+        if batch.is_empty() {
+            return true;
         }
-        *batch_bytes == 0
+        let reply_bytes = wants_reply.then_some(outbound.batch_reply_bytes);
+        let is_sent =
+            (wants_reply && !outbound.is_unconfirmed && channel.try_stand_in(outbound.sent, batch))
+                || channel.try_call(batch.len(), reply_bytes, |room| room.copy_from_slice(batch));
+        if is_sent {
+            (outbound.batch_bytes, outbound.batch_reply_bytes) = (0, 0);
+            outbound.is_unconfirmed = !wants_reply;
+            outbound.sent += u64::from(wants_reply);
+        }
+        is_sent
     }
 }

@@ -1,0 +1,89 @@
+//! Groups, and their members' ranks in a window.
+
+use crate::abi::{Handle, Object};
+use crate::error::checked;
+use crate::host::host;
+use crate::{Result, error};
+use std::ptr;
+use std::sync::atomic::Ordering;
+
+/// One reference to a group.
+pub(crate) struct OwnedGroup(pub Handle);
+
+// SAFETY: any thread inside MPI may free a group.
+unsafe impl Send for OwnedGroup {}
+
+impl Drop for OwnedGroup {
+    fn drop(&mut self) {
+        if !host().is_finalizing() {
+            // SAFETY: this holds one reference to the group.
+            unsafe { (host().symbols.PMPI_Group_free)(&mut self.0) };
+        }
+    }
+}
+
+/// The group given to `MPI_Win_post` or `MPI_Win_start`, for the length of that call.
+pub struct Group {
+    pub(crate) handle: Handle,
+    pub(crate) win: Handle,
+}
+
+/// A group's members, by their ranks in one window. The host searches the window's whole group for
+/// each, and programs use the same group again and again.
+#[derive(Default)]
+pub struct Ranks {
+    ranks: Vec<i32>,
+    /// Held, so that no other group gets its address.
+    group: Option<OwnedGroup>,
+}
+
+impl Ranks {
+    #[inline]
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = usize> + Clone {
+        self.ranks.iter().map(|&rank| rank as usize)
+    }
+
+    /// Makes these the ranks of `group`.
+    #[inline]
+    pub fn update(&mut self, group: &Group) -> Result {
+        if self.group.as_ref().is_none_or(|known| known.0 != group.handle) {
+            self.group = None;
+            group.translate(&mut self.ranks)?;
+            // Relaxed: as the host's own `OBJ_RETAIN`; the user holds a reference meanwhile.
+            // SAFETY: the group is live, and begins with an object.
+            unsafe { (*group.handle.cast::<Object>()).references.fetch_add(1, Ordering::Relaxed) };
+            self.group = Some(OwnedGroup(group.handle));
+        }
+        Ok(())
+    }
+}
+
+impl Group {
+    /// Replaces the contents of `ranks` with the members' ranks in the window.
+    fn translate(&self, ranks: &mut Vec<i32>) -> Result {
+        let symbols = &host().symbols;
+        if self.handle.is_null() || self.handle == symbols.ompi_mpi_group_null {
+            return Err(error!(Group, "the group is MPI_GROUP_NULL"));
+        }
+        let (mut size, mut whole) = (0, ptr::null_mut());
+        // SAFETY: the group and the window are the live arguments of the user's call.
+        unsafe {
+            checked("MPI_Group_size", (symbols.PMPI_Group_size)(self.handle, &mut size))?;
+            checked("MPI_Win_get_group", (symbols.PMPI_Win_get_group)(self.win, &mut whole))?;
+        }
+        let whole = OwnedGroup(whole);
+        ranks.clear();
+        ranks.extend((0..size).chain(0..size));
+        let (translated, members) = ranks.split_at_mut(size as usize);
+        let (from, to) = (members.as_ptr(), translated.as_mut_ptr());
+        // SAFETY: both arrays hold `size` ranks.
+        let code =
+            unsafe { (symbols.PMPI_Group_translate_ranks)(self.handle, size, from, whole.0, to) };
+        ranks.truncate(size as usize);
+        checked("MPI_Group_translate_ranks", code)?;
+        match ranks.iter().position(|&rank| rank < 0) {
+            Some(member) => Err(error!(Group, "member {member} of the group is not in the window")),
+            None => Ok(()),
+        }
+    }
+}

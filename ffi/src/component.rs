@@ -153,7 +153,7 @@ unsafe extern "C" fn select<C: Component>(
     size: usize,
     displacement_unit: c_int,
     comm: Handle,
-    info: Handle,
+    _info: Handle,
     flavor: c_int,
     model: *mut c_int,
 ) -> c_int {
@@ -173,7 +173,7 @@ unsafe extern "C" fn select<C: Component>(
                 base: given,
                 size,
                 displacement_unit,
-                has_info: info != host::host().symbols.ompi_mpi_info_null,
+                has_info: win.has_keys(),
                 is_multithreaded,
             };
             let (window, address) = C::create(&creation)?;
@@ -190,6 +190,8 @@ unsafe extern "C" fn select<C: Component>(
 
 extern "C" fn finalize<C: Component>() -> c_int {
     let finalize = || {
+        // SAFETY: the host calls this as MPI finalizes, and `select` has installed every window.
+        unsafe { module::free_forgotten::<C::Window>() };
         C::finalize();
         Ok(abi::SUCCESS)
     };

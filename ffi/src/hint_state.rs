@@ -51,9 +51,15 @@ impl Win {
         };
     }
 
-    pub fn key_list(self) -> KeyList {
+    /// `None` after a failed `MPI_Win_free`, which drops the info.
+    pub fn key_list(self) -> Option<KeyList> {
         let words = size_of_class(host().symbols.opal_list_t_class) / WORD;
-        // SAFETY: an info begins with a list: its ends and its length.
-        KeyList(unsafe { std::slice::from_raw_parts(self.info().cast::<usize>(), words) }.into())
+        let list = std::ptr::slice_from_raw_parts(self.info().cast::<usize>(), words);
+        // SAFETY: an info begins with a list: its ends and, last, its length.
+        unsafe { list.as_ref() }.map(|list| KeyList(list.into()))
+    }
+
+    pub(crate) fn has_keys(self) -> bool {
+        self.key_list().is_some_and(|list| list.0.last() != Some(&0))
     }
 }

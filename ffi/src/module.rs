@@ -7,6 +7,7 @@ use crate::{
     Assertions, Buffer, Datatype, Group, LockKind, OpHandle, Reach, Request, Result, Target, Win,
     Window, error,
 };
+use parking_lot::Mutex;
 use std::ffi::c_int;
 use std::sync::Arc;
 
@@ -20,6 +21,18 @@ struct Module<W> {
     window: W,
     /// Watched by the window's requests.
     is_live: Arc<()>,
+}
+
+/// The modules of windows whose `MPI_Win_free` has failed. The host will not free those at finalize.
+static FORGOTTEN: Mutex<Vec<usize>> = Mutex::new(Vec::new());
+
+/// # Safety
+/// MPI must be finalizing, and every window must be a `W`.
+pub(crate) unsafe fn free_forgotten<W>() {
+    for module in std::mem::take(&mut *FORGOTTEN.lock()) {
+        // SAFETY: it is from `install`, and nothing can reach it any more.
+        drop(unsafe { Box::from_raw(module as *mut Module<W>) });
+    }
 }
 
 /// # Safety
@@ -123,7 +136,8 @@ entry_points! { win, m;
     fn detach(win: Win, base: usize) { (*m).window.detach(base) }
     fn free(win: Win) {
         if !host().is_finalizing() {
-            (*m).window.close()?;
+            FORGOTTEN.lock().retain(|&module| module != m as usize);
+            (*m).window.close().inspect_err(|_| FORGOTTEN.lock().push(m as usize))?;
             (*m).window.on_freed(win);
         }
         drop(Box::from_raw(m));

@@ -5,7 +5,7 @@
 #include "check.h"
 #include <malloc.h>
 
-enum { N = 100, FIXED_BYTES = 8192, PEER_BYTES = 64 };
+enum { N = 400, FIXED_BYTES = 8192, PEER_BYTES = 64 };
 
 /* Pss divides each resident page among its users, so the ranks' sum counts it once. */
 static long held_by_all(void)
@@ -50,7 +50,8 @@ static long bytes_per_window(int flavor, int ranks)
 static void run(int flavor)
 {
     long few = bytes_per_window(flavor, 2), many = bytes_per_window(flavor, 8);
-    CHECK(many - few <= 6 * PEER_BYTES, "%ld bytes a peer", (many - few) / 6);
+    /* The list of peers is aligned to a cache line, so malloc may waste up to one. */
+    CHECK(many - few <= 6 * PEER_BYTES + 64, "%ld bytes a peer", (many - few) / 6);
 }
 
 int main(void)

@@ -4,6 +4,7 @@ use crate::host::{component_path, in_project, output_of};
 use crate::job::Job;
 use crate::site::{Rig, Site};
 use libtest_mimic::Trial;
+use std::collections::BTreeSet;
 use std::process::Command;
 
 pub fn trials(site: Site) -> Vec<Trial> {
@@ -16,6 +17,7 @@ pub fn trials(site: Site) -> Vec<Trial> {
         can_be_turned_off,
         a_healthy_run_prints_nothing,
         lists_the_documented_parameters,
+        reports_the_documented_hints,
         bad_values_name_the_valid_ones,
         works_without_libibverbs,
         verbose_explains_each_route,
@@ -66,6 +68,24 @@ fn lists_the_documented_parameters(site: Site) {
         );
     }
     assert_eq!(defaults.len(), manual.matches("\n| `osc_ferry_").count(), "{listing}");
+}
+
+fn reports_the_documented_hints(site: Site) {
+    let manual = std::fs::read_to_string(in_project("docs/parameters.md")).unwrap();
+    let rows =
+        manual.split("## Info keys").nth(1).unwrap().lines().filter(|row| row.starts_with("| `"));
+    let mut documented = BTreeSet::new();
+    for row in rows {
+        let cells: Vec<_> = row.split('|').map(|cell| cell.trim().replace('`', "")).collect();
+        // Only `ferry_transports` has no default.
+        let value = if cells[2].is_empty() { "shm" } else { &cells[2] };
+        documented.extend(cells[1].split(", ").map(|key| format!("{key}={value}")));
+    }
+    let outcome = Job::special(site, 1, "list_hints").run();
+    let lines = outcome.expect_success().stdout.lines();
+    // The host adds keys of its own, such as 5.0's memory kinds.
+    let ferrys = lines.filter(|line| line.contains('=') && !line.starts_with("mpi_memory_"));
+    assert_eq!(ferrys.map(String::from).collect::<BTreeSet<_>>(), documented);
 }
 
 fn bad_values_name_the_valid_ones(site: Site) {

@@ -43,7 +43,7 @@ impl HintReuse {
     /// To be called once every key is declared. One that was declared twice would pile up.
     pub fn seal(&mut self, win: Win, transports: Transports) {
         let is_fit = self.may_pass_on && self.inherited().is_none_or(|former| former == transports);
-        (self.declared, self.is_changed) = (is_fit.then(|| win.key_list()), false.into());
+        (self.declared, self.is_changed) = (win.key_list().filter(|_| is_fit), false.into());
     }
 
     pub fn note_change(&self) {
@@ -51,7 +51,10 @@ impl HintReuse {
     }
 
     pub fn pass_on(&mut self, win: Win, flavor: Flavor, transports: Transports) {
-        if !self.is_changed.load(Relaxed) && self.declared == Some(win.key_list()) {
+        if !self.is_changed.load(Relaxed)
+            && self.declared.is_some()
+            && self.declared == win.key_list()
+        {
             let mut state = self.inherited.take().map_or_else(HintState::empty, |(_, state)| state);
             win.swap_hints(&mut state);
             let mut spares = SPARES.lock();

@@ -6,22 +6,13 @@ mod guard;
 #[allow(dead_code)]
 #[path = "../src/control/lock.rs"]
 mod lock;
+#[path = "../../transport/tests/support/loom_mutex.rs"]
+mod loom_mutex;
 
 mod sync {
+    pub use crate::loom_mutex::Mutex;
     pub use loom::sync::Arc;
     pub use loom::sync::atomic::{AtomicU32, AtomicU64, Ordering};
-
-    pub struct Mutex<T>(loom::sync::Mutex<T>);
-
-    impl<T> Mutex<T> {
-        pub fn new(value: T) -> Self {
-            Self(loom::sync::Mutex::new(value))
-        }
-
-        pub fn lock(&self) -> loom::sync::MutexGuard<'_, T> {
-            self.0.lock().unwrap()
-        }
-    }
 }
 
 use ferry_ffi::LockKind;

@@ -5,21 +5,10 @@
 #[path = "../src/endpoint/mod.rs"]
 mod endpoint;
 
-mod sync {
-    pub struct Mutex<T>(loom::sync::Mutex<T>);
+#[path = "support/loom_mutex.rs"]
+mod sync;
 
-    impl<T> Mutex<T> {
-        pub fn new(value: T) -> Self {
-            Self(loom::sync::Mutex::new(value))
-        }
-
-        pub fn lock(&self) -> loom::sync::MutexGuard<'_, T> {
-            self.0.lock().unwrap()
-        }
-    }
-}
-
-use endpoint::{End, Endpoint, Interest, Lane, Manager, Message, Owner, Route, Routes};
+use endpoint::{End, Endpoint, Interest, Lane, Manager, Message, Owner, Route, Routes, Sending};
 use ferry_transport::{Handler, ProcessId};
 use loom::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::io::{self, ErrorKind, IoSlice};
@@ -114,7 +103,7 @@ fn send(endpoint: &Endpoint, world: &Arc<World>, name: &'static str) {
         Box::new(move |outcome: Result<(), End>| world.note(outcome.map_or(name, |()| "sent")));
     let message = Message { completion: Some(completion), ..Message::default() };
     // SAFETY: the message borrows nothing.
-    assert!(unsafe { endpoint.send(message) }.is_ok());
+    assert_eq!(unsafe { endpoint.send(|| message) }, Sending::Taken);
 }
 
 fn race_disconnect_against(close: fn(&Endpoint)) {

@@ -5,8 +5,8 @@ mod support;
 
 use fastrand::Rng;
 use ferry_transport::endpoint::{
-    End, Endpoint, Interest, Lane, MAX_MESSAGE, Manager, Message, Owner, QUEUE_BYTES, Source,
-    WINDOW_BYTES,
+    End, Endpoint, Interest, Lane, MAX_MESSAGE, Manager, Message, Owner, QUEUE_BYTES, Sending,
+    Source, WINDOW_BYTES,
 };
 use ferry_transport::{Handler, ProcessId};
 use parking_lot::Mutex;
@@ -298,8 +298,8 @@ fn fuzzed_frames_end_the_connection_and_nothing_else() {
         for _ in 0..3 {
             let message = Message { reply_length: 3, ..Message::default() };
             // SAFETY: the message borrows nothing.
-            let sent = unsafe { world.endpoints[CALLER].send(message) };
-            assert!(sent.is_ok());
+            let sent = unsafe { world.endpoints[CALLER].send(|| message) };
+            assert_eq!(sent, Sending::Taken);
         }
         let link = &mut world.link.lock();
         (link.pipes[side], link.is_discarded[1 - side], link.dud_lanes) =

@@ -98,7 +98,13 @@ impl Caller {
         self.has_sent
     }
 
-    /// The message stays queued if the lane fails.
+    /// Once a part is sent the rest must follow, so the room for a copy is secured first.
+    pub fn reserve(&mut self, message: &Message) -> bool {
+        let copy_bytes = if message.copy_header { message.header.len() } else { 0 };
+        self.spare.try_reserve_exact(copy_bytes).and(self.pending.try_reserve(1)).is_ok()
+    }
+
+    /// Follows [`Self::reserve`]. The message stays queued if the lane fails.
     ///
     /// # Safety
     /// As for `Endpoint::send`.
@@ -107,12 +113,6 @@ impl Caller {
         message: Message,
         lane: Option<&mut (dyn Lane + 'static)>,
     ) -> Result<(), End> {
-        // Once a part is sent the rest must follow, so the room for a copy is secured first.
-        let copy_bytes = if message.copy_header { message.header.len() } else { 0 };
-        if self.spare.try_reserve_exact(copy_bytes).and(self.pending.try_reserve(1)).is_err() {
-            message.refuse(End::NoMemory);
-            return Ok(());
-        }
         let Message { header, copy_header, payload, reply_length, completion } = message;
         let prefix = Prefix::new(header.len() + payload.len(), reply_length);
         let is_first = self.pending.is_empty();

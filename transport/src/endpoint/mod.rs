@@ -47,6 +47,16 @@ impl From<io::Error> for End {
     }
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Sending {
+    /// The message will be completed, or has been.
+    Taken,
+    /// The queue has no room, so no message was made.
+    Full,
+    /// The message has been completed with [`End::NoMemory`]. The endpoint goes on.
+    NoMemory,
+}
+
 /// Whoever uses an endpoint. Its [`Handler`] methods may not call that same endpoint.
 pub trait Owner: Handler {
     /// Called once, after every queued message has been completed.
@@ -112,40 +122,39 @@ impl Endpoint {
         lane.downcast_ref().map(look)
     }
 
-    /// Whether [`Self::send`] would take a message.
-    pub fn has_room(&self) -> bool {
-        !matches!(&*self.state.lock(), Ok(Live { role: Role::Caller(caller), .. }) if caller.is_full())
-    }
-
-    /// Sends a call, or queues it behind the earlier ones while the endpoint connects, is out of
-    /// credit or finds its lane full. Gives it back if the queue is full too.
+    /// Sends the call that `compose` makes, or queues it behind the earlier ones while the endpoint
+    /// connects, is out of credit or finds its lane full. `compose` may not call the endpoint.
     ///
     /// # Safety
     /// The payload, and the header unless it is to be copied, must stay valid and unchanged until
     /// the message is completed.
-    pub unsafe fn send<'a>(&self, message: Message<'a>) -> Result<(), Message<'a>> {
-        let mut refused = Some(message);
-        let mut is_full = false;
+    pub unsafe fn send<'a>(&self, compose: impl FnOnce() -> Message<'a>) -> Sending {
+        let (mut compose, mut sending) = (Some(compose), Sending::Taken);
         self.step(|live| {
             let (Role::Caller(caller), None) = (&mut live.role, live.deadline) else {
                 return Ok(());
             };
-            is_full = caller.is_full();
-            let Some(message) = refused.take_if(|_| !is_full) else { return Ok(()) };
+            let Some(message) = compose.take().filter(|_| !caller.is_full()).map(|make| make())
+            else {
+                sending = Sending::Full;
+                return Ok(());
+            };
+            if !caller.reserve(&message) {
+                message.refuse(End::NoMemory);
+                sending = Sending::NoMemory;
+                return Ok(());
+            }
             // SAFETY: passed on.
-            let sent = unsafe { caller.submit(message, live.lane.as_deref_mut()) };
-            match sent {
+            match unsafe { caller.submit(message, live.lane.as_deref_mut()) } {
                 Ok(()) if live.lane.is_some() => Ok(()),
                 Ok(()) => live.advance(self),
                 Err(end) => live.recover(end).and_then(|()| live.advance(self)),
             }
         });
-        match refused {
-            Some(message) if is_full => return Err(message),
-            Some(message) => message.refuse(self.end().unwrap_or(End::Closed)),
-            None => {}
+        if let Some(compose) = compose {
+            compose().refuse(self.end().unwrap_or(End::Closed));
         }
-        Ok(())
+        sending
     }
 
     /// Takes no more messages, and ends once the queued ones are sent and answered, or by force

@@ -4,10 +4,8 @@ use super::Contact;
 use super::network::Shared;
 use super::rdma::queue_pair_of;
 use crate::ProcessId;
-use crate::endpoint::{End, Endpoint, Message};
+use crate::endpoint::{Completion, End, Endpoint, Message, Sending};
 use crate::verbs::Connection;
-use parking_lot::Mutex;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock, Weak};
 
 /// It has one endpoint, made on first use. Once that has failed it stays failed: there is no
@@ -17,24 +15,12 @@ pub struct Peer {
     is_same_host: bool,
     network: Weak<Shared>,
     endpoint: OnceLock<Option<Arc<Endpoint>>>,
-    /// Where a request is written. Holding it keeps the room that the endpoint has.
-    scratch: Mutex<Vec<u8>>,
-    /// Whether the endpoint had no memory for a request.
-    is_dropped: Arc<AtomicBool>,
     failure: OnceLock<String>,
 }
 
 impl Peer {
     pub(super) fn new(contact: Contact, is_same_host: bool, network: Weak<Shared>) -> Self {
-        Self {
-            contact,
-            is_same_host,
-            network,
-            endpoint: OnceLock::new(),
-            scratch: Mutex::default(),
-            is_dropped: Arc::default(),
-            failure: OnceLock::new(),
-        }
+        Self { contact, is_same_host, network, endpoint: OnceLock::new(), failure: OnceLock::new() }
     }
 
     pub fn id(&self) -> ProcessId {
@@ -90,37 +76,25 @@ impl Peer {
         payload: Option<(&[u8], &Arc<()>)>,
     ) -> bool {
         let Some(endpoint) = self.endpoint() else { return true };
-        let mut scratch = self.scratch.lock();
-        if !endpoint.has_room() {
-            return false;
-        }
-        if scratch.len() < length {
-            scratch.resize(length, 0);
-        }
-        fill(&mut scratch[..length]);
-        let (token, is_dropped) =
-            (payload.map(|(_, token)| token.clone()), self.is_dropped.clone());
-        let completion = move |outcome| {
-            // Relaxed: such a completion runs inside `send`, on this thread.
-            if outcome == Err(End::NoMemory) {
-                is_dropped.store(true, Ordering::Relaxed);
+        let room = &mut Vec::new();
+        let compose = move || {
+            room.resize(length, 0);
+            fill(room);
+            let hold = |token: Arc<()>| Box::new(move |_| drop(token)) as Completion;
+            Message {
+                header: room,
+                copy_header: true,
+                payload: payload.map_or(&[], |(bytes, _)| bytes),
+                reply_length,
+                completion: payload.map(|(_, token)| hold(token.clone())),
             }
-            drop(token);
-        };
-        let message = Message {
-            header: &scratch[..length],
-            copy_header: true,
-            payload: payload.map_or(&[], |(bytes, _)| bytes),
-            reply_length,
-            completion: Some(Box::new(completion)),
         };
         // SAFETY: the header is copied, and the completion holds the payload's token.
-        let was_taken = unsafe { endpoint.send(message) }.is_ok();
+        let sending = unsafe { endpoint.send(compose) };
         // Callers match replies to requests by their order, so they cannot go on past a gap.
-        // Relaxed: as above.
-        if !was_taken || self.is_dropped.load(Ordering::Relaxed) {
+        if sending == Sending::NoMemory {
             endpoint.abort(End::NoMemory);
         }
-        true
+        sending != Sending::Full
     }
 }

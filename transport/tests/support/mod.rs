@@ -1,7 +1,7 @@
 //! An owner of endpoints that checks what they deliver.
 #![allow(dead_code)]
 
-use ferry_transport::endpoint::{End, Endpoint, Message, Owner};
+use ferry_transport::endpoint::{End, Endpoint, Message, Owner, Sending};
 use ferry_transport::{Handler, ProcessId};
 use parking_lot::Mutex;
 use std::collections::HashMap;
@@ -56,7 +56,7 @@ impl Witness {
             })),
         };
         // SAFETY: the header is copied, and the payload is static.
-        let was_taken = unsafe { endpoint.send(message) }.is_ok();
+        let was_taken = unsafe { endpoint.send(|| message) } != Sending::Full;
         std::hint::black_box(&mut header).fill(0xff);
         was_taken
     }

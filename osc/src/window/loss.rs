@@ -8,7 +8,28 @@ use std::cell::Cell;
 use std::time::{Duration, Instant};
 
 /// Most waits are over sooner, and looking at a rank can cost a connection.
-pub const SUSPICION: Duration = Duration::from_millis(50);
+const SUSPICION: Duration = Duration::from_millis(50);
+
+/// Waits until `done`, or returns the rank that `find_lost` finds. Tells `on_wait` now and then how
+/// long it has been.
+#[inline]
+pub fn wait_unless_lost(
+    done: impl Fn() -> bool,
+    mut on_wait: impl FnMut(Duration),
+    find_lost: impl Fn() -> Option<usize>,
+) -> Result<(), usize> {
+    let (lost, mut since, mut next_look) = (Cell::new(None), None, SUSPICION);
+    let remind = || {
+        let waited = since.get_or_insert_with(Instant::now).elapsed();
+        on_wait(waited);
+        if waited >= next_look {
+            next_look = waited + SUSPICION;
+            lost.set(find_lost());
+        }
+    };
+    Progress::until(|| done() || lost.get().is_some(), remind);
+    lost.get().filter(|_| !done()).map_or(Ok(()), Err)
+}
 
 impl Window {
     /// Waits until `done`, or returns one of the `ranks` that it depends on once that is lost.
@@ -18,16 +39,7 @@ impl Window {
         done: impl Fn() -> bool,
         ranks: impl Iterator<Item = usize> + Clone,
     ) -> Result<(), usize> {
-        let (lost, mut last_look) = (Cell::new(None), None);
-        let look = || {
-            let now = Instant::now();
-            if now - *last_look.get_or_insert(now) >= SUSPICION {
-                last_look = Some(now);
-                lost.set(self.find_lost(ranks.clone()));
-            }
-        };
-        Progress::until(|| done() || lost.get().is_some(), look);
-        lost.get().filter(|_| !done()).map_or(Ok(()), Err)
+        wait_unless_lost(done, |_| {}, || self.find_lost(ranks.clone()))
     }
 
     pub(super) fn find_lost(&self, mut ranks: impl Iterator<Item = usize>) -> Option<usize> {

@@ -3,15 +3,14 @@
 use super::Window;
 use super::epoch::{Epoch, Hold};
 use super::flush::order_memory;
-use super::loss::SUSPICION;
+use super::loss::wait_unless_lost;
 use super::member::Member;
 use crate::control::{FairLock, Queued};
-use crate::protocol::{Channel, Patience, died_locking};
+use crate::protocol::{Channel, died_locking};
 use crate::runtime::Progress;
 use ferry_ffi::{Assertions, LockKind, Reach, Result, error};
-use std::cell::Cell;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 /// How long `MPI_Win_lock_all` keeps the locks that it has while it waits for another.
 const HOLD_WHILE_WAITING: Duration = Duration::from_millis(100);
@@ -30,22 +29,16 @@ impl Window {
         queued: Queued,
         mut on_wait: impl FnMut(Duration),
     ) -> Result {
-        let (since, mut next_look, dead) = (Instant::now(), SUSPICION, Cell::new(None));
-        let remind = || {
-            let waited = since.elapsed();
+        let on_wait = |waited| {
             on_wait(waited);
             lock.overtake(queued, waited);
-            if waited >= next_look {
-                next_look = waited + SUSPICION;
-                dead.set(
-                    self.neighbours()
-                        .find(|(_, link, control)| died_locking(link, *control))
-                        .map(|(rank, ..)| rank),
-                );
-            }
         };
-        Progress::until(|| lock.try_enter(queued) || dead.get().is_some(), remind);
-        dead.get().filter(|_| !lock.try_enter(queued)).map_or(Ok(()), |rank| Err(self.lost(rank)))
+        let find_dead = || {
+            let dead = self.neighbours().find(|(_, link, control)| died_locking(link, *control));
+            dead.map(|(rank, ..)| rank)
+        };
+        wait_unless_lost(|| lock.try_enter(queued), on_wait, find_dead)
+            .map_err(|rank| self.lost(rank))
     }
 
     #[inline(never)]

@@ -16,6 +16,13 @@ pub fn run_once() {
     unsafe { (host().symbols.opal_progress)() }
 }
 
+/// Whether [`run_once`] yields when nothing happens, as it does with more ranks than cores.
+#[inline]
+pub fn yields_when_idle() -> bool {
+    // SAFETY: it is a static of the host's, written only while MPI starts.
+    unsafe { *host().symbols.opal_progress_yield_when_idle }
+}
+
 pub fn register<P: Poller>() {
     // SAFETY: the callback stays loaded: the library is linked with `-z nodelete`.
     unsafe { (host().symbols.opal_progress_register)(callback::<P>) };

@@ -1,6 +1,6 @@
 // Once a target on this host has stayed out of MPI, lone operations on its own memory need no thread
 // of its: they finish while it is stopped. They still check ranges, and lose no update.
-// ranks: 3
+// ranks: 2
 // needs: shm
 #include "check.h"
 #include <signal.h>

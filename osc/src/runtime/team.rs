@@ -24,6 +24,8 @@ pub struct Team {
     pub contacts: Vec<Contact>,
     /// The ranks whose shared memory this one maps, itself among them.
     pub mapped: Vec<usize>,
+    /// Whether those are more than the host has cores.
+    pub is_crowded: bool,
     /// The ranks of each host.
     pub hosts: Vec<Vec<usize>>,
     /// Those that any two of its ranks use.
@@ -145,6 +147,7 @@ impl Team {
         Ok(Self {
             fingerprint: Self::fingerprint(all.iter().map(|member| member.address.id)),
             rank: own,
+            is_crowded: mapped.len() > shm::cores(),
             mapped,
             contacts,
             hosts,

@@ -5,7 +5,7 @@ use crate::protocol::Patience;
 use ferry_ffi::progress;
 use std::sync::atomic::{AtomicU16, Ordering};
 
-/// About a microsecond.
+/// About a microsecond. With more ranks than cores, that would be taken from the awaited rank.
 const SPINS_IN_ROUND: usize = 32;
 /// After this long the awaited rank may well need this core.
 const ROUNDS_BEFORE_YIELDING: usize = 16;
@@ -27,15 +27,16 @@ impl Patience for Progress {
 
     #[inline]
     fn until(mut done: impl FnMut() -> bool, mut remind: impl FnMut()) {
-        let mut spins = 0_usize;
+        let (mut spins, mut rounds) = (0, 0);
         while !done() {
             if Agent::read_mail() == 0 {
                 std::hint::spin_loop();
             }
             spins += 1;
-            if spins.is_multiple_of(SPINS_IN_ROUND) {
+            if spins == SPINS_IN_ROUND || progress::yields_when_idle() {
+                (spins, rounds) = (0, rounds + 1);
                 remind();
-                end_round(spins / SPINS_IN_ROUND);
+                end_round(rounds);
             }
         }
     }
@@ -44,7 +45,7 @@ impl Patience for Progress {
 #[cold]
 fn end_round(round: usize) {
     progress::run_once();
-    if round >= ROUNDS_BEFORE_YIELDING {
+    if round >= ROUNDS_BEFORE_YIELDING && !progress::yields_when_idle() {
         std::thread::yield_now();
     }
 }

@@ -80,6 +80,7 @@ impl Window {
         let partner = self.members[(self.rank + 1) % self.members.len()].channel.get();
         let alone = partner.filter(|partner| {
             partner.has_messages_in_flight()
+                && partner.stand_in().is_none()
                 && switchboard
                     .backlog_of(self.local.key)
                     .iter()

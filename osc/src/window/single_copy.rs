@@ -70,7 +70,7 @@ impl Window {
         match (link, &self.team.contacts[rank]) {
             (Link::Shm(peer), Contact::Shm { single_copy: Ok(()), .. }) => {
                 let (peer, base, control) = (peer.clone(), member.base, member.control?);
-                Some(StandIn { peer, base, control, is_dynamic })
+                Some(StandIn { peer, base, control, is_dynamic, is_crowded: self.team.is_crowded })
             }
             _ => None,
         }

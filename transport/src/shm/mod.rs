@@ -23,5 +23,11 @@ pub fn has_ended(number: i32) -> bool {
     segment::creator_has_ended(number)
 }
 
+/// The host's, however few of them this process is bound to.
+pub fn cores() -> usize {
+    // SAFETY: the call takes no pointer.
+    unsafe { libc::sysconf(libc::_SC_NPROCESSORS_ONLN) as usize }
+}
+
 /// The longest request or reply.
 pub const MAX_MESSAGE: usize = ring::MAX_PAYLOAD;

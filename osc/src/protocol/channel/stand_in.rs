@@ -23,6 +23,8 @@ pub struct StandIn {
     pub base: usize,
     pub control: Control,
     pub is_dynamic: bool,
+    /// With more ranks than cores, a target is mostly absent.
+    pub is_crowded: bool,
 }
 
 impl StandIn {
@@ -53,14 +55,18 @@ impl StandIn {
 }
 
 impl Channel {
+    /// If the target is absent.
+    #[inline]
+    pub fn stand_in(&self) -> Option<&StandIn> {
+        self.stand_in.as_ref().filter(|stand_in| stand_in.is_crowded || stand_in.peer.is_absent())
+    }
+
     /// Applies and answers the request after `sent`, if that is one contiguous operation and the
     /// target is absent. The target must have been sent nothing since that has no reply.
     #[inline]
     pub(super) fn try_stand_in(&self, sent: u64, operations: &[u8]) -> bool {
-        self.stand_in.as_ref().is_some_and(|stand_in| {
-            stand_in.peer.is_absent()
-                && self.is_answered(sent)
-                && self.answer_alone(stand_in, sent + 1, operations).is_some()
+        self.stand_in().is_some_and(|stand_in| {
+            self.is_answered(sent) && self.answer_alone(stand_in, sent + 1, operations).is_some()
         })
     }
 

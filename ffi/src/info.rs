@@ -8,15 +8,15 @@ use crate::{Window, module};
 use std::cell::RefCell;
 use std::ffi::{CStr, CString, c_char, c_int};
 
-/// 4.1 reports the requested value of a hint, which it keeps under the key with this prefix.
+/// 4.1 keeps the requested value of a hint under the key with this prefix, and reports that one.
 const REQUESTED_IN_4_1: &[u8] = b"_OMPI_IN_";
 /// What the prefix leaves of `MPI_MAX_INFO_KEY`. Subscribing to a longer key crashes 4.1.
 const LONGEST_KEY_IN_4_1: usize = 36 - REQUESTED_IN_4_1.len();
 const MAX_INFO_VALUE: usize = 256;
 
 thread_local! {
-    /// The value that [`on_hint`] last chose on this thread, and whether it was the one requested.
-    static CHOSEN: RefCell<(Vec<u8>, bool)> = const { RefCell::new((Vec::new(), true)) };
+    /// The value that [`on_hint`] last chose on this thread.
+    static CHOSEN: RefCell<CString> = RefCell::default();
 }
 
 impl Win {
@@ -35,16 +35,13 @@ impl Win {
         // SAFETY: a window begins with an info subscriber. The host copies both strings.
         let code = unsafe { subscribe(self.0, key.as_ptr(), default.as_ptr(), on_hint::<W>) };
         checked("opal_infosubscribe_subscribe", code)?;
-        CHOSEN.with_borrow(|(value, as_requested)| {
-            let value = CStr::from_bytes_with_nul(value).unwrap_or_default();
-            if !as_requested
-                && host().is_4_1
-                && let Ok(key) = CString::new([REQUESTED_IN_4_1, key.to_bytes()].concat())
-            {
-                self.set_info(&key, value);
-            }
-            Ok(read(value.to_str().unwrap_or_default()))
-        })
+        if host().is_4_1
+            && let Ok(key) = CString::new([REQUESTED_IN_4_1, key.to_bytes()].concat())
+        {
+            // SAFETY: the host gives each new window an info. It fails only if the key is absent.
+            unsafe { (host().symbols.opal_info_delete)(self.info(), key.as_ptr()) };
+        }
+        CHOSEN.with_borrow(|value| Ok(read(value.to_str().unwrap_or_default())))
     }
 
     fn declare_long_hint_in_4_1<W: Window, T>(
@@ -89,10 +86,7 @@ unsafe extern "C" fn on_hint<W: Window>(
             (module::try_window::<W>(Win(win)), CStr::from_ptr(key), CStr::from_ptr(requested))
         };
         let value = W::overrule_hint(window, key, requested).unwrap_or(requested);
-        CHOSEN.with_borrow_mut(|(chosen, as_requested)| {
-            value.to_bytes_with_nul().clone_into(chosen);
-            *as_requested = value == requested;
-        });
+        CHOSEN.with_borrow_mut(|chosen| value.clone_into(chosen));
         Ok(value.as_ptr())
     };
     contained(choose).unwrap_or(requested)

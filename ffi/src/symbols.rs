@@ -94,6 +94,7 @@ symbols! {
         ompi_datatype_get_single_predefined_type_from_args: unsafe extern "C" fn(Handle) -> Handle,
         ompi_group_have_remote_peers: unsafe extern "C" fn(Handle) -> bool,
         ompi_mpi_errnum_add_string: unsafe extern "C" fn(c_int, *const c_char, c_int) -> c_int,
+        opal_info_delete: unsafe extern "C" fn(Handle, *const c_char) -> c_int,
         // As 4.1 declares it.
         opal_info_get: unsafe extern "C" fn(Handle, *const c_char, c_int, *mut c_char, *mut c_int) -> c_int,
         opal_info_set: unsafe extern "C" fn(Handle, *const c_char, *const c_char) -> c_int,
@@ -109,6 +110,7 @@ symbols! {
         ompi_mpi_group_null: Handle,
         ompi_mpi_info_null: Handle,
         ompi_request_empty: Handle,
+        opal_progress_yield_when_idle: *const bool,
         opal_uses_threads: *const bool,
         opal_datatype_basicDatatypes: *const *const Datatype,
 

@@ -22,8 +22,8 @@ static TRANSPORTS: Parameter = Parameter::new(
 static SINGLE_COPY: Parameter = Parameter::new(
     c"single_copy",
     c"1",
-    c"1: where the kernel allows it, copy large puts and gets straight to and from the memory of \
-      another rank on the same host. 0: never",
+    c"1: where the kernel allows it, copy straight to and from the private memory of another \
+      rank on the same host. 0: never",
 );
 static VERBOSE: Parameter = Parameter::new(
     c"verbose",

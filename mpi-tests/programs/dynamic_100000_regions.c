@@ -37,6 +37,7 @@ int main(void)
     MPI_Allgather(&mine, 1, MPI_AINT, at, 1, MPI_AINT, MPI_COMM_WORLD);
     same("put", 0, MPI_Put(data, N, MPI_LONG, peer, at[peer], N, MPI_LONG, win) | MPI_Win_flush(peer, win), 0);
     MPI_Barrier(MPI_COMM_WORLD);
+    CHECK(verbs.regions < 100, "%ld registrations", (long)verbs.regions);
     for (int i = 0; i < N; i++)
         same("detach", i, i % 3 ? MPI_Win_detach(win, pool + i) : 0, MPI_SUCCESS);
     MPI_Barrier(MPI_COMM_WORLD);

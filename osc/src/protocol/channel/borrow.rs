@@ -12,9 +12,13 @@ use std::ops::Range;
 use std::sync::Arc;
 use zerocopy::IntoBytes;
 
+/// Each key costs a round trip and a registration. Past a few, they must cover this much on average.
+const FEW_KEYS: usize = 4;
+const WORTH_A_KEY: usize = 64 << 10;
+
 impl Channel {
-    /// The keys to the window offsets `span`, if all have one and a queue pair leads there. Asks the
-    /// target the first time. `keyring` and `rank` are this side's.
+    /// The keys to the window offsets `span`, if all have one, they are not too many and a queue
+    /// pair leads there. Asks the target the first time. `keyring` and `rank` are this side's.
     #[inline]
     pub fn borrow<P: Patience>(
         self: &Arc<Self>,
@@ -26,6 +30,9 @@ impl Channel {
         let borrowed = self.borrowed.get_or_init(|| keyring.borrowed_from(self.link.id()));
         let (mut keys, mut offset) = (Keys::default(), span.start);
         while offset < span.end {
+            if keys.0.len() >= FEW_KEYS.max((offset - span.start) / WORTH_A_KEY + 1) {
+                return Ok(None);
+            }
             let (known, recalls) = {
                 let borrowed = borrowed.lock();
                 (borrowed.find(offset), borrowed.recalls)

@@ -108,13 +108,10 @@ fn bad_values_name_the_valid_ones(site: Site) {
     }
 }
 
-/// The folder's libibverbs cannot be loaded, as if the host had none.
 fn works_without_libibverbs(site: Site) {
-    let folder = tempfile::tempdir().unwrap();
-    std::fs::write(folder.path().join("libibverbs.so.1"), "").unwrap();
     let job = |transports| {
-        let job = Job::special(site, 2, "who_serves").mca("osc_ferry_transports", transports);
-        job.env("LD_LIBRARY_PATH", &folder.path().to_string_lossy()).mca("osc_ferry_verbose", "1")
+        let job = Job::special(site, 2, "who_serves_without_libibverbs");
+        job.mca("osc_ferry_transports", transports).mca("osc_ferry_verbose", "1")
     };
     let why = "no RDMA device can be used: ";
     let outcome = job("verbs").run();

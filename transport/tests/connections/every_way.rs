@@ -115,15 +115,12 @@ fn copied_headers_wait_in_order_while_the_connection_is_half_open(way: Way) {
 fn a_header_that_cannot_be_copied_fails_that_one_message(way: Way) {
     let (server, client) = (Process::holding(way, 1), Process::new(way, 2));
     let (endpoint, witness) = client.dial(&server);
+    let holders = Arc::strong_count(&witness);
     for (number, header) in [(0, 10), (1, UNOBTAINABLE - 16), (2, 10)] {
         assert!(witness.call(&endpoint, number, Shape { header, ..PING }));
     }
     assert_eq!(outcomes(&witness), [(1, Err(End::NoMemory))]);
-    assert_eq!(
-        Arc::strong_count(&witness),
-        4,
-        "this test, the endpoint and two completions hold it"
-    );
+    assert_eq!(Arc::strong_count(&witness), holders + 2, "two completions hold it");
     server.let_in();
     eventually(|| witness.answers() == 2);
     assert_eq!(outcomes(&witness), [(1, Err(End::NoMemory)), (0, Ok(())), (2, Ok(()))]);

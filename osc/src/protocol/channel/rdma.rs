@@ -13,6 +13,10 @@ use ferry_transport::verbs::{Access, Atomic, Connection, Destination, PAGE_BYTES
 use parking_lot::Mutex;
 use std::sync::Arc;
 
+/// A put this short is read before the connection is locked. All windows share that, and a cache miss
+/// or a page fault would be most of the time that it is held.
+const PACKED_EARLY: usize = 256;
+
 pub struct Rdma {
     connection: Arc<Connection>,
     outstanding: Mutex<Outstanding>,
@@ -99,26 +103,45 @@ impl Rdma {
             }
             for done in (0..bytes).step_by(PAGE_BYTES) {
                 let (remote, bytes) = (remote.offset(done), PAGE_BYTES.min(bytes - done));
-                self.retry::<P>(|outstanding| match direction {
-                    Direction::Put => {
-                        let pack = |room: &mut [u8]| {
-                            let mut room = Cursor::contiguous(room.as_mut_ptr() as usize, bytes);
-                            zip(&mut room, origin, bytes, |blocks| copy(blocks));
-                        };
-                        let serial = self.connection.try_write(remote, bytes, pack);
-                        outstanding.await_too(
-                            serial.map(|_| outstanding.awaited),
-                            Some(remote.offset(bytes - 1)),
-                        )
-                    }
-                    Direction::Get => {
+                match direction {
+                    Direction::Put => self.write_copy::<P>(remote, origin, bytes),
+                    Direction::Get => self.retry::<P>(|outstanding| {
                         let serial =
                             self.connection.try_read(remote, bytes, || destination(origin, bytes));
                         outstanding.await_too(serial, None)
-                    }
-                });
+                    }),
+                }
             }
         }
+    }
+
+    /// # Safety
+    /// The next `bytes` of `origin` must be readable.
+    #[inline]
+    unsafe fn write_copy<P: Patience>(
+        &self,
+        remote: Remote,
+        origin: &mut Cursor<impl Runs>,
+        bytes: usize,
+    ) {
+        let mut pack = |room: &mut [u8]| {
+            let mut room = Cursor::contiguous(room.as_mut_ptr() as usize, bytes);
+            // SAFETY: the room has that length; the rest is passed on.
+            zip(&mut room, origin, bytes, |blocks| unsafe { copy(blocks) });
+        };
+        let mut early = [0; PACKED_EARLY];
+        let early = early.get_mut(..bytes).map(|early| {
+            pack(early);
+            &*early
+        });
+        self.retry::<P>(|outstanding| {
+            let serial = self.connection.try_write(remote, bytes, |room| match early {
+                Some(early) => room.copy_from_slice(early),
+                None => pack(room),
+            });
+            outstanding
+                .await_too(serial.map(|_| outstanding.awaited), Some(remote.offset(bytes - 1)))
+        });
     }
 
     /// Registers the buffer for this one operation, since the user may free it afterwards and a cache

@@ -20,6 +20,10 @@ int main(int argc, char **argv)
     for (int i = 0; i < N; i++)
         data[i] = i;
     MPI_Win_lock_all(0, win);
+    /* So that each rank pins its window before its buffers. */
+    MPI_Put(data, 1, MPI_INT, 1 - rank, 0, 1, MPI_INT, win);
+    MPI_Win_flush_all(win);
+    MPI_Barrier(MPI_COMM_WORLD);
     MPI_Put(data, N, MPI_INT, 1 - rank, 0, N, MPI_INT, win);
     MPI_Win_flush_all(win);
     MPI_Get(back, N, MPI_INT, 1 - rank, 0, N, MPI_INT, win);

@@ -6,7 +6,7 @@
 #include <signal.h>
 #include <unistd.h>
 
-enum { ROUNDS = 3000, BYTES = 64 };
+enum { ROUNDS = 3000, PIECE = 16 << 10, BYTES = PIECE + sizeof(long) };
 
 static long fetch(struct window *w, long operand, MPI_Op op)
 {
@@ -14,6 +14,18 @@ static long fetch(struct window *w, long operand, MPI_Op op)
     MPI_Fetch_and_op(&operand, &old, MPI_LONG, 1, w->at[1], op, w->win);
     MPI_Win_flush(1, w->win);
     return old;
+}
+
+/* The short last piece of a long operation is no lone one: its reply stands for the others. */
+static void follow_long_operations(struct window *w)
+{
+    static long words[BYTES / sizeof(long)];
+    int count = sizeof words / sizeof *words;
+    for (words[0] = 1; words[0] <= 50; words[0]++) {
+        MPI_Accumulate(words, count, MPI_LONG, 1, w->at[1], count, MPI_LONG, MPI_REPLACE, w->win);
+        MPI_Win_flush(1, w->win);
+        same("first word", 0, fetch(w, 0, MPI_NO_OP), words[0]);
+    }
 }
 
 static int is_stopped(int pid)
@@ -67,6 +79,7 @@ static void take_turns(struct window *w, volatile int *turn)
         while (*turn <= 0)
             nap_ms(1);
         fetch(w, 0, MPI_NO_OP);
+        follow_long_operations(w);
         work_on_stopped(w, *turn);
         for (*turn = -1; *turn == -1;)
             nap_ms(1);

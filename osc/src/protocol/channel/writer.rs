@@ -21,12 +21,18 @@ pub(super) struct Outbound {
     batch_bytes: usize,
     batch_reply_bytes: usize,
     pub sent: u64,
-    /// Whether the last batch gets no reply, so that there is no telling when it is applied.
+    /// Whether the last request gets no reply, so that there is no telling when it is applied.
     is_unconfirmed: bool,
     pub is_in_backlog: bool,
 }
 
 impl Outbound {
+    #[inline]
+    fn count_request(&mut self, wants_reply: bool) {
+        self.sent += u64::from(wants_reply);
+        self.is_unconfirmed = !wants_reply;
+    }
+
     /// Counts the batch as sent, without sending it.
     pub fn discard_batch(&mut self) {
         self.sent += u64::from(self.batch_bytes > 0);
@@ -127,7 +133,7 @@ impl Writer<'_> {
         self.send_batch::<P>();
         self.note(fetch);
         P::until(|| try_call(channel), || channel.link.nudge());
-        self.outbound.sent += u64::from(wants_reply);
+        self.outbound.count_request(wants_reply);
     }
 
     /// Records that the next request holds an operation.
@@ -171,8 +177,7 @@ impl Writer<'_> {
                 || channel.try_call(batch.len(), reply_bytes, |room| room.copy_from_slice(batch));
         if is_sent {
             (outbound.batch_bytes, outbound.batch_reply_bytes) = (0, 0);
-            outbound.is_unconfirmed = !wants_reply;
-            outbound.sent += u64::from(wants_reply);
+            outbound.count_request(wants_reply);
         }
         is_sent
     }

@@ -27,6 +27,16 @@ pub struct Object {
     pub references: std::sync::atomic::AtomicI32,
 }
 
+/// `opal_list_t`.
+#[repr(C)]
+pub struct List {
+    _objects: [Object; 2],
+    _first: usize,
+    pub last: usize,
+    _is_free: i32,
+    pub length: usize,
+}
+
 /// `opal_datatype_t`, with which every `MPI_Datatype` begins.
 #[repr(C)]
 pub struct Datatype {
@@ -129,7 +139,8 @@ mod tests {
             (field("opal_class_t", "cls_sizeof"), offset_of!(ObjectClass, size)),
             (field("opal_class_t", "cls_construct"), offset_of!(ObjectClass, construct)),
             (field("opal_class_t", "cls_destruct"), offset_of!(ObjectClass, destruct)),
-            (field("opal_info_t", "super.opal_list_length") + "+ 8 -" + &size("opal_list_t"), 0),
+            (field("opal_info_t", "super.opal_list_length"), offset_of!(List, length)),
+            (field("opal_list_t", "opal_list_sentinel.opal_list_prev"), offset_of!(List, last)),
             (size("opal_object_t"), size_of::<Object>()),
             (field("opal_object_t", "obj_reference_count"), offset_of!(Object, references)),
             (size("opal_datatype_t"), size_of::<Datatype>()),

@@ -3,9 +3,8 @@
 //! Subscribing to one key takes the host a dozen allocations. That was most of a window's cost.
 
 use crate::Win;
-use crate::abi::Object;
+use crate::abi::{List, Object};
 use crate::host::{host, size_of_class};
-use smallvec::SmallVec;
 
 const WORD: usize = size_of::<usize>();
 
@@ -14,7 +13,10 @@ pub struct HintState(Box<[usize]>);
 
 /// Differs once a key has been added to a window's info, or taken from it.
 #[derive(PartialEq, Eq)]
-pub struct KeyList(SmallVec<[usize; 8]>);
+pub struct KeyList {
+    last: usize,
+    length: usize,
+}
 
 impl HintState {
     /// With no info and no subscription.
@@ -53,13 +55,12 @@ impl Win {
 
     /// `None` after a failed `MPI_Win_free`, which drops the info.
     pub fn key_list(self) -> Option<KeyList> {
-        let words = size_of_class(host().symbols.opal_list_t_class) / WORD;
-        let list = std::ptr::slice_from_raw_parts(self.info().cast::<usize>(), words);
-        // SAFETY: an info begins with a list: its ends and, last, its length.
-        unsafe { list.as_ref() }.map(|list| KeyList(list.into()))
+        // SAFETY: an info begins with a list.
+        let list = unsafe { self.info().cast::<List>().as_ref() }?;
+        Some(KeyList { last: list.last, length: list.length })
     }
 
     pub(crate) fn has_keys(self) -> bool {
-        self.key_list().is_some_and(|list| list.0.last() != Some(&0))
+        self.key_list().is_some_and(|list| list.length > 0)
     }
 }

@@ -119,7 +119,6 @@ symbols! {
         opal_datatype_t_class: *const ObjectClass,
         opal_free_list_item_t_class: *const ObjectClass,
         opal_infosubscriber_t_class: *const ObjectClass,
-        opal_list_t_class: *const ObjectClass,
         opal_object_t_class: *const ObjectClass,
     }
 }

@@ -1,11 +1,11 @@
-// Fences, lock_all, flush_all and free connect a rank to no more than log2(P) others, in each
-// direction, if it accesses nobody.
+// Fences, lock_all, flush_all and free connect a rank that accesses nobody only to its partners in
+// the barrier: the log2(P) that it signals, and those that it awaits, if they are slow.
 // ranks: 8
 // needs: one host
 // needs: tcp
 #include "check.h"
 
-enum { LOG_OF_RANKS = 3 };
+enum { PARTNERS = 5 }; /* at distances of 1, 2 and 4, either way */
 
 static void run(int flavor)
 {
@@ -21,7 +21,7 @@ static void run(int flavor)
     ferry_sockets(&sockets);
     for (int i = 0; i < sockets.count; i++)
         connections += !sockets.entries[i].listens;
-    CHECK(connections <= 2 * LOG_OF_RANKS, "%d connections", connections);
+    CHECK(connections <= 2 * PARTNERS, "%d connections", connections);
     MPI_Allreduce(MPI_IN_PLACE, &connections, 1, MPI_INT, MPI_SUM, MPI_COMM_WORLD);
     CHECK(connections > 0, "the probe sees no connection at all");
 }

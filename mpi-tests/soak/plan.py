@@ -60,6 +60,7 @@ ROUTES = {
     "verbs": Route(
         "shm,verbs",
         ANYWHERE | {"registration", "packet-loss"},
+        {"osc_ferry_transports": "shm,verbs"},
         rig=("env", "RDMA_GUEST_TIMEOUT=0", f"{PROJECT}/scripts/rdma-guest", "--hosts", "2", "--"),
         hosts="node0:2,node1:2",
         packet_loser=(f"{PROJECT}/mpi-tests/soak/lose-rdma-packets",),

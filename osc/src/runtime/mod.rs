@@ -85,7 +85,8 @@ impl Runtime {
         })
     }
 
-    /// Having none is an error only if the user has asked for a particular one.
+    /// Having none is an error if the user has asked for a particular one. So is one that fails to
+    /// open where TCP cannot take over, and then the next window tries again.
     fn open_device(&self) -> Result<Option<Arc<Device>>> {
         let Settings { transports, device: choice, .. } = &self.settings;
         let why_not = match transports.has(Transport::Verbs).then(|| Device::open(choice)) {
@@ -94,14 +95,12 @@ impl Runtime {
             Some(Err(error)) if choice.device.is_some() || choice.gid_index.is_some() => {
                 return Err(transport_error(error));
             }
-            Some(Err(error)) => {
-                if !matches!(error, ferry_transport::Error::NoDevice(_))
-                    && transports.has(Transport::Tcp)
-                {
-                    say(format_args!("{error}; TCP is used instead"));
-                }
+            Some(Err(error @ ferry_transport::Error::NoDevice(_))) => error.to_string(),
+            Some(Err(error)) if transports.has(Transport::Tcp) => {
+                say(format_args!("{error}; TCP is used instead"));
                 error.to_string()
             }
+            Some(Err(error)) => return Err(transport_error(error)),
         };
         self.why_no_device.get_or_init(|| why_not);
         Ok(None)

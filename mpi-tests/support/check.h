@@ -68,12 +68,14 @@ void ferry_sockets(struct socket_list *list);
 
 extern struct verbs_counts {
     /* Since reset_work_counts(). */
-    _Atomic long posts, signalled, writes, inline_writes, reads, sends, atomics, registrations;
+    _Atomic long posts, signalled, fences, writes, inline_writes, reads, sends, atomics, registrations;
     /* Alive now. */
     _Atomic long queue_pairs, regions, remote_bytes;
     _Atomic long largest_message;
 } verbs;
 void reset_work_counts(void);
+/* Set the first before any window to hide from ferry that the device is Soft-RoCE. */
+extern int poses_as_hardware, is_soft_roce;
 /* Whether the hosts are joined by verbs, and not by TCP. */
 int runs_on_verbs(void);
 #endif

@@ -6,6 +6,7 @@
 #undef ibv_reg_mr
 
 struct verbs_counts verbs;
+int poses_as_hardware, is_soft_roce;
 
 #define REAL(name) ((typeof(&name))dlsym(dlopen("libibverbs.so.1", RTLD_LAZY | RTLD_NOLOAD), #name))
 
@@ -17,6 +18,9 @@ static int post(struct ibv_qp *pair, struct ibv_send_wr *first, struct ibv_send_
     for (struct ibv_send_wr *request = first; request; request = request->next) {
         enum ibv_wr_opcode kind = request->opcode;
         verbs.signalled += (request->send_flags & IBV_SEND_SIGNALED) != 0;
+        verbs.fences += (request->send_flags & IBV_SEND_FENCE) != 0;
+        if (poses_as_hardware && is_soft_roce) /* a fence could stop its queue */
+            request->send_flags &= ~IBV_SEND_FENCE;
         verbs.writes += kind == IBV_WR_RDMA_WRITE;
         verbs.inline_writes += kind == IBV_WR_RDMA_WRITE && request->send_flags & IBV_SEND_INLINE;
         verbs.reads += kind == IBV_WR_RDMA_READ;
@@ -24,6 +28,15 @@ static int post(struct ibv_qp *pair, struct ibv_send_wr *first, struct ibv_send_
         verbs.atomics += kind == IBV_WR_ATOMIC_FETCH_AND_ADD || kind == IBV_WR_ATOMIC_CMP_AND_SWP;
     }
     return real_post(pair, first, bad);
+}
+
+int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *attributes)
+{
+    int code = REAL(ibv_query_device)(context, attributes);
+    is_soft_roce = attributes->vendor_id == 0xffffff;
+    if (poses_as_hardware && is_soft_roce)
+        attributes->vendor_id = 0;
+    return code;
 }
 
 struct ibv_qp *ibv_create_qp(struct ibv_pd *domain, struct ibv_qp_init_attr *attributes)
@@ -83,7 +96,7 @@ int ibv_dereg_mr(struct ibv_mr *region)
 
 void reset_work_counts(void)
 {
-    verbs.posts = verbs.signalled = verbs.registrations = 0;
+    verbs.posts = verbs.signalled = verbs.fences = verbs.registrations = 0;
     verbs.writes = verbs.inline_writes = verbs.reads = verbs.sends = verbs.atomics = 0;
 }
 

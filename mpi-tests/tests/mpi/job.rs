@@ -1,6 +1,7 @@
 //! One run of `mpirun`.
 
 use crate::host::{Host, component_path, in_project, is_stage};
+use crate::selection::is_part;
 use crate::site::{Delay, Rig, Site, in_guest, verbs_hosts};
 use rustix::process::{Pid, Signal, kill_process};
 use std::collections::BTreeMap;
@@ -156,7 +157,12 @@ impl Job {
 
     fn command(&self) -> Command {
         let mut command = Command::new("timeout");
-        command.args(["--kill-after=5", if in_guest() { "1200" } else { "120" }]);
+        let seconds = match in_guest() {
+            true if is_part() => "300",
+            true => "1200",
+            false => "120",
+        };
+        command.args(["--kill-after=5", seconds]);
         let mpirun = self.site.host.tool("mpirun");
         if self.site.rig == Rig::TwoHosts {
             command

@@ -26,6 +26,8 @@ const PART: &[&str] = &[
     "4.1::verbs::progress_target_outside_mpi",
     "4.1::verbs::pscw_empty_groups",
     "4.1::verbs::random_program_matches_model",
+    "4.1::verbs::verbs_fences",
+    "4.1::verbs::verbs_fences -- hardware",
     "4.1::verbs::verbs_work_requests",
     "4.1::verbs::zero_size_windows",
     "4.1::slow-verbs::flush_proves_visibility",
@@ -38,8 +40,12 @@ const PART: &[&str] = &[
     "5.0::slow-verbs::request_ops_noncontiguous",
 ];
 
+pub fn is_part() -> bool {
+    std::env::var("FERRY_VERBS_SUITE").is_ok_and(|suite| suite == "part")
+}
+
 pub fn choose(trials: &mut Vec<libtest_mimic::Trial>) {
-    if std::env::var("FERRY_VERBS_SUITE").is_ok_and(|suite| suite == "part") {
+    if is_part() {
         trials.retain(|trial| PART.contains(&trial.name()));
         assert_eq!(trials.len(), PART.len(), "a test in the list no longer exists");
     } else {

@@ -14,7 +14,8 @@ pub enum Rig {
     /// The same on two hosts with RDMA devices, under `scripts/test-verbs`.
     Verbs,
     /// The guest's hosts, with a millisecond's delay on their link. MPI's own messages do not pass
-    /// it, so they overtake whatever a flush has not waited for.
+    /// it, so they overtake whatever a flush has not waited for. Some packets overtake others, so
+    /// the devices have to resend.
     SlowVerbs,
 }
 
@@ -55,7 +56,8 @@ impl Delay {
         for port in ["port0", "port1"] {
             output_of(
                 Command::new("/usr/sbin/tc")
-                    .args(["qdisc", verb, "dev", port, "root", "netem", "delay", "1ms"]),
+                    .args(["qdisc", verb, "dev", port, "root"])
+                    .args(["netem", "delay", "1ms", "reorder", "2%"]),
             );
         }
     }

@@ -90,9 +90,10 @@ structs! {
         _a: [usize; 29], sz: usize, context: ibv_context,
     }
     whole ibv_device_attr {
-        _a: [u64; 13], _b: [u32; 2], max_qp_wr: c_int, _c: [c_int; 4], max_cqe: c_int, _d: [c_int; 2],
-        max_qp_rd_atom: c_int, _e: [c_int; 2], max_qp_init_rd_atom: c_int, _f: c_int,
-        atomic_cap: c_int, _g: [c_int; 14], _h: [u8; 3], phys_port_cnt: u8,
+        _a: [u64; 12], vendor_id: u32, _b: [u32; 3], max_qp_wr: c_int, _c: [c_int; 4],
+        max_cqe: c_int, _d: [c_int; 2], max_qp_rd_atom: c_int, _e: [c_int; 2],
+        max_qp_init_rd_atom: c_int, _f: c_int, atomic_cap: c_int, _g: [c_int; 14], _h: [u8; 3],
+        phys_port_cnt: u8,
     }
     // The exported `ibv_query_port` writes no further than this, however the structure grows.
     prefix ibv_port_attr {

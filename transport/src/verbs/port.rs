@@ -137,6 +137,13 @@ impl Port {
         self.limits.atomic_cap != IBV_ATOMIC_NONE
     }
 
+    /// Soft-RoCE's fence waits for every read and atomic that it has begun. Once it has to resend a
+    /// packet, that includes the fenced request and those behind it, so the queue stops for good.
+    pub(super) fn can_fence(&self) -> bool {
+        const SOFT_ROCE: u32 = 0xff_ffff;
+        self.limits.vendor_id != SOFT_ROCE
+    }
+
     pub fn gid_index(&self) -> u8 {
         self.gid.gid_index as u8
     }

@@ -25,6 +25,7 @@ pub struct QueuePair {
     raw: Owned<ibv_qp>,
     /// The longest payload that a request can hold.
     pub inline: usize,
+    pub can_fence: bool,
     queues: Arc<Queues>,
 }
 
@@ -76,7 +77,7 @@ impl QueuePair {
             let raw = (domain.verbs.ibv_create_qp)(domain.raw.raw, &mut request);
             Owned::new(raw, domain.verbs.ibv_destroy_qp)?
         };
-        Ok(Self { raw, inline, queues: queues.clone() })
+        Ok(Self { raw, inline, can_fence: domain.port.can_fence(), queues: queues.clone() })
     }
 
     pub fn number(&self) -> u32 {

@@ -23,10 +23,14 @@ pub enum Atomic {
 
 #[derive(Clone, Copy)]
 pub enum Operation {
-    Send { immediate: u32 },
+    Send {
+        immediate: u32,
+    },
     Write(Remote),
     Read(Remote),
     Atomic(Remote, Atomic),
+    /// A write of nothing needs no key, and the peer's NIC acknowledges it by itself.
+    Marker,
 }
 
 /// Where fetched bytes go.
@@ -97,7 +101,7 @@ impl SendQueue {
         fill: impl FnOnce(&mut [u8]),
     ) -> io::Result<Option<Serial>> {
         let is_inline = bytes <= self.pair.inline;
-        let Some(mut piece) = self.room(if is_inline { 0 } else { bytes })? else {
+        let Some(mut piece) = self.room(operation, if is_inline { 0 } else { bytes })? else {
             return Ok(None);
         };
         if is_inline {
@@ -122,7 +126,7 @@ impl SendQueue {
         bytes: usize,
         destination: impl FnOnce() -> Destination,
     ) -> io::Result<Option<Serial>> {
-        let Some(piece) = self.room(bytes)? else { return Ok(None) };
+        let Some(piece) = self.room(operation, bytes)? else { return Ok(None) };
         self.duties.push_back((self.issued + 1, Duty::Deliver(piece, destination())));
         self.is_awaited = true;
         self.stage(operation, piece, 0)
@@ -136,19 +140,27 @@ impl SendQueue {
         address: usize,
         bytes: usize,
     ) -> io::Result<Option<Serial>> {
-        let Some(_) = self.room(0)? else { return Ok(None) };
+        let Some(_) = self.room(operation, 0)? else { return Ok(None) };
         self.duties.push_back((self.issued + 1, Duty::Hold(region.clone())));
         self.is_awaited = true;
         let serial = self.stage(operation, region.piece(address, bytes), 0)?;
         self.post().map(|()| serial)
     }
 
-    /// Checks for room in the queue, and takes `bytes` to bounce through.
+    /// Without a fence, a read may see what a later request writes, or an unlock lets others write.
     #[inline]
-    fn room(&mut self, bytes: usize) -> io::Result<Option<ibv_sge>> {
+    fn needs_fence(&self, operation: Operation) -> bool {
+        self.unfenced > self.completed
+            && !matches!(operation, Operation::Read(_) | Operation::Marker)
+    }
+
+    /// Checks that the queue can take the operation now, and takes `bytes` to bounce through.
+    #[inline]
+    fn room(&mut self, operation: Operation, bytes: usize) -> io::Result<Option<ibv_sge>> {
         // The last place is for the marker.
         let room = match bytes {
             _ if self.issued - self.completed >= DEPTH as u64 - 1 => None,
+            _ if !self.pair.can_fence && self.needs_fence(operation) => None,
             0 => Some(zeroed()),
             _ => self.pages.take(bytes, self.issued + 1).map_err(io::Error::other)?,
         };
@@ -163,9 +175,15 @@ impl SendQueue {
         &mut self,
         operation: Operation,
         piece: ibv_sge,
-        flags: u32,
+        mut flags: u32,
     ) -> io::Result<Option<Serial>> {
         self.issued += 1;
+        if self.needs_fence(operation) {
+            (flags, self.unfenced) = (flags | IBV_SEND_FENCE, 0);
+        }
+        if matches!(operation, Operation::Read(_) | Operation::Atomic(..)) {
+            self.unfenced = self.issued;
+        }
         let Staged { request, piece: staged_piece, .. } = &mut self.batch[self.batched];
         let rdma = |remote: Remote| RemoteTarget {
             rdma: RdmaTarget { remote_addr: remote.address, rkey: remote.key },
@@ -184,6 +202,7 @@ impl SendQueue {
                 (IBV_WR_SEND_WITH_IMM, zeroed())
             }
             Operation::Write(remote) => (IBV_WR_RDMA_WRITE, rdma(remote)),
+            Operation::Marker => (IBV_WR_RDMA_WRITE, zeroed()),
             Operation::Read(remote) => (IBV_WR_RDMA_READ, rdma(remote)),
             Operation::Atomic(remote, Atomic::Add(amount)) => {
                 (IBV_WR_ATOMIC_FETCH_AND_ADD, atomic(remote, amount, 0))
@@ -195,15 +214,6 @@ impl SendQueue {
         // A length of zero means 2 GiB to some devices.
         (request.wr_id, request.num_sge) = (self.issued, (piece.length > 0).into());
         (request.send_flags, *staged_piece) = (flags, piece);
-        // Without a fence, a read may see what a later request writes, or an unlock lets others write.
-        if !matches!(operation, Operation::Read(_))
-            && std::mem::take(&mut self.unfenced) > self.completed
-        {
-            request.send_flags |= IBV_SEND_FENCE;
-        }
-        if matches!(operation, Operation::Read(_) | Operation::Atomic(..)) {
-            self.unfenced = self.issued;
-        }
         self.batched += 1;
         if self.batched == BATCH {
             self.post()?;
@@ -250,9 +260,8 @@ impl SendQueue {
         self.signal()
     }
 
-    /// A write of nothing needs no key, and the peer's NIC acknowledges it by itself.
     fn add_marker(&mut self) -> io::Result<()> {
-        self.stage(Operation::Write(Remote::default()), zeroed(), 0).map(drop)
+        self.stage(Operation::Marker, zeroed(), 0).map(drop)
     }
 
     /// Finishes the requests up to `completed`.

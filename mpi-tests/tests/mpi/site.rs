@@ -14,8 +14,8 @@ pub enum Rig {
     /// The same on two hosts with RDMA devices, under `scripts/test-verbs`.
     Verbs,
     /// The guest's hosts, with a millisecond's delay on their link. MPI's own messages do not pass
-    /// it, so they overtake whatever a flush has not waited for. Some packets overtake others, so
-    /// the devices have to resend.
+    /// it, so they overtake whatever a flush has not waited for. Every 200th packet overtakes others,
+    /// so the devices have to resend. At random, several in a row would use up Soft-RoCE's retries.
     SlowVerbs,
 }
 
@@ -57,7 +57,7 @@ impl Delay {
             output_of(
                 Command::new("/usr/sbin/tc")
                     .args(["qdisc", verb, "dev", port, "root"])
-                    .args(["netem", "delay", "1ms", "reorder", "2%"]),
+                    .args(["netem", "delay", "1ms", "reorder", "100%", "gap", "200"]),
             );
         }
     }

@@ -25,6 +25,19 @@ mod sync {
 /// Names one run of one process. It is random, so no other run is mistaken for it.
 pub type ProcessId = u64;
 
+/// A long message of which only the start has come.
+pub trait Arriving {
+    fn length(&self) -> usize;
+
+    fn start(&mut self) -> &mut [u8];
+
+    /// Receives what follows the first `head` bytes of the start straight into `place`, which is as
+    /// long as all of it. May be called once. Returns how many bytes have left the message that way:
+    /// a multiple of 8, and never all. The head must then be changed to describe the rest, which is
+    /// offered again or delivered as a shorter message.
+    fn divert(&mut self, head: usize, place: &mut [u8]) -> usize;
+}
+
 /// What a process does with the messages that reach it. No method may block.
 pub trait Handler: Send + Sync + 'static {
     /// Must write all of `reply`, which is empty if the caller wants none.
@@ -42,6 +55,12 @@ pub trait Handler: Send + Sync + 'static {
     }
 
     fn on_reply(&self, from: ProcessId, reply: &[u8]);
+
+    /// May save a copy of the next request. All earlier ones have been served.
+    fn on_request_arriving(&self, _request: &mut dyn Arriving) {}
+
+    /// The same for the next reply.
+    fn on_reply_arriving(&self, _from: ProcessId, _reply: &mut dyn Arriving) {}
 
     /// The network has lost a process for good. This may be said more than once.
     fn on_lost(&self, _process: ProcessId) {}

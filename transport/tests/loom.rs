@@ -9,7 +9,7 @@ mod endpoint;
 mod sync;
 
 use endpoint::{End, Endpoint, Interest, Lane, Manager, Message, Owner, Route, Routes, Sending};
-use ferry_transport::{Handler, ProcessId};
+use ferry_transport::{Arriving, Handler, ProcessId};
 use loom::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::io::{self, ErrorKind, IoSlice};
 use std::sync::Arc;

@@ -11,9 +11,9 @@ pub(super) use writer::Writer;
 use super::inbound::{Inbound, lost};
 use super::keyring::{Borrowed, Loan};
 use super::wire::{ReplyHeader, RequestHeader};
-use super::{Key, Patience, Switchboard};
+use super::{Key, Patience, Switchboard, in_place};
 use ferry_ffi::{Error, Latch, Reach, Request, Result};
-use ferry_transport::{Link, ProcessId};
+use ferry_transport::{Arriving, Link, ProcessId};
 use once_cell::sync::OnceCell;
 use parking_lot::Mutex;
 use rdma::Rdma;
@@ -234,6 +234,19 @@ impl Channel {
         }
     }
 
+    /// To be asked under the lock of `inbound`, so that no buffer is touched once it is abandoned.
+    #[inline]
+    fn accepts_replies(&self, from: ProcessId) -> bool {
+        from == self.link.id() && self.link.failure().is_none()
+    }
+
+    pub(super) fn on_reply_arriving(&self, from: ProcessId, reply: &mut dyn Arriving) {
+        let mut inbound = self.inbound.lock();
+        if let Some(fetch) = inbound.fetches.front_mut().filter(|_| self.accepts_replies(from)) {
+            in_place::receive_fetch(self.key(), fetch, reply);
+        }
+    }
+
     pub(super) fn on_reply(
         &self,
         switchboard: &Switchboard,
@@ -243,7 +256,7 @@ impl Channel {
     ) {
         let mut inbound = self.inbound.lock();
         let serial = self.answered.load(Ordering::Relaxed) + 1;
-        if from != self.link.id() || self.link.failure().is_some() {
+        if !self.accepts_replies(from) {
             return;
         }
         inbound.receive(self.rank, header, results);

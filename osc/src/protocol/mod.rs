@@ -8,6 +8,7 @@ mod channel;
 mod command;
 mod errand;
 mod exposure;
+mod in_place;
 mod inbound;
 mod keyring;
 mod lock_proxy;

@@ -4,7 +4,7 @@ use super::command::Command;
 use super::exposure::{Exposure, View};
 use super::operation::Operation;
 use super::wire::{Action, OperationHeader, ReplyHeader, Status, WORD, answer_bytes, padded};
-use super::{Direction, Half, Key};
+use super::{Direction, Half};
 use crate::layout::Run;
 use ferry_transport::ProcessId;
 use ferry_transport::shm::Node;
@@ -40,28 +40,6 @@ pub fn serve(
     if let Some(region) = view.last_region() {
         exposure.control.known_region().set(region);
     }
-}
-
-/// Sends the reply of `length` bytes straight from the window, if the request is one contiguous get.
-pub fn serve_get_in_place(
-    exposure: &Exposure,
-    channel: Key,
-    operations: &[u8],
-    length: usize,
-    send: &mut dyn FnMut(&[u8], &[u8]),
-) -> Option<()> {
-    let OperationHeader { action, runs, bytes, offset } =
-        OperationHeader::read_from_bytes(operations).ok()?;
-    let (view, bytes) = (exposure.bounds.view(), bytes as usize);
-    let mut head = [0; size_of::<ReplyHeader>() + WORD];
-    let is_fit = (action, runs, length) == (Action::Get.encode(), 0, head.len() + bytes)
-        && bytes == padded(bytes);
-    (is_fit && view.holds(&(offset..offset.checked_add(bytes)?))).then_some(())?;
-    ReplyHeader::done(channel).write_to_prefix(&mut head).ok()?;
-    (Status::Done as u64).write_to_suffix(&mut head).ok()?;
-    // SAFETY: the range is exposed for as long as the view lives.
-    send(&head, unsafe { std::slice::from_raw_parts((view.base() + offset) as *const u8, bytes) });
-    Some(())
 }
 
 /// Passes over the operation and its result only if it is well formed.

@@ -1,12 +1,12 @@
 //! Connects the messages that reach this process with its windows.
 
 use super::keyring::warn_once;
-use super::serve::{Sender, serve, serve_get_in_place};
+use super::serve::{Sender, serve};
 use super::wire::{ReplyHeader, RequestHeader, Status};
-use super::{Channel, Exposure};
+use super::{Channel, Exposure, in_place};
 use ferry_ffi::{Request, Result};
 use ferry_transport::shm::Node;
-use ferry_transport::{Handler, ProcessId};
+use ferry_transport::{Arriving, Handler, ProcessId};
 use parking_lot::{Mutex, RwLock};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
@@ -185,7 +185,7 @@ impl Handler for Switchboard {
         let (header, operations) = RequestHeader::read_from_prefix(request).unwrap_or_default();
         let exposures = self.exposures.read();
         let served = exposures.entries.get(&header.exposure).and_then(|exposure| {
-            serve_get_in_place(exposure, header.channel, operations, length, send)
+            in_place::send_get(exposure, header.channel, operations, length, send)
         });
         served.is_some()
     }
@@ -194,6 +194,20 @@ impl Handler for Switchboard {
         let Ok((header, results)) = ReplyHeader::read_from_prefix(reply) else { return };
         if let Some(channel) = self.channels.read().entries.get(&header.channel) {
             channel.on_reply(self, from, &header, results);
+        }
+    }
+
+    fn on_request_arriving(&self, request: &mut dyn Arriving) {
+        let Ok((header, _)) = RequestHeader::read_from_prefix(request.start()) else { return };
+        if let Some(exposure) = self.exposures.read().entries.get(&header.exposure) {
+            in_place::receive_put(exposure, request);
+        }
+    }
+
+    fn on_reply_arriving(&self, from: ProcessId, reply: &mut dyn Arriving) {
+        let Ok((header, _)) = ReplyHeader::read_from_prefix(reply.start()) else { return };
+        if let Some(channel) = self.channels.read().entries.get(&header.channel) {
+            channel.on_reply_arriving(from, reply);
         }
     }
 

@@ -2,6 +2,7 @@
 
 use super::End;
 use super::lane::{Lane, ready};
+use crate::Arriving;
 use zerocopy::little_endian::U32;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
@@ -9,6 +10,9 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 pub const MAX_MESSAGE: usize = 272 << 10;
 /// What is read at once, unless a longer frame is known to be coming.
 const READ_AHEAD: usize = 4 << 10;
+/// From here on, saving a copy is worth the further read that the end of the frame then takes.
+const DIVERT_FROM: usize = 16 << 10;
+const WORD: usize = 8;
 
 #[derive(Clone, Copy, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
@@ -100,18 +104,26 @@ impl Reader {
         Prefix::read_from_prefix(self.0.data()).ok().map(|(prefix, _)| prefix)
     }
 
-    /// Reads once. Returns whether the lane may hold more.
-    pub fn fill(&mut self, lane: &mut dyn Lane) -> Result<bool, End> {
-        // Stopping just after the next prefix keeps long frames from being moved in the buffer.
+    /// Reads once, and returns whether the lane may hold more. If much of the first frame is still
+    /// to come, `offer` may direct that read.
+    pub fn fill(
+        &mut self,
+        lane: &mut dyn Lane,
+        offer: impl FnOnce(&mut dyn Arriving),
+    ) -> Result<bool, End> {
         let frame = self.prefix().map_or(Ok(0), Prefix::frame_bytes)?;
-        let wanted = (frame + Prefix::BYTES).saturating_sub(self.0.data().len()).max(READ_AHEAD);
-        match ready(lane.read(self.0.room(wanted)?))? {
-            Some(0) => Err(End::Failed("the peer closed the connection".into())),
-            read => {
-                self.0.commit(read.unwrap_or(0));
-                Ok(read == Some(wanted))
+        if frame >= self.0.data().len() + DIVERT_FROM {
+            let mut diversion = Diversion { reader: self, lane, frame, outcome: None };
+            offer(&mut diversion);
+            if let Some(outcome) = diversion.outcome {
+                return outcome;
             }
         }
+        // Stopping just after the next prefix keeps long frames from being moved in the buffer.
+        let wanted = (frame + Prefix::BYTES).saturating_sub(self.0.data().len()).max(READ_AHEAD);
+        let read = read(lane, self.0.room(wanted)?)?;
+        self.0.commit(read);
+        Ok(read == wanted)
     }
 
     /// Passes the first frame to `handle`, if all of it has come. Returns whether it had.
@@ -124,5 +136,58 @@ impl Reader {
         handle(prefix, &frame[Prefix::BYTES..])?;
         self.0.consume(frame.len());
         Ok(true)
+    }
+}
+
+/// Returns zero if the lane would block.
+fn read(lane: &mut dyn Lane, room: &mut [u8]) -> Result<usize, End> {
+    match ready(lane.read(room))? {
+        Some(0) => Err(End::Failed("the peer closed the connection".into())),
+        read => Ok(read.unwrap_or(0)),
+    }
+}
+
+struct Diversion<'a> {
+    reader: &'a mut Reader,
+    lane: &'a mut dyn Lane,
+    frame: usize,
+    /// Of the read, once there has been one.
+    outcome: Option<Result<bool, End>>,
+}
+
+impl Diversion<'_> {
+    fn try_divert(&mut self, head: usize, place: &mut [u8]) -> Result<(usize, bool), End> {
+        let (buffer, kept) = (&mut self.reader.0, Prefix::BYTES + head);
+        let early = buffer.data().len() - kept;
+        place[..early].copy_from_slice(&buffer.data()[kept..]);
+        let filled = early + read(self.lane, &mut place[early..])?;
+        let (moved, odd) = (filled - filled % WORD, filled % WORD);
+        buffer.end = buffer.start + kept;
+        buffer.room(odd)?.copy_from_slice(&place[moved..filled]);
+        buffer.commit(odd);
+        self.frame -= moved;
+        let length = U32::new((self.frame - Prefix::BYTES) as u32);
+        buffer.bytes[buffer.start..][..size_of::<U32>()].copy_from_slice(length.as_bytes());
+        Ok((moved, filled == place.len()))
+    }
+}
+
+impl Arriving for Diversion<'_> {
+    fn length(&self) -> usize {
+        self.frame - Prefix::BYTES
+    }
+
+    fn start(&mut self) -> &mut [u8] {
+        let buffer = &mut self.reader.0;
+        &mut buffer.bytes[buffer.start + Prefix::BYTES..buffer.end]
+    }
+
+    fn divert(&mut self, head: usize, place: &mut [u8]) -> usize {
+        assert!(self.outcome.is_none() && head + place.len() == self.length());
+        let short_of_the_end = (place.len() - 1) / WORD * WORD;
+        let outcome = self.try_divert(head, &mut place[..short_of_the_end]);
+        let moved = outcome.as_ref().map_or(0, |&(moved, _)| moved);
+        self.outcome = Some(outcome.map(|(_, has_more)| has_more));
+        moved
     }
 }

@@ -5,7 +5,7 @@ use super::{
 };
 use crate::endpoint::{End, Endpoint, Owner, Route, Source};
 use crate::verbs::{Device, Port};
-use crate::{Handler, ProcessId, Result};
+use crate::{Arriving, Handler, ProcessId, Result};
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use std::ops::RangeInclusive;
@@ -219,6 +219,14 @@ impl Handler for Side {
 
     fn on_reply(&self, from: ProcessId, reply: &[u8]) {
         self.shared.handler.on_reply(from, reply);
+    }
+
+    fn on_request_arriving(&self, request: &mut dyn Arriving) {
+        self.shared.handler.on_request_arriving(request);
+    }
+
+    fn on_reply_arriving(&self, from: ProcessId, reply: &mut dyn Arriving) {
+        self.shared.handler.on_reply_arriving(from, reply);
     }
 
     fn on_detour(&self, why: &str) {

@@ -32,6 +32,7 @@ impl Connection {
             &TcpKeepalive::new().with_time(interval).with_interval(interval).with_retries(PROBES),
         )?;
         socket.set_tcp_nodelay(true)?;
+        avoid_pacing(&socket);
         socket.set_nonblocking(true)?;
         reactor.add(&socket, route, interest)?;
         Ok(Arc::new(Self { socket, reactor, timeout }))
@@ -77,6 +78,15 @@ impl Connection {
             )));
         }
         Ok(outstanding > 0)
+    }
+}
+
+/// BBR takes the pauses between transfers for a slow path, and spreads the next transfer out to
+/// match. Reno is open to every user.
+fn avoid_pacing(socket: &Socket) {
+    if socket.tcp_congestion().is_ok_and(|name| name.starts_with(b"bbr")) {
+        // It fails where the route is locked to BBR, which is for the administrator to say.
+        let _ = socket.set_tcp_congestion(b"reno");
     }
 }
 

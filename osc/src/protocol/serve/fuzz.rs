@@ -2,9 +2,11 @@
 
 use super::*;
 use crate::control::Control;
-use crate::protocol::{Bounds, Regions};
+use crate::protocol::wire::RequestHeader;
+use crate::protocol::{Bounds, Regions, in_place};
 use crossbeam_utils::CachePadded;
 use fastrand::Rng;
+use ferry_transport::Arriving;
 
 const RANKS: usize = 3;
 const SIZE: usize = 128;
@@ -23,7 +25,8 @@ fn number(rng: &mut Rng, below: usize) -> usize {
 /// Appends one operation near offset `first`, and returns the room that its result would take.
 fn add_operation(rng: &mut Rng, first: usize, request: &mut Vec<u8>) -> usize {
     let kind = if rng.u8(..6) == 0 { rng.u8(15..23) } else { rng.u8(..8) };
-    let action = [kind, rng.u8(..40), rng.u8(..15)];
+    let action =
+        if kind < 3 && rng.bool() { [kind, 0, 0] } else { [kind, rng.u8(..40), rng.u8(..15)] };
     let place = |rng: &mut Rng| first.wrapping_add(number(rng, SIZE + 16)).wrapping_sub(8);
     let run = |rng: &mut Rng| Run {
         start: place(rng),
@@ -46,10 +49,28 @@ fn add_operation(rng: &mut Rng, first: usize, request: &mut Vec<u8>) -> usize {
     action.reply_bytes(bytes)
 }
 
+/// A request that has all come, and is offered as if it had not.
+struct Offered(Vec<u8>);
+
+impl Arriving for Offered {
+    fn length(&self) -> usize {
+        self.0.len()
+    }
+
+    fn start(&mut self) -> &mut [u8] {
+        &mut self.0
+    }
+
+    fn divert(&mut self, head: usize, place: &mut [u8]) -> usize {
+        place.copy_from_slice(&self.0[head..]);
+        self.0.drain(head..head + place.len() / (2 * WORD) * WORD).count()
+    }
+}
+
 #[test]
 fn fuzzed_requests_stay_inside_the_window() {
     let seeds = std::env::var("FERRY_SEEDS").map_or(200_000, |count| count.parse().unwrap());
-    let mut outcomes = [0_u64; 4];
+    let (mut outcomes, mut diversions) = ([0_u64; 4], 0);
     for seed in 0..seeds {
         let rng = &mut Rng::with_seed(seed);
         let mut memory = [&GUARD[..], &[0; SIZE], &GUARD].concat();
@@ -72,7 +93,7 @@ fn fuzzed_requests_stay_inside_the_window() {
             keyring: Default::default(),
         };
 
-        let mut request = Vec::new();
+        let mut request = RequestHeader::default().as_bytes().to_vec();
         let room: usize =
             (0..rng.usize(1..4)).map(|_| add_operation(rng, first, &mut request)).sum();
         let mut slip = || if rng.u8(..10) == 0 { rng.usize(..9) } else { 0 };
@@ -80,7 +101,10 @@ fn fuzzed_requests_stay_inside_the_window() {
         let mut results = vec![0; room.saturating_sub(slip()) + slip()];
         let mut outcome =
             ReplyHeader { channel: 0, status: Status::Done as u32, offset: 0, bytes: 0 };
-        serve(&exposure, Sender { id: 1, node: None }, &request, &mut results, &mut outcome);
+        let mut request = Offered(request);
+        diversions += u64::from(in_place::receive_put(&exposure, &mut request).is_some());
+        let operations = &request.0[size_of::<RequestHeader>()..];
+        serve(&exposure, Sender { id: 1, node: None }, operations, &mut results, &mut outcome);
 
         assert!(
             memory.starts_with(&GUARD) && memory.ends_with(&GUARD),
@@ -90,7 +114,7 @@ fn fuzzed_requests_stay_inside_the_window() {
         outcomes[outcome.status as usize] += 1;
     }
     assert!(
-        outcomes[..3].iter().all(|&count| count > seeds / 50),
-        "too narrow a test: {outcomes:?}"
+        outcomes[..3].iter().all(|&count| count > seeds / 50) && diversions > seeds / 10_000,
+        "too narrow a test: {outcomes:?}, {diversions}"
     );
 }

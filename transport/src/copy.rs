@@ -1,21 +1,31 @@
-//! `memmove`, around a trap.
+//! `memmove`, steered towards glibc's `rep movsb` where that is fastest, and around a trap in it.
 
-/// glibc moves longer blocks with `rep movsb`.
-const PIECE: usize = 2048;
+use std::sync::LazyLock;
 
-/// On AMD's Zen 3, `rep movsb` is twenty times slower when the destination lies just past the source
-/// within a page. A page-aligned window and a large `malloc` buffer are 16 bytes apart.
-///
+/// glibc moves blocks with `rep movsb` if they are longer than this...
+const SHORT: usize = 2 << 10;
+/// ...and, on AMD's processors, fit a core's cache. Its loop for longer ones is a fifth slower.
+const CACHED: usize = 256 << 10;
+/// Past this, its stores around the cache are better.
+const HUGE: usize = 16 << 20;
+
+/// On AMD's family 19h, Zen 3 and 4, `rep movsb` is up to twenty times slower when the destination
+/// lies just past the source within a page. A page-aligned window and a large `malloc` buffer are 16
+/// bytes apart.
+static HAS_TRAP: LazyLock<bool> = LazyLock::new(|| {
+    #[cfg(target_arch = "x86_64")]
+    return raw_cpuid::CpuId::new().get_feature_info().is_some_and(|cpu| cpu.family_id() == 0x19);
+    #[cfg(not(target_arch = "x86_64"))]
+    false
+});
+
 /// # Safety
 /// `length` bytes must be readable at `from` and writable at `to`.
 #[inline(always)]
 pub unsafe fn move_bytes(to: usize, from: usize, length: usize) {
     // SAFETY: passed on.
     unsafe {
-        if length > PIECE
-            && (to.wrapping_sub(from) % 4096).wrapping_sub(1) < 31
-            && to.abs_diff(from) >= length
-        {
+        if length > SHORT && to.abs_diff(from) >= length {
             move_in_pieces(to, from, length);
         } else {
             std::ptr::copy(from as *const u8, to as *mut u8, length);
@@ -25,17 +35,18 @@ pub unsafe fn move_bytes(to: usize, from: usize, length: usize) {
 
 #[inline(never)]
 unsafe fn move_in_pieces(to: usize, from: usize, length: usize) {
-    // Past a core's cache, glibc has other ways, which are better.
-    let piece = if length > 512 << 10 { length } else { PIECE };
-    for done in (0..length).step_by(piece) {
+    let is_trapped = (1..32).contains(&(to.wrapping_sub(from) % 4096)) && *HAS_TRAP;
+    let piece = match is_trapped {
+        true if length <= 2 * CACHED => SHORT,
+        false if length <= HUGE => CACHED,
+        _ => length,
+    };
+    let mut done = 0;
+    while done < length {
+        let bytes = piece.min(length - done);
         // SAFETY: passed on, and the two do not overlap.
-        unsafe {
-            std::ptr::copy(
-                (from + done) as *const u8,
-                (to + done) as *mut u8,
-                piece.min(length - done),
-            )
-        };
+        unsafe { std::ptr::copy((from + done) as *const u8, (to + done) as *mut u8, bytes) };
+        done += bytes;
     }
 }
 
@@ -43,14 +54,17 @@ unsafe fn move_in_pieces(to: usize, from: usize, length: usize) {
 mod tests {
     #[test]
     fn it_moves_as_memmove_does_at_every_distance() {
-        let original: Vec<u8> = (0..20_000).map(|index| (index % 251) as u8).collect();
-        for distance in (0..3).flat_map(|page| [0, 16, 40].map(|bytes| 4096 * page + bytes)) {
-            let (mut moved, mut expected) = (original.clone(), original.clone());
-            expected.copy_within(..5000, distance);
-            let start = moved.as_mut_ptr() as usize;
-            // SAFETY: both ranges are in the vector.
-            unsafe { super::move_bytes(start + distance, start, 5000) };
-            assert!(moved == expected, "{distance}");
+        let original: Vec<u8> = (0..2_000_000).map(|index| (index % 251) as u8).collect();
+        let distances = [0, 1, 2, 200].map(|page| [0, 16, 40].map(|bytes| 4096 * page + bytes));
+        for &distance in distances.as_flattened() {
+            for length in [5000, 700_001] {
+                let (mut moved, mut expected) = (original.clone(), original.clone());
+                expected.copy_within(..length, distance);
+                let start = moved.as_mut_ptr() as usize;
+                // SAFETY: both ranges are in the vector.
+                unsafe { super::move_bytes(start + distance, start, length) };
+                assert!(moved == expected, "{length} bytes, {distance} apart");
+            }
         }
     }
 }

@@ -77,6 +77,8 @@ pub struct Kernel {
     portable: Many,
     #[cfg(target_arch = "x86_64")]
     avx2: Many,
+    #[cfg(target_arch = "x86_64")]
+    avx512: Many,
 }
 
 impl Kernel {
@@ -86,6 +88,8 @@ impl Kernel {
             portable: many::<T, C>,
             #[cfg(target_arch = "x86_64")]
             avx2: many_avx2::<T, C>,
+            #[cfg(target_arch = "x86_64")]
+            avx512: many_avx512::<T, C>,
         }
     }
 
@@ -97,14 +101,24 @@ impl Kernel {
         unsafe { self.many()(&Strided::contiguous(target, origin, bytes)) }
     }
 
-    /// The fastest loop that this processor can run.
+    /// The loops that this processor can run, fastest first.
+    #[inline]
+    fn loops(&self) -> impl Iterator<Item = Many> {
+        [
+            // Processors from before VBMI2 lower their clock for wide vectors.
+            #[cfg(target_arch = "x86_64")]
+            is_x86_feature_detected!("avx512vbmi2").then_some(self.avx512),
+            #[cfg(target_arch = "x86_64")]
+            is_x86_feature_detected!("avx2").then_some(self.avx2),
+            Some(self.portable),
+        ]
+        .into_iter()
+        .flatten()
+    }
+
     #[inline]
     pub fn many(&self) -> Many {
-        #[cfg(target_arch = "x86_64")]
-        if is_x86_feature_detected!("avx2") {
-            return self.avx2;
-        }
-        self.portable
+        self.loops().next().unwrap_or(self.portable)
     }
 }
 
@@ -145,26 +159,31 @@ unsafe fn many_avx2<T: Copy, C: Combine<T>>(blocks: &Strided) {
     unsafe { many::<T, C>(blocks) }
 }
 
+#[cfg(target_arch = "x86_64")]
+#[target_feature(enable = "avx512vbmi2")]
+unsafe fn many_avx512<T: Copy, C: Combine<T>>(blocks: &Strided) {
+    // SAFETY: passed on.
+    unsafe { many::<T, C>(blocks) }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
 
     /// The MPI tests reach only the loop that their processor picks.
     #[test]
-    fn the_portable_loop_agrees_with_the_chosen_one_at_odd_addresses() {
-        let kernel = Kernel::new::<u16, Max>();
+    fn every_loop_is_right_at_odd_addresses() {
         let origin: Vec<u8> = (0..1001_u32).map(|i| (i * 151) as u8).collect();
-        let results = [kernel.portable, kernel.many()].map(|many| {
+        let maximum =
+            |pair: &[u8]| u16::from_ne_bytes([pair[0], pair[1]]).max(0x8080).to_ne_bytes();
+        let expected: Vec<u8> = origin.chunks_exact(2).flat_map(maximum).collect();
+        for many in Kernel::new::<u16, Max>().loops() {
             let mut target = vec![0x80_u8; 1001];
             let blocks =
                 Strided::contiguous(target.as_mut_ptr() as usize + 1, origin.as_ptr() as _, 1000);
             // SAFETY: both vectors hold the block.
             unsafe { many(&blocks) };
-            target.split_off(1)
-        });
-        let maximum =
-            |pair: &[u8]| u16::from_ne_bytes([pair[0], pair[1]]).max(0x8080).to_ne_bytes();
-        let expected: Vec<u8> = origin.chunks_exact(2).flat_map(maximum).collect();
-        assert_eq!(results, [expected.clone(), expected]);
+            assert_eq!(target[1..], expected);
+        }
     }
 }

@@ -6,7 +6,7 @@
 #include <signal.h>
 #include <unistd.h>
 
-enum { ROUNDS = 3000, PIECE = 16 << 10, BYTES = PIECE + sizeof(long) };
+enum { ROUNDS = 3000, PIECE = 16 << 10, BYTES = 40000 };
 
 static long fetch(struct window *w, long operand, MPI_Op op)
 {
@@ -19,7 +19,7 @@ static long fetch(struct window *w, long operand, MPI_Op op)
 /* The short last piece of a long operation is no lone one: its reply stands for the others. */
 static void follow_long_operations(struct window *w)
 {
-    static long words[BYTES / sizeof(long)];
+    static long words[PIECE / sizeof(long) + 1];
     int count = sizeof words / sizeof *words;
     for (words[0] = 1; words[0] <= 50; words[0]++) {
         MPI_Accumulate(words, count, MPI_LONG, 1, w->at[1], count, MPI_LONG, MPI_REPLACE, w->win);
@@ -38,12 +38,31 @@ static int is_stopped(int pid)
     return state == 'T';
 }
 
-static void work_on_stopped(struct window *w, int pid)
+static void stop(int pid)
 {
-    long five = 5, nine = 9, got = 0;
     kill(pid, SIGSTOP);
     while (!is_stopped(pid))
         nap_ms(1);
+}
+
+/* These need no earlier message to have found the target absent. */
+static void copy_to_stopped(struct window *w, int pid)
+{
+    static char data[BYTES], back[BYTES];
+    memset(data, 3, BYTES);
+    stop(pid);
+    MPI_Put(data, BYTES, MPI_BYTE, 1, w->at[1], BYTES, MPI_BYTE, w->win);
+    MPI_Win_flush(1, w->win);
+    MPI_Get(back, BYTES, MPI_BYTE, 1, w->at[1], BYTES, MPI_BYTE, w->win);
+    MPI_Win_flush(1, w->win);
+    same("difference", 0, memcmp(back, data, BYTES), 0);
+    kill(pid, SIGCONT);
+}
+
+static void work_on_stopped(struct window *w, int pid)
+{
+    long five = 5, nine = 9, got = 0;
+    stop(pid);
     MPI_Put(&five, 1, MPI_LONG, 1, w->at[1], 1, MPI_LONG, w->win);
     MPI_Win_flush(1, w->win);
     same("sum", 0, fetch(w, 4, MPI_SUM), 5);
@@ -78,6 +97,8 @@ static void take_turns(struct window *w, volatile int *turn)
     } else if (rank == 0) {
         while (*turn <= 0)
             nap_ms(1);
+        if (w->flavor == CREATE)
+            copy_to_stopped(w, *turn);
         fetch(w, 0, MPI_NO_OP);
         follow_long_operations(w);
         work_on_stopped(w, *turn);

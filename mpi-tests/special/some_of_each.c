@@ -3,12 +3,12 @@
 
 static void run(int flavor)
 {
-    static int data[25000], result[3];
+    static int data[250000], result[3];
     struct window w = open_window(flavor, sizeof data, MPI_COMM_WORLD);
     MPI_Win_fence(0, w.win);
     if (rank == 0) {
         for (int i = 0; i < 4; i++)
-            MPI_Put(data, i ? 2 : 25000, MPI_INT, 1, 0, i ? 2 : 25000, MPI_INT, w.win);
+            MPI_Put(data, i ? 2 : 250000, MPI_INT, 1, 0, i ? 2 : 250000, MPI_INT, w.win);
         MPI_Get(result, 1, MPI_INT, 1, 0, 1, MPI_INT, w.win);
         MPI_Fetch_and_op(data, result + 1, MPI_INT, 1, 0, MPI_SUM, w.win);
         MPI_Compare_and_swap(data, data, result + 2, MPI_INT, 1, 0, w.win);

@@ -140,13 +140,13 @@ fn stats_count_each_route(site: Site) {
         job.run().expect_success().stderr.split_whitespace().collect::<Vec<_>>().join(" ")
     };
     let expected = "ferry: operations of rank 0 \
-        loads and stores 4 puts 100024 bytes loads and stores 1 gets 4 bytes loads and stores 2 atomics 8 bytes \
-        shm single copy 1 puts 100000 bytes \
+        loads and stores 4 puts 1000024 bytes loads and stores 1 gets 4 bytes loads and stores 2 atomics 8 bytes \
+        shm single copy 1 puts 1000000 bytes \
         shm messages 3 puts 24 bytes shm messages 1 gets 4 bytes shm messages 2 atomics 8 bytes \
         faster: memory from MPI_Win_allocate takes loads and stores on one host";
     let on_one_host = words(job());
     assert!(on_one_host.contains(expected), "{on_one_host}");
-    let expected = "TCP messages 8 puts 200048 bytes TCP messages 2 gets 8 bytes \
+    let expected = "TCP messages 8 puts 2000048 bytes TCP messages 2 gets 8 bytes \
         TCP messages 4 atomics 16 bytes faster: verbs, but osc_ferry_transports rules it out";
     let over_tcp = words(job().mca("osc_ferry_transports", "tcp"));
     assert!(over_tcp.contains(expected), "{over_tcp}");

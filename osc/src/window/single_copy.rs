@@ -9,11 +9,13 @@ use ferry_ffi::{Flavor, Result};
 use ferry_transport::Link;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-/// From here on, one copy by the kernel is no slower than two through a ring.
+/// From here on, one copy by the kernel beats waking the target's helper.
 pub const SINGLE_COPY_FROM: usize = 32 << 10;
+/// Below this, a target that polls empties its ring sooner than the kernel pins the pages.
+const RING_BELOW: usize = 512 << 10;
 
 impl Window {
-    /// Returns false if the kernel refuses this memory, and messages must take over.
+    /// Returns false if messages are faster, or must take over since the kernel refuses this memory.
     ///
     /// # Safety
     /// `bytes` at `origin` must be valid as MPI requires.
@@ -31,6 +33,9 @@ impl Window {
         ) else {
             return Ok(false);
         };
+        if bytes < RING_BELOW && !self.team.is_crowded && peer.is_polling() {
+            return Ok(false);
+        }
         self.confirm_range(access)?;
         let channel = self.channel(access.rank);
         // MPI lets it overtake earlier operations, but no other route does, so programs rely on it.

@@ -28,7 +28,7 @@ pub struct Peer {
     is_gone: AtomicBool,
     /// Likewise.
     passed_probe: AtomicBool,
-    /// The peer's count of visits when its helper had to be woken, or `PRESENT`. Likewise.
+    /// The peer's count of visits when it was found not to poll, or `PRESENT`. Likewise.
     absent_at: AtomicU64,
     first_segment: Segment,
     later_segments: Mutex<Vec<Segment>>,
@@ -151,7 +151,25 @@ impl Peer {
         }
     }
 
-    /// Whether the peer has not polled since [`Self::nudge`] last had to wake its helper.
+    /// Watches the peer for under a microsecond. It is absent from then on, if that shows no poll.
+    pub fn is_polling(&self) -> bool {
+        const LOOKS: usize = 32;
+        if self.is_absent() {
+            return false;
+        }
+        let attendance = &self.mailbox().attendance;
+        let visits = attendance.visits();
+        for _ in 0..LOOKS {
+            if attendance.is_serving() || attendance.visits() != visits {
+                return true;
+            }
+            std::hint::spin_loop();
+        }
+        self.absent_at.store(visits.into(), Ordering::Relaxed);
+        false
+    }
+
+    /// Whether the peer has not polled since it was last found not to.
     #[inline]
     pub fn is_absent(&self) -> bool {
         let absent_at = self.absent_at.load(Ordering::Relaxed);

@@ -3,18 +3,6 @@
 // ranks: 3
 #include "check.h"
 
-static MPI_Group only(MPI_Win win, int member) /* empty if member is not a rank */
-{
-    MPI_Group all, group;
-    MPI_Win_get_group(win, &all);
-    if (member < 0 || member >= size)
-        group = MPI_GROUP_EMPTY;
-    else
-        MPI_Group_incl(all, 1, &member, &group);
-    MPI_Group_free(&all);
-    return group;
-}
-
 static void run(int flavor)
 {
     struct window w = open_window(flavor, 4 * sizeof(int), MPI_COMM_WORLD);
@@ -29,7 +17,7 @@ static void run(int flavor)
             while (!flag)
                 MPI_Win_test(w.win, &flag);
         /* An open chain: the first rank has no source and the last no destination. */
-        MPI_Group from = only(w.win, rank - 1), to = only(w.win, rank + 1);
+        MPI_Group from = only_rank(rank - 1), to = only_rank(rank + 1);
         MPI_Win_post(from, 0, w.win);
         MPI_Win_start(to, 0, w.win);
         if (rank > 0)

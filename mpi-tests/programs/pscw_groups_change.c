@@ -3,21 +3,12 @@
 // ranks: 4
 #include "check.h"
 
-static MPI_Group only(int member)
-{
-    MPI_Group all, group;
-    MPI_Comm_group(MPI_COMM_WORLD, &all);
-    MPI_Group_incl(all, 1, (int[]){member % size}, &group);
-    MPI_Group_free(&all);
-    return group;
-}
-
 static void run(int flavor)
 {
     struct window w = open_window(flavor, sizeof(int), MPI_COMM_WORLD);
     for (int round = 0; round < 12; round++) {
         int distance = 1 + round % (size - 1), target = (rank + distance) % size;
-        MPI_Group from = only(rank + size - distance), to = only(target);
+        MPI_Group from = only_rank((rank + size - distance) % size), to = only_rank(target);
         for (int again = 0; again < 2; again++) {
             MPI_Win_post(from, 0, w.win);
             MPI_Win_start(to, 0, w.win);

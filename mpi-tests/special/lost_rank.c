@@ -43,14 +43,6 @@ static void vanish(const char *how, MPI_Win mapped)
         connect(ferrys.entries[i].fd, &nowhere, sizeof nowhere);
 }
 
-static MPI_Group only_rank_1(void)
-{
-    MPI_Group world, group;
-    MPI_Comm_group(MPI_COMM_WORLD, &world);
-    MPI_Group_incl(world, 1, (int[]){1}, &group);
-    return group;
-}
-
 static void depend_on_rank_1(MPI_Win traffic, MPI_Win active)
 {
     const char *lost = "rank 1 is lost: ";
@@ -65,8 +57,8 @@ static void depend_on_rank_1(MPI_Win traffic, MPI_Win active)
     code = MPI_Rget(data, 1, MPI_INT, 1, 0, 1, MPI_INT, traffic, &request);
     expect_loss("request", code ? code : MPI_Wait(&request, MPI_STATUS_IGNORE), lost);
     expect_loss("unlock", MPI_Win_unlock_all(traffic), lost);
-    expect_loss("start", MPI_Win_start(only_rank_1(), 0, active), lost);
-    MPI_Win_post(only_rank_1(), 0, active);
+    expect_loss("start", MPI_Win_start(only_rank(1), 0, active), lost);
+    MPI_Win_post(only_rank(1), 0, active);
     expect_loss("wait", MPI_Win_wait(active), lost);
 }
 

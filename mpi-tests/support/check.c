@@ -63,6 +63,16 @@ void nap_ms(long ms)
     }
 }
 
+MPI_Group only_rank(int member)
+{
+    MPI_Group all, group = MPI_GROUP_EMPTY;
+    MPI_Comm_group(MPI_COMM_WORLD, &all);
+    if (member >= 0 && member < size)
+        MPI_Group_incl(all, 1, &member, &group);
+    MPI_Group_free(&all);
+    return group;
+}
+
 void for_each_flavor(int end, void (*run)(int flavor))
 {
     static const char *const names[FLAVORS] = {"create", "allocate", "dynamic"};

@@ -23,6 +23,8 @@ void start_threaded(void);
 /* Finalizes, and returns the exit status. */
 int finish(void);
 void nap_ms(long ms);
+/* The empty group if MPI_COMM_WORLD has no such rank. */
+MPI_Group only_rank(int member);
 
 enum { CREATE, ALLOCATE, DYNAMIC, FLAVORS };
 /* Runs the flavors before `end`. */

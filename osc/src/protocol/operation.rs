@@ -46,7 +46,7 @@ impl Operation<'_> {
                     copy_bytes(fetched, target, self.action.fetched_bytes(bytes));
                     with.apply_contiguous(target, operand, bytes / with.element.size(), bytes);
                 }
-                Action::CompareAndSwap if bytes.is_power_of_two() && bytes <= MAX_SWAP => {
+                Action::CompareAndSwap if is_swappable(bytes) => {
                     reduce::compare_and_swap(target, operand, operand + bytes, fetched, bytes);
                 }
                 _ => return false,
@@ -88,9 +88,7 @@ impl Operation<'_> {
                 let size = with.element.size();
                 (size, if with.needs_whole_elements() { size } else { 1 })
             }
-            Action::CompareAndSwap if self.bytes.is_power_of_two() && self.bytes <= MAX_SWAP => {
-                (1, self.bytes)
-            }
+            Action::CompareAndSwap if is_swappable(self.bytes) => (1, self.bytes),
             Action::CompareAndSwap => return None,
             _ => (1, 1),
         };
@@ -137,6 +135,11 @@ impl Operation<'_> {
             }
         }
     }
+}
+
+#[inline(always)]
+fn is_swappable(bytes: usize) -> bool {
+    bytes.is_power_of_two() && bytes <= MAX_SWAP
 }
 
 /// The offsets that enclose the runs, if all are in range.

@@ -34,15 +34,16 @@ impl StandIn {
         let (span, remote) = (offset..offset + bytes, self.base + offset);
         let is_in_range = !self.is_dynamic || self.control.known_region().holds(&span);
         (is_in_range && remote % PAGE + bytes <= PAGE).then_some(())?;
+        if let Action::Put = action {
+            // SAFETY: the range is exposed, and the operand is that long.
+            return unsafe { self.peer.write(remote, operation.operand.as_ptr() as _, bytes).ok() };
+        }
 
         let (mut old, mut new) = ([0_u8; BATCH], [0_u8; BATCH]);
         let (old, new) = (old.get_mut(..bytes)?, &mut new[..bytes]);
         let _held = action.is_atomic().then(|| self.control.stripes().lock(span));
         // SAFETY: the range is exposed, its stripes are held, and both copies are that long.
         unsafe {
-            if let Action::Put = action {
-                return self.peer.write(remote, operation.operand.as_ptr() as _, bytes).ok();
-            }
             self.peer.read(remote, old.as_mut_ptr() as _, bytes).ok()?;
             new.copy_from_slice(old);
             operation.try_apply_at(new.as_mut_ptr() as _).then_some(())?;

@@ -6,6 +6,10 @@ use std::ffi::c_int;
 
 /// Work that every thread waiting inside MPI does in its turn.
 pub trait Poller {
+    /// Whether this turn can be passed over. Every message that the program waits for is delayed
+    /// by this, so it must be a few loads. It may not panic.
+    fn is_idle() -> bool;
+
     /// Returns how many things happened.
     fn poll() -> usize;
 }
@@ -35,6 +39,11 @@ pub fn unregister<P: Poller>() {
 }
 
 extern "C" fn callback<P: Poller>() -> c_int {
+    if P::is_idle() { 0 } else { poll::<P>() }
+}
+
+#[inline(never)]
+extern "C" fn poll<P: Poller>() -> c_int {
     // Half-applied operations cannot be reported to anyone, and going on would hang their origin.
     contained(|| Ok(P::poll() as c_int)).unwrap_or_else(|_| std::process::abort())
 }

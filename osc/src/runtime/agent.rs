@@ -60,6 +60,13 @@ impl Agent {
 }
 
 impl Poller for Agent {
+    #[inline(always)]
+    fn is_idle() -> bool {
+        Self::on_duty().is_none_or(|agent| {
+            agent.network.get().is_none() && agent.switchboard.is_quiet() && agent.node.try_pass()
+        })
+    }
+
     fn poll() -> usize {
         let Some(agent) = Self::on_duty() else { return 0 };
         agent.switchboard.tend_backlog();

@@ -74,7 +74,6 @@ impl Window {
     pub(super) fn unlock_one(&self, rank: i32) -> Result {
         let member = self.member(rank)?;
         let hold = self.epochs.begin_unlock(&member.claim, rank)?;
-        member.ticker.tick();
         let mut outcome = member
             .channel
             .get()
@@ -88,6 +87,8 @@ impl Window {
         }
         self.epochs.end_lock(&member.claim);
         self.flush_all_passes.withdraw();
+        // Last, since progress may yield the core, and all that queue for the lock would wait.
+        member.ticker.tick();
         outcome
     }
 

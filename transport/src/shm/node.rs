@@ -118,6 +118,18 @@ impl Node {
         if self.has_mail() { self.read_mail(handler) } else { 0 }
     }
 
+    /// Counts as a poll, unless one has work to do.
+    #[inline(always)]
+    pub fn try_pass(&self) -> bool {
+        let attendance = &self.mailbox().attendance;
+        let is_idle = !self.has_mail()
+            && !attendance.visits().wrapping_add(1).is_multiple_of(VISITS_PER_INSPECTION);
+        if is_idle {
+            attendance.visit();
+        }
+        is_idle
+    }
+
     /// Removes a message that its sender died writing, which would block all behind it.
     #[cold]
     pub(super) fn clear_wreckage(&self) {
@@ -130,7 +142,7 @@ impl Node {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn has_mail(&self) -> bool {
         self.mailbox().requests.is_ready() || self.mailbox().replies.is_ready()
     }

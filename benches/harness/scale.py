@@ -1,8 +1,8 @@
 """Measures how ferry's costs grow with windows, ranks, regions, blocks, requests and threads.
 
-Also times more ranks than cores beside the peers, and what ferry costs a program that does not use
-it. Fails if one of ferry's jobs does; the figures are for the reader to judge. --rounds applies to
-the items live and bystander, and --peer to crowd.
+Also times long transfers beside memcpy, more ranks than cores beside the peers, and what ferry
+costs a program that does not use it. Fails if one of ferry's jobs does; the figures are for the
+reader to judge. --rounds applies to the items live, copy, crowd and bystander, and --peer to crowd.
 """
 
 import os
@@ -125,13 +125,19 @@ def threads(meter: Meter) -> Iterator[Row]:
                 yield compared(f"{flavour}, different {apart}", got["alone"], got[apart])
 
 
+def copy(meter: Meter) -> Iterator[Row]:
+    if got := meter.in_turn(partial(meter.once, "long_copy"))[0]:
+        for operation in ("put", "get"):
+            yield compared(operation, got[f"{operation}/memcpy"], got[f"{operation}/mpi"])
+
+
 def crowd(meter: Meter) -> Iterator[Row]:
     for flavour in MAPPED_AND_NOT:
-        peers = {
-            who.name: meter.once("crowd", flavour, who=who, ranks=CROWD, seconds=20)
-            for who in meter.comparison.field
-            if who.serves(flavour)
+        run = partial(meter.once, "crowd", flavour, ranks=CROWD, seconds=20)
+        turns = {
+            who.name: partial(run, who=who) for who in meter.comparison.field if who.serves(flavour)
         }
+        peers = dict(zip(turns, meter.in_turn(*turns.values())))
         for step, own in peers.pop(FERRY).items():
             if times := [(got[step], name) for name, got in peers.items() if got]:
                 time, name = min(times)
@@ -162,6 +168,7 @@ ITEMS = {
     "footprint": (footprint, ["A small window, in each process", "heap", "shared"]),
     "growth": (growth, ["Ten times as many", "10,000", "100,000"]),
     "threads": (threads, ["A thread's fetch-and-add", "alone", f"one of {THREADS}"]),
+    "copy": (copy, ["1 MiB, on an allocated window", "memcpy", FERRY]),
     "crowd": (crowd, [f"{CROWD} ranks; {CORES} cores on this host", "best peer", FERRY]),
     "bystander": (bystander, ["ferry, or its idle window", "without", "with"]),
 }

@@ -9,10 +9,8 @@ const CACHED: usize = 256 << 10;
 /// Past this, its stores around the cache are better.
 const HUGE: usize = 16 << 20;
 
-/// On AMD's family 19h, Zen 3 and 4, `rep movsb` is up to twenty times slower when the destination
-/// lies just past the source within a page. A page-aligned window and a large `malloc` buffer are 16
-/// bytes apart.
-static HAS_TRAP: LazyLock<bool> = LazyLock::new(|| {
+/// AMD's family 19h.
+pub(crate) static IS_ZEN_3_OR_4: LazyLock<bool> = LazyLock::new(|| {
     #[cfg(target_arch = "x86_64")]
     return raw_cpuid::CpuId::new().get_feature_info().is_some_and(|cpu| cpu.family_id() == 0x19);
     #[cfg(not(target_arch = "x86_64"))]
@@ -35,7 +33,9 @@ pub unsafe fn move_bytes(to: usize, from: usize, length: usize) {
 
 #[inline(never)]
 unsafe fn move_in_pieces(to: usize, from: usize, length: usize) {
-    let is_trapped = (1..32).contains(&(to.wrapping_sub(from) % 4096)) && *HAS_TRAP;
+    // There `rep movsb` is up to twenty times slower when the destination lies just past the source
+    // within a page. A page-aligned window and a large `malloc` buffer are 16 bytes apart.
+    let is_trapped = (1..32).contains(&(to.wrapping_sub(from) % 4096)) && *IS_ZEN_3_OR_4;
     let piece = match is_trapped {
         true if length <= 2 * CACHED => SHORT,
         false if length <= HUGE => CACHED,

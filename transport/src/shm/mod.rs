@@ -12,6 +12,7 @@ mod pool;
 pub mod ring;
 mod segment;
 mod single_copy;
+mod streaming;
 
 pub use helper::Helper;
 pub use node::{Address, Node};

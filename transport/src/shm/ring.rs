@@ -4,6 +4,7 @@
 //! short message reaches the reader in one line, and the reader never writes to the records. A
 //! record that starts near the end runs on into a spare area instead of wrapping.
 
+use super::streaming;
 use crossbeam_utils::CachePadded;
 use std::cell::UnsafeCell;
 use std::slice;
@@ -79,7 +80,7 @@ impl Ring {
             header.envelope.get().write(envelope);
             // Release: pairs with the load in `unfinished`.
             header.stamp.store(self.stamp(position) ^ UNFINISHED, Ordering::Release);
-            fill(slice::from_raw_parts_mut(payload, length));
+            streaming::write(slice::from_raw_parts_mut(payload, length), fill);
         }
         // Release: pairs with the load in `front`.
         header.stamp.store(self.stamp(position), Ordering::Release);

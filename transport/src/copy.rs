@@ -1,6 +1,6 @@
 //! `memmove`, steered towards glibc's `rep movsb` where that is fastest, and around a trap in it.
 
-use std::sync::LazyLock;
+use crate::{PROCESSOR, Processor};
 
 /// glibc moves blocks with `rep movsb` if they are longer than this...
 const SHORT: usize = 2 << 10;
@@ -8,14 +8,6 @@ const SHORT: usize = 2 << 10;
 const CACHED: usize = 256 << 10;
 /// Past this, its stores around the cache are better.
 const HUGE: usize = 16 << 20;
-
-/// AMD's family 19h.
-pub(crate) static IS_ZEN_3_OR_4: LazyLock<bool> = LazyLock::new(|| {
-    #[cfg(target_arch = "x86_64")]
-    return raw_cpuid::CpuId::new().get_feature_info().is_some_and(|cpu| cpu.family_id() == 0x19);
-    #[cfg(not(target_arch = "x86_64"))]
-    false
-});
 
 /// # Safety
 /// `length` bytes must be readable at `from` and writable at `to`.
@@ -33,9 +25,11 @@ pub unsafe fn move_bytes(to: usize, from: usize, length: usize) {
 
 #[inline(never)]
 unsafe fn move_in_pieces(to: usize, from: usize, length: usize) {
-    // There `rep movsb` is up to twenty times slower when the destination lies just past the source
-    // within a page. A page-aligned window and a large `malloc` buffer are 16 bytes apart.
-    let is_trapped = (1..32).contains(&(to.wrapping_sub(from) % 4096)) && *IS_ZEN_3_OR_4;
+    // On Zen 3 and 4, `rep movsb` is up to twenty times slower when the destination lies just past
+    // the source within a page. A page-aligned window and a large `malloc` buffer are 16 bytes
+    // apart.
+    let is_trapped =
+        (1..32).contains(&(to.wrapping_sub(from) % 4096)) && *PROCESSOR == Processor::Zen3Or4;
     let piece = match is_trapped {
         true if length <= 2 * CACHED => SHORT,
         false if length <= HUGE => CACHED,

@@ -10,12 +10,14 @@ mod helper;
 mod link;
 pub mod memory;
 pub mod net;
+mod processor;
 pub mod shm;
 pub mod verbs;
 
 pub use copy::move_bytes;
 pub use error::{Error, Result};
 pub use link::Link;
+pub use processor::{PROCESSOR, Processor};
 
 /// What the loom tests replace with loom's version.
 mod sync {

@@ -6,13 +6,13 @@ use crate::control::MAX_RANKS;
 use crate::protocol::{Direction, Half, Patience, StandIn};
 use crate::runtime::{Contact, Progress};
 use ferry_ffi::{Flavor, Result};
-use ferry_transport::Link;
+use ferry_transport::{Link, PROCESSOR, Processor};
 use std::sync::atomic::{AtomicU64, Ordering};
 
 /// From here on, one copy by the kernel beats waking the target's helper.
 pub const SINGLE_COPY_FROM: usize = 32 << 10;
-/// Below this, a target that polls empties its ring sooner than the kernel pins the pages.
-const RING_BELOW: usize = 512 << 10;
+/// Below this, a Zen 5 target that polls empties its ring sooner than the kernel pins the pages.
+const ZEN_5_RING_BELOW: usize = 512 << 10;
 
 impl Window {
     /// Returns false if messages are faster, or must take over since the kernel refuses this memory.
@@ -33,7 +33,8 @@ impl Window {
         ) else {
             return Ok(false);
         };
-        if bytes < RING_BELOW && !self.team.is_crowded && peer.is_polling() {
+        let suits_ring = bytes < ZEN_5_RING_BELOW && *PROCESSOR == Processor::Zen5;
+        if suits_ring && !self.team.is_crowded && peer.is_polling() {
             return Ok(false);
         }
         self.confirm_range(access)?;

@@ -4,7 +4,7 @@
 //! core. Streaming stores fetch nothing. On Zen 4 that is 1.5 times as fast between cores that share
 //! a cache, and five times between others, which most pairs on such a processor are.
 
-use crate::copy::IS_ZEN_3_OR_4;
+use crate::{PROCESSOR, Processor};
 use std::cell::Cell;
 
 /// Below this, the wait for memory is longer than the fetches.
@@ -19,7 +19,8 @@ thread_local! {
 #[inline(always)]
 pub fn write(message: &mut [u8], fill: impl FnOnce(&mut [u8])) {
     let length = message.len();
-    let mut draft = (length >= STREAM_FROM && *IS_ZEN_3_OR_4).then(|| draft(length));
+    let mut draft =
+        (length >= STREAM_FROM && *PROCESSOR == Processor::Zen3Or4).then(|| draft(length));
     fill(draft.as_mut().map_or(&mut *message, |draft| &mut draft[..length]));
     if let Some(draft) = draft {
         publish(message, draft);

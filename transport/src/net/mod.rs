@@ -5,6 +5,7 @@
 
 mod dial;
 mod drain;
+mod favourite;
 mod handover;
 mod handshake;
 mod incoming;

@@ -1,5 +1,6 @@
 //! One epoll set, and whether anything is going on in it.
 
+use super::favourite::Favourite;
 use crate::endpoint::{Interest, Route, Routes};
 use parking_lot::Mutex;
 use rustix::event::epoll::{self, EventData, EventFlags};
@@ -8,7 +9,7 @@ use std::io;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 pub const READ: Interest = Interest { read: true, write: false };
 pub const WRITE: Interest = Interest { read: false, write: true };
@@ -20,12 +21,14 @@ pub struct Reactor {
     pub routes: Arc<Routes>,
     /// Each lane that is being drained holds a reference.
     pub drains: Arc<()>,
+    pub favourite: Favourite,
     /// Level-triggered, so an event that is not handled in full comes again.
     epoll: OwnedFd,
     /// Ends the helper's sleep.
     alarm: OwnedFd,
-    /// Held while events are delivered, so that one thread does it at a time.
-    turn: Mutex<()>,
+    /// Held while events are delivered, so that one thread does it at a time. Inside is when
+    /// epoll was last asked.
+    turn: Mutex<Instant>,
     /// Raised to `HOT` by traffic and lowered step by step by the helper. Relaxed: it publishes
     /// nothing, and its changes are read-modify-writes, so none is lost.
     warmth: AtomicU8,
@@ -43,9 +46,10 @@ impl Reactor {
         Ok(Self {
             routes: Routes::new(),
             drains: Arc::new(()),
+            favourite: Favourite::default(),
             epoll: epoll::create(epoll::CreateFlags::CLOEXEC)?,
             alarm: eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?,
-            turn: Mutex::new(()),
+            turn: Mutex::new(Instant::now()),
             warmth: AtomicU8::new(COLD),
         })
     }
@@ -65,13 +69,29 @@ impl Reactor {
         let _ = epoll::delete(&self.epoll, socket);
     }
 
-    /// Delivers the events that are ready, and returns their number.
+    /// Delivers the events that are ready, or for a moment only the favourite's, and returns their
+    /// number.
     pub fn deliver(&self) -> usize {
-        let Some(_turn) = self.turn.try_lock() else {
+        let Some(mut last_asked) = self.turn.try_lock() else {
             // Whoever has the turn may share this core.
             std::thread::yield_now();
             return 0;
         };
+        let (now, read) = (Instant::now(), |token| self.routes.deliver(token));
+        match self.favourite.try_read(now - *last_asked, read) {
+            Some(false) => 0,
+            Some(true) => {
+                self.stir();
+                1
+            }
+            None => {
+                *last_asked = now;
+                self.deliver_ready()
+            }
+        }
+    }
+
+    fn deliver_ready(&self) -> usize {
         let mut events = [libc::epoll_event { events: 0, u64: 0 }; 32];
         // Not rustix's call, which leaves an unused argument undefined, to valgrind's dismay.
         // SAFETY: there is room for that many events.

@@ -118,7 +118,9 @@ impl Lane for TcpLane {
     }
 
     fn read(&mut self, room: &mut [u8]) -> io::Result<usize> {
-        (&self.connection.socket).read(room)
+        let bytes = (&self.connection.socket).read(room)?;
+        self.connection.reactor.favourite.note_read(self.token);
+        Ok(bytes)
     }
 
     fn watch(&mut self, interest: Interest) -> io::Result<()> {

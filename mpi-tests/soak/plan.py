@@ -132,6 +132,8 @@ class Case:
             "mca_base_component_path": f"{PROJECT}/target/plugin:SYSTEM_DEFAULT",
             "osc": "ferry",
             "pml": "ob1",
+            # On 5.0 it leaks about 5 KiB for each communicator that spans hosts.
+            "coll": "^han",
             "btl": f"self,{open_mpi.local_btl}" + (",tcp" if self.route.hosts else ""),
             "mpi_yield_when_idle": "1",
             **self.route.parameters,

@@ -28,11 +28,13 @@ pub fn churn(seed: u64, threads: usize, duration: Duration) {
     for round in 1.. {
         let mut lives: Vec<_> =
             flavors.by_ref().take(threads).map(|flavor| Life::new(&world, flavor, rng)).collect();
-        let own = lives.pop().expect("at least one thread");
+        let (own, others) = lives.split_last_mut().expect("at least one thread");
         std::thread::scope(|scope| {
-            lives.into_iter().for_each(|life| _ = scope.spawn(move || life.live(threads)));
+            others.iter_mut().for_each(|life| _ = scope.spawn(|| life.live(threads)));
             own.live(threads);
         });
+        // Only now: pml/ob1 can crash if a communicator is freed while another thread is in MPI.
+        drop(lives);
         world.barrier();
         println!("usage {} {}", world.rank(), usage::describe().expect("/proc is readable"));
         let mut is_over = round * threads >= FLAVORS.len() && began.elapsed() >= duration;
@@ -105,7 +107,7 @@ impl Life {
         Self { comm, flavor, rng: rng.fork() }
     }
 
-    fn live(mut self, most_threads: usize) {
+    fn live(&mut self, most_threads: usize) {
         if matches!(self.flavor, Flavor::Allocate | Flavor::Shared) && self.rng.u8(..4) == 0 {
             self.ask_for_too_much();
         }

@@ -11,7 +11,8 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 /// The user's communicator, for the length of the collective call that creates a window.
 ///
-/// It is never duplicated: that is slow, and runs the user's attribute callbacks.
+/// No other is made from it. That is slow, a duplicate runs the user's attribute callbacks, and
+/// freeing one can crash pml/ob1 in another thread that has just delivered its last message.
 pub struct Comm {
     handle: Handle,
     rank: usize,
@@ -65,26 +66,18 @@ impl Comm {
 
     /// Whether Open MPI places any rank on another host than this one's.
     pub fn spans_hosts(&self) -> Result<bool> {
-        // SAFETY: the group is live.
-        Ok(unsafe { (host().symbols.ompi_group_have_remote_peers)(self.group()?.0) })
+        Ok(self.group()?.has_remote_members())
     }
 
-    /// The lowest rank on this rank's host. Collective.
+    /// The lowest rank on this rank's host.
     pub fn first_rank_on_host(&self) -> Result<usize> {
-        const COMM_TYPE_SHARED: c_int = 0;
-        let symbols = &host().symbols;
-        let (info, mut handle) = (symbols.ompi_mpi_info_null, ptr::null_mut());
-        // SAFETY: every handle is valid; the new communicator is freed after its last use.
-        unsafe {
-            let split = symbols.PMPI_Comm_split_type;
-            checked(
-                "MPI_Comm_split_type",
-                split(self.handle, COMM_TYPE_SHARED, 0, info, &mut handle),
-            )?;
-            let first = Self::new(handle).all_gather(self.rank).map(|ranks| ranks[0]);
-            (symbols.PMPI_Comm_free)(&mut handle);
-            first
+        let group = self.group()?;
+        for rank in 0..self.rank {
+            if !group.only(rank)?.has_remote_members() {
+                return Ok(rank);
+            }
         }
+        Ok(self.rank)
     }
 
     fn group(&self) -> Result<OwnedGroup> {

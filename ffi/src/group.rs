@@ -13,6 +13,22 @@ pub(crate) struct OwnedGroup(pub Handle);
 // SAFETY: any thread inside MPI may free a group.
 unsafe impl Send for OwnedGroup {}
 
+impl OwnedGroup {
+    /// The group of one of its members.
+    pub fn only(&self, rank: usize) -> Result<Self> {
+        let (include, mut one) = (host().symbols.PMPI_Group_incl, ptr::null_mut());
+        // SAFETY: the group is live, and the list has one rank.
+        checked("MPI_Group_incl", unsafe { include(self.0, 1, &(rank as i32), &mut one) })?;
+        Ok(Self(one))
+    }
+
+    /// Whether Open MPI places any member on another host than this process's.
+    pub fn has_remote_members(&self) -> bool {
+        // SAFETY: the group is live.
+        unsafe { (host().symbols.ompi_group_have_remote_peers)(self.0) }
+    }
+}
+
 impl Drop for OwnedGroup {
     fn drop(&mut self) {
         if !host().is_finalizing() {

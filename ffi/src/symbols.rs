@@ -64,12 +64,9 @@ symbols! {
     Symbols {
         PMPI_Allgather:
             unsafe extern "C" fn(*const u8, c_int, Handle, *mut u8, c_int, Handle, Handle) -> c_int,
-        PMPI_Comm_free: unsafe extern "C" fn(*mut Handle) -> c_int,
         PMPI_Comm_group: unsafe extern "C" fn(Handle, *mut Handle) -> c_int,
         PMPI_Comm_rank: unsafe extern "C" fn(Handle, *mut c_int) -> c_int,
         PMPI_Comm_size: unsafe extern "C" fn(Handle, *mut c_int) -> c_int,
-        PMPI_Comm_split_type:
-            unsafe extern "C" fn(Handle, c_int, c_int, Handle, *mut Handle) -> c_int,
         PMPI_Error_string: unsafe extern "C" fn(c_int, *mut c_char, *mut c_int) -> c_int,
         PMPI_Finalized: unsafe extern "C" fn(*mut c_int) -> c_int,
         PMPI_Grequest_complete: unsafe extern "C" fn(Handle) -> c_int,
@@ -81,6 +78,7 @@ symbols! {
             *mut Handle,
         ) -> c_int,
         PMPI_Group_free: unsafe extern "C" fn(*mut Handle) -> c_int,
+        PMPI_Group_incl: unsafe extern "C" fn(Handle, c_int, *const c_int, *mut Handle) -> c_int,
         PMPI_Group_size: unsafe extern "C" fn(Handle, *mut c_int) -> c_int,
         PMPI_Group_translate_ranks:
             unsafe extern "C" fn(Handle, c_int, *const c_int, Handle, *mut c_int) -> c_int,
@@ -108,7 +106,6 @@ symbols! {
         ompi_mpi_datatype_null: Handle,
         ompi_mpi_errors_are_fatal: Handle,
         ompi_mpi_group_null: Handle,
-        ompi_mpi_info_null: Handle,
         ompi_request_empty: Handle,
         opal_progress_yield_when_idle: *const bool,
         opal_uses_threads: *const bool,

@@ -10,6 +10,7 @@ pub fn trials(site: Site) -> Vec<Trial> {
         Rig::Loopback => trials![site; ports_come_from_the_range],
         Rig::TwoHosts => trials![
             site;
+            finding_the_hosts_frees_no_communicator,
             interfaces_can_be_chosen,
             dead_addresses_do_not_hold_up_a_connection,
             unreachable_ranks_fail_the_window,
@@ -19,6 +20,11 @@ pub fn trials(site: Site) -> Vec<Trial> {
             a_partition_is_an_error
         ],
     }
+}
+
+fn finding_the_hosts_frees_no_communicator(site: Site) {
+    let outcome = Job::special(site, 4, "frees_no_communicator").run();
+    outcome.expect_success().expect_stdout("shm,tcp\nok");
 }
 
 /// `sockets.c` prints a line for each of ferry's sockets.

@@ -10,6 +10,9 @@ int poses_as_hardware, is_soft_roce;
 
 #define REAL(name) ((typeof(&name))dlsym(dlopen("libibverbs.so.1", RTLD_LAZY | RTLD_NOLOAD), #name))
 
+/* pml/ucx uses the library too. */
+#define BY_FERRY is_in_ferry(__builtin_return_address(0))
+
 static int (*real_post)(struct ibv_qp *, struct ibv_send_wr *, struct ibv_send_wr **);
 
 static int post(struct ibv_qp *pair, struct ibv_send_wr *first, struct ibv_send_wr **bad)
@@ -43,6 +46,8 @@ struct ibv_qp *ibv_create_qp(struct ibv_pd *domain, struct ibv_qp_init_attr *att
 {
     struct ibv_qp *pair = REAL(ibv_create_qp)(domain, attributes);
     struct ibv_port_attr port;
+    if (!BY_FERRY)
+        return pair;
     if (domain->context->ops.post_send != post) {
         real_post = domain->context->ops.post_send;
         domain->context->ops.post_send = post;
@@ -56,7 +61,7 @@ struct ibv_qp *ibv_create_qp(struct ibv_pd *domain, struct ibv_qp_init_attr *att
 int ibv_destroy_qp(struct ibv_qp *pair)
 {
     int code = REAL(ibv_destroy_qp)(pair);
-    verbs.queue_pairs -= code == 0;
+    verbs.queue_pairs -= code == 0 && BY_FERRY;
     return code;
 }
 
@@ -79,6 +84,8 @@ static void swap_remote(struct ibv_mr *old, struct ibv_mr *new, long bytes)
 struct ibv_mr *ibv_reg_mr(struct ibv_pd *domain, void *start, size_t bytes, int access)
 {
     struct ibv_mr *region = REAL(ibv_reg_mr)(domain, start, bytes, access);
+    if (!BY_FERRY)
+        return region;
     verbs.registrations += region != NULL;
     verbs.regions += region != NULL;
     if (region && access & (IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC))
@@ -90,7 +97,7 @@ int ibv_dereg_mr(struct ibv_mr *region)
 {
     swap_remote(region, NULL, -region->length);
     int code = REAL(ibv_dereg_mr)(region);
-    verbs.regions -= code == 0;
+    verbs.regions -= code == 0 && BY_FERRY;
     return code;
 }
 

@@ -25,6 +25,7 @@ pub(crate) fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<
 
 /// Since Linux 6.12 a waking thread with a shorter slice preempts the one that is computing on its
 /// core, where it would otherwise wait for milliseconds. Older kernels ignore the request.
+#[expect(clippy::disallowed_methods, reason = "libc has no wrapper, and no mapping changes")]
 fn ask_for_short_turns() {
     const SLICE: Duration = Duration::from_micros(100);
     // SAFETY: zeros are a valid `sched_attr`, and both calls stay within its stated size.

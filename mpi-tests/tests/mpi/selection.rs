@@ -23,6 +23,7 @@ const PART: &[&str] = &[
     "4.1::verbs::finalize_with_live_window",
     "4.1::verbs::little_locked_memory_is_named",
     "4.1::verbs::nic_atomics_lose_nothing",
+    "4.1::verbs::pml_ucx_sends_from_new_windows",
     "4.1::verbs::progress_target_outside_mpi",
     "4.1::verbs::pscw_empty_groups",
     "4.1::verbs::random_program_matches_model",

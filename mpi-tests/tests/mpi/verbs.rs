@@ -17,9 +17,12 @@ pub fn trials(site: Site) -> Vec<Trial> {
     ];
     // These name Soft-RoCE's devices, or rely on its lack of device memory.
     if in_guest() {
-        trials.extend(
-            trials![site; the_device_and_gid_can_be_chosen, a_lock_falls_back_to_host_memory],
-        );
+        trials.extend(trials![
+            site;
+            the_device_and_gid_can_be_chosen,
+            a_lock_falls_back_to_host_memory,
+            pml_ucx_sends_from_new_windows
+        ]);
     }
     trials
 }
@@ -99,4 +102,20 @@ fn a_lock_falls_back_to_host_memory(site: Site) {
     outcome.expect_success().expect_stderr("its lock is in host memory");
     outcome
         .expect(!outcome.stderr.contains("retry"), "no retry, since memory is not what is lacking");
+}
+
+/// Point-to-point traffic goes through Soft-RoCE, and so through UCX's registration cache.
+fn pml_ucx_sends_from_new_windows(site: Site) {
+    let job = Job::special(site, 2, "send_from_new_windows")
+        .on_one_host()
+        .mca("pml", "ucx")
+        .mca("opal_common_ucx_tls", "any")
+        .mca("opal_common_ucx_devices", "any")
+        .env("UCX_TLS", "self,rc_verbs,ud_verbs")
+        .env("UCX_NET_DEVICES", "rxe0:1")
+        .env("UCX_IB_GID_INDEX", "1")
+        .env("UCX_UD_ETH_DGID_CHECK", "n")
+        .env("UCX_RC_RX_QUEUE_LEN", "256")
+        .env("UCX_KEEPALIVE_INTERVAL", "inf");
+    job.run().expect_success().expect_stdout("ok\n");
 }

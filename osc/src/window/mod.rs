@@ -97,6 +97,10 @@ impl Window {
 
 impl Drop for Window {
     fn drop(&mut self) {
+        for member in self.members.iter().filter(|_| self.flavor == Flavor::Shared) {
+            // SAFETY: all of a shared window lies in blocks.
+            unsafe { ferry_transport::shm::forget_pages(member.base, member.size) };
+        }
         let channels = self.members.iter().filter_map(|member| member.channel.get());
         channels
             .chain(self.nic.channels())

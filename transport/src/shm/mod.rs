@@ -24,6 +24,16 @@ pub fn has_ended(number: i32) -> bool {
     segment::creator_has_ended(number)
 }
 
+/// Tells this process's registration caches that a peer is about to free these pages.
+///
+/// # Safety
+/// The bytes must lie in a peer's block.
+pub unsafe fn forget_pages(address: usize, bytes: usize) {
+    let start = address - address % rustix::param::page_size();
+    // SAFETY: on shared memory this advice changes no contents.
+    unsafe { libc::madvise(start as _, address + bytes - start, libc::MADV_DONTNEED) };
+}
+
 /// The host's, however few of them this process is bound to.
 pub fn cores() -> usize {
     // SAFETY: the call takes no pointer.

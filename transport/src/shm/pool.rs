@@ -7,7 +7,6 @@ use super::extents::FreeExtents;
 use super::segment::Segment;
 use crate::{Error, ProcessId, Result};
 use parking_lot::Mutex;
-use rustix::mm::{Advice, madvise};
 use rustix::param::page_size;
 use std::collections::VecDeque;
 use std::io;
@@ -142,7 +141,7 @@ impl State {
         if start < end {
             // If the kernel refuses, the pages merely stay until they are reused.
             // SAFETY: the pages are mapped and belong to no block.
-            let _ = unsafe { madvise(start as _, end - start, Advice::LinuxRemove) };
+            unsafe { libc::madvise(start as _, end - start, libc::MADV_REMOVE) };
         }
     }
 }

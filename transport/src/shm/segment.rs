@@ -6,7 +6,6 @@
 
 use crate::{Error, ProcessId, Result};
 use rustix::io::Errno;
-use rustix::mm::{Advice, madvise};
 use rustix::process::{Pid, test_kill_process};
 use std::io;
 use std::ops::Range;
@@ -59,7 +58,7 @@ impl Segment {
         segment.length = label.length;
         // A core dump would fault in every page of every peer. Failing to prevent that is harmless.
         // SAFETY: the advice changes no contents.
-        let _ = unsafe { madvise(segment.base as _, segment.length, Advice::LinuxDontDump) };
+        unsafe { libc::madvise(segment.base as _, segment.length, libc::MADV_DONTDUMP) };
         Ok(segment)
     }
 

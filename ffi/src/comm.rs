@@ -69,6 +69,10 @@ impl Comm {
         Ok(self.group()?.has_remote_members())
     }
 
+    pub fn is_alone_on_host(&self) -> Result<bool> {
+        Ok(self.group()?.local_members() <= 1)
+    }
+
     /// The lowest rank on this rank's host.
     pub fn first_rank_on_host(&self) -> Result<usize> {
         let group = self.group()?;

@@ -22,6 +22,12 @@ impl OwnedGroup {
         Ok(Self(one))
     }
 
+    /// How many members Open MPI places on this process's host, itself among them.
+    pub fn local_members(&self) -> usize {
+        // SAFETY: the group is live.
+        unsafe { (host().symbols.ompi_group_count_local_peers)(self.0) as usize }
+    }
+
     /// Whether Open MPI places any member on another host than this process's.
     pub fn has_remote_members(&self) -> bool {
         // SAFETY: the group is live.

@@ -90,6 +90,7 @@ symbols! {
             c_int, *mut c_void, c_int, c_int, c_int, c_int, *mut c_void,
         ) -> c_int,
         ompi_datatype_get_single_predefined_type_from_args: unsafe extern "C" fn(Handle) -> Handle,
+        ompi_group_count_local_peers: unsafe extern "C" fn(Handle) -> c_int,
         ompi_group_have_remote_peers: unsafe extern "C" fn(Handle) -> bool,
         ompi_mpi_errnum_add_string: unsafe extern "C" fn(c_int, *const c_char, c_int) -> c_int,
         opal_info_delete: unsafe extern "C" fn(Handle, *const c_char) -> c_int,

@@ -84,7 +84,7 @@ int main(void)
     fail_step("shmat", 1, 0, 1, 2);
     use_window(DYNAMIC, 8);
     fail_step("shmget", 0, LARGE, 1, 3);
-    fail_step("shmat", 1, LARGE, 1, 4);
+    fail_step("shmat", 1, LARGE, 1, 3);
     use_window(ALLOCATE, LARGE);
     return finish();
 }

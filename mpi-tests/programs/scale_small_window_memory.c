@@ -37,6 +37,7 @@ static long bytes_per_window(int flavor, int ranks)
         if (i == N) /* The first half paid for what is set up once, and used up what was cached. */
             before = held_by_all();
         w[i] = open_window(flavor, 8, comm);
+        *(char *)w[i].base = 1; /* so that its page counts */
         MPI_Win_fence(MPI_MODE_NOSUCCEED, w[i].win);
     }
     long bytes = (held_by_all() - before) / size / N;

@@ -9,8 +9,6 @@ enum { PARTNERS = 5 }; /* at distances of 1, 2 and 4, either way */
 
 static void run(int flavor)
 {
-    struct socket_list sockets;
-    int connections = 0;
     struct window w = open_window(flavor, 8, MPI_COMM_WORLD);
     MPI_Win_fence(0, w.win);
     MPI_Win_fence(MPI_MODE_NOSUCCEED, w.win);
@@ -18,9 +16,7 @@ static void run(int flavor)
     MPI_Win_flush_all(w.win);
     MPI_Win_unlock_all(w.win);
     close_window(&w, MPI_COMM_WORLD);
-    ferry_sockets(&sockets);
-    for (int i = 0; i < sockets.count; i++)
-        connections += !sockets.entries[i].listens;
+    int connections = ferry_connections();
     CHECK(connections <= 2 * PARTNERS, "%d connections", connections);
     MPI_Allreduce(MPI_IN_PLACE, &connections, 1, MPI_INT, MPI_SUM, MPI_COMM_WORLD);
     CHECK(connections > 0, "the probe sees no connection at all");

@@ -86,16 +86,11 @@ struct window open_window(int flavor, MPI_Aint bytes, MPI_Comm comm)
 {
     struct window w = {.flavor = flavor};
     MPI_Aint first = 0;
-    int me;
     MPI_Info info = MPI_INFO_NULL;
     if (window_hints)
         MPI_Info_create(&info), MPI_Info_set(info, window_hints, "true");
-    MPI_Comm_rank(comm, &me);
     if (flavor == ALLOCATE) {
         MPI_Win_allocate(bytes, 1, info, comm, &w.base, &w.win);
-        MPI_Win_lock(MPI_LOCK_EXCLUSIVE, me, 0, w.win);
-        memset(w.base, 0, bytes);
-        MPI_Win_unlock(me, w.win);
     } else {
         MPI_Alloc_mem(bytes, MPI_INFO_NULL, &w.base);
         memset(w.base, 0, bytes);

@@ -55,6 +55,9 @@ int is_in_ferry(const void *address);
 /* How many of this process's threads, and how many of its shared segments, are ferry's. */
 int ferry_threads(void);
 int ferry_segments(void);
+/* How much of those segments it maps, and how much in all. */
+long ferry_mapped_bytes(void);
+long address_space(void);
 /* Grows whenever one of those threads runs. */
 long ferry_thread_turns(void);
 
@@ -67,6 +70,8 @@ struct socket_list {
 };
 /* The sockets that ferry has open, in the order of their descriptors. */
 void ferry_sockets(struct socket_list *list);
+/* How many of them do not listen. */
+int ferry_connections(void);
 
 extern struct verbs_counts {
     /* Since reset_work_counts(). */

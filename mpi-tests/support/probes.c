@@ -6,6 +6,7 @@
 #include <netdb.h>
 #include <sys/socket.h>
 #include <time.h>
+#include <unistd.h>
 
 int is_in_ferry(const void *address)
 {
@@ -55,7 +56,54 @@ long ferry_thread_turns(void)
 }
 
 /* Nothing else in these jobs makes System V segments. */
-int ferry_segments(void) { return lines_with("/proc/self/maps", "/SYSV"); }
+static int segments(long *bytes)
+{
+    enum { MOST = 4096 };
+    unsigned long start, end, id, ids[MOST];
+    char line[1024];
+    int count = 0;
+    FILE *maps = fopen("/proc/self/maps", "r");
+    for (*bytes = 0; fgets(line, sizeof line, maps);) {
+        if (!strstr(line, "/SYSV") || sscanf(line, "%lx-%lx %*s %*s %*s %lu", &start, &end, &id) != 3)
+            continue;
+        int known = 0;
+        while (known < count && ids[known] != id)
+            known++;
+        if (known == count && count < MOST)
+            ids[count++] = id;
+        *bytes += end - start;
+    }
+    fclose(maps);
+    return count;
+}
+
+int ferry_segments(void) { return segments(&(long){0}); }
+
+long ferry_mapped_bytes(void)
+{
+    long bytes;
+    segments(&bytes);
+    return bytes;
+}
+
+long address_space(void)
+{
+    long pages = 0;
+    FILE *statm = fopen("/proc/self/statm", "r");
+    same("fields of statm", 0, fscanf(statm, "%ld", &pages), 1);
+    fclose(statm);
+    return pages * sysconf(_SC_PAGESIZE);
+}
+
+int ferry_connections(void)
+{
+    struct socket_list sockets;
+    int connections = 0;
+    ferry_sockets(&sockets);
+    for (int i = 0; i < sockets.count; i++)
+        connections += !sockets.entries[i].listens;
+    return connections;
+}
 
 /* Whether ferry made the latest socket with each descriptor. */
 static _Atomic char is_ferrys[1024];

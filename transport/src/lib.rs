@@ -67,6 +67,9 @@ pub trait Handler: Send + Sync + 'static {
     /// The network has lost a process for good. This may be said more than once.
     fn on_lost(&self, _process: ProcessId) {}
 
+    /// Some peer on this host has ended in good order.
+    fn on_departure(&self) {}
+
     /// A process could not be reached over verbs, for this reason, and TCP is tried.
     fn on_detour(&self, _why: &str) {}
 

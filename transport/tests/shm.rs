@@ -1,6 +1,6 @@
 //! Two nodes of the shared-memory transport, in one process.
 
-use ferry_transport::shm::{Helper, MAX_MESSAGE, Node, Peer};
+use ferry_transport::shm::{Fit, Heap, Helper, MAX_MESSAGE, Node, Peer, Purpose};
 use ferry_transport::{Handler, ProcessId};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -23,7 +23,7 @@ impl Handler for Echo {
 }
 
 fn pair() -> [(Arc<Node>, Arc<Peer>); 2] {
-    let nodes = [(); 2].map(|()| Arc::new(Node::new().unwrap()));
+    let nodes = [(); 2].map(|()| Arc::new(Node::new(Arc::default()).unwrap()));
     [0, 1].map(|i| (nodes[i].clone(), nodes[i].connect(&nodes[1 - i].address()).unwrap()))
 }
 
@@ -67,13 +67,39 @@ fn nodes_that_flood_each_other_both_finish() {
 }
 
 #[test]
-fn a_peer_maps_blocks_of_later_segments() {
-    let [(owner, _), (_, peer)] = pair();
-    let block = owner.allocate(100 << 20, 1).unwrap();
-    assert_eq!(block.location().ordinal, 1);
-    // SAFETY: both addresses are the first byte of the live block.
-    unsafe {
-        (block.address() as *mut u8).write_volatile(17);
-        assert_eq!((peer.map(block.location()).unwrap() as *const u8).read_volatile(), 17);
+fn a_peer_maps_blocks_and_keeps_only_its_reserve() {
+    let heap = Arc::<Heap>::default();
+    let (owner, user) = (Node::new(heap.clone()).unwrap(), Node::new(Arc::default()).unwrap());
+    let peer = user.connect(&owner.address()).unwrap();
+    for (mebibytes, unmappings) in [(16, 0), (16, 0), (100, 1), (16, 1), (20, 2)] {
+        let block = heap.allocate(mebibytes << 20, 1, Purpose::Data, Fit::Roomy).unwrap();
+        let address = peer.heap().map(block.location()).unwrap();
+        // SAFETY: both addresses are the first byte of the live block, until it is unmapped.
+        unsafe {
+            (block.address() as *mut u8).write_volatile(17);
+            assert_eq!((address as *const u8).read_volatile(), 17);
+            peer.heap().unmap(address, 0);
+        }
+        assert_eq!(user.unmappings(), unmappings, "after {mebibytes} MiB");
     }
+}
+
+#[test]
+fn a_node_under_another_id_is_refused() {
+    let [node, other] = [(); 2].map(|()| Node::new(Arc::default()).unwrap());
+    let mut address = other.address();
+    address.id += 1;
+    let error = node.connect(&address).err().unwrap();
+    assert!(error.to_string().contains("IPC namespace"), "{error}");
+}
+
+#[test]
+fn a_departed_peer_is_let_go_with_its_mail() {
+    let [(stayer, peer), (leaver, way_back)] = pair();
+    let (id, held) = (peer.id(), Arc::downgrade(&peer));
+    assert!(stayer.ended_peers().is_empty() && way_back.try_call(1, 0, |request| request.fill(0)));
+    drop((peer, leaver, way_back));
+    assert_eq!(stayer.ended_peers(), [id]);
+    stayer.disconnect(&[id]);
+    assert_eq!((held.strong_count(), stayer.poll(&Echo::default())), (0, 1));
 }

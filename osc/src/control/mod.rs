@@ -86,6 +86,10 @@ impl Control {
         Self(address.try_into().expect("mappings are not at zero"))
     }
 
+    pub fn address(self) -> usize {
+        self.0.get()
+    }
+
     #[inline]
     fn block(&self) -> &Block {
         // SAFETY: see `at`.

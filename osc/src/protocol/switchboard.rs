@@ -19,6 +19,7 @@ pub type Key = u32;
 
 pub struct Switchboard {
     node: Arc<Node>,
+    on_departure: Box<dyn Fn() + Send + Sync>,
     exposures: RwLock<Directory<Exposure>>,
     channels: RwLock<Directory<Channel>>,
     /// Every channel with operations or a fault outstanding, and some that have since settled.
@@ -81,9 +82,11 @@ impl<T> List<T> {
 }
 
 impl Switchboard {
-    pub fn new(node: Arc<Node>) -> Self {
+    /// The helper calls `on_departure` when a peer on this host has ended.
+    pub fn new(node: Arc<Node>, on_departure: Box<dyn Fn() + Send + Sync>) -> Self {
         Self {
             node,
+            on_departure,
             exposures: RwLock::default(),
             channels: RwLock::default(),
             backlog: List::default(),
@@ -219,6 +222,10 @@ impl Handler for Switchboard {
         };
         let orphaned = exposures.entries.iter().filter(|(_, exposure)| is_orphaned(exposure));
         self.orphaned.edit(|keys| keys.extend(orphaned.map(|(&key, _)| key)));
+    }
+
+    fn on_departure(&self) {
+        (self.on_departure)();
     }
 
     fn on_detour(&self, why: &str) {

@@ -4,11 +4,12 @@ mod agent;
 mod guard;
 mod survey;
 mod team;
+mod teams;
 mod wait;
 
 pub use agent::Agent;
 pub use guard::Lease;
-pub use team::{Contact, Team, Teams};
+pub use team::{Contact, Team};
 pub use wait::{Progress, Ticker};
 
 use crate::control::Stripes;
@@ -18,19 +19,22 @@ use crate::stats::Stats;
 use ferry_ffi::{Error, Result, error, say};
 use ferry_transport::memory::Limits;
 use ferry_transport::net::Network;
-use ferry_transport::shm::Node;
+use ferry_transport::shm::{Heap, Node};
 use ferry_transport::verbs::Device;
 use guard::{Guard, Service};
 use once_cell::sync::{Lazy, OnceCell};
+use std::io::ErrorKind;
 use std::sync::{Arc, OnceLock};
+use teams::Teams;
 
 static RUNTIME: Lazy<Guard<Runtime>> = Lazy::new(Guard::default);
 
 pub struct Runtime {
     pub settings: Settings,
+    pub heap: Arc<Heap>,
     pub node: Arc<Node>,
     pub switchboard: Arc<Switchboard>,
-    pub teams: Teams,
+    pub teams: Arc<Teams>,
     /// Started by the first window that needs it.
     network: Arc<OnceCell<Network>>,
     /// The network's RDMA device, or why it has none.
@@ -51,21 +55,38 @@ impl Drop for Runtime {
 impl Runtime {
     pub fn lease() -> Result<Lease<'static, Self>> {
         RUNTIME.lease(|| {
-            let (settings, node) =
-                (Settings::read()?, Arc::new(Node::new().map_err(transport_error)?));
+            let (settings, heap) = (Settings::read()?, Arc::<Heap>::default());
+            let node = Arc::new(Node::new(heap.clone()).map_err(transport_error)?);
             Stripes::hold_as(node.address().number());
+            let teams = Arc::new(Teams::new(node.clone()));
+            // Weak, since the teams' connections lead back to the switchboard.
+            let weak_teams = Arc::downgrade(&teams);
+            let on_departure = move || _ = weak_teams.upgrade().map(|teams| teams.forget_ended());
             Ok(Self {
                 stats: settings.stats.then(Box::default),
                 settings,
-                switchboard: Arc::new(Switchboard::new(node.clone())),
+                switchboard: Arc::new(Switchboard::new(node.clone(), Box::new(on_departure))),
+                heap,
                 node,
-                teams: Teams::default(),
+                teams,
                 network: Arc::default(),
                 device: Arc::default(),
                 why_no_device: OnceLock::new(),
                 memory_limits: Limits::of_this_process(),
             })
         })
+    }
+
+    /// Lets go of the processes that have ended, as far as no window still has them.
+    fn forget_ended(&self) {
+        self.teams.forget_ended();
+        self.network.get().inspect(|network| network.forget_unused_peers());
+    }
+
+    /// Unmaps all that no window needs.
+    pub fn drop_reserve(&self) {
+        self.forget_ended();
+        self.node.drop_reserve();
     }
 
     fn network(&self) -> Result<&Network> {
@@ -114,8 +135,11 @@ pub fn stop() {
 }
 
 pub fn transport_error(cause: ferry_transport::Error) -> Error {
-    match cause {
+    match &cause {
         ferry_transport::Error::NoSharedMemory { .. } => error!(NoMem, "{cause}"),
+        ferry_transport::Error::Attach(source) if source.kind() == ErrorKind::OutOfMemory => {
+            error!(NoMem, "{cause}")
+        }
         _ => error!(Other, "{cause}"),
     }
 }

@@ -1,7 +1,7 @@
 //! How to reach each rank of a communicator. It is worked out for the first window, and remembered.
 
 use super::survey::transports_in_use;
-use super::{Runtime, transport_error};
+use super::{Agent, Runtime, transport_error};
 use crate::control::MAX_RANKS_ON_HOST;
 use crate::settings::{Transport, Transports};
 use ferry_ffi::{Comm, Result, error};
@@ -9,14 +9,12 @@ use ferry_transport::net::{Carrier, Offer};
 use ferry_transport::shm::{self, Location};
 use ferry_transport::{Link, ProcessId, net};
 use parking_lot::Mutex;
-use std::collections::{BTreeMap, VecDeque};
-use std::hash::Hasher;
+use rustc_hash::{FxBuildHasher, FxHashSet};
+use std::collections::BTreeMap;
+use std::hash::{BuildHasher, Hasher};
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
-
-const REMEMBERED_TEAMS: usize = 32;
 
 pub struct Team {
     pub fingerprint: u64,
@@ -33,10 +31,16 @@ pub struct Team {
     /// The way through the NIC to each rank in `mapped`, if all ranks can use atomics on one fabric.
     loopbacks: Vec<Arc<net::Peer>>,
     /// Whether it is for shared windows, which map their memory whatever the transports are.
-    is_for_sharing: bool,
-    /// A bit for each segment of this process that every rank on its host has mapped.
-    /// Relaxed: it is only a reason to skip an exchange, and windows on one team are made in turn.
-    mapped_segments: AtomicU64,
+    pub(super) is_for_sharing: bool,
+    mapped_arenas: Mutex<MappedArenas>,
+}
+
+/// This process's arenas that every rank in `Team::mapped` has mapped.
+#[derive(Default)]
+struct MappedArenas {
+    serials: FxHashSet<u32>,
+    /// The sum of all ranks' `Node::unmappings` at the time. Any other sum voids the list.
+    unmappings: u32,
 }
 
 pub enum Contact {
@@ -57,6 +61,8 @@ pub enum Contact {
 #[repr(C)]
 struct Introduction {
     address: shm::Address,
+    /// The same for the processes that were launched together, and so end together.
+    job: u64,
     transports: u32,
     single_copy: u16,
     spans_hosts: u16,
@@ -84,8 +90,10 @@ impl Team {
         } else {
             runtime.settings.transports
         };
+        runtime.forget_ended();
         let all = comm.all_gather(Introduction {
             address: runtime.node.address(),
+            job: FxBuildHasher.hash_one(std::env::var_os("PMIX_NAMESPACE")),
             transports: allowed.0,
             single_copy: runtime.settings.single_copy.into(),
             spans_hosts: comm.spans_hosts()?.into(),
@@ -154,7 +162,7 @@ impl Team {
             transports,
             loopbacks,
             is_for_sharing,
-            mapped_segments: AtomicU64::new(0),
+            mapped_arenas: Mutex::default(),
         })
     }
 
@@ -179,17 +187,21 @@ impl Team {
         self.mapped.len() < self.contacts.len()
     }
 
-    pub fn has_mapped(&self, block: Location) -> bool {
-        self.mapped_segments.load(Ordering::Relaxed) & segment_bit(block) != 0
+    /// If the ranks on this host have mapped all these blocks before, the sum of all ranks'
+    /// unmappings at that time.
+    pub fn mapped_as_of(&self, mut blocks: impl Iterator<Item = Location>) -> Option<u32> {
+        let known = self.mapped_arenas.lock();
+        (self.mapped.len() == 1 || blocks.all(|block| known.serials.contains(&block.arena())))
+            .then_some(known.unmappings)
     }
 
-    pub fn note_mapped(&self, block: Location) {
-        self.mapped_segments.fetch_or(segment_bit(block), Ordering::Relaxed);
+    pub fn note_mapped(&self, blocks: impl Iterator<Item = Location>, unmappings: u32) {
+        let mut known = self.mapped_arenas.lock();
+        if std::mem::replace(&mut known.unmappings, unmappings) != unmappings {
+            known.serials.clear();
+        }
+        known.serials.extend(blocks.map(|block| block.arena()));
     }
-}
-
-fn segment_bit(block: Location) -> u64 {
-    1_u64.unbounded_shl(block.ordinal)
 }
 
 fn group_by_host(host_of: &[usize], is_for_sharing: bool) -> Result<Vec<Vec<usize>>> {
@@ -239,38 +251,15 @@ fn no_way(runtime: &Runtime, rank: usize, is_same_host: bool) -> ferry_ffi::Erro
 impl Contact {
     fn by_shm(runtime: &Runtime, mine: &Introduction, theirs: &Introduction) -> Result<Self> {
         let peer = runtime.node.connect(&theirs.address).map_err(transport_error)?;
+        if theirs.job != mine.job {
+            peer.expect_to_be_outlived();
+            // The helper stays after its lease, and unmaps the peer if that ends first.
+            drop(Agent::lease(runtime)?);
+        }
         let single_copy = match mine.single_copy & theirs.single_copy {
             0 => Err(io::Error::other("osc_ferry_single_copy is 0")),
             _ => peer.probe_single_copy(),
         };
         Ok(Self::Shm { peer, single_copy })
-    }
-}
-
-/// Recent teams, newest first, each with the address of its communicator.
-///
-/// An attribute on the communicator would be exact, but on 5.0 its key keeps MPI from finalizing.
-/// So this only guesses, and the ranks compare fingerprints in the exchange that they need anyway.
-#[derive(Default)]
-pub struct Teams(Mutex<VecDeque<(usize, Arc<Team>)>>);
-
-impl Teams {
-    pub fn guess(&self, comm: &Comm, is_for_sharing: bool) -> Option<Arc<Team>> {
-        let teams = self.0.lock();
-        let wanted = (comm.rank(), comm.size(), is_for_sharing);
-        let mut alike = teams
-            .iter()
-            .filter(|(_, team)| (team.rank, team.contacts.len(), team.is_for_sharing) == wanted);
-        let same = alike.clone().find(|(address, _)| *address == comm.address());
-        same.or_else(|| alike.next()).map(|(_, team)| team.clone())
-    }
-
-    pub fn remember(&self, comm: &Comm, team: Arc<Team>) {
-        let mut teams = self.0.lock();
-        teams.retain(|(address, other)| {
-            (*address, other.is_for_sharing) != (comm.address(), team.is_for_sharing)
-        });
-        teams.push_front((comm.address(), team));
-        teams.truncate(REMEMBERED_TEAMS);
     }
 }

@@ -1,20 +1,22 @@
 //! Creating a window: a collective that succeeds on every rank or on none.
 //!
 //! Each rank prepares its own part and exchanges a [`Card`]. That is all, if the ranks know each
-//! other and every segment involved. If not, they connect and map, and agree on the outcome.
+//! other and have every arena involved. If not, they connect and map, and agree on the outcome. If
+//! one of them has no room, all drop their reserves and try once more with no room to spare.
 
 use super::epoch::Epochs;
-use super::hints::Wishes;
+use super::hints::{Hints, Wishes};
 use super::local::Local;
+use super::members::Members;
 use super::nic::Nic;
+use super::outcome::{Failure, Outcome};
 use super::placement::{Demand, Placement};
-use super::routes::members;
 use super::{HintReuse, Window, hints};
 use crate::protocol::Key;
-use crate::runtime::Team;
-use ferry_ffi::{Class, Comm, Creation, Error, Flavor, Result, error};
+use crate::runtime::{Runtime, Team};
+use ferry_ffi::{Creation, Flavor, Result};
 use ferry_transport::ProcessId;
-use ferry_transport::shm::{Block, Location};
+use ferry_transport::shm::{Block, Fit, Location};
 use std::sync::Arc;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
@@ -23,9 +25,11 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 #[repr(C)]
 pub struct Card {
     outcome: Outcome,
-    /// Whether the guessed team has mapped this rank's blocks before.
-    is_mapped: u16,
     wishes: Wishes,
+    /// Whether the guessed team has mapped this rank's blocks before. See [`Team::mapped_as_of`].
+    was_mapped: u32,
+    mapped_as_of: u32,
+    unmappings: u32,
     guessed_team: u64,
     process: ProcessId,
     pub control: Location,
@@ -37,94 +41,25 @@ pub struct Card {
     demand: Demand,
 }
 
-/// How a step went on one rank.
-#[derive(Clone, Copy, Default, PartialEq, FromBytes, IntoBytes, Immutable)]
-#[repr(transparent)]
-struct Outcome(u32);
-
-impl Outcome {
-    const OK: Self = Self(0);
-    const NO_MEMORY: Self = Self(1);
-    const FAILED: Self = Self(2);
-
-    /// Prints a failure now, since the host turns most into a bare `MPI_ERR_WIN`, and since another
-    /// rank may abort the job as soon as it hears.
-    fn of<T>(step: &Result<T>) -> Self {
-        match step.as_ref().inspect_err(|error| error.print()).map_err(Error::class) {
-            Ok(_) => Self::OK,
-            Err(Class::NoMem) => Self::NO_MEMORY,
-            Err(_) => Self::FAILED,
-        }
-    }
-
-    /// This rank's own result, unless the step failed only elsewhere.
-    fn of_all<T>(mine: Result<T>, all: impl Iterator<Item = Self>) -> Result<T> {
-        let value = mine?;
-        match all.enumerate().find(|&(_, outcome)| outcome != Self::OK) {
-            None => Ok(value),
-            Some((rank, Self::NO_MEMORY)) => {
-                Err(error!(NoMem, "rank {rank} has no memory for the window"))
-            }
-            Some((rank, _)) => Err(error!(Other, "rank {rank} could not create the window")),
-        }
-    }
-}
-
 /// Returns the window and the address of this rank's memory.
 pub fn create(creation: &Creation) -> Result<(Window, usize)> {
-    let (comm, is_for_sharing) = (&creation.comm, creation.flavor == Flavor::Shared);
     let hint_reuse = HintReuse::inherit(creation);
     let hints =
         hint_reuse.inherited().map_or_else(|| hints::declare(creation), |_| Ok(Default::default()));
-    let given = hints.clone().unwrap_or_default();
-    let placement = Placement::choose(creation, given)?;
-    let local = hints
-        .and_then(|hints| Local::new(creation, placement.own_block(creation), hints.alignment));
-    let guess =
-        local.as_ref().ok().and_then(|local| local.runtime.teams.guess(comm, is_for_sharing));
-
-    let cards = comm.all_gather(Card::new(creation, given.wishes, &local, guess.as_deref()))?;
-    let mut local = Outcome::of_all(local, cards.iter().map(|card| card.outcome))?;
-    let fingerprint = Team::fingerprint(cards.iter().map(|card| card.process));
-    let known = guess.filter(|_| cards.iter().all(|card| card.guessed_team == fingerprint));
-    let wishes = cards.iter().fold(given.wishes, |all, card| all.shared_with(card.wishes));
-    let is_routine =
-        known.is_some() && !wishes.any() && cards.iter().all(|card| card.is_mapped != 0);
-
-    let team =
-        known.map_or_else(|| Team::form(comm, &local.runtime, is_for_sharing).map(Arc::new), Ok);
-    let mapped = team.and_then(|team| {
-        // Every rank checks every host, so that they agree without a word.
-        team.hosts
-            .iter()
-            .try_for_each(|ranks| Demand::check(ranks.iter().map(|&rank| cards[rank].demand)))?;
-        if team.uses_network() {
-            local.take_messages()?;
+    let placement = Placement::choose(creation, hints.clone().unwrap_or_default())?;
+    let mut fit = Fit::Roomy;
+    let mut window = loop {
+        match attempt(creation, hints.clone(), placement, fit) {
+            Ok(window) => break window,
+            Err(Failure::Final(error)) => return Err(error),
+            Err(Failure::NoRoom) => {
+                // A runtime that cannot start has no reserve, and the next attempt reports it.
+                Runtime::lease().iter().for_each(|runtime| runtime.drop_reserve());
+                fit = Fit::Exact;
+            }
         }
-        let nic = Nic { was_wished_for: given.wishes.any(), ..Nic::new(wishes, &team, &local)? };
-        Ok((members(creation.flavor, placement, &local, &team, &cards)?, nic, team))
-    });
-    let outcome = Outcome::of(&mapped);
-    let (members, nic, team) = if is_routine { mapped? } else { agree(comm, outcome, mapped)? };
-    if !is_routine {
-        local.blocks().for_each(|block| team.note_mapped(block));
-        local.runtime.teams.remember(comm, team.clone());
-    }
-
-    let (rank, flavor) = (comm.rank(), creation.flavor);
-    let window = Window {
-        members,
-        epochs: Epochs::new(local.exposure.control, creation.is_multithreaded),
-        locked_on_first_use: Default::default(),
-        flush_all_passes: Default::default(),
-        active: Default::default(),
-        nic,
-        hint_reuse,
-        rank,
-        flavor,
-        team,
-        local,
     };
+    window.hint_reuse = hint_reuse;
     if window.team.uses_network() {
         window.local.exposure.lock_proxy.lock().neighbours =
             window.neighbours().map(|(_, link, control)| (link, control)).collect();
@@ -136,29 +71,88 @@ pub fn create(creation: &Creation) -> Result<(Window, usize)> {
     Ok((window, base))
 }
 
-fn agree<T>(comm: &Comm, outcome: Outcome, mine: Result<T>) -> Result<T> {
-    Outcome::of_all(mine, comm.all_gather(outcome)?.into_iter())
+fn attempt(
+    creation: &Creation,
+    hints: Result<Hints>,
+    placement: Placement,
+    fit: Fit,
+) -> Result<Window, Failure> {
+    let (comm, is_for_sharing) = (&creation.comm, creation.flavor == Flavor::Shared);
+    let own_wishes = hints.as_ref().map(|hints| hints.wishes).unwrap_or_default();
+    let block = placement.own_block(creation);
+    let local = hints.and_then(|hints| Local::new(creation, block, hints.alignment, fit));
+    let guess =
+        local.as_ref().ok().and_then(|local| local.runtime.teams.guess(comm, is_for_sharing));
+
+    let own_card = match &local {
+        Ok(local) => Card::new(creation, own_wishes, local, guess.as_deref()),
+        Err(_) => Card { outcome: Outcome::of(&local, fit), ..Card::default() },
+    };
+    let cards = comm.all_gather(own_card)?;
+    let mut local = Outcome::of_all(local, cards.iter().map(|card| card.outcome))?;
+    let fingerprint = Team::fingerprint(cards.iter().map(|card| card.process));
+    let known = guess.filter(|_| cards.iter().all(|card| card.guessed_team == fingerprint));
+    let wishes = cards.iter().fold(own_wishes, |all, card| all.shared_with(card.wishes));
+    let unmappings = cards.iter().map(|card| card.unmappings).fold(0, u32::wrapping_add);
+    // Another thread may unmap an arena from now on. Mapping it again takes only the room so freed.
+    let is_routine = known.is_some()
+        && !wishes.any()
+        && cards.iter().all(|card| card.was_mapped != 0 && card.mapped_as_of == unmappings);
+
+    let team =
+        known.map_or_else(|| Team::form(comm, &local.runtime, is_for_sharing).map(Arc::new), Ok);
+    let mapped = team.and_then(|team| {
+        // Every rank checks every host, so that they agree without a word.
+        team.hosts
+            .iter()
+            .try_for_each(|ranks| Demand::check(ranks.iter().map(|&rank| cards[rank].demand)))?;
+        if team.uses_network() {
+            local.take_messages()?;
+        }
+        let nic = Nic { was_wished_for: own_wishes.any(), ..Nic::new(wishes, &team, &local)? };
+        Ok((Members::new(creation.flavor, placement, &local, &team, &cards)?, nic, team))
+    });
+    let (members, nic, team) = if is_routine {
+        mapped.inspect_err(|error| error.print())?
+    } else {
+        let outcomes = comm.all_gather(Outcome::of(&mapped, fit))?;
+        Outcome::of_all(mapped, outcomes.into_iter())?
+    };
+    if !is_routine {
+        team.note_mapped(local.blocks(), unmappings);
+        local.runtime.teams.remember(comm, team.clone());
+    }
+    Ok(Window {
+        members,
+        epochs: Epochs::new(local.exposure.control, creation.is_multithreaded),
+        locked_on_first_use: Default::default(),
+        flush_all_passes: Default::default(),
+        active: Default::default(),
+        nic,
+        hint_reuse: HintReuse::default(),
+        rank: comm.rank(),
+        flavor: creation.flavor,
+        team,
+        local,
+    })
 }
 
 impl Card {
-    fn new(
-        creation: &Creation,
-        wishes: Wishes,
-        local: &Result<Local>,
-        guess: Option<&Team>,
-    ) -> Self {
-        let outcome = Outcome::of(local);
-        let Ok(local) = local else { return Self { outcome, ..Self::default() } };
+    fn new(creation: &Creation, wishes: Wishes, local: &Local, guess: Option<&Team>) -> Self {
+        let control = local.control.location();
+        let memory = local.memory.as_ref().map(Block::location);
+        let mapped_as_of =
+            guess.and_then(|team| team.mapped_as_of(memory.into_iter().chain([control])));
         Self {
-            outcome,
-            is_mapped: guess
-                .is_some_and(|team| local.blocks().all(|block| team.has_mapped(block)))
-                .into(),
+            outcome: Outcome::default(),
             wishes,
+            was_mapped: mapped_as_of.is_some().into(),
+            mapped_as_of: mapped_as_of.unwrap_or(0),
+            unmappings: local.runtime.node.unmappings(),
             guessed_team: guess.map_or(0, |team| team.fingerprint),
             process: local.runtime.node.address().id,
-            control: local.control.location(),
-            memory: local.memory.as_ref().map(Block::location).unwrap_or_default(),
+            control,
+            memory: memory.unwrap_or_default(),
             base: creation.base,
             size: creation.size,
             unit: creation.displacement_unit,

@@ -4,8 +4,9 @@ use super::placement::Demand;
 use crate::control::{Control, MAX_RANKS};
 use crate::protocol::{Bounds, Exposure, Key, Keyring, Switchboard};
 use crate::runtime::{Agent, Lease, Runtime, transport_error};
+use crate::settings::Transport;
 use ferry_ffi::{Creation, Flavor, Result, error};
-use ferry_transport::shm::{Block, Location};
+use ferry_transport::shm::{Block, Fit, Location, Purpose};
 use std::iter::once;
 use std::sync::Arc;
 
@@ -22,7 +23,12 @@ pub struct Local {
 impl Local {
     /// Allocates `block` bytes, if given. The window takes requests from here on, since another
     /// rank may return from creating it, and use it, before this one does.
-    pub fn new(creation: &Creation, block: Option<usize>, alignment: usize) -> Result<Self> {
+    pub fn new(
+        creation: &Creation,
+        block: Option<usize>,
+        alignment: usize,
+        fit: Fit,
+    ) -> Result<Self> {
         let (flavor, ranks, unit) =
             (creation.flavor, creation.comm.size(), creation.displacement_unit);
         if unit <= 0 {
@@ -39,10 +45,14 @@ impl Local {
         let agent = (is_private && ranks > 1).then(|| Agent::lease(&runtime)).transpose()?;
 
         let demand = Demand::new(&runtime, block.unwrap_or(0))?;
-        let allocate =
-            |bytes, alignment| runtime.node.allocate(bytes, alignment).map_err(transport_error);
-        let memory = block.map(|bytes| allocate(bytes, alignment)).transpose()?;
-        let control = allocate(Control::bytes(ranks), 1)?;
+        let allocate = |bytes, alignment, purpose| {
+            runtime.heap.allocate(bytes, alignment, purpose, fit).map_err(transport_error)
+        };
+        let memory = match block {
+            Some(bytes) => Some(allocate(bytes, alignment, purpose(creation, &runtime)?)?),
+            None => None,
+        };
+        let control = allocate(Control::bytes(ranks), 1, Purpose::Control)?;
 
         let bounds = match (flavor, &memory) {
             (Flavor::Dynamic, _) => Bounds::Attached(Default::default()),
@@ -53,9 +63,8 @@ impl Local {
             // Every rank maps a shared window, so no request ever comes.
             _ => Bounds::Fixed { base: 0, size: 0 },
         };
-        // SAFETY: the block is new, aligned and that long, and it outlives the exposure's entry.
+        // SAFETY: the block is zeros, aligned and that long, and it outlives the exposure's entry.
         let (key, exposure) = unsafe {
-            (control.address() as *mut u8).write_bytes(0, Control::bytes(ranks));
             runtime.switchboard.expose(Exposure {
                 bounds,
                 control: Control::at(control.address()),
@@ -89,6 +98,14 @@ impl Local {
     pub fn blocks(&self) -> impl Iterator<Item = Location> {
         once(&self.control).chain(&self.memory).map(Block::location)
     }
+}
+
+/// The memory of a rank that no other will map can be private.
+fn purpose(creation: &Creation, runtime: &Runtime) -> Result<Purpose> {
+    let may_map =
+        creation.flavor == Flavor::Shared || runtime.settings.transports.has(Transport::Shm);
+    let is_alone = !may_map || creation.comm.is_alone_on_host()?;
+    Ok(if is_alone { Purpose::PrivateData } else { Purpose::Data })
 }
 
 impl Drop for Local {

@@ -11,7 +11,9 @@ mod hints;
 mod local;
 mod loss;
 mod member;
+mod members;
 mod nic;
+mod outcome;
 mod passive;
 mod placement;
 mod put_get;
@@ -35,13 +37,12 @@ use ferry_ffi::{
 use ferry_transport::Link;
 use local::Local;
 use member::Member;
+use members::Members;
 use parking_lot::{Mutex, RwLock};
 use std::ffi::CStr;
 use std::sync::Arc;
 
 pub struct Window {
-    /// By rank.
-    members: Box<[Member]>,
     epochs: Epochs,
     /// Handed out only while a lock is held and no route has messages, and withdrawn by every
     /// unlock. So a pass is all that the shortcut has to check.
@@ -55,6 +56,8 @@ pub struct Window {
     flavor: Flavor,
     team: Arc<Team>,
     local: Local,
+    /// Dropped after `local`, whose exposure points into their control blocks.
+    members: Members,
 }
 
 impl Window {
@@ -97,10 +100,6 @@ impl Window {
 
 impl Drop for Window {
     fn drop(&mut self) {
-        for member in self.members.iter().filter(|_| self.flavor == Flavor::Shared) {
-            // SAFETY: all of a shared window lies in blocks.
-            unsafe { ferry_transport::shm::forget_pages(member.base, member.size) };
-        }
         let channels = self.members.iter().filter_map(|member| member.channel.get());
         channels
             .chain(self.nic.channels())

@@ -75,7 +75,7 @@ impl Demand {
             if bytes >= CHECK_FREE_MEMORY_FROM { memory::available() } else { u64::MAX };
         Ok(Self {
             new,
-            total: new.saturating_add(runtime.node.allocated_bytes() as u64),
+            total: new.saturating_add(runtime.heap.live_bytes() as u64),
             available,
             limits,
         })

@@ -101,6 +101,17 @@ impl Network {
         self.shared.peers.lock().entry(contact.id()).or_insert_with(new).clone()
     }
 
+    /// Forgets the processes that nothing else holds, and that have no connection either way.
+    pub fn forget_unused_peers(&self) {
+        let mut callers = self.shared.callers.lock();
+        callers.retain(|_, endpoints| endpoints.iter().any(|it| it.strong_count() > 0));
+        self.shared.peers.lock().retain(|id, peer| {
+            let is_connected = peer.failure().is_none()
+                && (peer.existing_endpoint().is_some() || callers.contains_key(id));
+            is_connected || Arc::strong_count(peer) > 1
+        });
+    }
+
     /// See [`Worker::poll`].
     #[inline]
     pub fn poll(&self) -> usize {

@@ -33,10 +33,16 @@ fn run(node: &Node, handler: &impl Handler, stop: &AtomicBool) {
     let mailbox = node.mailbox();
     // Relaxed: the doorbell orders it.
     let must_stop = || stop.load(Ordering::Relaxed);
+    let has_departure = &mailbox.label.has_departure;
     let mut shifts = Shifts::new(LINGER);
     while !must_stop() {
         let visits = mailbox.attendance.visits();
-        mailbox.doorbell.sleep_unless(|| must_stop() || node.has_mail());
+        // Relaxed, twice: the doorbell orders it.
+        let has_work = || must_stop() || node.has_mail() || has_departure.load(Ordering::Relaxed);
+        mailbox.doorbell.sleep_unless(has_work);
+        if has_departure.swap(false, Ordering::Relaxed) {
+            handler.on_departure();
+        }
         node.clear_wreckage();
         let serve = || {
             let served = node.read_mail(handler);

@@ -3,17 +3,27 @@
 use super::ring::Ring;
 use crossbeam_utils::CachePadded;
 use rustix::thread::futex;
-use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
 
 /// Zeroed memory is an empty mailbox, once its rings are salted.
 #[repr(C)]
 pub struct Mailbox {
+    pub label: CachePadded<Label>,
     pub attendance: CachePadded<Attendance>,
     pub doorbell: CachePadded<Doorbell>,
     pub requests: Ring,
     /// Apart from the requests, because reading a reply never needs room elsewhere. So two
     /// processes that flood each other cannot deadlock.
     pub replies: Ring,
+}
+
+/// Relaxed: the exchange of addresses orders the first store, and the doorbell the others.
+#[repr(C)]
+pub struct Label {
+    /// The owner's id, and zero once its node is gone.
+    pub owner: AtomicU64,
+    /// Set by a peer whose node is going.
+    pub has_departure: AtomicBool,
 }
 
 /// Lets peers see whether the owner is reading its mail, so that they wake its helper only if not.

@@ -1,13 +1,14 @@
 //! This process's end of the shared-memory transport.
 
+use super::heap::{Block, Fit, Heap, Location, Purpose};
 use super::mailbox::Mailbox;
 use super::peer::Peer;
-use super::pool::{Block, Location, Pool};
 use super::ring::{Envelope, Ring};
 use crate::{Handler, ProcessId, Result, random};
 use parking_lot::{Mutex, RwLock};
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 /// The most messages that one poll takes from a ring, so that a flood cannot keep its caller.
@@ -21,21 +22,21 @@ const VISITS_PER_INSPECTION: u32 = 4096;
 pub struct Address {
     pub id: ProcessId,
     pub(super) mailbox: Location,
-    /// Where the mailbox's segment is mapped in its owner.
-    pub(super) segment_base: usize,
+    /// Where the mailbox is in its owner.
+    pub(super) mailbox_address: usize,
     pub(super) pid: i64,
 }
 
 impl Address {
     /// Names the process on its host. It is never negative.
     pub fn number(&self) -> i32 {
-        self.mailbox.segment
+        self.mailbox.arena.segment
     }
 }
 
 pub struct Node {
     address: Address,
-    pool: Arc<Pool>,
+    heap: Arc<Heap>,
     mailbox: Block,
     /// By [`Address::number`], which is how envelopes name their sender.
     peers: RwLock<FxHashMap<i32, Arc<Peer>>>,
@@ -45,24 +46,26 @@ pub struct Node {
 }
 
 impl Node {
-    pub fn new() -> Result<Self> {
+    /// The heap must serve no other node.
+    pub fn new(heap: Arc<Heap>) -> Result<Self> {
         let id = random()?;
-        let pool = Pool::new(id);
-        let mailbox = pool.allocate(size_of::<Mailbox>(), align_of::<Mailbox>())?;
-        let location = mailbox.location();
+        let (bytes, alignment) = (size_of::<Mailbox>(), align_of::<Mailbox>());
+        let mailbox = heap.allocate(bytes, alignment, Purpose::Control, Fit::Roomy)?;
         let node = Self {
             address: Address {
                 id,
-                mailbox: location,
-                segment_base: mailbox.address() - location.offset,
+                mailbox: mailbox.location(),
+                mailbox_address: mailbox.address(),
                 pid: std::process::id().into(),
             },
-            pool,
+            heap,
             mailbox,
             peers: RwLock::default(),
             request_reader: Mutex::default(),
             reply_reader: Mutex::default(),
         };
+        // Relaxed: see `Label`.
+        node.mailbox().label.owner.store(id, Ordering::Relaxed);
         for ring in [&node.mailbox().requests, &node.mailbox().replies] {
             ring.salt(random()?);
         }
@@ -73,24 +76,42 @@ impl Node {
         self.address
     }
 
-    /// See [`Block`]. `alignment` must be a power of two.
-    pub fn allocate(&self, bytes: usize, alignment: usize) -> Result<Block> {
-        self.pool.allocate(bytes, alignment)
-    }
-
-    pub fn allocated_bytes(&self) -> usize {
-        self.pool.live_bytes()
-    }
-
     /// Maps another node, once. Each side must have done so before either calls the other.
     pub fn connect(&self, address: &Address) -> Result<Arc<Peer>> {
         let mut peers = self.peers.write();
         if let Some(peer) = peers.get(&address.number()).filter(|peer| peer.id() == address.id) {
             return Ok(peer.clone());
         }
-        let peer = Arc::new(Peer::attach(address, &self.address)?);
+        let peer = Arc::new(Peer::attach(address, &self.address, self.heap.reserve.clone())?);
         peers.insert(address.number(), peer.clone());
+        self.heap.reserve.set_peers(peers.len());
         Ok(peer)
+    }
+
+    /// The peers whose nodes or processes have ended.
+    pub fn ended_peers(&self) -> Vec<ProcessId> {
+        self.peers.read().values().filter(|peer| peer.has_ended()).map(|peer| peer.id()).collect()
+    }
+
+    /// Unmaps those of the `ended` peers that nothing else holds.
+    pub fn disconnect(&self, ended: &[ProcessId]) {
+        for reader in [&self.request_reader, &self.reply_reader] {
+            reader.lock().take_if(|sender| ended.contains(&sender.id()));
+        }
+        let mut peers = self.peers.write();
+        peers.retain(|_, peer| Arc::strong_count(peer) > 1 || !ended.contains(&peer.id()));
+        self.heap.reserve.set_peers(peers.len());
+    }
+
+    /// Unmaps every arena that holds no block in use, this process's and its peers'.
+    pub fn drop_reserve(&self) {
+        self.heap.drop_reserve();
+        self.peers.read().values().for_each(|peer| peer.heap().drop_reserve());
+    }
+
+    /// Changes whenever an arena of a peer is unmapped.
+    pub fn unmappings(&self) -> u32 {
+        self.heap.reserve.unmappings()
     }
 
     /// That process, if it is a peer and [`Peer::probe_single_copy`] has succeeded.
@@ -104,8 +125,7 @@ impl Node {
 
     #[inline]
     pub(super) fn mailbox(&self) -> &Mailbox {
-        // SAFETY: the block is the first of a new pool, so it began as zeros, and it lives as long
-        // as `self`.
+        // SAFETY: the block began as zeros, and it lives as long as `self`.
         unsafe { &*(self.mailbox.address() as *const Mailbox) }
     }
 
@@ -183,9 +203,18 @@ impl Node {
             if sender.as_ref().is_none_or(|peer| peer.number() != envelope.sender) {
                 *sender = self.peers.read().get(&envelope.sender).cloned();
             }
-            handle(sender.as_ref().expect("peers connect before they call"), envelope, payload)
+            // Peers connect before they call, so an unknown sender has ended since.
+            sender.as_ref().is_none_or(|peer| handle(peer, envelope, payload))
         };
         // SAFETY: the reader's lock is held.
         (0..BURST).take_while(|_| unsafe { ring.pop(&mut read) }).count()
+    }
+}
+
+impl Drop for Node {
+    fn drop(&mut self) {
+        // Relaxed: see `Label`.
+        self.mailbox().label.owner.store(0, Ordering::Relaxed);
+        self.peers.get_mut().values().for_each(|peer| peer.announce_departure());
     }
 }

@@ -2,13 +2,14 @@
 
 use super::mailbox::Mailbox;
 use super::node::Address;
-use super::pool::Location;
+use super::peer_heap::PeerHeap;
+use super::reserve::Reserve;
 use super::ring::{Envelope, KnownHead};
-use super::segment::Segment;
 use super::single_copy;
-use crate::{ProcessId, Result};
+use crate::{Error, ProcessId, Result};
 use parking_lot::Mutex;
 use std::io;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
@@ -30,8 +31,11 @@ pub struct Peer {
     passed_probe: AtomicBool,
     /// The peer's count of visits when it was found not to poll, or `PRESENT`. Likewise.
     absent_at: AtomicU64,
-    first_segment: Segment,
-    later_segments: Mutex<Vec<Segment>>,
+    /// Whether it is to hear when this process's node goes. Likewise.
+    may_outlive: AtomicBool,
+    heap: PeerHeap,
+    /// Its address here. It is never unmapped from `heap`.
+    mailbox: usize,
     request_head: KnownHead,
     reply_head: KnownHead,
     last_look: Mutex<Look>,
@@ -45,19 +49,47 @@ struct Look {
 }
 
 impl Peer {
-    pub(super) fn attach(address: &Address, own: &Address) -> Result<Self> {
-        Ok(Self {
+    pub(super) fn attach(address: &Address, own: &Address, reserve: Arc<Reserve>) -> Result<Self> {
+        let heap = PeerHeap::new(reserve);
+        let peer = Self {
+            mailbox: heap.map(address.mailbox)?,
+            heap,
+            may_outlive: AtomicBool::new(false),
             address: *address,
             own_number: own.number(),
             is_gone: AtomicBool::new(false),
             passed_probe: AtomicBool::new(false),
             absent_at: AtomicU64::new(PRESENT),
-            first_segment: Segment::attach(address.id, address.mailbox.segment)?,
-            later_segments: Mutex::default(),
             request_head: KnownHead::default(),
             reply_head: KnownHead::default(),
             last_look: Mutex::new(Look { visits: 0, at: Instant::now(), alive_at: Instant::now() }),
-        })
+        };
+        match peer.is_labelled() {
+            true => Ok(peer),
+            false => Err(Error::Attach(io::Error::other("it is in another IPC namespace"))),
+        }
+    }
+
+    fn is_labelled(&self) -> bool {
+        // Relaxed: see `Label`.
+        self.mailbox().label.owner.load(Ordering::Relaxed) == self.id()
+    }
+
+    pub(super) fn has_ended(&self) -> bool {
+        !self.is_labelled() || super::has_ended(self.number())
+    }
+
+    /// Has the peer's helper woken when this process's node goes, so that it unmaps it.
+    pub fn expect_to_be_outlived(&self) {
+        self.may_outlive.store(true, Ordering::Relaxed);
+    }
+
+    pub(super) fn announce_departure(&self) {
+        if self.may_outlive.load(Ordering::Relaxed) {
+            // Relaxed: see `Label`.
+            self.mailbox().label.has_departure.store(true, Ordering::Relaxed);
+            self.mailbox().doorbell.ring();
+        }
     }
 
     #[inline]
@@ -67,28 +99,17 @@ impl Peer {
 
     #[inline]
     pub(super) fn number(&self) -> i32 {
-        self.first_segment.id()
+        self.address.number()
     }
 
-    /// The address here of one of the peer's blocks. It stays mapped for as long as `self` lives.
-    pub fn map(&self, block: Location) -> Result<usize> {
-        if block.segment == self.number() {
-            return Ok(self.first_segment.base() + block.offset);
-        }
-        let mut segments = self.later_segments.lock();
-        if let Some(segment) = segments.iter().find(|segment| segment.id() == block.segment) {
-            return Ok(segment.base() + block.offset);
-        }
-        let segment = Segment::attach(self.id(), block.segment)?;
-        let address = segment.base() + block.offset;
-        segments.push(segment);
-        Ok(address)
+    pub fn heap(&self) -> &PeerHeap {
+        &self.heap
     }
 
     #[inline]
     fn mailbox(&self) -> &Mailbox {
         // SAFETY: the peer keeps its mailbox there, and the mapping lives as long as `self`.
-        unsafe { &*((self.first_segment.base() + self.address.mailbox.offset) as *const Mailbox) }
+        unsafe { &*(self.mailbox as *const Mailbox) }
     }
 
     /// Sends the request that `fill` writes, or returns false if the peer has no room for it.
@@ -192,16 +213,20 @@ impl Peer {
     /// Finds out whether the kernel lets this process copy to and from the peer's private memory.
     pub fn probe_single_copy(&self) -> io::Result<()> {
         let mut owner: ProcessId = 0;
-        // SAFETY: the destination is a local of that size. A segment begins with its owner's id.
+        // SAFETY: the destination is a local of that size. A mailbox begins with its owner's id.
         unsafe {
-            self.read(self.address.segment_base, &raw mut owner as usize, size_of_val(&owner))?
+            self.read(self.address.mailbox_address, &raw mut owner as usize, size_of_val(&owner))?
         };
         if owner != self.id() {
             return Err(io::Error::other("the peer is in another PID namespace"));
         }
         // SAFETY: the id is written over itself.
         unsafe {
-            self.write(self.address.segment_base, &raw const owner as usize, size_of_val(&owner))?;
+            self.write(
+                self.address.mailbox_address,
+                &raw const owner as usize,
+                size_of_val(&owner),
+            )?;
         }
         self.passed_probe.store(true, Ordering::Relaxed);
         Ok(())

@@ -1,0 +1,103 @@
+//! A part of a segment that is mapped as one, and that blocks of one class are cut from.
+
+use super::extents::FreeExtents;
+use super::mapping::{Mapping, free_pages};
+use std::ops::Range;
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+/// Data up to this long shares pages with other blocks, and keeps them when it is freed.
+pub const SMALL: usize = 16 << 10;
+/// Unused bytes at both ends of a control arena, since the kernel may map the program's data there.
+const GUARD: usize = 64 << 10;
+
+/// Blocks of different classes never share an arena.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Class {
+    Control,
+    Small,
+    /// Whole pages, which go back to the kernel with their block.
+    Large,
+}
+
+impl Class {
+    /// What an arena needs besides its blocks.
+    pub fn overhead(self) -> usize {
+        if self == Self::Control { 2 * GUARD } else { 0 }
+    }
+}
+
+/// Tells a peer how to map an arena.
+#[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct ArenaLocation {
+    pub segment: i32,
+    /// Counts the owner's arenas from one. A later arena may take the same part of the segment.
+    pub serial: u32,
+    pub offset: usize,
+    pub length: usize,
+}
+
+impl ArenaLocation {
+    /// Its bytes in the segment.
+    pub fn part(&self) -> Range<usize> {
+        self.offset..self.offset + self.length
+    }
+}
+
+pub struct Arena {
+    pub class: Class,
+    pub location: ArenaLocation,
+    mapping: Mapping,
+    free: FreeExtents,
+    pub used: usize,
+    /// The bytes from this address on are zeros, and need not be touched to make them so.
+    zeros_from: usize,
+}
+
+impl Arena {
+    /// The mapping must hold zeros.
+    pub fn new(class: Class, location: ArenaLocation, mapping: Mapping) -> Self {
+        let (Range { start, end }, guard) = (mapping.range().clone(), class.overhead() / 2);
+        let mut free = FreeExtents::default();
+        free.give(start + guard..end - guard);
+        Self { class, location, mapping, free, used: 0, zeros_from: start }
+    }
+
+    pub fn range(&self) -> &Range<usize> {
+        self.mapping.range()
+    }
+
+    pub fn unused(&self) -> usize {
+        self.location.length - self.used
+    }
+
+    /// Returns the start of `length` zeros.
+    pub fn take(&mut self, length: usize, alignment: usize) -> Option<usize> {
+        let start = self.free.take(length, alignment)?;
+        self.used += length;
+        if self.class != Class::Large {
+            // SAFETY: the bytes are mapped, and belong to no other block.
+            unsafe {
+                (start as *mut u8).write_bytes(0, self.zeros_from.saturating_sub(start).min(length))
+            };
+            self.zeros_from = self.zeros_from.max(start + length);
+        }
+        Some(start)
+    }
+
+    /// The pages of a large block must have been freed.
+    pub fn give(&mut self, block: Range<usize>) {
+        self.used -= block.len();
+        self.free.give(block);
+    }
+}
+
+impl Drop for Arena {
+    /// Peers may keep the segment, and with it the pages, alive for longer.
+    fn drop(&mut self) {
+        if self.class != Class::Large {
+            // SAFETY: an arena is dropped only once it has no blocks.
+            unsafe { free_pages(self.mapping.range()) };
+        }
+    }
+}

@@ -1,0 +1,116 @@
+//! Every change that ferry makes to its address space.
+//!
+//! All go through libc, which UCX and Open MPI patch. Their registration caches would otherwise keep
+//! a NIC reading and writing pages that the process no longer has.
+
+use rustix::param::page_size;
+use std::io;
+use std::ops::Range;
+use std::ptr;
+
+/// Whole pages, which are unmapped when this is dropped.
+#[derive(Debug)]
+pub struct Mapping(Range<usize>);
+
+impl Mapping {
+    /// Zeros that no other process can map. `length` must be whole pages.
+    pub fn private(length: usize) -> io::Result<Self> {
+        let (access, flags) =
+            (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
+        // SAFETY: the kernel chooses an unused address.
+        Self::new(unsafe { libc::mmap(ptr::null_mut(), length, access, flags, -1, 0) }, length)
+    }
+
+    /// The whole pages `part` of a System V segment. The whole segment is mapped for a moment, since
+    /// `shmat` takes no range.
+    pub fn of_segment(id: i32, part: Range<usize>) -> io::Result<Self> {
+        let length = super::segment::status(id)?.shm_segsz.next_multiple_of(page_size());
+        if part.is_empty() || part.end > length {
+            return Err(io::ErrorKind::InvalidInput.into());
+        }
+        // SAFETY: the kernel chooses an unused address.
+        let mut whole = Self::new(unsafe { libc::shmat(id, ptr::null(), 0) }, length)?;
+        whole.shrink_to(whole.0.start + part.start..whole.0.start + part.end)?;
+        Ok(whole)
+    }
+
+    fn new(start: *mut libc::c_void, length: usize) -> io::Result<Self> {
+        match start {
+            libc::MAP_FAILED => Err(io::Error::last_os_error()),
+            _ => Ok(Self(start as usize..start as usize + length)),
+        }
+    }
+
+    fn shrink_to(&mut self, kept: Range<usize>) -> io::Result<()> {
+        // SAFETY: nothing points into a mapping that has not been handed out yet.
+        unsafe {
+            unmap(self.0.start..kept.start)?;
+            self.0.start = kept.start;
+            unmap(kept.end..self.0.end)?;
+            self.0.end = kept.end;
+        }
+        Ok(())
+    }
+
+    #[inline]
+    pub fn range(&self) -> &Range<usize> {
+        &self.0
+    }
+
+    /// A core dump would fault in every page of every peer. Failing to prevent that is harmless.
+    pub fn exclude_from_dumps(&self) {
+        // SAFETY: the advice changes no contents.
+        unsafe { advise(&self.0, libc::MADV_DONTDUMP) };
+    }
+}
+
+impl Drop for Mapping {
+    fn drop(&mut self) {
+        // It fails only if the kernel cannot split a mapping, and then the addresses stay in use.
+        // SAFETY: whatever points into the mapping keeps it alive.
+        let _ = unsafe { unmap(self.0.clone()) };
+    }
+}
+
+/// # Safety
+/// Nothing may use the pages afterwards.
+unsafe fn unmap(pages: Range<usize>) -> io::Result<()> {
+    // SAFETY: passed on.
+    match pages.is_empty() || unsafe { libc::munmap(pages.start as _, pages.len()) } == 0 {
+        true => Ok(()),
+        false => Err(io::Error::last_os_error()),
+    }
+}
+
+/// # Safety
+/// The pages must be mapped, and nothing may rely on contents that the advice discards.
+unsafe fn advise(pages: &Range<usize>, advice: libc::c_int) -> bool {
+    // SAFETY: passed on.
+    unsafe { libc::madvise(pages.start as _, pages.len(), advice) == 0 }
+}
+
+/// Gives whole pages of a segment back to the kernel. They read as zeros afterwards, everywhere.
+///
+/// # Safety
+/// The pages must be mapped, and in no use.
+pub unsafe fn free_pages(pages: &Range<usize>) {
+    // SAFETY: passed on.
+    unsafe {
+        // The kernel refuses pages that the program has locked.
+        let is_freed = advise(pages, libc::MADV_REMOVE)
+            || (libc::munlock(pages.start as _, pages.len()) == 0
+                && advise(pages, libc::MADV_REMOVE));
+        if !is_freed {
+            (pages.start as *mut u8).write_bytes(0, pages.len());
+        }
+    }
+}
+
+/// Tells this process's registration caches that another process frees these pages.
+///
+/// # Safety
+/// They must be mapped from a segment.
+pub unsafe fn announce_freed(pages: &Range<usize>) {
+    // SAFETY: on shared memory this advice changes no contents.
+    unsafe { advise(pages, libc::MADV_DONTNEED) };
+}

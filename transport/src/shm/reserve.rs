@@ -1,0 +1,37 @@
+//! How much address space a process keeps mapped for blocks that it does not have yet.
+//!
+//! Mapping memory on every rank of a host takes several times as long as the rest of a window.
+
+use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering::Relaxed};
+
+/// Shared out among the heaps that a process maps: its own, and each peer's.
+const TOTAL: usize = 64 << 20;
+/// No share is smaller, so that small windows stay cheap among any number of ranks.
+pub const LEAST_SHARE: usize = 4 << 20;
+
+/// Relaxed: both counts only steer caching, and publish nothing.
+#[derive(Default)]
+pub struct Reserve {
+    peers: AtomicUsize,
+    unmappings: AtomicU32,
+}
+
+impl Reserve {
+    /// For one heap.
+    pub fn share(&self) -> usize {
+        (TOTAL / (self.peers.load(Relaxed) + 1)).max(LEAST_SHARE)
+    }
+
+    pub fn set_peers(&self, peers: usize) {
+        self.peers.store(peers, Relaxed);
+    }
+
+    pub fn count_unmapping(&self) {
+        self.unmappings.fetch_add(1, Relaxed);
+    }
+
+    /// How often an arena of a peer has been unmapped, modulo 2^32.
+    pub fn unmappings(&self) -> u32 {
+        self.unmappings.load(Relaxed)
+    }
+}

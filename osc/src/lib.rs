@@ -1,11 +1,12 @@
 //! ferry: MPI one-sided communication, as an Open MPI component.
 //!
 //! From the top down, each module uses only those after it: `component`, `window`, `runtime`,
-//! `protocol`, `control`, `reduce`, `layout`. `docs/architecture.md` follows one put through them.
+//! `protocol`, `locking`, `control`, `reduce`, `layout`. `docs/architecture.md` follows one put through them.
 
 mod component;
 mod control;
 pub mod layout;
+mod locking;
 mod protocol;
 pub mod reduce;
 mod runtime;
@@ -17,5 +18,5 @@ mod window;
 mod sync {
     pub use parking_lot::Mutex;
     pub use std::sync::Arc;
-    pub use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
+    pub use std::sync::atomic::{AtomicU32, AtomicU64, Ordering, fence};
 }

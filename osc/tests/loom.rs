@@ -1,8 +1,13 @@
-//! The start guard and the window lock under every interleaving. Their own source files are
+//! The start guard, the window lock and the gate under every interleaving. Their own source files are
 //! compiled here, against loom's primitives.
 
+#[allow(dead_code)]
+#[path = "../src/control/gate.rs"]
+mod gate;
 #[path = "../src/runtime/guard.rs"]
 mod guard;
+#[path = "../src/control/holdoff.rs"]
+mod holdoff;
 #[allow(dead_code)]
 #[path = "../src/control/lock.rs"]
 mod lock;
@@ -12,18 +17,19 @@ mod loom_mutex;
 mod sync {
     pub use crate::loom_mutex::Mutex;
     pub use loom::sync::Arc;
-    pub use loom::sync::atomic::{AtomicU32, AtomicU64, Ordering};
+    pub use loom::sync::atomic::{AtomicU32, AtomicU64, Ordering, fence};
 }
 
 use ferry_ffi::LockKind;
+use gate::{Entrant, Entries, Gate, GateAnswer, GateCommand};
 use guard::{Guard, Service};
-use lock::FairLock;
+use lock::{FairLock, Held, Waiter};
 use loom::cell::UnsafeCell;
 use loom::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use loom::thread;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 const STEPS: usize = 3;
 
@@ -155,6 +161,12 @@ fn stopping_spares_a_leased_service_and_allows_a_new_start() {
     });
 }
 
+/// A clock by which every holdoff is over at the second look.
+fn fast_clock() -> impl Fn() -> Instant {
+    let now = std::cell::Cell::new(Instant::now());
+    move || now.replace(now.get() + Duration::from_secs(1))
+}
+
 /// loom fails the test on any access that the lock does not order.
 #[test]
 fn the_lock_orders_writers_against_everyone() {
@@ -164,18 +176,22 @@ fn the_lock_orders_writers_against_everyone() {
             let shared = Rc::new((FairLock::default(), UnsafeCell::new(0)));
             let [(), ()] = race(&shared, move |(lock, data), index| {
                 for kind in [kinds[index], Shared] {
-                    let queued = lock.request(kind);
-                    while let Some(queued) = queued.filter(|&queued| !lock.try_enter(queued)) {
-                        lock.overtake(queued, Duration::MAX);
-                        thread::yield_now();
-                    }
+                    let held = lock.request(kind).unwrap_or_else(|place| {
+                        let (mut waiter, clock) = (Waiter::new(place), fast_clock());
+                        loop {
+                            match lock.poll(&mut waiter, &clock) {
+                                Some(held) => return held,
+                                None => thread::yield_now(),
+                            }
+                        }
+                    });
                     match kind {
                         // SAFETY: that is what loom checks.
                         Exclusive => data.with_mut(|data| unsafe { *data += 1 }),
                         // SAFETY: likewise.
                         Shared => data.with(|data| assert!(unsafe { *data } <= 2)),
                     }
-                    lock.release(kind);
+                    lock.release(held);
                 }
             });
         });
@@ -183,26 +199,71 @@ fn the_lock_orders_writers_against_everyone() {
 }
 
 #[test]
-fn a_reader_waits_for_one_writer_and_overtakes_only_after_a_growing_delay() {
+fn writers_take_turns_and_a_reader_waits_for_one_of_them_at_most() {
     model(|| {
-        let lock = FairLock::default();
-        let queue = |kind| lock.request(kind).expect("the lock is taken");
-        assert!(lock.request(LockKind::Shared).is_none());
-        let (first_writer, second_writer) =
-            (queue(LockKind::Exclusive), queue(LockKind::Exclusive));
-        for patience in [1, 2].map(Duration::from_secs) {
-            let reader = queue(LockKind::Shared);
-            assert!(!lock.overtake(reader, patience / 2) && !lock.try_enter(reader));
-            assert!(lock.overtake(reader, patience) && lock.try_enter(reader));
-            lock.release(LockKind::Shared);
-        }
-        let reader = queue(LockKind::Shared);
-        assert!(!lock.try_enter(first_writer));
-        lock.release(LockKind::Shared);
-        assert!(lock.try_enter(first_writer) && !lock.overtake(reader, Duration::MAX));
-        lock.release(LockKind::Exclusive);
-        assert!(lock.try_enter(reader) && !lock.try_enter(second_writer));
-        lock.release(LockKind::Shared);
-        assert!(lock.try_enter(second_writer));
+        let (lock, clock) = (FairLock::default(), fast_clock());
+        let queue = |kind| Waiter::new(lock.request(kind).expect_err("the lock is taken"));
+        let poll = |waiter: &mut Waiter| lock.poll(waiter, &clock).or(lock.poll(waiter, &clock));
+        let holder = lock.request(LockKind::Shared).unwrap();
+        let [mut first, mut second] = [(); 2].map(|()| queue(LockKind::Exclusive));
+        let mut reader = queue(LockKind::Shared);
+        assert!(poll(&mut second).is_none() && poll(&mut reader).is_none());
+        assert!(poll(&mut first).is_none(), "it opens the lock");
+        let later = [poll(&mut reader).unwrap(), lock.request(LockKind::Shared).unwrap()];
+        lock.release(holder);
+        assert!(poll(&mut first).is_none(), "it closes the lock");
+        let mut reader = queue(LockKind::Shared);
+        later.into_iter().for_each(|held| lock.release(held));
+        assert_eq!(poll(&mut first), Some(Held::Exclusive));
+        assert!(poll(&mut reader).is_none());
+        lock.release(Held::Exclusive);
+        assert!(poll(&mut second).is_none());
+        lock.release(poll(&mut reader).unwrap());
+        assert_eq!(poll(&mut second), Some(Held::Exclusive));
+    });
+}
+
+#[derive(Default)]
+struct Host {
+    gate: Gate,
+    lock: FairLock,
+    entries: Entries,
+    data: UnsafeCell<u32>,
+}
+
+impl Entrant for &Host {
+    fn lock(&self) -> &FairLock {
+        &self.lock
+    }
+
+    fn entries(&self) -> &Entries {
+        &self.entries
+    }
+
+    fn has_died(&self) -> bool {
+        false
+    }
+}
+
+/// One rank enters on the first side, while another turns the gate if it finds nobody inside.
+#[test]
+fn a_gate_never_turns_past_an_entry() {
+    model(|| {
+        let [(), ()] = race(&Rc::new(Host::default()), |host, index| {
+            let is_inside = if index == 0 {
+                host.entries.add(false, host.gate.state(), false);
+                sync::fence(sync::Ordering::SeqCst);
+                host.gate.state().admits(false)
+            } else {
+                host.gate.obey(GateCommand::Close(true), [host].into_iter()) == GateAnswer::Done
+            };
+            if is_inside {
+                // SAFETY: that is what loom checks.
+                host.data.with_mut(|data| unsafe { *data += 1 });
+            }
+            if index == 0 {
+                host.entries.remove(false, false);
+            }
+        });
     });
 }

@@ -46,6 +46,7 @@ pub fn trials(site: Site) -> Vec<Trial> {
         // Single copy is part of shm, which the other two rigs cover.
         let tries_single_copy = matches!(site.rig, Rig::OneHost | Rig::TwoHosts);
         variants.retain(|variant| tries_single_copy || !variant.contains("single_copy"));
+        variants.retain(|variant| site.rig.has_verbs() || !variant.contains("ferry_nic_locks"));
         variants.into_iter().map(move |variant| (source.clone(), variant))
     });
     let one = |(source, variant): (PathBuf, String)| {

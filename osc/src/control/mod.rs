@@ -1,12 +1,16 @@
 //! The synchronisation state that each rank keeps for a window, in memory that its host's other
 //! ranks map. A rank waits only on its own block, except for locks.
 
+mod gate;
 mod half;
+mod holdoff;
 mod known_region;
 mod lock;
 mod stripes;
 
-pub use lock::{FairLock, LockState, Queued};
+pub use gate::{Entrant, Entries, Gate, GateAnswer, GateCommand, Side};
+pub use holdoff::{Holdoff, next_allowance};
+pub use lock::{FairLock, Held, LockState, Place, Step, Waiter};
 pub use stripes::Stripes;
 
 use std::sync::atomic::{AtomicIsize, AtomicU32, AtomicU64, Ordering};
@@ -40,10 +44,17 @@ impl<T> std::ops::Deref for Line<T> {
 struct Block {
     lock: Line<FairLock>,
     signals: Line<Signals>,
-    /// How many locks of the window this rank holds or awaits. Others read it only once it has died.
-    own_locks: Line<AtomicIsize>,
+    own: Line<Own>,
     single_copy: Line<SingleCopy>,
     stripes: Stripes,
+}
+
+/// What only the block's own rank writes.
+#[repr(C)]
+struct Own {
+    /// How many locks of the window it holds or awaits. Others read it only once it has died.
+    locks: AtomicIsize,
+    entries: Entries,
 }
 
 #[repr(C)]
@@ -60,6 +71,8 @@ struct Signals {
     arrivals: [AtomicU32; BARRIER_ROUNDS],
     /// One more than a rank that a partner knows to be lost, or zero.
     lost: AtomicU32,
+    /// The host's, in the block of its first rank. Nothing else here changes in a passive epoch.
+    gate: Gate,
 }
 
 /// What one rank tells another in active-target synchronisation.
@@ -165,7 +178,17 @@ impl Control {
 
     #[inline(always)]
     pub fn own_locks(&self) -> &AtomicIsize {
-        &self.block().own_locks
+        &self.block().own.locks
+    }
+
+    #[inline(always)]
+    pub fn entries(&self) -> &Entries {
+        &self.block().own.entries
+    }
+
+    #[inline(always)]
+    pub fn gate(&self) -> &Gate {
+        &self.block().signals.gate
     }
 
     #[inline(always)]

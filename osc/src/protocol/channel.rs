@@ -221,6 +221,25 @@ impl Channel {
         Ok(())
     }
 
+    /// Keeps the operation of a request call, whose buffer is free, from staying in the batch while
+    /// the program only waits for that request. If others are under way, it may still gather more:
+    /// the request from `start` is completed by the turn of progress that sends the batch.
+    pub fn track_batch<P: Patience>(
+        &self,
+        switchboard: &Switchboard,
+        start: impl FnOnce() -> Result<Request>,
+    ) -> Result {
+        let mut writer = Writer { channel: self, outbound: self.outbound.lock() };
+        // Standing in takes a system call for each operation, so those gather too.
+        if self.is_answered(writer.outbound.sent) && self.stand_in().is_none() {
+            writer.send_batch::<P>();
+        } else if writer.outbound.has_batch() {
+            drop(writer);
+            switchboard.finish(start()?, Ok(()));
+        }
+        Ok(())
+    }
+
     /// Hands the requests that are finished, with messages `answered` so far, to the switchboard.
     #[inline]
     fn retire(&self, switchboard: &Switchboard, inbound: &mut Inbound, answered: u64) {

@@ -2,8 +2,9 @@
 
 use super::Direction;
 use super::wire::OperationHeader;
-use crate::control::Signal;
+use crate::control::{GateAnswer, GateCommand, Signal};
 use ferry_ffi::LockKind;
+use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 /// It travels as an operation without runs or operand, in order with the others.
 #[derive(Clone, Copy, Debug)]
@@ -14,6 +15,8 @@ pub enum Command {
     /// the lock need not wake anyone when they release it.
     Lock(LockKind),
     Unlock,
+    /// For the gate of the target's host. It fetches a [`GateReply`].
+    Gate(GateCommand),
     Signal(Signal),
     /// Asks, for `rank`, for the key to the memory around an offset. It fetches a `Loan`.
     Borrow {
@@ -38,6 +41,33 @@ pub enum Grant {
     Granted = 2,
 }
 
+/// A gate's answer on the wire. Zero says that the target is still creating the window.
+#[derive(Clone, Copy, Default, FromBytes, IntoBytes, Immutable)]
+#[repr(transparent)]
+pub struct GateReply(u32);
+
+impl GateReply {
+    pub fn new(answer: Option<GateAnswer>) -> Self {
+        Self(match answer {
+            None => 0,
+            Some(GateAnswer::Done) => 1,
+            Some(GateAnswer::LaterEntries) => 2,
+            Some(GateAnswer::EarlierEntries) => 3,
+            Some(GateAnswer::ClaimedBy(rank)) => rank.map_or(4, |rank| rank + 5),
+        })
+    }
+
+    pub fn answer(self) -> Option<GateAnswer> {
+        Some(match self.0 {
+            0 => return None,
+            1 => GateAnswer::Done,
+            2 => GateAnswer::LaterEntries,
+            3 => GateAnswer::EarlierEntries,
+            code => GateAnswer::ClaimedBy(code.checked_sub(5)),
+        })
+    }
+}
+
 impl Command {
     /// Lower numbers are actions.
     const FIRST_CODE: u8 = 16;
@@ -57,6 +87,13 @@ impl Command {
             Self::Recall { start } => (10, 0, 0, start),
             Self::CopyHalf(Direction::Put) => (11, 0, 0, 0),
             Self::CopyHalf(Direction::Get) => (12, 0, 0, 0),
+            Self::Gate(GateCommand::Claim { by, from }) => {
+                (13, 0, by, from.map_or(0, |rank| rank as usize + 1))
+            }
+            Self::Gate(GateCommand::Close(side)) => (14, side.into(), 0, 0),
+            Self::Gate(GateCommand::Reopen(side)) => (15, side.into(), 0, 0),
+            Self::Gate(GateCommand::Watch(side)) => (16, side.into(), 0, 0),
+            Self::Gate(GateCommand::Turn(side)) => (17, side.into(), 0, 0),
         };
         OperationHeader { action: [Self::FIRST_CODE + code, detail, 0], runs: 0, bytes, offset }
     }
@@ -64,18 +101,18 @@ impl Command {
     /// `None` for an action, and for a command that does not fit a window of `ranks`.
     #[inline]
     pub fn decode(header: &OperationHeader, ranks: usize) -> Option<Self> {
-        let &OperationHeader { action: [code, round, _], bytes, offset, .. } = header;
+        let &OperationHeader { action: [code, detail, _], bytes, offset, .. } = header;
         Some(match code.checked_sub(Self::FIRST_CODE)? {
             0 => Self::Lock(LockKind::Shared),
             1 => Self::Lock(LockKind::Exclusive),
             2 => Self::Unlock,
             3 => Self::Signal(Signal::Completed),
             4 if (bytes as usize) < ranks => Self::Signal(Signal::Posted { rank: bytes }),
-            5 if 1_usize.unbounded_shl(round.into()).wrapping_sub(1) < ranks - 1
+            5 if 1_usize.unbounded_shl(detail.into()).wrapping_sub(1) < ranks - 1
                 && offset <= ranks =>
             {
                 Self::Signal(Signal::Arrived {
-                    round,
+                    round: detail,
                     barrier: bytes,
                     lost: (offset as u32).checked_sub(1),
                 })
@@ -85,6 +122,13 @@ impl Command {
             10 => Self::Recall { start: offset },
             11 => Self::CopyHalf(Direction::Put),
             12 => Self::CopyHalf(Direction::Get),
+            13 if (bytes as usize) < ranks && offset <= ranks => {
+                Self::Gate(GateCommand::Claim { by: bytes, from: (offset as u32).checked_sub(1) })
+            }
+            14 => Self::Gate(GateCommand::Close(detail != 0)),
+            15 => Self::Gate(GateCommand::Reopen(detail != 0)),
+            16 => Self::Gate(GateCommand::Watch(detail != 0)),
+            17 => Self::Gate(GateCommand::Turn(detail != 0)),
             _ => return None,
         })
     }

@@ -1,35 +1,27 @@
 //! What an origin asks of a target besides moving data.
 
 use super::channel::Writer;
-use super::command::{Command, Grant};
+use super::command::{Command, GateReply, Grant};
 use super::inbound::{Fetch, outcome};
 use super::transfer::RUNS_IN_PIECE;
 use super::wire::{Action, Half, OperationHeader, Status, answer_bytes};
 use super::{Channel, Direction, Patience, Switchboard, Ticket};
-use crate::control::Signal;
+use crate::control::{GateAnswer, GateCommand, Signal};
 use crate::layout::{Run, Runs};
+use crate::locking::pause_after;
 use ferry_ffi::{LockKind, Reach, Result, error};
+use std::cell::Cell;
 use std::iter::once;
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 use zerocopy::{FromBytes, IntoBytes};
 
-/// The pauses between tries for a taken lock, which double up to a limit.
-pub struct Backoff(Duration);
-
-impl Default for Backoff {
-    fn default() -> Self {
-        Self(Duration::from_micros(10))
-    }
-}
-
-impl Backoff {
-    pub fn pause<P: Patience>(&mut self) {
-        let until = Instant::now() + self.0;
-        P::until(|| Instant::now() >= until, || {});
-        self.0 = (2 * self.0).min(Duration::from_micros(500));
-    }
+/// Waits before the next try for something that is taken.
+pub fn pause<P: Patience>(waited: Duration) {
+    let until = Instant::now() + pause_after(waited);
+    P::glance();
+    P::until(|| Instant::now() >= until, || {});
 }
 
 impl Writer<'_> {
@@ -86,26 +78,61 @@ impl Channel {
         switchboard: &Switchboard,
         question: &[u8],
     ) -> Result<T> {
-        let (mut answer, bytes) = (T::new_zeroed(), size_of::<T>());
-        let fetch =
-            Fetch { bytes, destination: [Run::contiguous(&raw mut answer as usize, bytes)].into() };
+        let mut answer = T::new_zeroed();
+        // SAFETY: the wait outlasts the fetch, also if it fails.
+        unsafe { self.begin_asking::<P, T>(switchboard, question, &raw mut answer) };
+        self.drain::<P>()?;
+        Ok(answer)
+    }
+
+    /// # Safety
+    /// `answer` must stay writable until [`Self::drain`] has returned.
+    unsafe fn begin_asking<P: Patience, T: FromBytes>(
+        self: &Arc<Self>,
+        switchboard: &Switchboard,
+        question: &[u8],
+        answer: *mut T,
+    ) {
+        let bytes = size_of::<T>();
+        let fetch = Fetch { bytes, destination: [Run::contiguous(answer as usize, bytes)].into() };
         self.writer(switchboard).add::<P>(
             question.len(),
             answer_bytes::<T>(),
             Some(fetch),
             |operation| operation.copy_from_slice(question),
         );
-        self.drain::<P>()?;
-        Ok(answer)
     }
 
-    /// Returns with the target's lock held.
+    /// Sends a command to the gates of the channels' targets, side by side. A target that is still
+    /// creating the window gives no answer.
+    pub fn command_gates<P: Patience>(
+        channels: &[&Arc<Self>],
+        switchboard: &Switchboard,
+        command: GateCommand,
+    ) -> Vec<Result<Option<GateAnswer>>> {
+        let question = Command::Gate(command).encode();
+        let replies = vec![Cell::new(GateReply::default()); channels.len()];
+        for (channel, reply) in channels.iter().zip(&replies) {
+            // SAFETY: every channel is drained below.
+            unsafe {
+                channel.begin_asking::<P, _>(switchboard, question.as_bytes(), reply.as_ptr())
+            };
+            channel.send::<P>(Reach::Origin);
+        }
+        let answers = channels.iter().zip(&replies);
+        answers
+            .map(|(channel, reply)| channel.drain::<P>().map(|()| reply.get().answer()))
+            .collect()
+    }
+
+    /// Returns with the target's lock held. Tells `on_wait` now and then how long it has waited.
     pub fn lock<P: Patience>(
         self: &Arc<Self>,
         switchboard: &Switchboard,
         kind: LockKind,
+        mut on_wait: impl FnMut(Duration),
     ) -> Result {
-        let mut backoff = Backoff::default();
+        let mut refused_at = None;
         loop {
             let grant = self.ask::<P, u8>(switchboard, Command::Lock(kind).encode().as_bytes())?;
             if grant == Grant::Granted as u8 {
@@ -116,7 +143,9 @@ impl Channel {
                     "a rank on the host of rank {} has ended with a lock held", self.rank
                 ));
             }
-            backoff.pause::<P>();
+            let waited = refused_at.get_or_insert_with(Instant::now).elapsed();
+            on_wait(waited);
+            pause::<P>(waited);
         }
     }
 

@@ -1,18 +1,21 @@
 //! What one rank offers through a window.
 
 use super::lock_proxy::LockProxy;
-use super::{Keyring, Regions};
+use super::{Keyring, Neighbour, Regions};
 use crate::control::Control;
 use crate::layout::Run;
 use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 use std::cell::Cell;
 use std::ops::Range;
+use std::sync::OnceLock;
 
 pub struct Exposure {
     pub bounds: Bounds,
     pub control: Control,
     pub ranks: usize,
     pub lock_proxy: Mutex<LockProxy>,
+    /// This host's ranks, the one with the gate first. Set once they are mapped, if other hosts have ranks.
+    pub neighbours: OnceLock<Box<[Neighbour]>>,
     pub keyring: Keyring,
 }
 

@@ -1,9 +1,10 @@
 //! Takes a rank's lock on behalf of origins that cannot map it.
 
 use super::command::Grant;
-use crate::control::{Control, FairLock, MAX_REMOTE_WRITERS, Queued};
+use super::neighbours::Neighbour;
+use crate::control::{FairLock, Held, MAX_REMOTE_WRITERS, Waiter};
 use ferry_ffi::LockKind;
-use ferry_transport::{Link, ProcessId};
+use ferry_transport::ProcessId;
 use rustc_hash::FxHashMap;
 use std::time::Instant;
 
@@ -13,44 +14,45 @@ pub struct LockProxy {
     /// The claims of lost origins that have yet to get their turn, and give it up.
     orphans: Vec<Claim>,
     writers: usize,
-    /// The ranks that do map the lock.
-    pub neighbours: Vec<(Link, Control)>,
 }
 
-struct Claim {
-    kind: LockKind,
-    /// `None` once the lock is held.
-    queued: Option<Queued>,
-    since: Instant,
+enum Claim {
+    Waiting(Waiter),
+    Held(Held),
 }
 
 impl Claim {
-    fn is_held(&mut self, lock: &FairLock) -> bool {
-        self.queued.take_if(|&mut queued| {
-            lock.overtake(queued, self.since.elapsed()) || lock.try_enter(queued)
-        });
-        self.queued.is_none()
+    fn poll(&mut self, lock: &FairLock) -> Option<Held> {
+        let held = match self {
+            Self::Waiting(waiter) => lock.poll(waiter, Instant::now)?,
+            Self::Held(held) => *held,
+        };
+        *self = Self::Held(held);
+        Some(held)
     }
 }
 
-/// Whether a rank on this host has died with a lock of the window, or a place in its queue. Which
-/// lock is not known, so none that is taken can be expected to come free.
-pub fn died_locking(link: &Link, control: Control) -> bool {
-    link.probe_for_loss() && control.has_locks()
-}
-
 impl LockProxy {
-    pub fn lock(&mut self, lock: &FairLock, origin: ProcessId, kind: LockKind) -> Grant {
+    /// `neighbours` are the ranks that do map the lock.
+    pub fn lock(
+        &mut self,
+        lock: &FairLock,
+        neighbours: &[Neighbour],
+        origin: ProcessId,
+        kind: LockKind,
+    ) -> Grant {
         if !self.claims.contains_key(&origin) && kind == LockKind::Exclusive {
             if self.writers == MAX_REMOTE_WRITERS {
                 return Grant::NotYet;
             }
             self.writers += 1;
         }
-        let new = || Claim { kind, queued: lock.request(kind), since: Instant::now() };
-        if self.claims.entry(origin).or_insert_with(new).is_held(lock) {
+        let new = || {
+            lock.request(kind).map_or_else(|place| Claim::Waiting(Waiter::new(place)), Claim::Held)
+        };
+        if self.claims.entry(origin).or_insert_with(new).poll(lock).is_some() {
             Grant::Granted
-        } else if self.neighbours.iter().any(|(link, control)| died_locking(link, *control)) {
+        } else if neighbours.iter().any(Neighbour::died_locking) {
             Grant::Never
         } else {
             Grant::NotYet
@@ -65,10 +67,12 @@ impl LockProxy {
 
     /// Returns whether any are left.
     pub fn retire_orphans(&mut self, lock: &FairLock) -> bool {
-        for claim in self.orphans.extract_if(.., |claim| claim.is_held(lock)) {
-            lock.release(claim.kind);
-            self.writers -= usize::from(claim.kind == LockKind::Exclusive);
-        }
+        self.orphans.retain_mut(|claim| {
+            let Some(held) = claim.poll(lock) else { return true };
+            lock.release(held);
+            self.writers -= usize::from(held == Held::Exclusive);
+            false
+        });
         !self.orphans.is_empty()
     }
 }
@@ -81,14 +85,17 @@ mod tests {
     #[test]
     fn lost_origins_give_up_the_lock_and_their_places_in_its_queue() {
         let (lock, mut proxy) = (FairLock::default(), LockProxy::default());
-        assert_eq!(proxy.lock(&lock, 1, Shared), Grant::Granted);
-        assert_eq!([2, 3].map(|origin| proxy.lock(&lock, origin, Exclusive)), [Grant::NotYet; 2]);
+        assert_eq!(proxy.lock(&lock, &[], 1, Shared), Grant::Granted);
+        assert_eq!(
+            [2, 3].map(|origin| proxy.lock(&lock, &[], origin, Exclusive)),
+            [Grant::NotYet; 2]
+        );
         assert!(proxy.unlock(&lock, 2), "its turn has not come");
         assert!(proxy.unlock(&lock, 9), "a stranger changes nothing");
-        assert_eq!(proxy.lock(&lock, 3, Exclusive), Grant::NotYet);
+        assert_eq!(proxy.lock(&lock, &[], 3, Exclusive), Grant::NotYet);
         proxy.unlock(&lock, 1);
         assert!(!proxy.retire_orphans(&lock));
-        assert_eq!(proxy.lock(&lock, 3, Exclusive), Grant::Granted);
+        assert_eq!(proxy.lock(&lock, &[], 3, Exclusive), Grant::Granted);
     }
 
     #[test]
@@ -97,10 +104,10 @@ mod tests {
         let origins = 0..3 * MAX_REMOTE_WRITERS as u64;
         let granted = origins
             .clone()
-            .filter(|&origin| proxy.lock(&lock, origin, Exclusive) == Grant::Granted);
+            .filter(|&origin| proxy.lock(&lock, &[], origin, Exclusive) == Grant::Granted);
         assert_eq!(granted.collect::<Vec<_>>(), [0]);
         for origin in origins {
-            assert_eq!(proxy.lock(&lock, origin, Exclusive), Grant::Granted);
+            assert_eq!(proxy.lock(&lock, &[], origin, Exclusive), Grant::Granted);
             assert!(!proxy.unlock(&lock, origin));
         }
     }

@@ -1,10 +1,10 @@
 //! The target's side: checks a request, applies it and writes the reply.
 
-use super::command::Command;
+use super::command::{Command, GateReply};
 use super::exposure::{Exposure, View};
 use super::operation::Operation;
 use super::wire::{Action, OperationHeader, ReplyHeader, Status, WORD, answer_bytes, padded};
-use super::{Direction, Half};
+use super::{Direction, Half, Neighbour};
 use crate::layout::Run;
 use ferry_transport::ProcessId;
 use ferry_transport::shm::Node;
@@ -98,8 +98,13 @@ fn obey<'a>(
     let lock = exposure.control.lock();
     match command {
         Command::Lock(kind) => {
-            answer(results, || exposure.lock_proxy.lock().lock(lock, from, kind) as u8)?
+            let neighbours = exposure.neighbours.get().map_or(&[][..], |all| all);
+            answer(results, || exposure.lock_proxy.lock().lock(lock, neighbours, from, kind) as u8)?
         }
+        Command::Gate(command) => answer(results, || {
+            let obey = |all: &[Neighbour]| all[0].control.gate().obey(command, all.iter().cloned());
+            GateReply::new(exposure.neighbours.get().map(|all| obey(all)))
+        })?,
         Command::Borrow { rank, offset } => answer(results, || {
             // SAFETY: a detach, which waits for the view, recalls the key; freeing the window clears it.
             let lend = |region| unsafe {

@@ -2,15 +2,19 @@
 
 mod agent;
 mod guard;
+mod lock_history;
 mod survey;
 mod team;
 mod teams;
+mod ticker;
 mod wait;
 
 pub use agent::Agent;
 pub use guard::Lease;
+pub use lock_history::LockHistory;
 pub use team::{Contact, Team};
-pub use wait::{Progress, Ticker};
+pub use ticker::Ticker;
+pub use wait::Progress;
 
 use crate::control::Stripes;
 use crate::protocol::Switchboard;
@@ -40,6 +44,7 @@ pub struct Runtime {
     /// The network's RDMA device, or why it has none.
     pub device: Arc<OnceLock<Arc<Device>>>,
     pub why_no_device: OnceLock<String>,
+    pub lock_history: LockHistory,
     pub memory_limits: Limits,
     pub stats: Option<Box<Stats>>,
 }
@@ -72,6 +77,7 @@ impl Runtime {
                 network: Arc::default(),
                 device: Arc::default(),
                 why_no_device: OnceLock::new(),
+                lock_history: LockHistory::default(),
                 memory_limits: Limits::of_this_process(),
             })
         })

@@ -26,6 +26,8 @@ pub struct Team {
     pub is_crowded: bool,
     /// The ranks of each host.
     pub hosts: Vec<Vec<usize>>,
+    /// The sets of ranks that map each other: the hosts, unless shared memory is ruled out.
+    pub islands: Vec<Vec<usize>>,
     /// Those that any two of its ranks use.
     pub transports: Transports,
     /// The way through the NIC to each rank in `mapped`, if all ranks can use atomics on one fabric.
@@ -159,6 +161,7 @@ impl Team {
             mapped,
             contacts,
             hosts,
+            islands: group(&islands),
             transports,
             loopbacks,
             is_for_sharing,
@@ -204,16 +207,22 @@ impl Team {
     }
 }
 
+/// The ranks that have each number, in the order of the numbers.
+fn group(numbers: &[usize]) -> Vec<Vec<usize>> {
+    let mut groups = BTreeMap::<usize, Vec<usize>>::new();
+    numbers.iter().enumerate().for_each(|(rank, &it)| groups.entry(it).or_default().push(rank));
+    groups.into_values().collect()
+}
+
 fn group_by_host(host_of: &[usize], is_for_sharing: bool) -> Result<Vec<Vec<usize>>> {
-    let mut hosts = BTreeMap::<usize, Vec<usize>>::new();
-    host_of.iter().enumerate().for_each(|(rank, &host)| hosts.entry(host).or_default().push(rank));
+    let hosts = group(host_of);
     if is_for_sharing && hosts.len() > 1 {
         return Err(error!(RmaShared, "the ranks of a shared window are on {} hosts", hosts.len()));
     }
-    if hosts.values().any(|ranks| ranks.len() > MAX_RANKS_ON_HOST) {
+    if hosts.iter().any(|ranks| ranks.len() > MAX_RANKS_ON_HOST) {
         return Err(error!(Other, "a window can have {MAX_RANKS_ON_HOST} ranks on one host"));
     }
-    Ok(hosts.into_values().collect())
+    Ok(hosts)
 }
 
 /// Collective: a rank that cannot listen, or may not, still takes part.

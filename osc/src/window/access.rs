@@ -186,7 +186,6 @@ impl Window {
             origin.1.cursor(origin.0),
             result.1.cursor(result.0),
         );
-        self.lock_on_first_use(access.rank, access.member)?;
         self.count(access.member, None, action.kind(), bytes);
         let transfer = Transfer { action, bytes, target, origin, result };
         if self.flavor == Flavor::Dynamic && !transfer.is_one_piece(self.channel(access.rank)) {
@@ -210,7 +209,6 @@ impl Window {
         origin: usize,
         result: usize,
     ) -> Result {
-        self.lock_on_first_use(rank, remote.member)?;
         self.count(remote.member, None, action.kind(), remote.bytes);
         let (channel, switchboard) = (self.channel(rank), self.local.switchboard());
         // SAFETY: passed on.

@@ -13,7 +13,7 @@ use super::outcome::{Failure, Outcome};
 use super::placement::{Demand, Placement};
 use super::{HintReuse, Window, hints};
 use crate::protocol::Key;
-use crate::runtime::{Runtime, Team};
+use crate::runtime::{LockHistory, Runtime, Team};
 use ferry_ffi::{Creation, Flavor, Result};
 use ferry_transport::ProcessId;
 use ferry_transport::shm::{Block, Fit, Location};
@@ -27,7 +27,8 @@ pub struct Card {
     outcome: Outcome,
     wishes: Wishes,
     /// Whether the guessed team has mapped this rank's blocks before. See [`Team::mapped_as_of`].
-    was_mapped: u32,
+    was_mapped: u16,
+    lock_history: u16,
     mapped_as_of: u32,
     unmappings: u32,
     guessed_team: u64,
@@ -61,8 +62,7 @@ pub fn create(creation: &Creation) -> Result<(Window, usize)> {
     };
     window.hint_reuse = hint_reuse;
     if window.team.uses_network() {
-        window.local.exposure.lock_proxy.lock().neighbours =
-            window.neighbours().map(|(_, link, control)| (link, control)).collect();
+        window.local.exposure.neighbours.get_or_init(|| window.neighbours().collect());
     }
     if window.local.runtime.settings.verbose {
         window.explain_routes();
@@ -123,9 +123,10 @@ fn attempt(
         local.runtime.teams.remember(comm, team.clone());
     }
     Ok(Window {
+        gate: members[team.mapped[0]].control.expect("the rank is mapped"),
+        exclusive_side: !LockHistory::starts_exclusive(cards.iter().map(|card| card.lock_history)),
         members,
         epochs: Epochs::new(local.exposure.control, creation.is_multithreaded),
-        locked_on_first_use: Default::default(),
         flush_all_passes: Default::default(),
         active: Default::default(),
         nic,
@@ -146,6 +147,7 @@ impl Card {
         Self {
             outcome: Outcome::default(),
             wishes,
+            lock_history: local.runtime.lock_history.summary(),
             was_mapped: mapped_as_of.is_some().into(),
             mapped_as_of: mapped_as_of.unwrap_or(0),
             unmappings: local.runtime.node.unmappings(),

@@ -3,8 +3,8 @@
 //! All orderings here are relaxed. MPI has the user order a call after the one that opened its
 //! epoch, and data is ordered by the locks and signals themselves.
 
-use crate::control::Control;
-use ferry_ffi::{Error, LockKind, Result, error};
+use crate::control::{Control, Held};
+use ferry_ffi::{Assertions, Error, Result, error};
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 
 /// Defines a fieldless enum and an atomic cell for it.
@@ -61,23 +61,40 @@ atomic_enum! {
         Nothing,
         /// Some thread is taking or releasing the lock.
         Changing,
-        /// A shared lock, taken for `MPI_Win_lock_all`.
-        PartOfAll,
         /// From here on, the target is open.
         Started,
-        Shared,
+        /// From here on, it is locked. A shared lock is released in the phase that it was taken in.
+        SharedEven,
+        SharedOdd,
         Exclusive,
         /// A lock with `MPI_MODE_NOCHECK`, which is not really taken.
         Unchecked,
     }
 }
 
+impl Epoch {
+    /// That of `MPI_Win_lock_all`.
+    pub fn all(assertions: Assertions) -> Self {
+        if assertions.no_check() { Self::AllUnchecked } else { Self::AllLocked }
+    }
+}
+
 impl Hold {
-    #[inline]
-    pub fn lock(self) -> Option<LockKind> {
+    #[inline(always)]
+    pub fn of(held: Held) -> Self {
+        match held {
+            Held::Shared { phase: false } => Self::SharedEven,
+            Held::Shared { phase: true } => Self::SharedOdd,
+            Held::Exclusive => Self::Exclusive,
+        }
+    }
+
+    #[inline(always)]
+    pub fn held(self) -> Option<Held> {
         match self {
-            Self::Shared => Some(LockKind::Shared),
-            Self::Exclusive => Some(LockKind::Exclusive),
+            Self::SharedEven => Some(Held::Shared { phase: false }),
+            Self::SharedOdd => Some(Held::Shared { phase: true }),
+            Self::Exclusive => Some(Held::Exclusive),
             _ => None,
         }
     }
@@ -86,9 +103,9 @@ impl Hold {
 pub struct Epochs {
     pub mode: Mode,
     /// If not, plain loads and stores replace the locked instructions that guard against races.
-    is_multithreaded: bool,
+    pub is_multithreaded: bool,
     /// This rank's own, which keeps the count of its locks.
-    control: Control,
+    pub control: Control,
 }
 
 impl Epochs {
@@ -116,7 +133,7 @@ impl Epochs {
 
     #[inline(always)]
     pub fn is_locked(&self, target: &Claim) -> bool {
-        (self.mode.get() >= Epoch::AllLocked) | (target.get() >= Hold::Shared)
+        (self.mode.get() >= Epoch::AllLocked) | (target.get() >= Hold::SharedEven)
     }
 
     #[inline(always)]
@@ -148,7 +165,7 @@ impl Epochs {
     #[inline(always)]
     pub fn begin_unlock(&self, target: &Claim, rank: i32) -> Result<Hold> {
         let hold = target.get();
-        if hold < Hold::Shared || !self.reserve(target, hold) {
+        if hold < Hold::SharedEven || !self.reserve(target, hold) {
             return Err(error!(RmaSync, "MPI_Win_unlock without MPI_Win_lock on rank {rank}"));
         }
         Ok(hold)
@@ -170,7 +187,7 @@ impl Epochs {
     }
 
     #[inline(always)]
-    pub fn count_locks(&self, change: isize) {
+    fn count_locks(&self, change: isize) {
         let locks = self.control.own_locks();
         if self.is_multithreaded {
             locks.fetch_add(change, Relaxed);

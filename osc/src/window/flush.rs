@@ -95,7 +95,8 @@ impl Window {
             Some(channel) if fetches || channel.has_queue_pair() => {
                 channel.track::<Progress>(start)
             }
-            _ => Ok(()),
+            Some(channel) => channel.track_batch::<Progress>(self.local.switchboard(), start),
+            None => Ok(()),
         }
     }
 

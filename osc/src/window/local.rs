@@ -70,6 +70,7 @@ impl Local {
                 control: Control::at(control.address()),
                 ranks,
                 lock_proxy: Default::default(),
+                neighbours: Default::default(),
                 keyring: Keyring::new(runtime.device.clone()),
             })
         };

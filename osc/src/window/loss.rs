@@ -14,7 +14,7 @@ const SUSPICION: Duration = Duration::from_millis(50);
 /// long it has been.
 #[inline]
 pub fn wait_unless_lost(
-    done: impl Fn() -> bool,
+    mut done: impl FnMut() -> bool,
     mut on_wait: impl FnMut(Duration),
     find_lost: impl Fn() -> Option<usize>,
 ) -> Result<(), usize> {

@@ -6,9 +6,11 @@ mod active;
 mod create;
 mod epoch;
 mod flush;
+mod gates;
 mod hint_reuse;
 mod hints;
 mod local;
+mod lock_routes;
 mod loss;
 mod member;
 mod members;
@@ -25,8 +27,8 @@ mod single_copy;
 pub use create::create;
 pub use hint_reuse::HintReuse;
 
-use crate::control::Control;
-use crate::protocol::{Bounds, Direction, Regions};
+use crate::control::{Control, Side};
+use crate::protocol::{Bounds, Direction, Neighbour, Regions};
 use crate::runtime::{Team, Ticker};
 use crate::stats::{Kind, Path};
 use epoch::Epochs;
@@ -34,11 +36,10 @@ use ferry_ffi::{
     Assertions, Buffer, Flavor, Group, Latch, LockKind, OpHandle, PROC_NULL, Reach, Request,
     Result, Segment, Target, Win, error,
 };
-use ferry_transport::Link;
 use local::Local;
 use member::Member;
 use members::Members;
-use parking_lot::{Mutex, RwLock};
+use parking_lot::RwLock;
 use std::ffi::CStr;
 use std::sync::Arc;
 
@@ -48,8 +49,10 @@ pub struct Window {
     /// unlock. So a pass is all that the shortcut has to check.
     flush_all_passes: Ticker,
     active: Latch<active::State>,
-    /// The ranks whose locks `MPI_Win_lock_all` has taken by message.
-    locked_on_first_use: Mutex<Vec<usize>>,
+    /// The block that holds this host's gate.
+    gate: Control,
+    /// The side of the gates that exclusive locks have.
+    exclusive_side: Side,
     nic: nic::Nic,
     hint_reuse: HintReuse,
     rank: usize,
@@ -82,12 +85,12 @@ impl Window {
         }
     }
 
-    /// The other ranks whose control blocks this one maps.
-    fn neighbours(&self) -> impl Iterator<Item = (usize, Link, Control)> {
-        self.team
-            .mapped
-            .iter()
-            .filter_map(|&rank| Some((rank, self.team.link(rank)?, self.members[rank].control?)))
+    /// The ranks in `Team::mapped`.
+    fn neighbours(&self) -> impl Iterator<Item = Neighbour> + Clone {
+        self.team.mapped.iter().map(|&rank| Neighbour {
+            link: self.team.link(rank),
+            control: self.members[rank].control.expect("the rank is mapped"),
+        })
     }
 
     fn regions(&self) -> Result<&RwLock<Regions>> {

@@ -44,7 +44,6 @@ impl Window {
         if runs.try_fold(most, |left, run| left.checked_sub(run.count)).is_none() {
             return Ok(false);
         }
-        self.lock_on_first_use(access.rank, access.member)?;
         let channel = self.channel(access.rank);
         // It may not overtake them, and a short one need not wait.
         if channel.has_messages_in_flight() {

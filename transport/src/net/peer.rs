@@ -39,6 +39,11 @@ impl Peer {
         }
     }
 
+    /// Whether calling it would need no further connection.
+    pub fn is_dialled(&self) -> bool {
+        self.existing_endpoint().is_some()
+    }
+
     pub(super) fn existing_endpoint(&self) -> Option<&Arc<Endpoint>> {
         self.endpoint.get()?.as_ref()
     }

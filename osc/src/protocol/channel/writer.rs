@@ -33,6 +33,10 @@ impl Outbound {
         self.is_unconfirmed = !wants_reply;
     }
 
+    pub fn has_batch(&self) -> bool {
+        self.batch_bytes > 0
+    }
+
     /// Counts the batch as sent, without sending it.
     pub fn discard_batch(&mut self) {
         self.sent += u64::from(self.batch_bytes > 0);

@@ -3,7 +3,7 @@
 use super::*;
 use crate::control::Control;
 use crate::protocol::wire::RequestHeader;
-use crate::protocol::{Bounds, Regions, in_place};
+use crate::protocol::{Bounds, Neighbour, Regions, in_place};
 use crossbeam_utils::CachePadded;
 use fastrand::Rng;
 use ferry_transport::Arriving;
@@ -24,7 +24,7 @@ fn number(rng: &mut Rng, below: usize) -> usize {
 
 /// Appends one operation near offset `first`, and returns the room that its result would take.
 fn add_operation(rng: &mut Rng, first: usize, request: &mut Vec<u8>) -> usize {
-    let kind = if rng.u8(..6) == 0 { rng.u8(15..23) } else { rng.u8(..8) };
+    let kind = if rng.u8(..6) == 0 { rng.u8(15..35) } else { rng.u8(..8) };
     let action =
         if kind < 3 && rng.bool() { [kind, 0, 0] } else { [kind, rng.u8(..40), rng.u8(..15)] };
     let place = |rng: &mut Rng| first.wrapping_add(number(rng, SIZE + 16)).wrapping_sub(8);
@@ -90,6 +90,7 @@ fn fuzzed_requests_stay_inside_the_window() {
             control,
             ranks: RANKS,
             lock_proxy: Default::default(),
+            neighbours: [Neighbour { link: None, control }].to_vec().into_boxed_slice().into(),
             keyring: Default::default(),
         };
 

@@ -25,7 +25,6 @@ impl Window {
 
     /// The element at `offset`, if it belongs to the NIC. Earlier messages to the rank are applied by then.
     fn nic_word(&self, access: &Access, offset: usize) -> Result<Option<(&Arc<Channel>, Remote)>> {
-        self.lock_on_first_use(access.rank, access.member)?;
         if let Some(messages) =
             access.member.channel.get().filter(|channel| channel.has_messages_in_flight())
         {

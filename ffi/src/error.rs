@@ -10,6 +10,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 /// The `MPI_ERR_*` classes that ferry raises.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Class {
+    Buffer = 1,
     Count = 2,
     Type = 3,
     Rank = 6,
@@ -25,7 +26,6 @@ pub enum Class {
     RmaSync = 47,
     Size = 49,
     RmaRange = 68,
-    RmaAttach = 69,
     RmaFlavor = 70,
     RmaShared = 71,
 }
@@ -99,6 +99,15 @@ impl std::error::Error for Error {}
 pub fn say(message: fmt::Arguments) {
     // There is nowhere left to report a failure.
     let _ = std::io::stderr().write_all(format!("ferry: {message}\n").as_bytes());
+}
+
+/// [`say`], the first time that this line of code is reached.
+#[macro_export]
+macro_rules! say_once {
+    ($($message:tt)*) => {{
+        static SAID: std::sync::Once = std::sync::Once::new();
+        SAID.call_once(|| $crate::say(format_args!($($message)*)));
+    }};
 }
 
 /// Turns the code from one of the host's calls into a result.

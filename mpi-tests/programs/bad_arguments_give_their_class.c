@@ -26,13 +26,13 @@ static void types_and_ops(MPI_Win win, int peer, MPI_Aint at)
     expect_class("negative count", MPI_Put(in, -1, MPI_INT, peer, at, -1, MPI_INT, win), MPI_ERR_COUNT);
     expect_class("no such rank", MPI_Put(in, 1, MPI_INT, size, at, 1, MPI_INT, win), MPI_ERR_RANK);
     expect_class("replace int by float", MPI_Accumulate(in, 1, two, peer, at, 2, MPI_FLOAT, MPI_REPLACE, win), MPI_ERR_TYPE);
-    expect_class("replace a struct", MPI_Accumulate(in, 1, mixed, peer, at, 1, mixed, MPI_REPLACE, win), MPI_ERR_TYPE);
+    CHECK(MPI_Accumulate(in, 1, mixed, peer, at, 1, mixed, MPI_SUM, win) != MPI_SUCCESS, "a struct was summed");
     expect_class("short result", MPI_Get_accumulate(in, 2, MPI_INT, out, 1, MPI_INT, peer, at, 2, MPI_INT, MPI_SUM, win), MPI_ERR_TYPE);
     expect_class("float result", MPI_Get_accumulate(in, 1, MPI_INT, out, 1, MPI_FLOAT, peer, at, 1, MPI_INT, MPI_SUM, win), MPI_ERR_TYPE);
     expect_class("null result", MPI_Get_accumulate(in, 1, MPI_INT, out, 1, MPI_DATATYPE_NULL, peer, at, 1, MPI_INT, MPI_SUM, win), MPI_ERR_TYPE);
     expect_class("derived fetch", MPI_Fetch_and_op(in, out, two, peer, at, MPI_SUM, win), MPI_ERR_TYPE);
     expect_class("derived swap", MPI_Compare_and_swap(in, in, out, two, peer, at, win), MPI_ERR_TYPE);
-    expect_class("float swap", MPI_Compare_and_swap(in, in, out, MPI_FLOAT, peer, at, win), MPI_ERR_TYPE);
+    expect_class("padded swap", MPI_Compare_and_swap(in, in, out, MPI_SHORT_INT, peer, at, win), MPI_ERR_TYPE);
     expect_class("bits of a float", MPI_Fetch_and_op(in, out, MPI_FLOAT, peer, at, MPI_BAND, win), MPI_ERR_OP);
     expect_class("maxloc of an int", MPI_Fetch_and_op(in, out, MPI_INT, peer, at, MPI_MAXLOC, win), MPI_ERR_OP);
     expect_class("user's op", MPI_Fetch_and_op(in, out, MPI_INT, peer, at, custom, win), MPI_ERR_OP);
@@ -85,16 +85,14 @@ static void run(int flavor)
 {
     struct window w = open_window(flavor, 4 * sizeof(int), MPI_COMM_WORLD);
     int peer = 1 - rank, unit, dynamic = flavor == DYNAMIC;
-    MPI_Aint bytes;
-    void *base;
     MPI_Win_set_errhandler(w.win, MPI_ERRORS_RETURN);
     MPI_Win_lock_all(0, w.win);
     types_and_ops(w.win, peer, w.at[peer]);
     MPI_Win_flush_all(w.win);
     MPI_Win_unlock_all(w.win);
     epochs(w.win, peer, w.at[peer]);
-    expect_class("shared query", MPI_Win_shared_query(w.win, 0, &bytes, &unit, &base), MPI_ERR_RMA_FLAVOR);
-    expect_class("attach again", MPI_Win_attach(w.win, w.base, 4), dynamic ? MPI_ERR_RMA_ATTACH : MPI_ERR_RMA_FLAVOR);
+    if (!dynamic)
+        expect_class("attach", MPI_Win_attach(w.win, w.base, 4), MPI_ERR_RMA_FLAVOR);
     expect_class("detach a stranger", MPI_Win_detach(w.win, &unit), dynamic ? MPI_ERR_BASE : MPI_ERR_RMA_FLAVOR);
     begin_local(w.win);
     for (int i = 0; i < 4; i++)

@@ -1,4 +1,5 @@
-// Puts and gets 16 MiB under a locked-memory limit of that many KiB, and prints the transports.
+// Puts and gets 16 MiB under a locked-memory limit of that many KiB, uses a second window, and prints
+// the transports.
 #include "check.h"
 #include <linux/capability.h>
 #include <sys/resource.h>
@@ -10,7 +11,7 @@ enum { N = 4 << 20 };
 int main(int argc, char **argv)
 {
     static int data[N], back[N], memory[N];
-    MPI_Win win;
+    MPI_Win win, second;
     rlim_t limit = atol(argv[argc - 1]) << 10;
     setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){limit, limit});
     /* Root ignores the limit. */
@@ -29,6 +30,12 @@ int main(int argc, char **argv)
     MPI_Get(back, N, MPI_INT, 1 - rank, 0, N, MPI_INT, win);
     MPI_Win_unlock_all(win);
     same("difference", 0, memcmp(data, back, sizeof data), 0);
+    PMPI_Win_create(back, sizeof back, 1, MPI_INFO_NULL, MPI_COMM_WORLD, &second);
+    MPI_Win_fence(0, second);
+    MPI_Put(&data[7], 1, MPI_INT, 1 - rank, 0, 1, MPI_INT, second);
+    MPI_Win_fence(0, second);
+    same("value in the second window", 0, back[0], 7);
+    MPI_Win_free(&second);
     if (rank == 0)
         printf("%s\n", hint_of(win, "ferry_transports"));
     MPI_Win_free(&win);

@@ -25,6 +25,12 @@ static SINGLE_COPY: Parameter = Parameter::new(
     c"1: where the kernel allows it, copy straight to and from the private memory of another \
       rank on the same host. 0: never",
 );
+static CHECKS: Parameter = Parameter::new(
+    c"checks",
+    c"normal",
+    c"normal: a mistake in the program is an error. lenient: those with an evident meaning give one \
+      warning for each kind, and are carried out. An access out of range is always an error",
+);
 static VERBOSE: Parameter = Parameter::new(
     c"verbose",
     c"0",
@@ -90,6 +96,7 @@ pub static PARAMETERS: &[&Parameter] = &[
     &PRIORITY,
     &TRANSPORTS,
     &SINGLE_COPY,
+    &CHECKS,
     &VERBOSE,
     &STATS,
     &TCP_IF_INCLUDE,
@@ -145,9 +152,16 @@ impl Transports {
     }
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Checks {
+    Normal,
+    Lenient,
+}
+
 pub struct Settings {
     pub transports: Transports,
     pub single_copy: bool,
+    pub checks: Checks,
     pub verbose: bool,
     pub stats: bool,
     pub network: Config,
@@ -167,6 +181,11 @@ impl Settings {
             device: Choice { device: given(&VERBS_DEVICE), gid_index: gid_index.transpose()? },
             device_memory_retries: number(&DEVICE_MEMORY_RETRIES, 0..=100_000, "from 0 to 100000")?,
             single_copy: number(&SINGLE_COPY, 0..=1, "0 or 1")? == 1,
+            checks: match CHECKS.value().trim() {
+                "normal" => Checks::Normal,
+                "lenient" => Checks::Lenient,
+                _ => return Err(invalid(&CHECKS, "normal or lenient")),
+            },
             verbose: number(&VERBOSE, 0..=u32::MAX, "0 (quiet), or 1 or more")? > 0,
             stats: number(&STATS, 0..=1, "0 or 1")? == 1,
             network: Config {

@@ -11,6 +11,9 @@ pub enum Error {
     #[error("cannot map the shared memory of another process: {0}")]
     Attach(io::Error),
 
+    #[error("cannot get {bytes} bytes of memory to send a message")]
+    NoMemory { bytes: usize },
+
     #[error("no network interface is selected; this host has {0}")]
     NoInterface(String),
 

@@ -1,12 +1,23 @@
 //! Threads that work for a process while its own threads are busy elsewhere.
 
 use crate::{Error, Result};
-use nix::sys::signal::{SigSet, SigmaskHow};
+use nix::sys::signal::{SigSet, SigmaskHow, Signal};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::thread::{Builder, JoinHandle};
 use std::time::{Duration, Instant};
 
-/// Starts a thread that takes none of the program's signals.
+/// Signals for a thread's own faults. If one is blocked, Linux kills the process without running the
+/// handler, which would have printed a backtrace or mended the page.
+const FAULTS: [Signal; 6] = [
+    Signal::SIGSEGV,
+    Signal::SIGBUS,
+    Signal::SIGFPE,
+    Signal::SIGILL,
+    Signal::SIGTRAP,
+    Signal::SIGSYS,
+];
+
+/// Starts a thread that takes none of the program's signals, but for its own faults.
 pub(crate) fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>> {
     let run = move || {
         ask_for_short_turns();
@@ -15,8 +26,10 @@ pub(crate) fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<
             std::process::abort();
         }
     };
+    let mut blocked = SigSet::all();
+    FAULTS.into_iter().for_each(|fault| blocked.remove(fault));
     // A thread inherits its creator's mask, so there is no moment at which it lacks this one.
-    let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK);
+    let mask = blocked.thread_swap_mask(SigmaskHow::SIG_SETMASK);
     let mask = mask.map_err(Error::system("block signals"))?;
     let thread = Builder::new().name(name.into()).spawn(run);
     mask.thread_set_mask().map_err(Error::system("unblock signals"))?;

@@ -16,7 +16,7 @@ pub mod verbs;
 
 pub use copy::move_bytes;
 pub use error::{Error, Result};
-pub use link::Link;
+pub use link::{Link, PayloadToken, Reservation};
 pub use processor::{PROCESSOR, Processor};
 
 /// What the loom tests replace with loom's version.

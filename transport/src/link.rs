@@ -1,7 +1,30 @@
 //! The way to one process, whichever transport that is.
 
-use crate::{ProcessId, net, shm};
+use crate::{ProcessId, Result, net, shm};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+/// See [`Link::reserve`].
+#[derive(Default)]
+pub struct Reservation {
+    pub(crate) _held: Option<Arc<()>>,
+}
+
+/// A link holds a reference to it for as long as it uses a payload. Relaxed: the last owner reads
+/// it, and dropping the other references orders that.
+#[derive(Default)]
+pub struct PayloadToken(AtomicBool);
+
+impl PayloadToken {
+    pub(crate) fn note(&self, was_unreadable: bool) {
+        self.0.fetch_or(was_unreadable, Relaxed);
+    }
+
+    /// Whether a request has gone without its payload, or with zeros for a part of it.
+    pub fn was_unreadable(&mut self) -> bool {
+        *self.0.get_mut()
+    }
+}
 
 #[derive(Clone)]
 pub enum Link {
@@ -38,6 +61,16 @@ impl Link {
         }
     }
 
+    /// Secures the memory for this thread to send any number of requests of up to `length` bytes,
+    /// while the result lives. So an operation fails before its first request, or not at all.
+    #[inline]
+    pub fn reserve(&self, length: usize) -> Result<Reservation> {
+        match self {
+            Self::Shm(_) => Ok(Reservation::default()),
+            Self::Net(peer) => peer.reserve(length),
+        }
+    }
+
     /// Sends the request that `fill` writes, or returns false if there is no room for it now.
     /// Whoever then waits, for room or for the reply, must [`Self::nudge`]. A request over a failed
     /// link is dropped.
@@ -67,7 +100,7 @@ impl Link {
         reply_length: usize,
         fill: impl FnOnce(&mut [u8]),
         payload: &[u8],
-        token: &Arc<()>,
+        token: &Arc<PayloadToken>,
     ) -> bool {
         match self {
             Self::Shm(_) => self.try_call(length + payload.len(), reply_length, |request| {

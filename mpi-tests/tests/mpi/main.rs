@@ -8,6 +8,7 @@ macro_rules! trials {
 }
 
 mod apps;
+mod checks;
 mod host;
 mod job;
 mod network;
@@ -43,7 +44,14 @@ fn main() {
     let sites = Host::ALL
         .into_iter()
         .flat_map(|host| Rig::all().iter().map(move |&rig| Site { host, rig }));
-    let kinds = [programs::trials, plugin::trials, network::trials, verbs::trials, apps::trials];
+    let kinds = [
+        programs::trials,
+        plugin::trials,
+        checks::trials,
+        network::trials,
+        verbs::trials,
+        apps::trials,
+    ];
     let mut trials: Vec<_> =
         sites.flat_map(|site| kinds.map(|trials| trials(site))).flatten().collect();
     if verbs_hosts().is_some() {

@@ -4,7 +4,8 @@
 //! - `// with: [PARAMETER=VALUE...] [-- ARGUMENT...]`: for its run.
 //! - `// also: [PARAMETER=VALUE...] [-- ARGUMENT...]`: one more run, with these.
 //! - `// prints: TEXT`: expected on stderr, which must otherwise hold nothing from ferry.
-//! - `// needs: sessions`, `one host`, `two hosts`, `shm`, `tcp` or `verbs`: it is no test of other set-ups.
+//! - `// needs: sessions`, `one host`, `two hosts`, `shm`, `tcp`, `verbs` or `no verbs`: it is no
+//!   test of other set-ups.
 
 use crate::host::{Host, in_project};
 use crate::job::Job;
@@ -28,6 +29,7 @@ fn meets(site: Site, need: &str) -> bool {
         "two hosts" => site.rig == Rig::TwoHosts,
         "shm" => site.rig == Rig::OneHost,
         "tcp" => matches!(site.rig, Rig::Loopback | Rig::TwoHosts),
+        "no verbs" => !site.rig.has_verbs(),
         "verbs" => site.rig.has_verbs(),
         _ => panic!("unknown need: {need}"),
     }

@@ -19,6 +19,7 @@ const PART: &[&str] = &[
     "4.1::verbs::coarray_example",
     "4.1::verbs::datatype_lower_bounds",
     "4.1::verbs::dynamic_adjacent_regions",
+    "4.1::verbs::dynamic_overlapping_regions",
     "4.1::verbs::either_connection_manager_works",
     "4.1::verbs::fair_locks_do_not_deadlock -- ferry_nic_locks",
     "4.1::verbs::finalize_with_live_window",

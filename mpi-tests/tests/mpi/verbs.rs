@@ -60,6 +60,8 @@ fn little_locked_memory_is_named(site: Site) {
         let outcome = job(limit).run();
         outcome.expect_success().expect_stdout("verbs\nok").expect_stderr(instead);
         outcome.expect_stderr(&named(limit.parse().unwrap()));
+        // The second window never fits, and no earlier warning may hide that.
+        outcome.expect_stderr("takes messages");
     }
 }
 

@@ -73,8 +73,9 @@ impl<R: Runs> Cursor<R> {
         Some(run.start)
     }
 
+    /// The rest of the current block if that is begun, and otherwise of the current run.
     #[inline]
-    fn peek(&mut self) -> Run {
+    pub fn peek(&mut self) -> Run {
         if self.current.count == 0 {
             self.current = self.rest.next().expect("a layout is as long as its size says");
         }

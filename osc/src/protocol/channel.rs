@@ -12,7 +12,7 @@ use super::inbound::{Inbound, lost};
 use super::keyring::{Borrowed, Loan};
 use super::wire::{ReplyHeader, RequestHeader};
 use super::{Key, Patience, Switchboard, in_place};
-use ferry_ffi::{Error, Latch, Reach, Request, Result};
+use ferry_ffi::{Class, Error, Latch, Reach, Request, Result};
 use ferry_transport::{Arriving, Link, ProcessId};
 use once_cell::sync::OnceCell;
 use parking_lot::Mutex;
@@ -167,6 +167,15 @@ impl Channel {
     /// Waits until every operation so far has been applied. Faults stay for [`Self::finish`].
     pub fn drain<P: Patience>(&self) -> Result {
         self.wait_for::<P>(self.send::<P>(Reach::Target))
+    }
+
+    /// Waits for the target to refuse a request that was cut short, which has been reported already.
+    pub(super) fn forget_malformed<P: Patience>(&self) -> Result {
+        self.drain::<P>()?;
+        let mut inbound = self.inbound.lock();
+        inbound.fault.take_if(|fault| fault.class() == Class::Intern);
+        self.has_fault.store(inbound.fault.is_some(), Ordering::Relaxed);
+        Ok(())
     }
 
     /// Waits for operations that have been sent, and reports the first fault that has

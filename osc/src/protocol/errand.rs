@@ -2,8 +2,8 @@
 
 use super::channel::Writer;
 use super::command::{Command, GateReply, Grant};
+use super::cut::RUNS_IN_PIECE;
 use super::inbound::{Fetch, outcome};
-use super::transfer::RUNS_IN_PIECE;
 use super::wire::{Action, Half, OperationHeader, Status, answer_bytes};
 use super::{Channel, Direction, Patience, Switchboard, Ticket};
 use crate::control::{GateAnswer, GateCommand, Signal};
@@ -78,7 +78,7 @@ impl Channel {
         switchboard: &Switchboard,
         question: &[u8],
     ) -> Result<T> {
-        let mut answer = T::new_zeroed();
+        let (mut answer, _reserved) = (T::new_zeroed(), self.reserve(question.len())?);
         // SAFETY: the wait outlasts the fetch, also if it fails.
         unsafe { self.begin_asking::<P, T>(switchboard, question, &raw mut answer) };
         self.drain::<P>()?;

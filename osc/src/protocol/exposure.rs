@@ -34,7 +34,7 @@ pub enum View<'a> {
         base: usize,
         size: usize,
     },
-    /// With the region of the last access, where the next mostly is too.
+    /// With the stretch of attached bytes of the last access, where the next mostly is too.
     Attached(RwLockReadGuard<'a, Regions>, Cell<(usize, usize)>),
 }
 
@@ -58,16 +58,15 @@ impl View<'_> {
         }
     }
 
-    /// The offsets of the whole window, or of the attached region, that holds `offset`.
-    pub fn region_at(&self, offset: usize) -> Option<Range<usize>> {
+    /// The offsets around `offset` that one remote key may cover: see [`Regions::part_at`].
+    pub fn part_at(&self, offset: usize) -> Option<Range<usize>> {
         match self {
-            Self::Fixed { size, .. } => Some(0..*size),
-            Self::Attached(regions, _) => regions.last_from(offset),
+            Self::Fixed { size, .. } => (offset < *size).then_some(0..*size),
+            Self::Attached(regions, _) => regions.part_at(offset),
         }
-        .filter(|region| offset < region.end)
     }
 
-    /// Whether the window, or one region of it, holds all of `span`.
+    /// Whether the window holds all of `span`.
     #[inline(always)]
     pub fn holds(&self, span: &Range<usize>) -> bool {
         match self {
@@ -95,7 +94,7 @@ impl View<'_> {
         }
     }
 
-    /// An attached region that has just been looked up.
+    /// A stretch of attached bytes that has just been looked up.
     #[inline]
     pub fn last_region(&self) -> Option<Range<usize>> {
         let Self::Attached(_, last) = self else { return None };

@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
-use std::sync::{Arc, Once, OnceLock};
+use std::sync::{Arc, OnceLock};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 /// Larger memory is registered in chunks, so that touching a huge window does not pin all of it.
@@ -66,6 +66,8 @@ impl Keys {
 
 /// One chunk, and the ranks that have asked for its key.
 pub struct Lent {
+    /// Its offsets. Those of no other chunk overlap them.
+    pub span: Range<usize>,
     region: Option<Region>,
     pub borrowers: BTreeSet<usize>,
 }
@@ -100,6 +102,8 @@ pub struct Keyring {
     /// The process's, once its network has started.
     device: Arc<OnceLock<Arc<Device>>>,
     lent: Mutex<BTreeMap<usize, Lent>>,
+    /// Recalled chunks of which a part is still attached, where an operation may be under way.
+    retired: Mutex<Vec<Lent>>,
     borrowed: Mutex<FxHashMap<ProcessId, Arc<Mutex<Borrowed>>>>,
     /// The window's lock, if NICs work it.
     pub lock_word: Mutex<Option<Box<Word>>>,
@@ -107,12 +111,7 @@ pub struct Keyring {
 
 impl Keyring {
     pub fn new(device: Arc<OnceLock<Arc<Device>>>) -> Self {
-        Self {
-            device,
-            lent: Mutex::default(),
-            borrowed: Mutex::default(),
-            lock_word: Mutex::default(),
-        }
+        Self { device, ..Self::default() }
     }
 
     /// Lends `rank` the key to `offset` in `region`. Offsets count from the address `base`.
@@ -126,7 +125,16 @@ impl Keyring {
         region: Range<usize>,
         offset: usize,
     ) -> Loan {
-        let span = chunk_at(base, region, offset);
+        let mut lent = self.lent.lock();
+        // Overlapping regions come and go, so the chunks that are out may not fit today's `region`.
+        let before = lent.range(..=offset).next_back().map_or(0..0, |(_, it)| it.span.clone());
+        let after = lent.range(offset + 1..).next().map_or(usize::MAX, |(&start, _)| start);
+        let chunk = chunk_at(base, region, offset);
+        let span = if offset < before.end {
+            before
+        } else {
+            chunk.start.max(before.end)..chunk.end.min(after)
+        };
         let register = || {
             // SAFETY: passed on.
             let region = unsafe {
@@ -134,16 +142,17 @@ impl Keyring {
             };
             region
                 .inspect_err(|error| {
-                    warn_once(format_args!(
+                    ferry_ffi::say_once!(
                         "{error}; such memory takes messages instead, which is slower"
-                    ))
+                    )
                 })
                 .ok()
         };
-        let mut lent = self.lent.lock();
-        let lent = lent
-            .entry(span.start)
-            .or_insert_with(|| Lent { region: register(), borrowers: BTreeSet::new() });
+        let lent = lent.entry(span.start).or_insert_with(|| Lent {
+            span: span.clone(),
+            region: register(),
+            borrowers: BTreeSet::new(),
+        });
         lent.borrowers.insert(rank);
         Loan::new(&span, lent.region.as_ref().map(Region::remote))
     }
@@ -152,16 +161,26 @@ impl Keyring {
         Loan::new(&(0..size_of::<u64>()), self.lock_word.lock().as_deref().map(Word::remote))
     }
 
-    /// Stops lending the keys to a region. Each comes with its start, and dies when it is dropped.
-    pub fn recall(&self, region: Range<usize>) -> Vec<(usize, Lent)> {
+    /// Stops lending the keys to any of those bytes. Each dies when it is dropped.
+    pub fn recall(&self, bytes: &Range<usize>) -> Vec<Lent> {
         let mut lent = self.lent.lock();
-        let starts: Vec<_> = lent.range(region).map(|(&start, _)| start).collect();
-        starts.iter().filter_map(|start| lent.remove_entry(start)).collect()
+        let overlapping =
+            lent.range(..bytes.end).rev().take_while(|(_, it)| it.span.end > bytes.start);
+        let starts: Vec<_> = overlapping.map(|(&start, _)| start).collect();
+        starts.iter().filter_map(|start| lent.remove(start)).collect()
+    }
+
+    /// Kills these and earlier recalled keys, except while they cover a byte that `is_attached`.
+    pub fn retire(&self, recalled: Vec<Lent>, is_attached: impl Fn(&Range<usize>) -> bool) {
+        let mut retired = self.retired.lock();
+        retired.extend(recalled);
+        retired.retain(|lent| is_attached(&lent.span));
     }
 
     /// Kills every key.
     pub fn clear(&self) {
         self.lent.lock().clear();
+        self.retired.lock().clear();
         *self.lock_word.lock() = None;
     }
 
@@ -178,15 +197,22 @@ impl Keyring {
     }
 }
 
-/// The cause is mostly a limit, which every later attempt runs into too.
-pub(super) fn warn_once(message: std::fmt::Arguments) {
-    static SAID: Once = Once::new();
-    SAID.call_once(|| ferry_ffi::say(message));
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn loans_never_overlap_and_are_recalled_with_any_of_their_bytes() {
+        let keyring = Keyring::default();
+        // SAFETY: without a device nothing is registered.
+        let lend = |region, offset| unsafe { keyring.lend(0, 0, region, offset) };
+        let loans = [lend(40..60, 50), lend(0..100, 45), lend(0..100, 10), lend(0..100, 60)];
+        assert_eq!(loans.map(|loan| loan.start..loan.end), [40..60, 40..60, 0..40, 60..100]);
+        let recalled = keyring.recall(&(59..61));
+        assert_eq!(Vec::from_iter(recalled.iter().map(|lent| lent.span.start)), [60, 40]);
+        keyring.retire(recalled, |span| span.contains(&99));
+        assert_eq!((keyring.lent.lock().len(), keyring.retired.lock().len()), (1, 1));
+    }
 
     #[test]
     fn chunks_tile_a_region_and_part_between_words() {

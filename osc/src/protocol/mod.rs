@@ -6,6 +6,7 @@
 
 mod channel;
 mod command;
+mod cut;
 mod errand;
 mod exposure;
 mod in_place;

@@ -3,7 +3,7 @@
 use super::exposure::{Exposure, View};
 use super::wire::{Action, Status};
 use crate::layout::{Cursor, Run, Runs, copy, copy_bytes, zip};
-use crate::reduce::{self, MAX_SWAP};
+use crate::reduce::{self, is_swappable};
 use std::ops::Range;
 
 /// One operation of a request, with its parts cut to length.
@@ -135,11 +135,6 @@ impl Operation<'_> {
             }
         }
     }
-}
-
-#[inline(always)]
-fn is_swappable(bytes: usize) -> bool {
-    bytes.is_power_of_two() && bytes <= MAX_SWAP
 }
 
 /// The offsets that enclose the runs, if all are in range.

@@ -110,7 +110,7 @@ fn obey<'a>(
             let lend = |region| unsafe {
                 exposure.keyring.lend(rank as usize, view.base(), region, offset)
             };
-            view.region_at(offset).map(lend).unwrap_or_default()
+            view.part_at(offset).map(lend).unwrap_or_default()
         })?,
         Command::BorrowLock => answer(results, || exposure.keyring.lend_lock())?,
         Command::Recall { start } => exposure.keyring.give_back(from, start),

@@ -1,6 +1,5 @@
 //! Connects the messages that reach this process with its windows.
 
-use super::keyring::warn_once;
 use super::serve::{Sender, serve};
 use super::wire::{ReplyHeader, RequestHeader, Status};
 use super::{Channel, Exposure, in_place};
@@ -229,7 +228,7 @@ impl Handler for Switchboard {
     }
 
     fn on_detour(&self, why: &str) {
-        warn_once(format_args!("verbs does not reach every rank, so TCP is tried: {why}"));
+        ferry_ffi::say_once!("verbs does not reach every rank, so TCP is tried: {why}");
     }
 
     fn on_deaf(&self, cause: &std::io::Error) {

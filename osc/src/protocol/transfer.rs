@@ -1,21 +1,19 @@
 //! Cuts an operation of any size and layout into pieces that each fit a request.
 
 use super::channel::Writer;
+use super::cut::{Cut, RunList};
 use super::inbound::Fetch;
 use super::wire::{Action, OperationHeader, padded};
 use super::{Channel, Patience, Switchboard};
 use crate::layout::{Cursor, Run, Runs, copy, copy_bytes, zip};
-use smallvec::SmallVec;
+use ferry_ffi::{Result, error};
+use ferry_transport::PayloadToken;
 use std::ops::Range;
 use std::sync::Arc;
 use zerocopy::IntoBytes;
 
 /// A contiguous operand this long is not copied if the link can send it from where it lies.
 const BORROW_FROM: usize = 8 << 10;
-/// A piece ends at the first element boundary after this many runs.
-pub const RUNS_IN_PIECE: usize = 128;
-
-type RunList = SmallVec<[Run; 1]>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Direction {
@@ -43,6 +41,8 @@ impl Direction {
 pub struct Transfer<T, O, R> {
     pub action: Action,
     pub bytes: usize,
+    /// The size of the target's datatype, if that mixes elements. They must stay whole all the same.
+    pub record: Option<usize>,
     /// In window offsets.
     pub target: Cursor<T>,
     pub origin: Cursor<O>,
@@ -53,8 +53,12 @@ impl<T: Runs, O: Runs, R: Runs> Transfer<T, O, R> {
     /// Whether it travels whole, so that the target's own range check comes before any write.
     #[inline]
     pub fn is_one_piece(&self, channel: &Channel) -> bool {
-        next_piece(&mut self.target.clone(), self.action, self.bytes, channel.link.piece()).1
-            == self.bytes
+        self.cut(channel).next_piece(&mut self.target.clone(), self.bytes).1 == self.bytes
+    }
+
+    #[inline]
+    fn cut(&self, channel: &Channel) -> Cut {
+        Cut { piece: channel.link.piece(), grain: self.action.grain(), record: self.record }
     }
 
     /// Returns once the operand has been copied.
@@ -62,11 +66,19 @@ impl<T: Runs, O: Runs, R: Runs> Transfer<T, O, R> {
     /// # Safety
     /// The origin must be readable now, and the result writable until the fetch is complete.
     #[inline]
-    pub unsafe fn issue<P: Patience>(mut self, channel: &Arc<Channel>, switchboard: &Switchboard) {
+    pub unsafe fn issue<P: Patience>(
+        mut self,
+        channel: &Arc<Channel>,
+        switchboard: &Switchboard,
+    ) -> Result {
+        let cut = self.cut(channel);
+        let longest_list = usize::from(u8::MAX).min(self.bytes) * size_of::<Run>();
+        let longest_operand = padded(self.action.operand_bytes(self.bytes.min(cut.piece)));
+        let _reserved =
+            channel.reserve(size_of::<OperationHeader>() + longest_list + longest_operand)?;
         let (mut writer, mut lent) = (channel.writer(switchboard), None);
         while self.bytes > 0 {
-            let (runs, bytes) =
-                next_piece(&mut self.target, self.action, self.bytes, channel.link.piece());
+            let (runs, bytes) = cut.next_piece(&mut self.target, self.bytes);
             // SAFETY: passed on; the wait below outlasts the loan.
             unsafe { self.add::<P>(&mut writer, &runs, bytes, &mut lent) };
             self.bytes -= bytes;
@@ -76,9 +88,16 @@ impl<T: Runs, O: Runs, R: Runs> Transfer<T, O, R> {
             }
         }
         drop(writer);
-        if let Some(mut token) = lent {
-            P::until(|| Arc::get_mut(&mut token).is_some(), || {});
+        let Some(mut token) = lent else { return Ok(()) };
+        P::until(|| Arc::get_mut(&mut token).is_some(), || {});
+        if Arc::get_mut(&mut token).is_some_and(PayloadToken::was_unreadable) {
+            channel.forget_malformed::<P>()?;
+            return Err(error!(
+                Buffer,
+                "the origin buffer cannot be read: a part of it is not mapped, or is protected"
+            ));
         }
+        Ok(())
     }
 
     /// # Safety
@@ -89,7 +108,7 @@ impl<T: Runs, O: Runs, R: Runs> Transfer<T, O, R> {
         writer: &mut Writer,
         runs: &[Run],
         bytes: usize,
-        lent: &mut Option<Arc<()>>,
+        lent: &mut Option<Arc<PayloadToken>>,
     ) {
         let (offset, runs) = match runs {
             [only] if only.length == bytes => (only.start, &[][..]),
@@ -149,27 +168,6 @@ pub fn take_runs(cursor: &mut Cursor<impl Runs>, mut bytes: usize) -> RunList {
     runs
 }
 
-#[inline]
-fn next_piece(
-    target: &mut Cursor<impl Runs>,
-    action: Action,
-    left: usize,
-    piece: usize,
-) -> (RunList, usize) {
-    let limit = if left <= piece { left } else { piece - piece % action.grain() };
-    let (mut runs, mut bytes) = (RunList::new(), 0);
-    while bytes < limit && (runs.len() < RUNS_IN_PIECE || bytes % action.grain() != 0) {
-        let room = match runs.len() < RUNS_IN_PIECE {
-            true => limit - bytes,
-            false => bytes.next_multiple_of(action.grain()) - bytes,
-        };
-        let run = target.take(room);
-        bytes += run.bytes();
-        runs.push(run);
-    }
-    (runs, bytes)
-}
-
 impl Channel {
     /// The most bytes that [`Self::issue_short`] takes.
     pub const SHORT: usize = 16 << 10;
@@ -186,7 +184,7 @@ impl Channel {
         target: Range<usize>,
         origin: usize,
         result: usize,
-    ) {
+    ) -> Result {
         const HEADER: usize = size_of::<OperationHeader>();
         let (offset, bytes) = (target.start, target.len());
         let header =
@@ -194,6 +192,7 @@ impl Channel {
         let (operand_bytes, reply_bytes) = (action.operand_bytes(bytes), action.reply_bytes(bytes));
         let fetch = (reply_bytes > 0)
             .then(|| Fetch { bytes, destination: [Run::contiguous(result, bytes)].into() });
+        let _reserved = self.reserve(HEADER + padded(operand_bytes))?;
         self.writer(switchboard).add::<P>(
             HEADER + padded(operand_bytes),
             reply_bytes,
@@ -205,5 +204,6 @@ impl Channel {
                 unsafe { copy_bytes(operand.as_mut_ptr() as usize, origin, operand_bytes) };
             },
         );
+        Ok(())
     }
 }

@@ -12,7 +12,7 @@ pub use plan::Plan;
 pub use table::Element;
 
 use crate::layout::{Cursor, Runs, copy, copy_bytes, zip};
-use ferry_ffi::Op;
+use ferry_ffi::{Basic, Family, Op};
 use kernel::Kernel;
 
 /// An operation that is valid for its element type.
@@ -124,10 +124,28 @@ impl Reduction {
 /// The widest type that compare-and-swap takes.
 pub const MAX_SWAP: usize = 16;
 
+/// The bytes of x86-64's `long double` that hold its value. Programs leave the rest undefined.
+const X87_BYTES: usize = 10;
+
+/// How many bytes compare-and-swap compares for that type, bit by bit, if it takes the type.
+#[inline(always)]
+pub fn swap_bytes(basic: Basic) -> Option<usize> {
+    match basic.family {
+        Family::LongDouble if cfg!(target_arch = "x86_64") => Some(X87_BYTES),
+        // The padded pairs have none of these sizes.
+        _ => (basic.size.is_power_of_two() && basic.size <= MAX_SWAP).then_some(basic.size),
+    }
+}
+
+#[inline(always)]
+pub fn is_swappable(bytes: usize) -> bool {
+    (bytes.is_power_of_two() && bytes <= MAX_SWAP) || bytes == X87_BYTES
+}
+
 /// Compare-and-swap of `size` bytes. `result` may be either operand.
 ///
 /// # Safety
-/// All four addresses must be valid for `size` bytes, a power of two up to [`MAX_SWAP`].
+/// All four addresses must be valid for `size` bytes, which [`is_swappable`].
 #[inline(always)]
 pub unsafe fn compare_and_swap(
     target: usize,
@@ -155,6 +173,7 @@ pub unsafe fn compare_and_swap(
             4 => swap::<u32>(target, new, compare, result),
             2 => swap::<u16>(target, new, compare, result),
             1 => swap::<u8>(target, new, compare, result),
+            X87_BYTES => swap::<[u8; X87_BYTES]>(target, new, compare, result),
             _ => swap::<u128>(target, new, compare, result),
         }
     }

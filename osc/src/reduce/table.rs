@@ -58,6 +58,11 @@ impl Element {
         Self::from_code(*INDEX[basic.family as usize].get(basic.size)?)
     }
 
+    /// Stands for elements of several types, where they are only moved.
+    pub fn byte() -> Self {
+        Self::of(Basic { family: Family::Opaque, size: 1 }).expect("it has a row")
+    }
+
     #[inline]
     pub fn from_code(code: u8) -> Option<Self> {
         (usize::from(code) < ROWS.len()).then_some(Self(code))
@@ -91,13 +96,6 @@ impl Element {
 
     pub fn is_integer(self) -> bool {
         matches!(self.row().basic.family, Family::Signed | Family::Unsigned)
-    }
-
-    /// Whether `MPI_Compare_and_swap` takes it: integers, logicals and bytes.
-    #[inline]
-    pub fn can_swap(basic: Basic) -> bool {
-        matches!(basic.family, Family::Signed | Family::Unsigned | Family::Logical)
-            && matches!(basic.size, 1 | 2 | 4 | 8 | 16)
     }
 
     #[inline]

@@ -1,6 +1,7 @@
 //! Checks the target of an operation, and finds the way to it.
 
 use super::Window;
+use super::lenient::Mistake;
 use super::member::{Member, Route};
 use crate::control::{Control, Stripes};
 use crate::layout::{Layout, Run};
@@ -39,6 +40,8 @@ pub struct Access<'a> {
     pub offset: usize,
     /// Encloses the offsets of its bytes.
     pub span: Range<usize>,
+    /// Whether an accumulate must keep elements of several types whole.
+    pub is_mixed: bool,
 }
 
 impl Access<'_> {
@@ -102,7 +105,8 @@ impl Window {
     /// Checks the rank and the epoch, and the target's count and type.
     #[inline]
     pub(super) fn admit<'a>(&self, target: Target<'a>) -> Result<Layout<'a>> {
-        self.epochs.admit(&self.member(target.rank)?.claim, target.rank)?;
+        let admitted = self.epochs.admit(&self.member(target.rank)?.claim, target.rank);
+        admitted.or_else(|error| self.tolerate(Mistake::AccessOutsideEpoch, error))?;
         Layout::new(target.count, target.datatype, "target")
     }
 
@@ -121,7 +125,7 @@ impl Window {
                     run.span().is_some_and(|span| span.end <= member.size)
                 })?,
             };
-            Some(Access { rank, member, layout, offset, span })
+            Some(Access { rank, member, layout, offset, span, is_mixed: false })
         };
         locate().ok_or_else(|| self.out_of_range(target, layout.bytes))
     }
@@ -187,13 +191,13 @@ impl Window {
             result.1.cursor(result.0),
         );
         self.count(access.member, None, action.kind(), bytes);
-        let transfer = Transfer { action, bytes, target, origin, result };
+        let record = access.is_mixed.then(|| access.layout.datatype.size());
+        let transfer = Transfer { action, bytes, record, target, origin, result };
         if self.flavor == Flavor::Dynamic && !transfer.is_one_piece(self.channel(access.rank)) {
             self.confirm_range(access)?;
         }
         // SAFETY: passed on.
-        unsafe { transfer.issue::<Progress>(self.channel(access.rank), self.local.switchboard()) };
-        Ok(())
+        unsafe { transfer.issue::<Progress>(self.channel(access.rank), self.local.switchboard()) }
     }
 
     /// Sends an operation whose bytes lie together on every side.
@@ -214,8 +218,7 @@ impl Window {
         // SAFETY: passed on.
         unsafe {
             channel.issue_short::<Progress>(switchboard, action, remote.span(), origin, result)
-        };
-        Ok(())
+        }
     }
 }
 

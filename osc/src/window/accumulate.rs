@@ -2,38 +2,52 @@
 
 use super::Window;
 use super::access::{Access, Dense};
+use super::lenient::Mistake;
 use super::member::Route;
-use super::put_get::matched_bytes;
 use super::shortcut::is_plain;
 use crate::control::Stripes;
 use crate::layout::{Layout, copy, copy_bytes, zip};
 use crate::protocol::Action;
 use crate::reduce::{self, Element, MAX_SWAP, Plan, Reduction};
 use crate::stats::Kind;
-use ferry_ffi::{Buffer, Op, OpHandle, Result, Target, error};
+use ferry_ffi::{Basic, Buffer, Op, OpHandle, Result, Target, error};
 use std::ops::Range;
 
+/// The type of all its elements. `None` if they differ, or if a member has none.
 #[inline]
-fn base_element(layout: Layout) -> Result<Element> {
-    let basic = layout.datatype.base().ok_or_else(|| {
-        error!(Type, "an accumulate needs datatypes built from one predefined type")
-    })?;
-    Element::of(basic).ok_or_else(|| error!(Type, "{basic} elements are not supported"))
-}
-
-/// The bytes that move between two sides of an accumulate, whose elements must be alike.
-#[inline]
-fn matched_elements(to: Layout, from: Layout) -> Result<usize> {
-    if from.bytes > 0 && to.bytes > 0 && to.datatype != from.datatype {
-        let (to, from) = (base_element(to)?, base_element(from)?);
-        if to != from {
-            return Err(error!(Type, "an accumulate cannot mix {from} and {to} elements"));
-        }
-    }
-    matched_bytes(to, from)
+fn element_of(layout: Layout) -> Result<Option<Element>> {
+    let supported = |basic| {
+        Element::of(basic).ok_or_else(|| error!(Type, "{basic} elements are not supported"))
+    };
+    layout.datatype.base().map(supported).transpose()
 }
 
 impl Window {
+    /// What is left of the target's `element` type, given a buffer on the other side. Only an
+    /// operation that just moves bytes can do without one.
+    #[inline]
+    fn common_element(
+        &self,
+        element: Option<Element>,
+        target: Layout,
+        buffer: Layout,
+        op: Op,
+    ) -> Result<Option<Element>> {
+        if element.is_none() || buffer.bytes == 0 || buffer.datatype == target.datatype {
+            return Ok(element);
+        }
+        match (element, element_of(buffer)?) {
+            (Some(theirs), Some(ours)) if theirs != ours => {
+                let error = error!(Type, "an accumulate cannot mix {ours} and {theirs} elements");
+                if !matches!(op, Op::Replace | Op::NoOp) {
+                    return Err(error);
+                }
+                self.tolerate(Mistake::DifferentTypes, error).map(|()| None)
+            }
+            (_, ours) => Ok(ours),
+        }
+    }
+
     /// # Safety
     /// The buffers must be valid as MPI requires.
     pub(super) unsafe fn combine_one(
@@ -44,7 +58,10 @@ impl Window {
         op: OpHandle,
     ) -> Result {
         if target.datatype.is_usable() && target.datatype.predefined().is_none() {
-            return Err(error!(Type, "MPI_Fetch_and_op needs a predefined datatype"));
+            self.tolerate(
+                Mistake::DerivedType,
+                error!(Type, "MPI_Fetch_and_op needs a predefined datatype"),
+            )?;
         }
         // SAFETY: passed on.
         unsafe { self.combine(origin, Some(result), target, op) }
@@ -80,13 +97,16 @@ impl Window {
             .ok_or_else(|| error!(Op, "an accumulate needs a predefined operation"))?;
         // Whichever buffer is not used borrows the target's layout, and is never touched.
         let (mut operand, mut fetched, mut bytes) = ((0, theirs), (0, theirs), theirs.bytes);
+        let mut element = if theirs.bytes > 0 { element_of(theirs)? } else { None };
         if op != Op::NoOp {
             operand = (origin.address, Layout::new(origin.count, origin.datatype, "origin")?);
-            bytes = matched_elements(theirs, operand.1)?;
+            element = self.common_element(element, theirs, operand.1, op)?;
+            bytes = self.matched_bytes(theirs, operand.1)?;
         }
         if let Some(result) = result {
             fetched = (result.address, Layout::new(result.count, result.datatype, "result")?);
-            if matched_elements(fetched.1, theirs)? != bytes {
+            element = self.common_element(element, theirs, fetched.1, op)?;
+            if self.matched_bytes(fetched.1, theirs)? != bytes {
                 return Err(error!(
                     Type,
                     "the origin has {bytes} bytes and the target {}", theirs.bytes
@@ -96,10 +116,18 @@ impl Window {
         if bytes == 0 {
             return Ok(());
         }
-        let element = base_element(theirs)?;
+        let is_mixed = element.is_none();
+        if is_mixed && !matches!(op, Op::Replace | Op::NoOp) {
+            return Err(error!(
+                Type,
+                "MPI_{} needs datatypes built from one predefined type",
+                op.name()
+            ));
+        }
+        let element = element.unwrap_or_else(Element::byte);
         let reduction = Reduction::new(element, op)
             .ok_or_else(|| error!(Op, "MPI_{} is not defined on {element} elements", op.name()))?;
-        let access = self.access(target, theirs)?;
+        let access = Access { is_mixed, ..self.access(target, theirs)? };
         // SAFETY: the target is in range and each buffer in use holds `bytes`.
         unsafe {
             if self.is_for_nic(element.size()) {
@@ -136,17 +164,22 @@ impl Window {
         target: Target,
     ) -> Result {
         let layout = self.admit(target)?;
-        match layout.datatype.predefined() {
-            Some(basic) if Element::can_swap(basic) => {}
-            Some(basic) => {
-                return Err(error!(
-                    Type,
-                    "MPI_Compare_and_swap is not defined on {basic} elements"
-                ));
+        let basic = match layout.datatype.predefined() {
+            Some(basic) => basic,
+            None => {
+                let error = error!(Type, "MPI_Compare_and_swap needs a predefined datatype");
+                let is_one_element =
+                    |basic: &Basic| basic.size == layout.bytes && layout.contiguous(0) == Some(0);
+                let Some(basic) = layout.datatype.base().filter(is_one_element) else {
+                    return Err(error);
+                };
+                self.tolerate(Mistake::DerivedType, error).map(|()| basic)?
             }
-            None => return Err(error!(Type, "MPI_Compare_and_swap needs a predefined datatype")),
-        }
-        let (access, size) = (self.access(target, layout)?, layout.bytes);
+        };
+        let size = reduce::swap_bytes(basic).ok_or_else(|| {
+            error!(Type, "MPI_Compare_and_swap is not defined on {basic} elements")
+        })?;
+        let access = self.access(target, layout)?;
         // SAFETY: the target is in range, and the operand has room for both values.
         unsafe {
             if self.is_for_nic(size) && self.try_swap_by_nic(&access, new, compare, result)? {
@@ -180,7 +213,8 @@ impl Window {
     }
 }
 
-/// Works in pieces, so that small accumulates are not kept waiting behind a large one.
+/// Works in pieces, so that small accumulates are not kept waiting behind a large one. Elements of
+/// several types are not, since nothing says where they end.
 ///
 /// # Safety
 /// The target must be reachable, and the buffers must hold `bytes`.
@@ -209,7 +243,7 @@ unsafe fn combine_directly(
     let mut done = 0;
     while done < bytes {
         let piece = match bytes - done {
-            rest @ ..=Stripes::PIECE => rest,
+            rest if rest <= Stripes::PIECE || access.is_mixed => rest,
             _ => reduction.element.round_down(Stripes::PIECE),
         };
         let span = first.map_or(access.span.clone(), |first| first + done..first + done + piece);

@@ -6,6 +6,7 @@
 use super::Window;
 use super::epoch::{Epoch, Hold};
 use super::flush::order_memory;
+use super::lenient::Mistake;
 use crate::control::Signal;
 use crate::runtime::Progress;
 use ferry_ffi::{Assertions, Flavor, Group, Ranks, Reach, Result, error};
@@ -37,14 +38,21 @@ impl Window {
         }
     }
 
-    fn next_barrier(&self, call: &str) -> Result<u32> {
+    /// Checks that no epoch is open but one that a fence would close.
+    #[inline]
+    fn allow_barrier(&self, call: &str) -> Result {
         self.epochs.allow_fence(call)?;
-        let mut state = self.active.lock();
-        if state.is_exposed {
-            return Err(error!(RmaSync, "{call} inside the exposure epoch of MPI_Win_post"));
+        match self.active.lock().is_exposed {
+            true => Err(error!(RmaSync, "{call} inside the exposure epoch of MPI_Win_post")),
+            false => Ok(()),
         }
+    }
+
+    #[inline]
+    fn next_barrier(&self) -> u32 {
+        let mut state = self.active.lock();
         state.barriers = state.barriers.wrapping_add(1);
-        Ok(state.barriers)
+        state.barriers
     }
 
     /// Completes this rank's operations, and returns their outcome, after a dissemination barrier.
@@ -96,15 +104,24 @@ impl Window {
     }
 
     pub(super) fn separate_epochs(&self, assertions: Assertions) -> Result {
-        let outcome = self.barrier(self.next_barrier("MPI_Win_fence")?);
+        if let Err(error) = self.allow_barrier("MPI_Win_fence") {
+            self.tolerate(Mistake::FenceInsideEpoch, error)?;
+            return self.barrier(self.next_barrier())?;
+        }
+        let outcome = self.barrier(self.next_barrier());
         self.epochs.mode.set(if assertions.no_succeed() { Epoch::Closed } else { Epoch::Fenced });
         outcome?
     }
 
     /// Succeeds once no rank will touch this one's part of the window again.
     pub(super) fn quiesce(&self) -> Result {
+        let mut outcome = Ok(());
+        if let Err(error) = self.allow_barrier("MPI_Win_free") {
+            self.tolerate(Mistake::FreeInsideEpoch, error)?;
+            outcome = self.end_access_epochs();
+        }
         // Returning this would keep the window alive here while the other ranks free theirs.
-        if let Err(unreported) = self.barrier(self.next_barrier("MPI_Win_free")?)? {
+        if let Err(unreported) = outcome.and(self.barrier(self.next_barrier())?) {
             unreported.print();
         }
         Ok(())
@@ -112,7 +129,10 @@ impl Window {
 
     pub(super) fn open_access(&self, group: &Group) -> Result {
         let before = self.epochs.mode.get();
-        self.epochs.open(Epoch::Started, "MPI_Win_start")?;
+        if let Err(error) = self.epochs.open(Epoch::Started, "MPI_Win_start") {
+            self.leave_fence_epoch(error)?;
+            return self.open_access(group);
+        }
         let mut targets = std::mem::take(&mut self.active.lock().targets);
         let posted = targets.update(group).and_then(|()| self.await_posts(&targets));
         posted.inspect_err(|_| self.epochs.mode.set(before))?;
@@ -137,7 +157,8 @@ impl Window {
 
     pub(super) fn close_access(&self) -> Result {
         if self.epochs.mode.get() != Epoch::Started {
-            return Err(error!(RmaSync, "MPI_Win_complete without MPI_Win_start"));
+            return self
+                .end_without_beginning(error!(RmaSync, "MPI_Win_complete without MPI_Win_start"));
         }
         let targets = std::mem::take(&mut self.active.lock().targets);
         let (switchboard, may_refuse) = (self.local.switchboard(), self.flavor == Flavor::Dynamic);
@@ -185,7 +206,10 @@ impl Window {
         let (due, broken_by, origins) = {
             let mut state = self.active.lock();
             if !state.is_exposed {
-                return Err(error!(RmaSync, "{call} without MPI_Win_post"));
+                drop(state);
+                return self
+                    .end_without_beginning(error!(RmaSync, "{call} without MPI_Win_post"))
+                    .map(|()| true);
             }
             (state.completions_due, state.broken_by, std::mem::take(&mut state.origins))
         };

@@ -154,6 +154,12 @@ impl Epochs {
             Epoch::Fenced => self.mode.set(Epoch::Closed),
             _ => return Err(self.conflict("MPI_Win_lock")),
         }
+        self.reserve_for_lock(target, rank)
+    }
+
+    /// The same, whatever the window's epoch.
+    #[inline(always)]
+    pub fn reserve_for_lock(&self, target: &Claim, rank: i32) -> Result {
         if !self.reserve(target, Hold::Nothing) {
             return Err(error!(RmaSync, "this rank has locked rank {rank} already"));
         }

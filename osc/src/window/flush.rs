@@ -1,6 +1,8 @@
 //! Completing operations.
 
 use super::Window;
+use super::lenient::Mistake;
+use super::member::Member;
 use crate::protocol::{Channel, Ticket};
 use crate::runtime::{Agent, Progress};
 use ferry_ffi::{PROC_NULL, Reach, Request, Result, error};
@@ -23,8 +25,16 @@ impl Window {
         }
         let member = self.member(rank)?;
         if !self.epochs.is_locked(&member.claim) {
-            return Err(error!(RmaSync, "a flush needs a lock on its target, rank {rank}"));
+            self.tolerate(
+                Mistake::FlushWithoutLock,
+                error!(RmaSync, "a flush needs a lock on its target, rank {rank}"),
+            )?;
         }
+        self.complete_member(member, reach)
+    }
+
+    #[inline(always)]
+    pub(super) fn complete_member(&self, member: &Member, reach: Reach) -> Result {
         order_memory(reach);
         member.ticker.tick();
         member.channel.get().map_or(Ok(()), |channel| self.complete_channel(channel, reach))
@@ -33,9 +43,8 @@ impl Window {
     #[inline(always)]
     pub(super) fn flush_every(&self, reach: Reach) -> Result {
         if !self.epochs.is_any_locked() {
-            return Err(error!(RmaSync, "a flush needs a lock"));
-        }
-        if !self.local.has_messages() {
+            self.tolerate(Mistake::FlushWithoutLock, error!(RmaSync, "a flush needs a lock"))?;
+        } else if !self.local.has_messages() {
             self.flush_all_passes.tick();
         }
         self.complete_everywhere(reach)

@@ -92,6 +92,11 @@ impl Members {
         }
         Ok(members)
     }
+
+    /// The program is being told where their memory is mapped.
+    pub fn expose(&self) {
+        self.are_exposed.store(true, Relaxed);
+    }
 }
 
 impl Deref for Members {

@@ -9,6 +9,7 @@ mod flush;
 mod gates;
 mod hint_reuse;
 mod hints;
+mod lenient;
 mod local;
 mod lock_routes;
 mod loss;
@@ -36,8 +37,9 @@ use ferry_ffi::{
     Assertions, Buffer, Flavor, Group, Latch, LockKind, OpHandle, PROC_NULL, Reach, Request,
     Result, Segment, Target, Win, error,
 };
+use lenient::Mistake;
 use local::Local;
-use member::Member;
+use member::{Member, Route};
 use members::Members;
 use parking_lot::RwLock;
 use std::ffi::CStr;
@@ -114,13 +116,15 @@ impl ferry_ffi::Window for Window {
     #[inline(always)]
     unsafe fn put(&self, origin: Buffer, target: Target) -> Result {
         // SAFETY: passed on.
-        unsafe { self.transfer(Direction::Put, origin, target) }
+        unsafe { self.transfer(Direction::Put, origin, target) }?;
+        self.complete_if_stray(target.rank)
     }
 
     #[inline(always)]
     unsafe fn get(&self, result: Buffer, target: Target) -> Result {
         // SAFETY: passed on.
-        unsafe { self.transfer(Direction::Get, result, target) }
+        unsafe { self.transfer(Direction::Get, result, target) }?;
+        self.complete_if_stray(target.rank)
     }
 
     #[inline(always)]
@@ -132,7 +136,8 @@ impl ferry_ffi::Window for Window {
         op: OpHandle,
     ) -> Result {
         // SAFETY: passed on.
-        unsafe { self.combine(origin, result, target, op) }
+        unsafe { self.combine(origin, result, target, op) }?;
+        self.complete_if_stray(target.rank)
     }
 
     #[inline(always)]
@@ -144,7 +149,8 @@ impl ferry_ffi::Window for Window {
         op: OpHandle,
     ) -> Result {
         // SAFETY: passed on.
-        unsafe { self.combine_one(origin, result, target, op) }
+        unsafe { self.combine_one(origin, result, target, op) }?;
+        self.complete_if_stray(target.rank)
     }
 
     #[inline(always)]
@@ -156,7 +162,8 @@ impl ferry_ffi::Window for Window {
         target: Target,
     ) -> Result {
         // SAFETY: passed on.
-        unsafe { self.swap(new, compare, result, target) }
+        unsafe { self.swap(new, compare, result, target) }?;
+        self.complete_if_stray(target.rank)
     }
 
     #[inline(always)]
@@ -221,16 +228,17 @@ impl ferry_ffi::Window for Window {
     }
 
     fn shared_query(&self, rank: i32) -> Result<Segment> {
-        if self.flavor != Flavor::Shared {
-            return Err(error!(RmaFlavor, "the window is not from MPI_Win_allocate_shared"));
-        }
+        let size_here =
+            |member: &Member| if member.route == Route::Direct { member.size } else { 0 };
         let member = match rank {
             PROC_NULL => {
-                self.members.iter().find(|member| member.size > 0).unwrap_or(&self.members[0])
+                self.members.iter().find(|it| size_here(it) > 0).unwrap_or(&self.members[0])
             }
             _ => self.member(rank)?,
         };
-        Ok(Segment { address: member.base, size: member.size, displacement_unit: member.unit })
+        self.members.expose();
+        let address = if member.route == Route::Direct { member.base } else { 0 };
+        Ok(Segment { address, size: size_here(member), displacement_unit: member.unit })
     }
 
     unsafe fn attach(&self, base: usize, size: usize) -> Result {
@@ -238,12 +246,16 @@ impl ferry_ffi::Window for Window {
     }
 
     fn detach(&self, base: usize) -> Result {
-        let mut regions = self.regions()?.write();
-        let end = regions.detach(base)?;
+        let regions = self.regions()?;
+        let mut attached = regions.write();
+        let detached = match attached.detach(base) {
+            Ok(detached) => detached,
+            Err(error) => return self.tolerate(Mistake::StrayDetach, error),
+        };
         self.local.exposure.control.known_region().set(0..0);
-        drop(regions);
+        drop(attached);
         if self.team.uses_network() {
-            self.recall_keys(base..end);
+            self.recall_keys(&detached, regions);
         }
         Ok(())
     }

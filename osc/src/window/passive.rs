@@ -12,7 +12,9 @@ impl Window {
     #[inline(always)]
     pub(super) fn lock_one(&self, kind: LockKind, rank: i32, assertions: Assertions) -> Result {
         let member = self.member(rank)?;
-        self.epochs.begin_lock(&member.claim, rank)?;
+        if let Err(error) = self.epochs.begin_lock(&member.claim, rank) {
+            return self.lock_leniently(kind, rank, assertions, error);
+        }
         self.take_lock(member, kind, rank as usize, assertions)
     }
 
@@ -38,7 +40,10 @@ impl Window {
     #[inline(always)]
     pub(super) fn unlock_one(&self, rank: i32) -> Result {
         let member = self.member(rank)?;
-        let held = self.epochs.begin_unlock(&member.claim, rank)?.held();
+        let held = match self.epochs.begin_unlock(&member.claim, rank) {
+            Ok(hold) => hold.held(),
+            Err(error) => return self.end_without_beginning(error),
+        };
         let outcome = match held {
             Some(held) => self.release(rank as usize, held),
             None => {
@@ -58,7 +63,9 @@ impl Window {
 
     pub(super) fn lock_every(&self, assertions: Assertions) -> Result {
         let epoch = Epoch::all(assertions);
-        self.epochs.open(epoch, "MPI_Win_lock_all")?;
+        if let Err(error) = self.epochs.open(epoch, "MPI_Win_lock_all") {
+            return self.lock_all_leniently(assertions, error);
+        }
         self.take_all_locks(epoch);
         Ok(())
     }
@@ -73,7 +80,10 @@ impl Window {
     pub(super) fn unlock_every(&self) -> Result {
         let epoch = self.epochs.mode.get();
         if epoch < Epoch::AllLocked || !self.epochs.mode.change(epoch, Epoch::Closed) {
-            return Err(error!(RmaSync, "MPI_Win_unlock_all without MPI_Win_lock_all"));
+            return self.end_without_beginning(error!(
+                RmaSync,
+                "MPI_Win_unlock_all without MPI_Win_lock_all"
+            ));
         }
         self.flush_all_passes.withdraw();
         let outcome = self.complete_everywhere(Reach::Target).inspect_err(|_| self.write_off());

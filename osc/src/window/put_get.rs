@@ -2,6 +2,7 @@
 
 use super::Window;
 use super::access::alike;
+use super::lenient::Mistake;
 use super::member::Route;
 use super::single_copy::SINGLE_COPY_FROM;
 use crate::layout::{Layout, copy, zip};
@@ -37,7 +38,7 @@ impl Window {
         let theirs = self.admit(target)?;
         let ours = Layout::new(origin.count, origin.datatype, "origin")?;
         let (to, from) = direction.order(ours, theirs);
-        let bytes = matched_bytes(to, from)?;
+        let bytes = self.matched_bytes(to, from)?;
         if bytes == 0 {
             return Ok(());
         }
@@ -64,22 +65,25 @@ impl Window {
         self.count(access.member, Some(path), direction.action().kind(), bytes);
         Ok(())
     }
-}
 
-/// How much moves. As with a send and a receive, the destination may be the longer.
-#[inline]
-pub fn matched_bytes(to: Layout, from: Layout) -> Result<usize> {
-    if from.bytes > to.bytes {
-        return Err(error!(Type, "{} bytes do not fit a destination of {}", from.bytes, to.bytes));
+    /// How much moves. As with a send and a receive, the destination may be the longer.
+    #[inline]
+    pub(super) fn matched_bytes(&self, to: Layout, from: Layout) -> Result<usize> {
+        if from.bytes > to.bytes {
+            let error =
+                error!(Type, "{} bytes do not fit a destination of {}", from.bytes, to.bytes);
+            self.tolerate(Mistake::LongSource, error)?;
+        }
+        if from.bytes > 0
+            && to.datatype != from.datatype
+            && let (Some(to), Some(from)) = (to.datatype.named(), from.datatype.named())
+            && garbles(to, from)
+        {
+            let error = error!(Type, "{from} elements cannot be stored as {to} ones");
+            self.tolerate(Mistake::DifferentTypes, error)?;
+        }
+        Ok(from.bytes.min(to.bytes))
     }
-    if from.bytes > 0
-        && to.datatype != from.datatype
-        && let (Some(to), Some(from)) = (to.datatype.named(), from.datatype.named())
-        && garbles(to, from)
-    {
-        return Err(error!(Type, "{from} elements cannot be stored as {to} ones"));
-    }
-    Ok(from.bytes)
 }
 
 /// Whether plain numbers would be read as different ones. Bytes and compound types stand in for

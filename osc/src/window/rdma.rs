@@ -3,9 +3,10 @@
 use super::Window;
 use super::access::Access;
 use crate::layout::Layout;
-use crate::protocol::{Channel, Direction, Keys};
+use crate::protocol::{Channel, Direction, Keys, Regions};
 use crate::runtime::Progress;
 use ferry_ffi::Result;
+use parking_lot::RwLock;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -68,17 +69,20 @@ impl Window {
         Ok(true)
     }
 
-    /// Kills the keys to a region that has been detached, once no rank would use them again.
-    pub(super) fn recall_keys(&self, region: Range<usize>) {
+    /// Kills the keys to bytes that have been detached, once no rank would use them again.
+    pub(super) fn recall_keys(&self, detached: &[Range<usize>], regions: &RwLock<Regions>) {
         let keyring = &self.local.exposure.keyring;
-        for (start, lent) in keyring.recall(region) {
+        let recalled: Vec<_> = detached.iter().flat_map(|bytes| keyring.recall(bytes)).collect();
+        for lent in &recalled {
             for &rank in &lent.borrowers {
                 if rank == self.rank {
-                    keyring.give_back(self.local.runtime.node.address().id, start);
+                    keyring.give_back(self.local.runtime.node.address().id, lent.span.start);
                 } else {
-                    self.channel(rank).recall::<Progress>(self.local.switchboard(), start);
+                    self.channel(rank)
+                        .recall::<Progress>(self.local.switchboard(), lent.span.start);
                 }
             }
         }
+        keyring.retire(recalled, |span| regions.read().touches(span));
     }
 }

@@ -8,8 +8,8 @@ use super::access::{Dense, alike};
 use super::flush::order_memory;
 use super::member::{Member, Route};
 use crate::layout::copy_bytes;
-use crate::reduce::{self, Element, Plan};
-use ferry_ffi::{Buffer, OpHandle, Reach, Shortcuts, Target};
+use crate::reduce::{self, Plan};
+use ferry_ffi::{Basic, Buffer, OpHandle, Reach, Shortcuts, Target};
 
 #[inline(always)]
 fn direct_size(member: &Member) -> usize {
@@ -119,10 +119,9 @@ impl Shortcuts for Window {
         result: usize,
         target: Target,
     ) -> bool {
-        let basic = target
-            .datatype
-            .named()
-            .filter(|&basic| Element::can_swap(basic) && !self.nic.has_atomics);
+        let is_whole = |basic: &Basic| reduce::swap_bytes(*basic) == Some(basic.size);
+        let basic =
+            target.datatype.named().filter(|basic| is_whole(basic) && !self.nic.has_atomics);
         let Some(direct) =
             basic.and_then(|basic| self.in_range(target, 0, basic.size, direct_size))
         else {

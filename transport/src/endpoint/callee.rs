@@ -2,7 +2,7 @@
 
 use super::End;
 use super::frame::{Buffer, Prefix, Reader};
-use super::lane::{Interest, Lane, ready};
+use super::lane::{Interest, Lane, is_bad_address, ready};
 use crate::{Handler, ProcessId};
 use std::io::IoSlice;
 use zerocopy::IntoBytes;
@@ -122,8 +122,9 @@ fn reply_in_place(
     let mut send = |head: &[u8], body: &[u8]| {
         let prefix = Prefix::new(length, 0);
         let (gathered, parts) = (replies.data(), [prefix.as_bytes(), head, body]);
-        let mut taken =
-            ready(lane.write(&[gathered, parts[0], head, body].map(IoSlice::new)))?.unwrap_or(0);
+        let written = lane.write(&[gathered, parts[0], head, body].map(IoSlice::new));
+        // The copy below then meets the fault, and the program's handler hears of it.
+        let mut taken = if is_bad_address(&written) { 0 } else { ready(written)?.unwrap_or(0) };
         let mut pass = |bytes: usize| {
             let passed = taken.min(bytes);
             taken -= passed;

@@ -2,10 +2,11 @@
 
 use super::End;
 use super::frame::{Prefix, Reader};
-use super::lane::{Interest, Lane, ready};
+use super::lane::{Interest, Lane, is_bad_address, ready};
 use crate::{Handler, ProcessId};
 use std::collections::VecDeque;
 use std::io::IoSlice;
+use std::sync::Arc;
 use zerocopy::IntoBytes;
 
 /// The queue takes messages until it holds this much.
@@ -14,6 +15,8 @@ pub const QUEUE_BYTES: usize = 1 << 20;
 pub const WINDOW_BYTES: usize = 4 << 20;
 /// What a message counts for besides its bytes, so that the number of tiny ones is bounded too.
 const OVERHEAD: usize = 256;
+/// Room for a header of this length stays reserved for good.
+pub const SHORT_HEADER: usize = 4608;
 
 /// Told once that a message's buffers are free: because it has been sent, or why it never will be.
 /// It may not call the endpoint.
@@ -49,6 +52,8 @@ struct Pending {
     header: *const [u8],
     copied_header: Vec<u8>,
     payload: *const [u8],
+    /// What is sent instead of a payload that turned out to be unreadable.
+    zeros: Option<Vec<u8>>,
     completion: Option<Completion>,
 }
 
@@ -58,6 +63,13 @@ unsafe impl Send for Pending {}
 impl Pending {
     fn bytes(&self) -> usize {
         Prefix::BYTES + self.header.len() + self.payload.len()
+    }
+
+    /// Gives up the payload. The frame is cut short unless it is `under_way`, and then filled up.
+    fn replace_payload(&mut self, is_under_way: bool) {
+        let zeros = vec![0; if is_under_way { self.payload.len() } else { 0 }];
+        self.payload = self.zeros.insert(zeros).as_slice();
+        self.prefix = Prefix::new(self.bytes() - Prefix::BYTES, self.prefix.reply_length());
     }
 
     /// The credit that it holds until its reply. Only the lane holds back a message without one.
@@ -75,8 +87,10 @@ pub struct Caller {
     queued_bytes: usize,
     /// How much of the first pending message the lane has taken.
     written: usize,
-    /// Room for the next header copy.
+    /// Room for the next header copy. It is lent to a message that has to queue, and comes back.
     spare: Vec<u8>,
+    /// Each reservation holds a reference, and keeps `spare` from being trimmed.
+    reservations: Arc<()>,
     /// The length and the cost of each reply that is due.
     awaited: VecDeque<(usize, usize)>,
     credit_used: usize,
@@ -98,10 +112,14 @@ impl Caller {
         self.has_sent
     }
 
-    /// Once a part is sent the rest must follow, so the room for a copy is secured first.
-    pub fn reserve(&mut self, message: &Message) -> bool {
-        let copy_bytes = if message.copy_header { message.header.len() } else { 0 };
+    /// Secures the room to queue a message and copy that much of it. Once a part is sent the rest
+    /// must follow, so this comes first.
+    pub fn reserve(&mut self, copy_bytes: usize) -> bool {
         self.spare.try_reserve_exact(copy_bytes).and(self.pending.try_reserve(1)).is_ok()
+    }
+
+    pub fn reservation(&self) -> Arc<()> {
+        self.reservations.clone()
     }
 
     /// Follows [`Self::reserve`]. The message stays queued if the lane fails.
@@ -116,7 +134,14 @@ impl Caller {
         let Message { header, copy_header, payload, reply_length, completion } = message;
         let prefix = Prefix::new(header.len() + payload.len(), reply_length);
         let is_first = self.pending.is_empty();
-        self.enqueue(Pending { prefix, header, copied_header: Vec::new(), payload, completion });
+        self.enqueue(Pending {
+            prefix,
+            header,
+            copied_header: Vec::new(),
+            payload,
+            zeros: None,
+            completion,
+        });
         let outcome = lane.filter(|_| is_first).map_or(Ok(()), |lane| self.transmit(lane));
         if let Some(last) = self.pending.back_mut().filter(|_| copy_header) {
             last.copied_header = std::mem::take(&mut self.spare);
@@ -139,6 +164,7 @@ impl Caller {
                 header,
                 copied_header: Vec::new(),
                 payload,
+                zeros: None,
                 completion: None,
             });
         }
@@ -193,7 +219,7 @@ impl Caller {
         let mut is_blocked = false;
         while let Some(first) = self
             .pending
-            .front()
+            .front_mut()
             .filter(|first| !is_blocked && self.credit_used + first.cost() <= WINDOW_BYTES)
         {
             // SAFETY: the sender keeps both until the completion, or the header is the copy.
@@ -202,17 +228,28 @@ impl Caller {
             };
             let mut rest = &mut parts[..];
             IoSlice::advance_slices(&mut rest, self.written);
-            self.written += ready(lane.write(rest))?.unwrap_or(0);
+            let written = lane.write(rest);
+            if is_bad_address(&written) && first.zeros.is_none() {
+                self.queued_bytes -= first.bytes();
+                first.replace_payload(self.written > 0);
+                self.queued_bytes += first.bytes();
+                continue;
+            }
+            self.written += ready(written)?.unwrap_or(0);
             self.has_sent |= self.written > 0;
             is_blocked = self.written < first.bytes();
-            if !is_blocked && let Some(sent) = self.pending.pop_front() {
+            if !is_blocked && let Some(mut sent) = self.pending.pop_front() {
                 self.written = 0;
                 self.queued_bytes -= OVERHEAD + sent.bytes();
                 if sent.cost() > 0 {
                     self.credit_used += sent.cost();
                     self.awaited.push_back((sent.prefix.reply_length(), sent.cost()));
                 }
-                complete(sent.completion, Ok(()));
+                if sent.copied_header.capacity() > self.spare.capacity() {
+                    sent.copied_header.clear();
+                    self.spare = sent.copied_header;
+                }
+                complete(sent.completion, sent.zeros.map_or(Ok(()), |_| Err(End::BadAddress)));
             }
         }
         Ok(lane.watch(Interest { read: true, write: is_blocked })?)
@@ -224,7 +261,10 @@ impl Caller {
 
     /// Returns whether there is more to free later.
     pub fn trim(&mut self) -> bool {
-        self.spare = Vec::new();
-        self.reader.0.trim()
+        let is_reserved = Arc::strong_count(&self.reservations) > 1;
+        if !is_reserved {
+            self.spare.shrink_to(SHORT_HEADER);
+        }
+        self.reader.0.trim() || is_reserved
     }
 }

@@ -1,7 +1,7 @@
 //! Messages in a stream of bytes: each is a [`Prefix`] and a body.
 
 use super::End;
-use super::lane::{Lane, ready};
+use super::lane::{Lane, is_bad_address, ready};
 use crate::Arriving;
 use zerocopy::little_endian::U32;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
@@ -111,17 +111,20 @@ impl Reader {
         lane: &mut dyn Lane,
         offer: impl FnOnce(&mut dyn Arriving),
     ) -> Result<bool, End> {
-        let frame = self.prefix().map_or(Ok(0), Prefix::frame_bytes)?;
+        let mut frame = self.prefix().map_or(Ok(0), Prefix::frame_bytes)?;
         if frame >= self.0.data().len() + DIVERT_FROM {
             let mut diversion = Diversion { reader: self, lane, frame, outcome: None };
             offer(&mut diversion);
-            if let Some(outcome) = diversion.outcome {
-                return outcome;
+            match diversion.outcome {
+                // Copying what is read below meets the fault, and the program's handler hears of it.
+                None | Some(Ok(Diverted::UpToBadAddress)) => {}
+                Some(outcome) => return outcome.map(|diverted| diverted == Diverted::All),
             }
+            frame = diversion.frame;
         }
         // Stopping just after the next prefix keeps long frames from being moved in the buffer.
         let wanted = (frame + Prefix::BYTES).saturating_sub(self.0.data().len()).max(READ_AHEAD);
-        let read = read(lane, self.0.room(wanted)?)?;
+        let read = count(lane.read(self.0.room(wanted)?))?;
         self.0.commit(read);
         Ok(read == wanted)
     }
@@ -139,12 +142,20 @@ impl Reader {
     }
 }
 
-/// Returns zero if the lane would block.
-fn read(lane: &mut dyn Lane, room: &mut [u8]) -> Result<usize, End> {
-    match ready(lane.read(room))? {
+/// The bytes that a read has brought, which are none if the lane would block.
+fn count(read: std::io::Result<usize>) -> Result<usize, End> {
+    match ready(read)? {
         Some(0) => Err(End::Failed("the peer closed the connection".into())),
         read => Ok(read.unwrap_or(0)),
     }
+}
+
+/// How much of its place a diversion has filled.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Diverted {
+    All,
+    WhatHadCome,
+    UpToBadAddress,
 }
 
 struct Diversion<'a> {
@@ -152,15 +163,22 @@ struct Diversion<'a> {
     lane: &'a mut dyn Lane,
     frame: usize,
     /// Of the read, once there has been one.
-    outcome: Option<Result<bool, End>>,
+    outcome: Option<Result<Diverted, End>>,
 }
 
 impl Diversion<'_> {
-    fn try_divert(&mut self, head: usize, place: &mut [u8]) -> Result<(usize, bool), End> {
+    fn try_divert(&mut self, head: usize, place: &mut [u8]) -> Result<(usize, Diverted), End> {
         let (buffer, kept) = (&mut self.reader.0, Prefix::BYTES + head);
         let early = buffer.data().len() - kept;
         place[..early].copy_from_slice(&buffer.data()[kept..]);
-        let filled = early + read(self.lane, &mut place[early..])?;
+        let read = self.lane.read(&mut place[early..]);
+        let (filled, diverted) = match is_bad_address(&read) {
+            true => (early, Diverted::UpToBadAddress),
+            false => match early + count(read)? {
+                filled if filled == place.len() => (filled, Diverted::All),
+                filled => (filled, Diverted::WhatHadCome),
+            },
+        };
         let (moved, odd) = (filled - filled % WORD, filled % WORD);
         buffer.end = buffer.start + kept;
         buffer.room(odd)?.copy_from_slice(&place[moved..filled]);
@@ -168,7 +186,7 @@ impl Diversion<'_> {
         self.frame -= moved;
         let length = U32::new((self.frame - Prefix::BYTES) as u32);
         buffer.bytes[buffer.start..][..size_of::<U32>()].copy_from_slice(length.as_bytes());
-        Ok((moved, filled == place.len()))
+        Ok((moved, diverted))
     }
 }
 
@@ -187,7 +205,7 @@ impl Arriving for Diversion<'_> {
         let short_of_the_end = (place.len() - 1) / WORD * WORD;
         let outcome = self.try_divert(head, &mut place[..short_of_the_end]);
         let moved = outcome.as_ref().map_or(0, |&(moved, _)| moved);
-        self.outcome = Some(outcome.map(|(_, has_more)| has_more));
+        self.outcome = Some(outcome.map(|(_, diverted)| diverted));
         moved
     }
 }

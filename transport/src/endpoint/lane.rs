@@ -48,3 +48,9 @@ pub(super) fn ready(outcome: io::Result<usize>) -> Result<Option<usize>, End> {
         Err(error) => Err(error.into()),
     }
 }
+
+/// Whether the kernel could not read or write the caller's memory. The lane has then moved nothing,
+/// and is as good as before.
+pub(super) fn is_bad_address(outcome: &io::Result<usize>) -> bool {
+    outcome.as_ref().is_err_and(|error| error.raw_os_error() == Some(libc::EFAULT))
+}

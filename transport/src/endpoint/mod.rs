@@ -12,7 +12,7 @@ mod frame;
 mod lane;
 mod routes;
 
-pub use caller::{Completion, Message, QUEUE_BYTES, WINDOW_BYTES};
+pub use caller::{Completion, Message, QUEUE_BYTES, SHORT_HEADER, WINDOW_BYTES};
 pub use fallback::Fallback;
 pub use frame::MAX_MESSAGE;
 pub use lane::{Interest, Lane, Manager};
@@ -39,6 +39,9 @@ pub enum End {
     /// Ends the one message.
     #[error("no memory to queue a message")]
     NoMemory,
+    /// Ends the one message. The callee has got it without its payload, or with zeros for the rest.
+    #[error("the payload cannot be read")]
+    BadAddress,
 }
 
 impl From<io::Error> for End {
@@ -122,6 +125,17 @@ impl Endpoint {
         lane.downcast_ref().map(look)
     }
 
+    /// Secures the memory to copy headers of up to `bytes`, for as long as the result lives, and
+    /// for good up to [`SHORT_HEADER`]. [`Sending::NoMemory`] then lasts only until the queue is sent.
+    pub fn reserve(&self, bytes: usize) -> Result<Option<Arc<()>>, End> {
+        match &mut *self.state.lock() {
+            Ok(Live { role: Role::Caller(caller), .. }) => {
+                caller.reserve(bytes).then(|| Some(caller.reservation())).ok_or(End::NoMemory)
+            }
+            _ => Ok(None),
+        }
+    }
+
     /// Sends the call that `compose` makes, or queues it behind the earlier ones while the endpoint
     /// connects, is out of credit or finds its lane full. `compose` may not call the endpoint.
     ///
@@ -139,7 +153,7 @@ impl Endpoint {
                 sending = Sending::Full;
                 return Ok(());
             };
-            if !caller.reserve(&message) {
+            if !caller.reserve(if message.copy_header { message.header.len() } else { 0 }) {
                 message.refuse(End::NoMemory);
                 sending = Sending::NoMemory;
                 return Ok(());

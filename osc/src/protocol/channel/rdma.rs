@@ -5,7 +5,6 @@
 
 use super::Channel;
 use crate::layout::{Cursor, Runs, copy, zip};
-use crate::protocol::keyring::warn_once;
 use crate::protocol::transfer::take_runs;
 use crate::protocol::{Direction, Keys, Patience, Switchboard};
 use ferry_ffi::{Reach, Result};
@@ -162,9 +161,7 @@ impl Rdma {
         let region = match unsafe { device.domain().register(address, bytes, access) } {
             Ok(region) => Arc::new(region),
             Err(error) => {
-                warn_once(format_args!(
-                    "{error}; such buffers are copied instead, which is slower"
-                ));
+                ferry_ffi::say_once!("{error}; such buffers are copied instead, which is slower");
                 return false;
             }
         };

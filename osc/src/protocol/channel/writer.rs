@@ -4,7 +4,8 @@ use super::Channel;
 use crate::protocol::Patience;
 use crate::protocol::inbound::Fetch;
 use crate::protocol::wire::{ReplyHeader, RequestHeader};
-use ferry_ffi::LatchGuard;
+use ferry_ffi::{LatchGuard, Result, error};
+use ferry_transport::{PayloadToken, Reservation};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use zerocopy::IntoBytes;
@@ -33,6 +34,20 @@ impl Outbound {
         self.is_unconfirmed = !wants_reply;
     }
 
+    /// Returns false if there is no memory for `bytes` more in the batch.
+    #[inline(always)]
+    fn make_room(&mut self, bytes: usize) -> bool {
+        let Self { batch, batch_bytes, .. } = self;
+        if batch.len() < *batch_bytes + bytes {
+            let length = (*batch_bytes + bytes).next_power_of_two();
+            if batch.try_reserve_exact(length - batch.len()).is_err() {
+                return false;
+            }
+            batch.resize(length, 0);
+        }
+        true
+    }
+
     pub fn has_batch(&self) -> bool {
         self.batch_bytes > 0
     }
@@ -51,6 +66,12 @@ pub struct Writer<'a> {
 }
 
 impl Channel {
+    /// Secures the memory for requests whose operations take up to `bytes`.
+    #[inline(always)]
+    pub fn reserve(&self, bytes: usize) -> Result<Reservation> {
+        self.link.reserve(REQUEST + bytes).map_err(|cause| error!(NoMem, "{cause}"))
+    }
+
     /// Without `reply_bytes` the request gets no reply, and has no serial number.
     pub fn try_call(
         &self,
@@ -83,20 +104,17 @@ impl Writer<'_> {
         fetch: Option<Fetch>,
         mut fill: impl FnMut(&mut [u8]),
     ) {
-        if bytes.max(reply_bytes) > BATCH {
-            return self.send_alone::<P>(fetch, true, move |channel| {
-                channel.try_call(bytes, Some(reply_bytes), &mut fill)
-            });
-        }
         let Outbound { batch_bytes, batch_reply_bytes, .. } = &*self.outbound;
         if (batch_bytes + bytes).max(batch_reply_bytes + reply_bytes) > self.channel.link.batch() {
             self.send_batch::<P>();
         }
+        if bytes.max(reply_bytes) > BATCH || !self.outbound.make_room(bytes) {
+            return self.send_alone::<P>(fetch, true, move |channel| {
+                channel.try_call(bytes, Some(reply_bytes), &mut fill)
+            });
+        }
         self.note(fetch);
         let Outbound { batch, batch_bytes, batch_reply_bytes, .. } = &mut *self.outbound;
-        if batch.len() < *batch_bytes + bytes {
-            batch.resize((*batch_bytes + bytes).next_power_of_two(), 0);
-        }
         fill(&mut batch[*batch_bytes..][..bytes]);
         *batch_bytes += bytes;
         *batch_reply_bytes += reply_bytes;
@@ -114,7 +132,7 @@ impl Writer<'_> {
         fetch: Option<Fetch>,
         mut fill: impl FnMut(&mut [u8]),
         operand: &[u8],
-        token: &Arc<()>,
+        token: &Arc<PayloadToken>,
     ) {
         let reply_length = reply_bytes.map_or(0, |bytes| REPLY + bytes);
         self.send_alone::<P>(fetch, reply_bytes.is_some(), |channel| {

@@ -79,7 +79,8 @@ static void still_errors(void)
 
 static void free_in_epochs(void)
 {
-    for (int epoch = 0; epoch < 3; epoch++) {
+    for (int round = 0; round < 200; round++) {
+        int epoch = round % 4;
         w = open_window(CREATE, 2 * sizeof(long), MPI_COMM_WORLD);
         if (epoch == 0)
             MPI_Win_lock_all(0, w.win);
@@ -88,6 +89,8 @@ static void free_in_epochs(void)
         else
             MPI_Win_post(only_rank(peer), 0, w.win), MPI_Win_start(only_rank(peer), 0, w.win);
         put(12);
+        if (epoch == 3)
+            MPI_Win_complete(w.win);
         MPI_Win_free(&w.win);
         expect("free", 12);
     }

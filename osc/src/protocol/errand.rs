@@ -179,15 +179,15 @@ impl Channel {
     /// Ends an access epoch behind its operations, and returns what to wait for.
     ///
     /// The target's own wait sees to it that they are applied, so the origin needs an answer only
-    /// for fetches, or if the target `may_refuse` an operation.
+    /// for fetches, or if the caller `needs_answer`.
     pub fn complete<P: Patience>(
         self: &Arc<Self>,
         switchboard: &Switchboard,
-        may_refuse: bool,
+        needs_answer: bool,
     ) -> Ticket {
         let mut writer = self.writer(switchboard);
         writer.add_command::<P>(Command::Signal(Signal::Completed));
-        let needs_answer = may_refuse || self.link.failure().is_some();
+        let needs_answer = needs_answer || self.link.failure().is_some();
         if !needs_answer {
             writer.send_unconfirmed::<P>();
         }

@@ -161,13 +161,15 @@ impl Window {
                 .end_without_beginning(error!(RmaSync, "MPI_Win_complete without MPI_Win_start"));
         }
         let targets = std::mem::take(&mut self.active.lock().targets);
-        let (switchboard, may_refuse) = (self.local.switchboard(), self.flavor == Flavor::Dynamic);
+        // A lenient target may free the window without the wait that would apply the operations.
+        let needs_answer = self.flavor == Flavor::Dynamic || self.is_lenient();
+        let switchboard = self.local.switchboard();
         let mut sent = SmallVec::<[_; 8]>::new();
         for rank in targets.iter() {
             self.members[rank].claim.set(Hold::Nothing);
             match self.members[rank].channel.get() {
                 Some(channel) => {
-                    sent.push((channel, channel.complete::<Progress>(switchboard, may_refuse)))
+                    sent.push((channel, channel.complete::<Progress>(switchboard, needs_answer)))
                 }
                 None => self.signal(rank, Signal::Completed),
             }

@@ -47,7 +47,7 @@ static WARNED: AtomicU32 = AtomicU32::new(0);
 
 impl Window {
     #[inline(always)]
-    fn is_lenient(&self) -> bool {
+    pub(super) fn is_lenient(&self) -> bool {
         self.local.runtime.settings.checks == Checks::Lenient
     }
 

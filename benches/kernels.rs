@@ -1,17 +1,18 @@
 //! The rings, layouts and reductions on their own, without MPI.
 
 use criterion::{Criterion, Throughput, criterion_group, criterion_main};
-use ferry_ffi::{Basic, Family, Op};
-use ferry_osc::layout::{Cursor, Run, copy, zip};
-use ferry_osc::reduce::{Element, Reduction};
-use ferry_transport::shm::ring::{Envelope, KnownHead, Ring};
+use ferry_ffi::{Basic, Family, ReduceOp};
+use ferry_osc::memory::layout::{Cursor, Run, copy, zip};
+use ferry_osc::memory::reduce::{Element, Reduction};
+use ferry_transport::shm::SharedRing;
+use ferry_transport::shm::ring::{Envelope, KnownHead};
 use std::hint::black_box;
 use std::iter::once;
 
 const BYTES: usize = 64 << 10;
 
 fn ring(criterion: &mut Criterion) {
-    let (ring, known) = (Ring::boxed(0x5eed), KnownHead::default());
+    let (ring, known) = (SharedRing::boxed(0x5eed), KnownHead::default());
     for length in [32, 16 << 10] {
         let envelope = Envelope { sender: 0, length, reply_length: 0 };
         criterion.bench_function(&format!("ring/push and pop {length} B"), |bencher| {
@@ -53,18 +54,16 @@ fn reductions(criterion: &mut Criterion) {
     let mut group = criterion.benchmark_group("reduce");
     group.throughput(Throughput::Bytes(BYTES as u64));
     for (family, size, op) in [
-        (Family::Real, 8, Op::Sum),
-        (Family::Signed, 4, Op::Max),
-        (Family::LongDouble, 16, Op::Sum),
+        (Family::Real, 8, ReduceOp::Sum),
+        (Family::Signed, 4, ReduceOp::Max),
+        (Family::LongDouble, 16, ReduceOp::Sum),
     ] {
         let basic = Basic { family, size };
         let reduction =
             Element::of(basic).and_then(|element| Reduction::new(element, op)).expect("valid");
         group.bench_function(format!("{} of {basic}", op.name()), |bencher| {
             // SAFETY: both vectors hold that many bytes.
-            bencher.iter(|| unsafe {
-                reduction.apply_contiguous(target, origin, BYTES / size, BYTES)
-            });
+            bencher.iter(|| unsafe { reduction.apply_contiguous(target, origin, BYTES) });
         });
     }
 }

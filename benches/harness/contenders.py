@@ -35,28 +35,24 @@ class OpenMpi:
         return f"{self.prefix}/bin/{name}" if self.prefix else f"{name}.openmpi"
 
     def launch(self, ranks: int, bind: bool) -> list[str]:
-        launch = [self.tool("mpirun"), "--allow-run-as-root", "--oversubscribe", "-n", str(ranks)]
-        # Each test host would bind its first rank to the same core.
-        launch += ["--bind-to", "core" if bind and not self.site.tcp else "none"]
-        near = "self,sm" if self.prefix else "self,vader"
+        launch = [str(PROJECT / "scripts/launch")]
+        launch += ["--plugin", str(self.plugin.resolve())] if self.plugin else []
         if self.site.hosts:
             # No transport is named, so that each contender uses the best that the hosts have.
-            launch += ["--host", self.site.hosts, "--map-by", "node"]
+            launch += ["--hosts", self.site.hosts, self.tool("mpirun")]
         elif self.site.tcp:
-            launch = [str(PROJECT / "scripts/two-hosts"), *launch, "--host", "alpha,beta"]
-            launch += ["--map-by", "node", "--mca", "pml", "ob1"]
-            launch += ["--mca", "btl", "self,tcp" if ranks == 2 else f"{near},tcp"]
+            launch = [str(PROJECT / "scripts/two-hosts"), *launch, "--hosts", "alpha,beta"]
+            launch += ["--btl", "self,tcp" if ranks == 2 else "self,vader,tcp", self.tool("mpirun")]
             launch += ["-x", "UCX_TLS=self,tcp", "-x", "UCX_NET_DEVICES=eth0"]
         else:
-            launch += ["--mca", "pml", "ob1", "--mca", "btl", near, "-x", "UCX_TLS=self,sm"]
+            launch += ["--btl", "self,vader", self.tool("mpirun"), "-x", "UCX_TLS=self,sm"]
+        # Each test host would bind its first rank to the same core.
+        launch += ["-n", str(ranks), "--bind-to", "core" if bind and not self.site.tcp else "none"]
         if self.osc:
             launch += ["--mca", "osc", self.osc]
         if self.osc == "ucx":
             launch += ["--mca", "opal_common_ucx_tls", "any"]
             launch += ["--mca", "opal_common_ucx_devices", "any"]
-        if self.plugin:
-            search = f"{self.plugin.resolve()}:SYSTEM_DEFAULT"
-            launch += ["-x", f"OMPI_MCA_mca_base_component_path={search}"]
         return launch
 
     def serves(self, flavour: str) -> bool:

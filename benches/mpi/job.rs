@@ -53,14 +53,13 @@ impl Job {
         build();
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         let (is_crowded, plugin) = (2 * threads > cores, in_project("target/plugin"));
-        let mut mpirun = Command::new("mpirun.openmpi")
-            .args(["--allow-run-as-root", "--oversubscribe", "-n", "2"])
-            .args(["--timeout", TIMEOUT_SECONDS])
+        let mut mpirun = Command::new(in_project("scripts/launch"))
+            .arg("--plugin")
+            .arg(plugin)
+            .args(["--btl", "self,vader", "mpirun.openmpi", "--mca", "osc", "ferry"])
+            .args(["-n", "2", "--timeout", TIMEOUT_SECONDS])
             .args(["--bind-to", if threads == 1 && !is_crowded { "core" } else { "none" }])
             .args(["--mca", "mpi_yield_when_idle", if is_crowded { "1" } else { "0" }])
-            .args(["--mca", "pml", "ob1", "--mca", "btl", "self,vader", "--mca", "osc", "ferry"])
-            .arg("-x")
-            .arg(format!("OMPI_MCA_mca_base_component_path={}:SYSTEM_DEFAULT", plugin.display()))
             .args([PROGRAM, step, kind, &bytes.to_string(), &threads.to_string()])
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())

@@ -1,4 +1,4 @@
-//! Mirrors of the host's private structures, as far as ferry reads them. They are the same in
+//! Mirrors of Open MPI's private structures, as far as ferry reads them. They are the same in
 //! every 4.1 and 5.0 release that is not a debug build.
 
 use std::ffi::{c_char, c_int, c_void};
@@ -125,9 +125,7 @@ mod tests {
     use super::*;
     use crate::component::RawComponent;
     use crate::module::ModuleTable;
-    use std::fmt::Write;
     use std::mem::offset_of;
-    use std::process::Command;
 
     /// Debian ships the private headers, so its compiler can confirm each number.
     #[test]
@@ -192,20 +190,14 @@ mod tests {
             ("MCA_BASE_VAR_SCOPE_READONLY".into(), VAR_SCOPE_READ_ONLY as usize),
             ("OPAL_INFO_LVL_2".into(), VAR_LEVEL_USER_DETAIL as usize),
         ];
-        let mut source = String::new();
-        for header in
-            ["ompi_config", "ompi/win/win", "ompi/request/request", "opal/datatype/opal_datatype"]
-        {
-            writeln!(source, "#include \"{header}.h\"").unwrap();
-        }
-        source += "#include \"opal/datatype/opal_datatype_internal.h\"\n";
-        for (expression, value) in facts {
-            writeln!(source, "_Static_assert({expression} == {value}, \"{expression}\");").unwrap();
-        }
-        let file = tempfile::Builder::new().suffix(".c").tempfile().unwrap();
-        std::fs::write(&file, source).unwrap();
-        let output = Command::new("mpicc.openmpi").arg("-fsyntax-only").arg(file.path()).output();
-        let output = output.expect("mpicc.openmpi is missing: run scripts/setup");
-        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        let headers = [
+            "ompi_config.h",
+            "ompi/win/win.h",
+            "ompi/request/request.h",
+            "opal/datatype/opal_datatype.h",
+            "opal/datatype/opal_datatype_internal.h",
+        ];
+        let claims = facts.iter().map(|(expression, value)| format!("{expression} == {value}"));
+        ferry_cabi::assert_in_c("mpicc.openmpi", &headers, claims);
     }
 }

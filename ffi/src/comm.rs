@@ -4,7 +4,7 @@ use crate::Result;
 use crate::abi::Handle;
 use crate::error::checked;
 use crate::group::OwnedGroup;
-use crate::host::host;
+use crate::ompi::ompi;
 use std::ffi::c_int;
 use std::ptr;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
@@ -15,8 +15,8 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 /// freeing one can crash pml/ob1 in another thread that has just delivered its last message.
 pub struct Comm {
     handle: Handle,
-    rank: usize,
-    size: usize,
+    pub rank: usize,
+    pub size: usize,
 }
 
 impl Comm {
@@ -26,18 +26,10 @@ impl Comm {
         let (mut rank, mut size) = (0, 0);
         // SAFETY: the handle is valid, so neither call fails.
         unsafe {
-            (host().symbols.PMPI_Comm_rank)(handle, &mut rank);
-            (host().symbols.PMPI_Comm_size)(handle, &mut size);
+            (ompi().symbols.PMPI_Comm_rank)(handle, &mut rank);
+            (ompi().symbols.PMPI_Comm_size)(handle, &mut size);
         }
         Self { handle, rank: rank as usize, size: size as usize }
-    }
-
-    pub fn rank(&self) -> usize {
-        self.rank
-    }
-
-    pub fn size(&self) -> usize {
-        self.size
     }
 
     /// Tells live communicators apart. A later one may get the same number.
@@ -52,7 +44,7 @@ impl Comm {
     ) -> Result<Vec<T>> {
         let mut all = vec![mine; self.size];
         if self.size > 1 {
-            let symbols = &host().symbols;
+            let symbols = &ompi().symbols;
             let (bytes, byte) = (size_of::<T>() as c_int, symbols.ompi_mpi_byte);
             let (from, to) = (mine.as_bytes().as_ptr(), all.as_mut_bytes().as_mut_ptr());
             // SAFETY: `all` has room for `bytes` from each rank, and any bytes make a `T`.
@@ -88,7 +80,7 @@ impl Comm {
         let mut group = ptr::null_mut();
         // SAFETY: the handle is valid.
         checked("MPI_Comm_group", unsafe {
-            (host().symbols.PMPI_Comm_group)(self.handle, &mut group)
+            (ompi().symbols.PMPI_Comm_group)(self.handle, &mut group)
         })?;
         Ok(OwnedGroup(group))
     }

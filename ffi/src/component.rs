@@ -1,8 +1,8 @@
 //! The table that Open MPI loads, and the entry points that create windows.
 
 use crate::abi::{self, BaseComponent, Handle};
-use crate::error::contained;
-use crate::{Comm, Parameter, Result, Win, host, say};
+use crate::error::catch_panic;
+use crate::{Comm, InsideMpi, Parameter, Result, Win, ompi, say};
 use crate::{Window, module};
 use std::cell::UnsafeCell;
 use std::ffi::{c_int, c_void};
@@ -17,8 +17,9 @@ pub enum Flavor {
 }
 
 /// The arguments of a call that creates a window.
-pub struct Creation {
-    pub win: Win,
+pub struct Creation<'call> {
+    pub mpi: InsideMpi<'call>,
+    pub win: Win<'call>,
     pub comm: Comm,
     pub flavor: Flavor,
     /// The user's memory, for [`Flavor::Create`].
@@ -27,8 +28,6 @@ pub struct Creation {
     pub displacement_unit: i32,
     /// Whether the user gave hints.
     pub has_info: bool,
-    /// Whether threads may call MPI at the same time.
-    pub is_multithreaded: bool,
 }
 
 pub trait Component: 'static {
@@ -38,7 +37,7 @@ pub trait Component: 'static {
     const VERSION: [i32; 3];
 
     fn table() -> &'static ComponentTable;
-    fn parameters() -> &'static [&'static Parameter];
+    fn parameters() -> &'static [Parameter];
 
     /// How much it wants windows. Every rank must give the same answer.
     fn priority() -> i32;
@@ -65,7 +64,7 @@ pub(crate) struct RawComponent {
     finalize: extern "C" fn() -> c_int,
 }
 
-/// To be exported as `mca_osc_<name>_component`. The host writes to it.
+/// To be exported as `mca_osc_<name>_component`. Open MPI writes to it.
 #[repr(transparent)]
 pub struct ComponentTable(UnsafeCell<RawComponent>);
 
@@ -110,10 +109,10 @@ fn step_aside(why: &str) {
     }
 }
 
-/// The first entry point in every version. Declining here keeps the host from all the others.
+/// The first entry point in every version. If it declines, Open MPI calls no other.
 extern "C" fn register<C: Component>() -> c_int {
     let register = || {
-        if let Err(why) = host::adopt() {
+        if let Err(why) = ompi::adopt() {
             step_aside(&why);
             return Ok(abi::ERR_NOT_AVAILABLE);
         }
@@ -121,7 +120,7 @@ extern "C" fn register<C: Component>() -> c_int {
         C::parameters().iter().for_each(|parameter| parameter.register(C::table().0.get().cast()));
         Ok(abi::SUCCESS)
     };
-    contained(register).unwrap_or(abi::ERR_NOT_AVAILABLE)
+    catch_panic(register).unwrap_or(abi::ERR_NOT_AVAILABLE)
 }
 
 extern "C" fn init(_progress_threads: bool, _mpi_threads: bool) -> c_int {
@@ -144,7 +143,7 @@ extern "C" fn query<C: Component>(
         }
         Ok(C::priority())
     };
-    contained(priority).unwrap_or(-1)
+    catch_panic(priority).unwrap_or(-1)
 }
 
 unsafe extern "C" fn select<C: Component>(
@@ -165,8 +164,8 @@ unsafe extern "C" fn select<C: Component>(
         // created window, null for a dynamic one and an output otherwise; `model` is an output.
         unsafe {
             let (comm, given) = (Comm::new(comm), if flavor == Flavor::Create { *base } else { 0 });
-            let is_multithreaded = crate::latch::is_multithreaded();
             let creation = Creation {
+                mpi: InsideMpi::assume(),
                 win,
                 comm,
                 flavor,
@@ -174,7 +173,6 @@ unsafe extern "C" fn select<C: Component>(
                 size,
                 displacement_unit,
                 has_info: win.has_keys(),
-                is_multithreaded,
             };
             let (window, address) = C::create(&creation)?;
             module::install(win, window);
@@ -185,15 +183,15 @@ unsafe extern "C" fn select<C: Component>(
         }
         Ok(abi::SUCCESS)
     };
-    contained(create).unwrap_or_else(|error| error.publish())
+    catch_panic(create).unwrap_or_else(|error| error.publish())
 }
 
 extern "C" fn finalize<C: Component>() -> c_int {
     let finalize = || {
-        // SAFETY: the host calls this as MPI finalizes, and `select` has installed every window.
+        // SAFETY: Open MPI calls this as MPI finalizes, and `select` has installed every window.
         unsafe { module::free_forgotten::<C::Window>() };
         C::finalize();
         Ok(abi::SUCCESS)
     };
-    contained(finalize).unwrap_or_else(|error| error.class() as c_int)
+    catch_panic(finalize).unwrap_or_else(|error| error.class() as c_int)
 }

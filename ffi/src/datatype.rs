@@ -1,11 +1,11 @@
-//! Datatypes, read from the description that the host compiles in `MPI_Type_commit`.
+//! Datatypes, read from the description that Open MPI compiles in `MPI_Type_commit`.
 //!
 //! Reading it in place costs no call, no allocation and no cache that a freed type could leave
 //! stale, and the layout is by construction the one that `MPI_Pack` and `MPI_Send` use.
 
 use crate::abi::{self, Handle};
-use crate::host::host;
-use crate::predefined::{Basic, Family};
+use crate::ompi::ompi;
+use crate::predefined::{Basic, FAMILIES, Family};
 use std::marker::PhantomData;
 
 /// An `MPI_Datatype` as the user gave it, for the length of that call.
@@ -40,46 +40,39 @@ pub struct Steps<'call> {
 
 impl<'call> Datatype<'call> {
     /// Names a predefined type for good, and any other for the length of the call.
-    #[inline]
     pub fn address(self) -> usize {
         self.0.addr()
     }
 
-    #[inline]
     fn fields(self) -> &'call abi::Datatype {
         // SAFETY: a handle is null or points to a datatype that does not change during the call.
         unsafe { self.0.cast::<abi::Datatype>().as_ref() }.expect("checked by `is_usable`")
     }
 
     /// Whether it is a committed type. The other methods may panic if not.
-    #[inline]
     pub fn is_usable(self) -> bool {
         !self.0.is_null()
             && self.fields().flags & abi::DATATYPE_COMMITTED != 0
-            && self.0 != host().symbols.ompi_mpi_datatype_null
+            && self.0 != ompi().symbols.ompi_mpi_datatype_null
     }
 
     /// Whether it is committed, and any number of instances fill one range of bytes in order.
-    #[inline]
     pub fn is_dense(self) -> bool {
         const DENSE: u16 =
             abi::DATATYPE_COMMITTED | abi::DATATYPE_CONTIGUOUS | abi::DATATYPE_NO_GAPS;
         !self.0.is_null() && self.fields().flags & DENSE == DENSE
     }
 
-    #[inline]
     pub fn size(self) -> usize {
         self.fields().size
     }
 
     /// The distance from one instance to the next.
-    #[inline]
     pub fn extent(self) -> isize {
         self.fields().ub.wrapping_sub(self.fields().lb)
     }
 
     /// The offsets of the first byte of one instance, and of the byte after its last.
-    #[inline]
     pub fn true_bounds(self) -> (isize, isize) {
         (self.fields().true_lb, self.fields().true_ub)
     }
@@ -91,26 +84,25 @@ impl<'call> Datatype<'call> {
             // SAFETY: a committed type owns that many entries for as long as it lives.
             used => unsafe { std::slice::from_raw_parts(description.entries, used) },
         };
-        Steps { entries, basic_types: host().symbols.opal_datatype_basicDatatypes }
+        Steps { entries, basic_types: ompi().symbols.opal_datatype_basicDatatypes }
     }
 
     /// What it is, if it is a named predefined type.
-    #[inline]
     pub fn named(self) -> Option<Basic> {
-        let family = host().predefined.families.get(self.0)?;
+        let family = *FAMILIES.get((self.address(), 0))?;
         Some(Basic { family, size: self.size() })
     }
 
     /// What it is, if it is predefined: named, or made by `MPI_Type_create_f90_*`.
     pub fn predefined(self) -> Option<Basic> {
         self.named().or_else(|| {
-            let envelope = host().symbols.PMPI_Type_get_envelope;
+            let envelope = ompi().symbols.PMPI_Type_get_envelope;
             let mut combiner = 0;
             // SAFETY: the type is usable, and the outputs are writable.
             unsafe { envelope(self.0, &mut 0, &mut 0, &mut 0, &mut combiner) };
             let family = match (combiner, self.size()) {
                 (abi::COMBINER_F90_INTEGER, _) => Family::Signed,
-                // The host makes the widest kinds from C's long double.
+                // Open MPI makes the widest kinds from C's long double.
                 (abi::COMBINER_F90_REAL, 16) => Family::LongDouble,
                 (abi::COMBINER_F90_REAL, _) => Family::Real,
                 (abi::COMBINER_F90_COMPLEX, 32) => Family::LongDoubleComplex,
@@ -124,7 +116,7 @@ impl<'call> Datatype<'call> {
     /// The predefined type that it is built from, if there is just one.
     pub fn base(self) -> Option<Basic> {
         self.named().or_else(|| {
-            let find = host().symbols.ompi_datatype_get_single_predefined_type_from_args;
+            let find = ompi().symbols.ompi_datatype_get_single_predefined_type_from_args;
             // SAFETY: the type is usable; the result is null or lives at least as long.
             let base = Self(unsafe { find(self.0) }, PhantomData);
             base.is_usable().then(|| base.predefined())?
@@ -141,7 +133,6 @@ impl Steps<'_> {
         self.entries.is_empty()
     }
 
-    #[inline]
     pub fn get(&self, index: usize) -> Option<Step> {
         let entry = self.entries.get(index)?;
         Some(match entry.kind {
@@ -150,7 +141,7 @@ impl Steps<'_> {
             }
             abi::ENTRY_END_LOOP => Step::End,
             kind => {
-                // SAFETY: every other kind is an index into the host's table of basic types.
+                // SAFETY: every other kind is an index into Open MPI's table of basic types.
                 let element = unsafe { (**self.basic_types.add(kind.into())).size };
                 let elements: usize = zerocopy::transmute!(entry.block_length);
                 Step::Blocks {

@@ -1,7 +1,7 @@
-//! MPI errors, and how their details reach the user.
+//! MPI errors, and how their details scope the user.
 
 use crate::abi;
-use crate::host::host;
+use crate::ompi::ompi;
 use std::ffi::{CStr, c_int};
 use std::fmt;
 use std::io::Write;
@@ -67,10 +67,10 @@ impl Error {
         const MAX_ERROR_STRING: usize = 256;
         const SEPARATOR: &str = "; latest from ferry: ";
         let code = self.class() as c_int;
-        if host().is_finalizing() {
+        if ompi().is_finalizing() {
             return code;
         }
-        let symbols = &host().symbols;
+        let symbols = &ompi().symbols;
         let mut buffer = [0_u8; MAX_ERROR_STRING + 1];
         // SAFETY: the buffer has the size that the call needs.
         unsafe { (symbols.PMPI_Error_string)(code, buffer.as_mut_ptr().cast(), &mut 0) };
@@ -79,7 +79,7 @@ impl Error {
         let length = text.len().min(MAX_ERROR_STRING - 1);
         buffer.fill(0);
         buffer[..length].copy_from_slice(&text.as_bytes()[..length]);
-        // SAFETY: the host copies at most MAX_ERROR_STRING bytes of the terminated buffer.
+        // SAFETY: Open MPI copies at most MAX_ERROR_STRING bytes of the terminated buffer.
         unsafe {
             (symbols.ompi_mpi_errnum_add_string)(code, buffer.as_ptr().cast(), length as c_int)
         };
@@ -110,7 +110,7 @@ macro_rules! say_once {
     }};
 }
 
-/// Turns the code from one of the host's calls into a result.
+/// Turns the code from one of Open MPI's calls into a result.
 pub(crate) fn checked(call: &str, code: c_int) -> Result {
     match code {
         abi::SUCCESS => Ok(()),
@@ -120,7 +120,7 @@ pub(crate) fn checked(call: &str, code: c_int) -> Result {
 
 /// Keeps a panic from crossing into C.
 #[inline(always)]
-pub(crate) fn contained<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+pub(crate) fn catch_panic<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     catch_unwind(AssertUnwindSafe(work))
         .unwrap_or_else(|_| Err(error!(Intern, "internal error; see the panic message above")))
 }

@@ -2,7 +2,7 @@
 
 use crate::abi::{Handle, Object};
 use crate::error::checked;
-use crate::host::host;
+use crate::ompi::ompi;
 use crate::{Result, error};
 use std::ptr;
 use std::sync::atomic::Ordering;
@@ -16,7 +16,7 @@ unsafe impl Send for OwnedGroup {}
 impl OwnedGroup {
     /// The group of one of its members.
     pub fn only(&self, rank: usize) -> Result<Self> {
-        let (include, mut one) = (host().symbols.PMPI_Group_incl, ptr::null_mut());
+        let (include, mut one) = (ompi().symbols.PMPI_Group_incl, ptr::null_mut());
         // SAFETY: the group is live, and the list has one rank.
         checked("MPI_Group_incl", unsafe { include(self.0, 1, &(rank as i32), &mut one) })?;
         Ok(Self(one))
@@ -25,21 +25,21 @@ impl OwnedGroup {
     /// How many members Open MPI places on this process's host, itself among them.
     pub fn local_members(&self) -> usize {
         // SAFETY: the group is live.
-        unsafe { (host().symbols.ompi_group_count_local_peers)(self.0) as usize }
+        unsafe { (ompi().symbols.ompi_group_count_local_peers)(self.0) as usize }
     }
 
     /// Whether Open MPI places any member on another host than this process's.
     pub fn has_remote_members(&self) -> bool {
         // SAFETY: the group is live.
-        unsafe { (host().symbols.ompi_group_have_remote_peers)(self.0) }
+        unsafe { (ompi().symbols.ompi_group_have_remote_peers)(self.0) }
     }
 }
 
 impl Drop for OwnedGroup {
     fn drop(&mut self) {
-        if !host().is_finalizing() {
+        if !ompi().is_finalizing() {
             // SAFETY: this holds one reference to the group.
-            unsafe { (host().symbols.PMPI_Group_free)(&mut self.0) };
+            unsafe { (ompi().symbols.PMPI_Group_free)(&mut self.0) };
         }
     }
 }
@@ -50,7 +50,7 @@ pub struct Group {
     pub(crate) win: Handle,
 }
 
-/// A group's members, by their ranks in one window. The host searches the window's whole group for
+/// A group's members, by their ranks in one window. Open MPI searches the window's whole group for
 /// each, and programs use the same group again and again.
 #[derive(Default)]
 pub struct Ranks {
@@ -60,18 +60,16 @@ pub struct Ranks {
 }
 
 impl Ranks {
-    #[inline]
     pub fn iter(&self) -> impl ExactSizeIterator<Item = usize> + Clone {
         self.ranks.iter().map(|&rank| rank as usize)
     }
 
     /// Makes these the ranks of `group`.
-    #[inline]
     pub fn update(&mut self, group: &Group) -> Result {
         if self.group.as_ref().is_none_or(|known| known.0 != group.handle) {
             self.group = None;
             group.translate(&mut self.ranks)?;
-            // Relaxed: as the host's own `OBJ_RETAIN`; the user holds a reference meanwhile.
+            // Relaxed: as Open MPI's own `OBJ_RETAIN`; the user holds a reference meanwhile.
             // SAFETY: the group is live, and begins with an object.
             unsafe { (*group.handle.cast::<Object>()).references.fetch_add(1, Ordering::Relaxed) };
             self.group = Some(OwnedGroup(group.handle));
@@ -83,7 +81,7 @@ impl Ranks {
 impl Group {
     /// Replaces the contents of `ranks` with the members' ranks in the window.
     fn translate(&self, ranks: &mut Vec<i32>) -> Result {
-        let symbols = &host().symbols;
+        let symbols = &ompi().symbols;
         if self.handle.is_null() || self.handle == symbols.ompi_mpi_group_null {
             return Err(error!(Group, "the group is MPI_GROUP_NULL"));
         }

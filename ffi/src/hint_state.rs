@@ -1,10 +1,10 @@
 //! Moves a window's info keys, with their subscriptions, to another window.
 //!
-//! Subscribing to one key takes the host a dozen allocations. That was most of a window's cost.
+//! Subscribing to one key takes Open MPI a dozen allocations. That was most of a window's cost.
 
 use crate::Win;
 use crate::abi::{List, Object};
-use crate::host::{host, size_of_class};
+use crate::ompi::ompi;
 
 const WORD: usize = size_of::<usize>();
 
@@ -21,10 +21,10 @@ pub struct KeyList {
 impl HintState {
     /// With no info and no subscription.
     pub fn empty() -> Self {
-        let class = host().symbols.opal_infosubscriber_t_class;
-        let mut words = vec![0; size_of_class(class) / WORD].into_boxed_slice();
+        let class = ompi().symbols.opal_infosubscriber_t_class;
+        let mut words = vec![0; class.size() / WORD].into_boxed_slice();
         // SAFETY: the memory has the class's size, and this constructor fills in all but the info.
-        unsafe { ((*class).construct)(words.as_mut_ptr().cast()) };
+        unsafe { ((*class.raw()).construct)(words.as_mut_ptr().cast()) };
         Self(words)
     }
 }
@@ -33,17 +33,19 @@ impl Drop for HintState {
     fn drop(&mut self) {
         // SAFETY: it holds a constructed state, which no window has.
         unsafe {
-            ((*host().symbols.opal_infosubscriber_t_class).destruct)(self.0.as_mut_ptr().cast())
+            ((*ompi().symbols.opal_infosubscriber_t_class.raw()).destruct)(
+                self.0.as_mut_ptr().cast(),
+            )
         };
     }
 }
 
-impl Win {
-    /// Only while it is being created or freed, when no other thread may use it.
+impl Win<'_> {
     pub fn swap_hints(self, state: &mut HintState) {
         let skipped = size_of::<Object>() / WORD;
         let theirs = &mut state.0[skipped..];
-        // SAFETY: a window begins with an info subscriber. Its object header stays.
+        // SAFETY: a window begins with an info subscriber. Its object header stays. This crate
+        // hands out a `Win` only while no other thread may use the window.
         unsafe {
             std::ptr::swap_nonoverlapping(
                 self.0.cast::<usize>().add(skipped),

@@ -1,8 +1,8 @@
 //! A window's info keys.
 
 use crate::abi::Handle;
-use crate::error::{checked, contained};
-use crate::host::{host, size_of_class};
+use crate::error::{catch_panic, checked};
+use crate::ompi::ompi;
 use crate::{Result, Win};
 use crate::{Window, module};
 use std::cell::RefCell;
@@ -19,7 +19,7 @@ thread_local! {
     static CHOSEN: RefCell<CString> = RefCell::default();
 }
 
-impl Win {
+impl Win<'_> {
     /// Makes `MPI_Win_get_info` report `key`, with the value that [`Window::overrule_hint`] leaves
     /// in effect now and after each `MPI_Win_set_info`. Passes the present value to `read`.
     pub fn declare_hint<W: Window, T>(
@@ -28,18 +28,18 @@ impl Win {
         default: &CStr,
         read: impl FnOnce(&str) -> T,
     ) -> Result<T> {
-        if host().is_4_1 && key.count_bytes() > LONGEST_KEY_IN_4_1 {
+        if ompi().is_4_1 && key.count_bytes() > LONGEST_KEY_IN_4_1 {
             return Ok(self.declare_long_hint_in_4_1::<W, T>(key, default, read));
         }
-        let subscribe = host().symbols.opal_infosubscribe_subscribe;
-        // SAFETY: a window begins with an info subscriber. The host copies both strings.
+        let subscribe = ompi().symbols.opal_infosubscribe_subscribe;
+        // SAFETY: a window begins with an info subscriber. Open MPI copies both strings.
         let code = unsafe { subscribe(self.0, key.as_ptr(), default.as_ptr(), on_hint::<W>) };
         checked("opal_infosubscribe_subscribe", code)?;
-        if host().is_4_1
+        if ompi().is_4_1
             && let Ok(key) = CString::new([REQUESTED_IN_4_1, key.to_bytes()].concat())
         {
-            // SAFETY: the host gives each new window an info. It fails only if the key is absent.
-            unsafe { (host().symbols.opal_info_delete)(self.info(), key.as_ptr()) };
+            // SAFETY: Open MPI gives each new window an info. It fails only if the key is absent.
+            unsafe { (ompi().symbols.opal_info_delete)(self.info(), key.as_ptr()) };
         }
         CHOSEN.with_borrow(|value| Ok(read(value.to_str().unwrap_or_default())))
     }
@@ -51,7 +51,7 @@ impl Win {
         read: impl FnOnce(&str) -> T,
     ) -> T {
         let (mut buffer, mut found) = ([0_u8; MAX_INFO_VALUE + 1], 0);
-        let (get, room) = (host().symbols.opal_info_get, MAX_INFO_VALUE as c_int);
+        let (get, room) = (ompi().symbols.opal_info_get, MAX_INFO_VALUE as c_int);
         // SAFETY: this is 4.1, whose form of the call writes `room` bytes and a terminator at most.
         unsafe { get(self.info(), key.as_ptr(), room, buffer.as_mut_ptr().cast(), &mut found) };
         let requested =
@@ -62,15 +62,14 @@ impl Win {
     }
 
     pub(crate) fn info(self) -> Handle {
-        let offset =
-            size_of_class(host().symbols.opal_infosubscriber_t_class) - size_of::<Handle>();
+        let offset = ompi().symbols.opal_infosubscriber_t_class.size() - size_of::<Handle>();
         // SAFETY: a window begins with an info subscriber, which ends with its info.
         unsafe { *self.0.byte_add(offset).cast::<Handle>() }
     }
 
     fn set_info(self, key: &CStr, value: &CStr) {
-        // SAFETY: the host gives each new window an info, and copies both strings.
-        unsafe { (host().symbols.opal_info_set)(self.info(), key.as_ptr(), value.as_ptr()) };
+        // SAFETY: Open MPI gives each new window an info, and copies both strings.
+        unsafe { (ompi().symbols.opal_info_set)(self.info(), key.as_ptr(), value.as_ptr()) };
     }
 }
 
@@ -80,14 +79,14 @@ unsafe extern "C" fn on_hint<W: Window>(
     requested: *const c_char,
 ) -> *const c_char {
     let choose = || {
-        // SAFETY: the host passes the subscribed window, whose module is null or ferry's, and two
+        // SAFETY: Open MPI passes the subscribed window, whose module is null or ferry's, and two
         // strings that outlive its use of the result.
         let (window, key, requested) = unsafe {
-            (module::try_window::<W>(Win(win)), CStr::from_ptr(key), CStr::from_ptr(requested))
+            (module::try_window::<W>(Win::new(win)), CStr::from_ptr(key), CStr::from_ptr(requested))
         };
         let value = W::overrule_hint(window, key, requested).unwrap_or(requested);
         CHOSEN.with_borrow_mut(|chosen| value.clone_into(chosen));
         Ok(value.as_ptr())
     };
-    contained(choose).unwrap_or(requested)
+    catch_panic(choose).unwrap_or(requested)
 }

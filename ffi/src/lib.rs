@@ -1,8 +1,8 @@
 //! Everything that ferry knows about Open MPI's C ABI.
 //!
 //! A component implements [`Component`] and [`Window`] and exports a [`ComponentTable`]. Nothing is
-//! linked: the host's symbols are looked up at run time, so one file loads in every Open MPI and
-//! can say why it declines the ones it does not know. `docs/host.md` lists the assumptions.
+//! linked: Open MPI's symbols are looked up at run time, so one file loads in every Open MPI and
+//! can say why it declines the ones it does not know. `docs/open-mpi.md` lists the assumptions.
 
 mod abi;
 mod comm;
@@ -10,11 +10,12 @@ mod component;
 mod datatype;
 mod error;
 mod group;
+mod handle_map;
 mod hint_state;
-mod host;
 mod info;
-mod latch;
 mod module;
+mod mutex;
+mod ompi;
 mod parameter;
 mod predefined;
 pub mod progress;
@@ -28,13 +29,18 @@ pub use component::{Component, ComponentTable, Creation, Flavor};
 pub use datatype::{Datatype, Step, Steps};
 pub use error::{Class, Error, Result, say};
 pub use group::{Group, Ranks};
+pub use handle_map::HandleMap;
 pub use hint_state::{HintState, KeyList};
-pub use latch::{Latch, LatchGuard};
+pub use mutex::{MpiMutex, MpiMutexGuard};
+pub use ompi::InsideMpi;
 pub use parameter::Parameter;
-pub use predefined::{Basic, Family, Op, OpHandle};
+pub use predefined::{Basic, Family, OpHandle, ReduceOp};
 pub use request::Request;
 pub use win::Win;
-pub use window::{Assertions, Buffer, LockKind, Reach, Segment, Shortcuts, Target, Window};
+pub use window::{
+    Accumulate, ActiveTarget, Assertions, Buffer, Communication, CompareAndSwap, FlushScope,
+    LockKind, PassiveTarget, Segment, Shortcuts, Target, Window,
+};
 
 /// `MPI_PROC_NULL`.
 pub const PROC_NULL: i32 = -2;

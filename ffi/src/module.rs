@@ -1,11 +1,11 @@
 //! The table behind each window, and the entry points of every call on one.
 
 use crate::abi::{self, Handle};
-use crate::error::contained;
-use crate::host::host;
+use crate::error::catch_panic;
+use crate::ompi::ompi;
 use crate::{
-    Assertions, Buffer, Datatype, Group, LockKind, OpHandle, Reach, Request, Result, Target, Win,
-    Window, error,
+    Accumulate, Assertions, Buffer, CompareAndSwap, Datatype, FlushScope, Group, InsideMpi,
+    LockKind, OpHandle, Request, Result, Target, Win, Window, error,
 };
 use parking_lot::Mutex;
 use std::ffi::c_int;
@@ -23,7 +23,7 @@ struct Module<W> {
     is_live: Arc<()>,
 }
 
-/// The modules of windows whose `MPI_Win_free` has failed. The host will not free those at finalize.
+/// The modules of windows whose `MPI_Win_free` has failed. Open MPI will not free those at finalize.
 static FORGOTTEN: Mutex<Vec<usize>> = Mutex::new(Vec::new());
 
 /// # Safety
@@ -38,8 +38,8 @@ pub(crate) unsafe fn free_forgotten<W>() {
 /// # Safety
 /// `win` must be under construction.
 pub(crate) unsafe fn install<W: Window>(win: Win, window: W) {
-    let module =
-        Box::into_raw(Box::new(Module { table: table::<W>(), window, is_live: Arc::new(()) }));
+    let table = if window.has_shortcuts() { table::<W, true>() } else { table::<W, false>() };
+    let module = Box::into_raw(Box::new(Module { table, window, is_live: Arc::new(()) }));
     // SAFETY: no other thread knows the window yet.
     unsafe {
         (*win.tail()).module = module.cast();
@@ -55,34 +55,41 @@ pub(crate) unsafe fn try_window<'a, W>(win: Win) -> Option<&'a W> {
     unsafe { (*win.tail()).module.cast::<Module<W>>().as_ref().map(|module| &module.window) }
 }
 
-/// Defines the entry points and their table. Each has a body and perhaps a shortcut before it, and
-/// both see the `Module` under the given name.
+/// Defines the entry points and their table. Each has a body, and perhaps a shortcut that is tried
+/// first. Both see the `Module` and the value after `with`, and the body has an `InsideMpi` too.
 macro_rules! entry_points {
-    ($win:ident, $module:ident; $(
-        fn $name:ident($($argument:ident: $type:ty),*) $(try $shortcut:block else)? { $($body:tt)* }
+    ($win:ident, $module:ident, $mpi:ident; $(
+        fn $name:ident($($argument:ident: $type:ty),*)
+        $(with $call:pat = $value:expr; try $shortcut:block else)? { $($body:tt)* }
     )*) => {
-        fn table<W: Window>() -> ModuleTable {
-            ModuleTable([$($name::<W> as *const ()),*])
+        fn table<W: Window, const SHORTCUTS: bool>() -> ModuleTable {
+            ModuleTable([$($name::<W, SHORTCUTS> as *const ()),*])
         }
 
-        $(unsafe extern "C" fn $name<W: Window>($($argument: $type),*) -> c_int {
+        $(unsafe extern "C" fn $name<W: Window, const SHORTCUTS: bool>(
+            $($argument: $type),*
+        ) -> c_int {
             #[inline(never)]
             unsafe extern "C" fn in_full<W: Window>($($argument: $type),*) -> c_int {
                 // SAFETY: as below.
                 unsafe {
                     let $module = (*$win.tail()).module.cast::<Module<W>>();
-                    match contained(|| { $($body)* }) {
+                    #[allow(unused_variables)]
+                    let $mpi = InsideMpi::assume();
+                    $(let $call = $value;)?
+                    match catch_panic(|| { $($body)* }) {
                         Ok(()) => abi::SUCCESS,
                         Err(error) => $win.raise(error, (*$module).window.is_verbose()),
                     }
                 }
             }
-            // SAFETY: the host found this function through the module that `install` gave this
+            // SAFETY: Open MPI found this function through the module that `install` gave this
             // window, and passes the arguments of the user's call, with valid outputs.
             unsafe {
                 $(
                     let $module = (*$win.tail()).module.cast::<Module<W>>();
-                    if $shortcut {
+                    let $call = $value;
+                    if SHORTCUTS && $shortcut {
                         return abi::SUCCESS;
                     }
                 )?
@@ -94,29 +101,44 @@ macro_rules! entry_points {
 
 #[inline(always)]
 fn buffer(address: usize, count: i32, datatype: Datatype) -> Buffer {
-    Buffer { address, count, datatype }
+    Buffer { address, count: count as isize, datatype }
 }
 
 #[inline(always)]
 fn target(rank: i32, displacement: isize, count: i32, datatype: Datatype) -> Target {
-    Target { rank, displacement, count, datatype }
+    Target { rank, displacement, count: count as isize, datatype }
+}
+
+#[inline(always)]
+fn atomic<'a>(
+    origin: Buffer<'a>,
+    result: Option<Buffer<'a>>,
+    target: Target<'a>,
+    op: OpHandle,
+) -> Accumulate<'a> {
+    Accumulate { origin, result, target, op }
 }
 
 impl<W: Window> Module<W> {
     #[inline(always)]
-    fn try_request(
-        &self,
-        rank: i32,
-        request: &mut Handle,
-        shortcut: impl FnOnce(&W) -> bool,
-    ) -> bool {
-        *request = host().symbols.ompi_request_empty;
-        self.window.may_skip_tracking(rank) && shortcut(&self.window)
+    fn may_skip_request(&self, rank: i32, request: &mut Handle) -> bool {
+        *request = ompi().symbols.ompi_request_empty;
+        self.window.may_skip_tracking(rank)
     }
 
-    /// Follows a failed [`Self::try_request`], so the request is a finished one so far.
-    fn request(&self, win: Win, rank: i32, fetches: bool, request: &mut Handle) -> Result {
-        self.window.track(rank, fetches, || {
+    /// Follows the operation, whose outcome is `issued`.
+    fn request(
+        &self,
+        mpi: InsideMpi,
+        win: Win,
+        rank: i32,
+        fetches: bool,
+        request: &mut Handle,
+        issued: Result,
+    ) -> Result {
+        *request = ompi().symbols.ompi_request_empty;
+        issued?;
+        self.window.track_request(mpi, rank, fetches, || {
             let (pending, handle) = Request::start(win, &self.is_live)?;
             *request = handle;
             Ok(pending)
@@ -126,18 +148,18 @@ impl<W: Window> Module<W> {
 
 // `a`, `n` and `t` are the origin's address, count and type; `ra`, `rn` and `rt` the result's;
 // `rank`, `d`, `tn` and `tt` the target's rank, displacement, count and type; `c` the comparand.
-entry_points! { win, m;
+entry_points! { win, m, mpi;
     fn shared_query(win: Win, rank: i32, size: *mut usize, unit: *mut i32, address: *mut usize) {
         let segment = (*m).window.shared_query(rank)?;
         (*size, *unit, *address) = (segment.size, segment.displacement_unit, segment.address);
         Ok(())
     }
     fn attach(win: Win, base: usize, size: usize) { (*m).window.attach(base, size) }
-    fn detach(win: Win, base: usize) { (*m).window.detach(base) }
+    fn detach(win: Win, base: usize) { (*m).window.detach(mpi, base) }
     fn free(win: Win) {
-        if !host().is_finalizing() {
+        if !ompi().is_finalizing() {
             FORGOTTEN.lock().retain(|&module| module != m as usize);
-            (*m).window.close().inspect_err(|_| FORGOTTEN.lock().push(m as usize))?;
+            (*m).window.free(mpi).inspect_err(|_| FORGOTTEN.lock().push(m as usize))?;
             (*m).window.on_freed(win);
         }
         drop(Box::from_raw(m));
@@ -145,125 +167,95 @@ entry_points! { win, m;
     }
 
     fn put(a: usize, n: i32, t: Datatype, rank: i32, d: isize, tn: i32, tt: Datatype, win: Win)
-    try { (*m).window.try_put(buffer(a, n, t), target(rank, d, tn, tt)) }
-    else { (*m).window.put(buffer(a, n, t), target(rank, d, tn, tt)) }
+    with (origin, target) = (buffer(a, n, t), target(rank, d, tn, tt));
+    try { (*m).window.try_put(origin, target) } else { (*m).window.put(mpi, origin, target) }
 
     fn get(a: usize, n: i32, t: Datatype, rank: i32, d: isize, tn: i32, tt: Datatype, win: Win)
-    try { (*m).window.try_get(buffer(a, n, t), target(rank, d, tn, tt)) }
-    else { (*m).window.get(buffer(a, n, t), target(rank, d, tn, tt)) }
+    with (result, target) = (buffer(a, n, t), target(rank, d, tn, tt));
+    try { (*m).window.try_get(result, target) } else { (*m).window.get(mpi, result, target) }
 
     fn accumulate(
         a: usize, n: i32, t: Datatype, rank: i32, d: isize, tn: i32, tt: Datatype, op: OpHandle,
         win: Win
-    )
-    try { (*m).window.try_accumulate(buffer(a, n, t), None, target(rank, d, tn, tt), op) }
-    else { (*m).window.accumulate(buffer(a, n, t), None, target(rank, d, tn, tt), op) }
+    ) with call = atomic(buffer(a, n, t), None, target(rank, d, tn, tt), op);
+    try { (*m).window.try_accumulate(call) } else { (*m).window.accumulate(mpi, call) }
 
     fn compare_and_swap(a: usize, c: usize, ra: usize, t: Datatype, rank: i32, d: isize, win: Win)
-    try { (*m).window.try_compare_and_swap(a, c, ra, target(rank, d, 1, t)) }
-    else { (*m).window.compare_and_swap(a, c, ra, target(rank, d, 1, t)) }
+    with call = CompareAndSwap { origin: a, compare: c, result: ra, target: target(rank, d, 1, t) };
+    try { (*m).window.try_compare_and_swap(call) } else { (*m).window.compare_and_swap(mpi, call) }
 
     fn fetch_and_op(a: usize, ra: usize, t: Datatype, rank: i32, d: isize, op: OpHandle, win: Win)
-    try {
-        let result = Some(buffer(ra, 1, t));
-        (*m).window.try_accumulate(buffer(a, 1, t), result, target(rank, d, 1, t), op)
-    } else {
-        (*m).window.fetch_and_op(buffer(a, 1, t), buffer(ra, 1, t), target(rank, d, 1, t), op)
-    }
+    with call = atomic(buffer(a, 1, t), Some(buffer(ra, 1, t)), target(rank, d, 1, t), op);
+    try { (*m).window.try_accumulate(call) } else { (*m).window.fetch_and_op(mpi, call) }
 
     fn get_accumulate(
         a: usize, n: i32, t: Datatype, ra: usize, rn: i32, rt: Datatype, rank: i32, d: isize,
         tn: i32, tt: Datatype, op: OpHandle, win: Win
-    ) try {
-        let result = Some(buffer(ra, rn, rt));
-        (*m).window.try_accumulate(buffer(a, n, t), result, target(rank, d, tn, tt), op)
-    } else {
-        let result = Some(buffer(ra, rn, rt));
-        (*m).window.accumulate(buffer(a, n, t), result, target(rank, d, tn, tt), op)
-    }
+    ) with call = atomic(buffer(a, n, t), Some(buffer(ra, rn, rt)), target(rank, d, tn, tt), op);
+    try { (*m).window.try_accumulate(call) } else { (*m).window.accumulate(mpi, call) }
 
     fn rput(
         a: usize, n: i32, t: Datatype, rank: i32, d: isize, tn: i32, tt: Datatype, win: Win,
         request: *mut Handle
-    ) try {
-        let target = target(rank, d, tn, tt);
-        (*m).try_request(rank, &mut *request, |w| w.try_put(buffer(a, n, t), target))
-    } else {
-        (*m).window.put(buffer(a, n, t), target(rank, d, tn, tt))?;
-        (*m).request(win, rank, false, &mut *request)
-    }
+    ) with (origin, target) = (buffer(a, n, t), target(rank, d, tn, tt));
+    try { (*m).may_skip_request(rank, &mut *request) && (*m).window.try_put(origin, target) }
+    else { (*m).request(mpi, win, rank, false, &mut *request, (*m).window.put(mpi, origin, target)) }
 
     fn rget(
         a: usize, n: i32, t: Datatype, rank: i32, d: isize, tn: i32, tt: Datatype, win: Win,
         request: *mut Handle
-    ) try {
-        let target = target(rank, d, tn, tt);
-        (*m).try_request(rank, &mut *request, |w| w.try_get(buffer(a, n, t), target))
-    } else {
-        (*m).window.get(buffer(a, n, t), target(rank, d, tn, tt))?;
-        (*m).request(win, rank, true, &mut *request)
-    }
+    ) with (result, target) = (buffer(a, n, t), target(rank, d, tn, tt));
+    try { (*m).may_skip_request(rank, &mut *request) && (*m).window.try_get(result, target) }
+    else { (*m).request(mpi, win, rank, true, &mut *request, (*m).window.get(mpi, result, target)) }
 
     fn raccumulate(
         a: usize, n: i32, t: Datatype, rank: i32, d: isize, tn: i32, tt: Datatype, op: OpHandle,
         win: Win, request: *mut Handle
-    ) try {
-        let target = target(rank, d, tn, tt);
-        (*m).try_request(rank, &mut *request, |w| w.try_accumulate(buffer(a, n, t), None, target, op))
-    } else {
-        (*m).window.accumulate(buffer(a, n, t), None, target(rank, d, tn, tt), op)?;
-        (*m).request(win, rank, false, &mut *request)
-    }
+    ) with call = atomic(buffer(a, n, t), None, target(rank, d, tn, tt), op);
+    try { (*m).may_skip_request(rank, &mut *request) && (*m).window.try_accumulate(call) }
+    else { (*m).request(mpi, win, rank, false, &mut *request, (*m).window.accumulate(mpi, call)) }
 
     fn rget_accumulate(
         a: usize, n: i32, t: Datatype, ra: usize, rn: i32, rt: Datatype, rank: i32, d: isize,
         tn: i32, tt: Datatype, op: OpHandle, win: Win, request: *mut Handle
-    ) try {
-        let (origin, result) = (buffer(a, n, t), Some(buffer(ra, rn, rt)));
-        let target = target(rank, d, tn, tt);
-        (*m).try_request(rank, &mut *request, |w| w.try_accumulate(origin, result, target, op))
-    } else {
-        let result = Some(buffer(ra, rn, rt));
-        (*m).window.accumulate(buffer(a, n, t), result, target(rank, d, tn, tt), op)?;
-        (*m).request(win, rank, true, &mut *request)
-    }
+    ) with call = atomic(buffer(a, n, t), Some(buffer(ra, rn, rt)), target(rank, d, tn, tt), op);
+    try { (*m).may_skip_request(rank, &mut *request) && (*m).window.try_accumulate(call) }
+    else { (*m).request(mpi, win, rank, true, &mut *request, (*m).window.accumulate(mpi, call)) }
 
-    fn fence(assertions: Assertions, win: Win) { (*m).window.fence(assertions) }
-    fn start(handle: Handle, assertions: Assertions, win: Win) {
-        (*m).window.start(&Group { handle, win: win.0 }, assertions)
+    fn fence(assertions: Assertions, win: Win) { (*m).window.fence(mpi, assertions) }
+    // `MPI_MODE_NOCHECK` changes nothing for start and post: the post that it vouches for has then
+    // arrived already, and a program that asserts it on one side only still works.
+    fn start(handle: Handle, _assertions: Assertions, win: Win) {
+        (*m).window.start(mpi, &Group { handle, win: win.0 })
     }
-    fn complete(win: Win) { (*m).window.complete() }
-    fn post(handle: Handle, assertions: Assertions, win: Win) {
-        (*m).window.post(&Group { handle, win: win.0 }, assertions)
+    fn complete(win: Win) { (*m).window.complete(mpi) }
+    fn post(handle: Handle, _assertions: Assertions, win: Win) {
+        (*m).window.post(mpi, &Group { handle, win: win.0 })
     }
-    fn wait(win: Win) { (*m).window.wait() }
-    fn test(win: Win, flag: *mut c_int) { (*m).window.test().map(|done| *flag = done.into()) }
+    fn wait(win: Win) { (*m).window.wait(mpi) }
+    fn test(win: Win, flag: *mut c_int) { (*m).window.test(mpi).map(|done| *flag = done.into()) }
 
     fn lock(kind: c_int, rank: i32, assertions: Assertions, win: Win) {
         match kind {
-            1 => (*m).window.lock(LockKind::Exclusive, rank, assertions),
-            2 => (*m).window.lock(LockKind::Shared, rank, assertions),
+            1 => (*m).window.lock(mpi, LockKind::Exclusive, rank, assertions),
+            2 => (*m).window.lock(mpi, LockKind::Shared, rank, assertions),
             _ => Err(error!(LockType, "{kind} is not a lock type")),
         }
     }
-    fn unlock(rank: i32, win: Win) { (*m).window.unlock(rank) }
-    fn lock_all(assertions: Assertions, win: Win) { (*m).window.lock_all(assertions) }
-    fn unlock_all(win: Win) { (*m).window.unlock_all() }
-    fn sync(win: Win) { (*m).window.sync() }
+    fn unlock(rank: i32, win: Win) { (*m).window.unlock(mpi, rank) }
+    fn lock_all(assertions: Assertions, win: Win) { (*m).window.lock_all(mpi, assertions) }
+    fn unlock_all(win: Win) { (*m).window.unlock_all(mpi) }
+    fn sync(win: Win) { (*m).window.sync(mpi) }
 
-    fn flush(rank: i32, win: Win)
-    try { (*m).window.try_flush(rank, Reach::Target) }
-    else { (*m).window.flush(rank, Reach::Target) }
+    fn flush(rank: i32, win: Win) with scope = FlushScope::Target;
+    try { (*m).window.try_flush(rank, scope) } else { (*m).window.flush(mpi, rank, scope) }
 
-    fn flush_all(win: Win)
-    try { (*m).window.try_flush_all(Reach::Target) }
-    else { (*m).window.flush_all(Reach::Target) }
+    fn flush_all(win: Win) with scope = FlushScope::Target;
+    try { (*m).window.try_flush_all(scope) } else { (*m).window.flush_all(mpi, scope) }
 
-    fn flush_local(rank: i32, win: Win)
-    try { (*m).window.try_flush(rank, Reach::Origin) }
-    else { (*m).window.flush(rank, Reach::Origin) }
+    fn flush_local(rank: i32, win: Win) with scope = FlushScope::Origin;
+    try { (*m).window.try_flush(rank, scope) } else { (*m).window.flush(mpi, rank, scope) }
 
-    fn flush_local_all(win: Win)
-    try { (*m).window.try_flush_all(Reach::Origin) }
-    else { (*m).window.flush_all(Reach::Origin) }
+    fn flush_local_all(win: Win) with scope = FlushScope::Origin;
+    try { (*m).window.try_flush_all(scope) } else { (*m).window.flush_all(mpi, scope) }
 }

@@ -1,18 +1,18 @@
 //! MCA parameters.
 
 use crate::abi::{self, BaseComponent};
-use crate::host::host;
+use crate::ompi::ompi;
 use std::ffi::{CStr, c_char};
 use std::ptr;
 use std::sync::atomic::{AtomicPtr, Ordering};
 
-/// One `osc_<component>_<name>` parameter. All are text to the host, which would read "1x" or "2"
+/// One `osc_<component>_<name>` parameter. All are text to Open MPI, which would read "1x" or "2"
 /// as a number or a truth value without a word.
 pub struct Parameter {
     pub name: &'static CStr,
     default: &'static CStr,
     help: &'static CStr,
-    /// The host points this at its copy of the value in effect.
+    /// Open MPI points this at its copy of the value in effect.
     value: AtomicPtr<c_char>,
 }
 
@@ -27,16 +27,16 @@ impl Parameter {
         if value.is_null() {
             return String::new();
         }
-        // SAFETY: the host keeps the string until it unloads the component.
+        // SAFETY: Open MPI keeps the string until it unloads the component.
         unsafe { CStr::from_ptr(value) }.to_string_lossy().into_owned()
     }
 
     pub(crate) fn register(&'static self, component: *const BaseComponent) {
         // Relaxed: see `value`.
         self.value.store(self.default.as_ptr().cast_mut(), Ordering::Relaxed);
-        // SAFETY: the strings and the storage are static. The host copies the default.
+        // SAFETY: the strings and the storage are static. Open MPI copies the default.
         unsafe {
-            (host().symbols.mca_base_component_var_register)(
+            (ompi().symbols.mca_base_component_var_register)(
                 component,
                 self.name.as_ptr(),
                 self.help.as_ptr(),

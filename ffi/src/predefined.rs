@@ -1,10 +1,10 @@
 //! What the predefined datatypes and operations mean.
 
 use crate::abi::Handle;
-use crate::host::host;
+use crate::handle_map::HandleMap;
 use crate::symbols;
 
-/// How the bytes of a predefined datatype are to be read. Sizes come from the host, since those of
+/// How the bytes of a predefined datatype are to be read. Sizes come from Open MPI, since those of
 /// the Fortran types depend on how it was built.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Family {
@@ -56,7 +56,7 @@ impl std::fmt::Display for Basic {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u8)]
-pub enum Op {
+pub enum ReduceOp {
     NoOp,
     Replace,
     Sum,
@@ -73,15 +73,15 @@ pub enum Op {
     MinLoc,
 }
 
-impl Op {
+impl ReduceOp {
     /// Each at the index of its discriminant.
     pub const ALL: [Self; 14] = {
-        use Op::*;
+        use ReduceOp::*;
         [NoOp, Replace, Sum, Prod, Max, Min, Land, Lor, Lxor, Band, Bor, Bxor, MaxLoc, MinLoc]
     };
 
     pub fn name(self) -> &'static str {
-        const NAMES: [&str; Op::ALL.len()] = [
+        const NAMES: [&str; ReduceOp::ALL.len()] = [
             "NO_OP", "REPLACE", "SUM", "PROD", "MAX", "MIN", "LAND", "LOR", "LXOR", "BAND", "BOR",
             "BXOR", "MAXLOC", "MINLOC",
         ];
@@ -96,19 +96,17 @@ pub struct OpHandle(Handle);
 
 impl OpHandle {
     /// Names a predefined operation for good.
-    #[inline]
     pub fn address(self) -> usize {
         self.0.addr()
     }
 
     /// `None` for `MPI_OP_NULL` and user-defined operations.
-    #[inline]
-    pub fn predefined(self) -> Option<Op> {
-        host().predefined.ops.get(self.0)
+    pub fn predefined(self) -> Option<ReduceOp> {
+        OPS.get((self.address(), 0)).copied()
     }
 }
 
-/// The host's symbols, without their `ompi_mpi_` prefix.
+/// Open MPI's symbols, without their `ompi_mpi_` prefix.
 const DATATYPES: [(Family, &str); 13] = [
     (
         Family::Signed,
@@ -138,53 +136,17 @@ const DATATYPES: [(Family, &str); 13] = [
     (Family::Opaque, "wchar packed 2cplex 2dblcplex"),
 ];
 
-pub(crate) struct Predefined {
-    pub families: ByAddress<Family, 256>,
-    ops: ByAddress<Op, 64>,
-}
+pub(crate) static FAMILIES: HandleMap<Family, 256> = HandleMap::empty();
+static OPS: HandleMap<ReduceOp, 64> = HandleMap::empty();
 
-impl Predefined {
-    /// Types that this host was built without are left out.
-    pub fn resolve() -> Self {
-        let mut all = Self { families: ByAddress::new(), ops: ByAddress::new() };
-        for (family, names) in DATATYPES {
-            names.split_whitespace().for_each(|name| all.families.insert(name, family));
-        }
-        let char_is_signed = std::ffi::c_char::MIN != 0;
-        all.families.insert("char", if char_is_signed { Family::Signed } else { Family::Unsigned });
-        for op in Op::ALL {
-            all.ops.insert(&format!("op_{}", op.name().to_lowercase()), op);
-        }
-        all
+/// Fills both tables. Types that this Open MPI was built without are left out.
+pub(crate) fn resolve() {
+    let key = |name: &str| Some((symbols::find(&format!("ompi_mpi_{name}"))?.addr().get(), 0));
+    let of_char = if std::ffi::c_char::MIN != 0 { Family::Signed } else { Family::Unsigned };
+    for (family, names) in DATATYPES.into_iter().chain([(of_char, "char")]) {
+        names.split_whitespace().filter_map(key).for_each(|key| _ = FAMILIES.insert(key, family));
     }
-}
-
-/// A fixed hash table keyed by handle: one multiplication and, as a rule, one comparison.
-pub(crate) struct ByAddress<T, const SLOTS: usize>([(usize, Option<T>); SLOTS]);
-
-impl<T: Copy, const SLOTS: usize> ByAddress<T, SLOTS> {
-    fn new() -> Self {
-        Self([(0, None); SLOTS])
-    }
-
-    #[inline]
-    fn slot(&self, address: usize) -> usize {
-        let mut slot = address.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (usize::BITS - SLOTS.ilog2());
-        while self.0[slot].0 != address && self.0[slot].0 != 0 {
-            slot = (slot + 1) % SLOTS;
-        }
-        slot
-    }
-
-    fn insert(&mut self, name: &str, value: T) {
-        if let Some(symbol) = symbols::find(&format!("ompi_mpi_{name}")) {
-            let address = symbol.addr().get();
-            self.0[self.slot(address)] = (address, Some(value));
-        }
-    }
-
-    #[inline]
-    pub fn get(&self, handle: Handle) -> Option<T> {
-        self.0[self.slot(handle.addr())].1
+    for op in ReduceOp::ALL {
+        key(&format!("op_{}", op.name().to_lowercase())).map(|key| OPS.insert(key, op));
     }
 }

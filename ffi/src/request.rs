@@ -2,8 +2,8 @@
 
 use crate::abi::{self, Handle};
 use crate::error::checked;
-use crate::host::{host, size_of_class};
-use crate::{Result, Win};
+use crate::ompi::ompi;
+use crate::{InsideMpi, Result, Win};
 use std::ffi::{c_int, c_void};
 use std::ptr;
 use std::sync::{Arc, Weak};
@@ -11,13 +11,13 @@ use std::sync::{Arc, Weak};
 /// The right to complete one generalised request.
 pub struct Request(*mut State);
 
-// SAFETY: the state is touched only in `complete`, and by the host after that.
+// SAFETY: the state is touched only in `complete`, and by Open MPI after that.
 unsafe impl Send for Request {}
 
 struct State {
     handle: Handle,
-    win: Win,
-    /// A request can outlive its window.
+    win: Win<'static>,
+    /// A request can outlive its window, so `win` is used only while this has an owner.
     win_is_live: Weak<()>,
     code: c_int,
 }
@@ -25,10 +25,11 @@ struct State {
 impl Request {
     pub(crate) fn start(win: Win, win_is_live: &Arc<()>) -> Result<(Self, Handle)> {
         let win_is_live = Arc::downgrade(win_is_live);
+        let win = Win::new(win.0);
         let state = State { handle: ptr::null_mut(), win, win_is_live, code: abi::SUCCESS };
         let state = Box::into_raw(Box::new(state));
-        let start = host().symbols.PMPI_Grequest_start;
-        // SAFETY: the state lives until the host calls `free`, which it does after completion.
+        let start = ompi().symbols.PMPI_Grequest_start;
+        // SAFETY: the state lives until Open MPI calls `free`, which it does after completion.
         unsafe {
             let code = start(query, free, cancel, state.cast(), &raw mut (*state).handle);
             checked("MPI_Grequest_start", code).inspect_err(|_| drop(Box::from_raw(state)))?;
@@ -36,10 +37,8 @@ impl Request {
         }
     }
 
-    /// Call it only on a thread that is inside MPI: below `MPI_THREAD_MULTIPLE` the host takes no
-    /// lock here.
-    pub fn complete(self, outcome: Result) {
-        // SAFETY: the host leaves the state alone until the request is complete.
+    pub fn complete(self, _: InsideMpi, outcome: Result) {
+        // SAFETY: Open MPI leaves the state alone until the request is complete.
         let state = unsafe { &mut *self.0 };
         state.code = match outcome {
             Ok(()) => abi::SUCCESS,
@@ -48,12 +47,12 @@ impl Request {
         };
         let handle = state.handle;
         // SAFETY: the request is completed once, since this consumes the right to do so.
-        unsafe { (host().symbols.PMPI_Grequest_complete)(handle) };
+        unsafe { (ompi().symbols.PMPI_Grequest_complete)(handle) };
     }
 }
 
 unsafe extern "C" fn query(state: *mut c_void, status: *mut c_void) -> c_int {
-    // SAFETY: the host passes the state that it was given, and an `MPI_Status`, whose third `int`
+    // SAFETY: Open MPI passes the state that it was given, and an `MPI_Status`, whose third `int`
     // is `MPI_ERROR`. 4.1 takes the outcome from there alone.
     let state = unsafe {
         let state = &*state.cast::<State>();
@@ -69,9 +68,9 @@ unsafe extern "C" fn query(state: *mut c_void, status: *mut c_void) -> c_int {
 /// The errors of a generalised request go to `MPI_COMM_WORLD`'s handler. Relabelled as a window's
 /// request, they go to the window's.
 fn blame_window(state: &State) {
-    let symbols = &host().symbols;
-    let kind = size_of_class(symbols.opal_free_list_item_t_class);
-    let object = size_of_class(symbols.ompi_request_t_class) - size_of::<Handle>();
+    let symbols = &ompi().symbols;
+    let kind = symbols.opal_free_list_item_t_class.size();
+    let object = symbols.ompi_request_t_class.size() - size_of::<Handle>();
     // SAFETY: a request's kind follows its parent class, and its object is its last field. The
     // thread that asks for the status owns the finished request.
     unsafe {
@@ -84,7 +83,7 @@ fn blame_window(state: &State) {
 }
 
 unsafe extern "C" fn free(state: *mut c_void) -> c_int {
-    // SAFETY: this is the host's last use of the box from `start`.
+    // SAFETY: this is Open MPI's last use of the box from `start`.
     drop(unsafe { Box::from_raw(state.cast::<State>()) });
     abi::SUCCESS
 }

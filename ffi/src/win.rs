@@ -1,26 +1,30 @@
-//! The host's window object: its module pointer and error handler.
+//! Open MPI's window object: its module pointer and error handler.
 
 use crate::Error;
 use crate::abi::{self, Handle};
-use crate::host::host;
+use crate::ompi::ompi;
 use std::ffi::c_int;
+use std::marker::PhantomData;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 /// A live `MPI_Win`, for the length of one call.
 #[derive(Clone, Copy)]
 #[repr(transparent)]
-pub struct Win(pub(crate) Handle);
+pub struct Win<'call>(pub(crate) Handle, PhantomData<&'call ()>);
 
-/// A copy of `Host::win_tail` that the hot path reads with one load.
+/// A copy of `Ompi::win_tail` that the hot path reads with one load.
 static TAIL_OFFSET: AtomicUsize = AtomicUsize::new(0);
 
-impl Win {
-    pub(crate) fn learn_layout() {
-        // Relaxed: stored while MPI starts, which precedes every window.
-        TAIL_OFFSET.store(host().win_tail, Ordering::Relaxed);
+impl Win<'_> {
+    pub(crate) fn new(handle: Handle) -> Self {
+        Self(handle, PhantomData)
     }
 
-    #[inline]
+    pub(crate) fn learn_layout() {
+        // Relaxed: stored while MPI starts, which precedes every window.
+        TAIL_OFFSET.store(ompi().win_tail, Ordering::Relaxed);
+    }
+
     pub(crate) fn tail(self) -> *mut abi::WinTail {
         // Relaxed: see `learn_layout`.
         self.0.wrapping_byte_add(TAIL_OFFSET.load(Ordering::Relaxed)).cast()
@@ -30,18 +34,18 @@ impl Win {
     pub(crate) fn looks_new(self) -> bool {
         // SAFETY: the tail lies inside the window, by the size of its class.
         let tail = unsafe { &*self.tail() };
-        tail.errhandler == host().symbols.ompi_mpi_errors_are_fatal
+        tail.errhandler == ompi().symbols.ompi_mpi_errors_are_fatal
             && tail.errhandler_type == abi::ERRHANDLER_TYPE_WIN
             && tail.module.is_null()
     }
 
-    /// The code to return for `error`. Its message is printed if the job is about to end, since the
-    /// host's own report of a fatal error is often lost.
+    /// The code to return for `error`. Its message is printed if the job is about to end, since Open
+    /// MPI's own report of a fatal error is often lost.
     #[cold]
     pub(crate) fn raise(self, error: Error, verbose: bool) -> c_int {
         // SAFETY: as in `looks_new`.
         let handler = unsafe { (*self.tail()).errhandler };
-        if verbose || handler == host().symbols.ompi_mpi_errors_are_fatal {
+        if verbose || handler == ompi().symbols.ompi_mpi_errors_are_fatal {
             error.print();
         }
         error.publish()

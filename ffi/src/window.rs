@@ -1,13 +1,13 @@
 //! What a component implements for each window.
 
-use crate::{Datatype, Group, OpHandle, Request, Result, Win};
+use crate::{Datatype, Group, InsideMpi, OpHandle, Request, Result, Win};
 use std::ffi::{CStr, c_int};
 
 /// Memory of the calling process. The address is zero for `MPI_BOTTOM`.
 #[derive(Clone, Copy)]
 pub struct Buffer<'call> {
     pub address: usize,
-    pub count: i32,
+    pub count: isize,
     pub datatype: Datatype<'call>,
 }
 
@@ -16,8 +16,25 @@ pub struct Buffer<'call> {
 pub struct Target<'call> {
     pub rank: i32,
     pub displacement: isize,
-    pub count: i32,
+    pub count: isize,
     pub datatype: Datatype<'call>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Accumulate<'call> {
+    pub origin: Buffer<'call>,
+    pub result: Option<Buffer<'call>>,
+    pub target: Target<'call>,
+    pub op: OpHandle,
+}
+
+/// Each address is of one element of the target's type.
+#[derive(Clone, Copy)]
+pub struct CompareAndSwap<'call> {
+    pub origin: usize,
+    pub compare: usize,
+    pub result: usize,
+    pub target: Target<'call>,
 }
 
 /// The answer of `MPI_Win_shared_query`.
@@ -34,8 +51,8 @@ pub enum LockKind {
 }
 
 /// Where a flush completes operations.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Reach {
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FlushScope {
     Origin,
     Target,
 }
@@ -55,63 +72,62 @@ impl Assertions {
     }
 }
 
-/// The calls on a window. Ranks, counts and types are as the user gave them.
+/// The calls that move data. Ranks, counts and types are as the user gave them.
 ///
 /// # Safety
 /// The callers of the unsafe methods vouch that the memory they name stays valid for as long as
 /// MPI requires of the user.
 #[allow(clippy::missing_safety_doc)]
-pub trait Window: Shortcuts + Sync + Sized + 'static {
-    unsafe fn put(&self, origin: Buffer, target: Target) -> Result;
-    unsafe fn get(&self, result: Buffer, target: Target) -> Result;
-    unsafe fn accumulate(
-        &self,
-        origin: Buffer,
-        result: Option<Buffer>,
-        target: Target,
-        op: OpHandle,
-    ) -> Result;
-    unsafe fn fetch_and_op(
-        &self,
-        origin: Buffer,
-        result: Buffer,
-        target: Target,
-        op: OpHandle,
-    ) -> Result;
-    unsafe fn compare_and_swap(
-        &self,
-        new: usize,
-        compare: usize,
-        result: usize,
-        target: Target,
-    ) -> Result;
+pub trait Communication {
+    unsafe fn put(&self, mpi: InsideMpi, origin: Buffer, target: Target) -> Result;
+    unsafe fn get(&self, mpi: InsideMpi, result: Buffer, target: Target) -> Result;
+    /// With a result, it is `MPI_Get_accumulate`.
+    unsafe fn accumulate(&self, mpi: InsideMpi, call: Accumulate) -> Result;
+    unsafe fn fetch_and_op(&self, mpi: InsideMpi, call: Accumulate) -> Result;
+    unsafe fn compare_and_swap(&self, mpi: InsideMpi, call: CompareAndSwap) -> Result;
 
     /// Follows the operation of a request call. If that has not finished with its buffers, this
     /// calls `start` and completes the request once it has.
-    fn track(&self, rank: i32, fetches: bool, start: impl FnOnce() -> Result<Request>) -> Result;
+    fn track_request(
+        &self,
+        mpi: InsideMpi,
+        rank: i32,
+        fetches: bool,
+        start: impl FnOnce() -> Result<Request>,
+    ) -> Result;
+}
 
-    fn fence(&self, assertions: Assertions) -> Result;
-    fn start(&self, targets: &Group, assertions: Assertions) -> Result;
-    fn complete(&self) -> Result;
-    fn post(&self, origins: &Group, assertions: Assertions) -> Result;
-    fn wait(&self) -> Result;
-    fn test(&self) -> Result<bool>;
+pub trait ActiveTarget {
+    fn fence(&self, mpi: InsideMpi, assertions: Assertions) -> Result;
+    fn start(&self, mpi: InsideMpi, targets: &Group) -> Result;
+    fn complete(&self, mpi: InsideMpi) -> Result;
+    fn post(&self, mpi: InsideMpi, origins: &Group) -> Result;
+    fn wait(&self, mpi: InsideMpi) -> Result;
+    fn test(&self, mpi: InsideMpi) -> Result<bool>;
+}
 
-    fn lock(&self, kind: LockKind, rank: i32, assertions: Assertions) -> Result;
-    fn unlock(&self, rank: i32) -> Result;
-    fn lock_all(&self, assertions: Assertions) -> Result;
-    fn unlock_all(&self) -> Result;
-    fn sync(&self) -> Result;
-    fn flush(&self, rank: i32, reach: Reach) -> Result;
-    fn flush_all(&self, reach: Reach) -> Result;
+pub trait PassiveTarget {
+    fn lock(&self, mpi: InsideMpi, kind: LockKind, rank: i32, assertions: Assertions) -> Result;
+    fn unlock(&self, mpi: InsideMpi, rank: i32) -> Result;
+    fn lock_all(&self, mpi: InsideMpi, assertions: Assertions) -> Result;
+    fn unlock_all(&self, mpi: InsideMpi) -> Result;
+    fn sync(&self, mpi: InsideMpi) -> Result;
+    fn flush(&self, mpi: InsideMpi, rank: i32, scope: FlushScope) -> Result;
+    fn flush_all(&self, mpi: InsideMpi, scope: FlushScope) -> Result;
+}
 
+pub trait Window:
+    Communication + ActiveTarget + PassiveTarget + Shortcuts + Sync + Sized + 'static
+{
     fn shared_query(&self, rank: i32) -> Result<Segment>;
+    /// # Safety
+    /// The memory must stay valid until it is detached.
     unsafe fn attach(&self, base: usize, size: usize) -> Result;
-    fn detach(&self, base: usize) -> Result;
+    fn detach(&self, mpi: InsideMpi, base: usize) -> Result;
 
-    /// `MPI_Win_free`. The window is dropped if this succeeds. One that is still alive when MPI
-    /// finalizes is dropped without this call.
-    fn close(&self) -> Result;
+    /// The window is dropped if this succeeds. One that is still alive when MPI finalizes is dropped
+    /// without this call.
+    fn free(&self, mpi: InsideMpi) -> Result;
 
     /// Called once, as soon as `win` holds this window.
     fn on_installed(&self, win: Win);
@@ -119,7 +135,7 @@ pub trait Window: Shortcuts + Sync + Sized + 'static {
     /// Follows that, just before the user gets the window.
     fn on_ready(&mut self, win: Win);
 
-    /// Follows a successful [`Self::close`].
+    /// Follows a successful [`Self::free`].
     fn on_freed(&mut self, win: Win);
 
     /// The value in effect, if it is not the one requested. There is no window yet for the hints
@@ -134,28 +150,19 @@ pub trait Window: Shortcuts + Sync + Sized + 'static {
 /// returns true, or does nothing and leaves it to [`Window`]. None may panic.
 ///
 /// # Safety
-/// As for [`Window`].
+/// As for [`Communication`].
 #[allow(clippy::missing_safety_doc)]
 pub trait Shortcuts {
+    /// Asked once. Without shortcuts, every call takes the full path.
+    fn has_shortcuts(&self) -> bool;
+
     unsafe fn try_put(&self, origin: Buffer, target: Target) -> bool;
     unsafe fn try_get(&self, result: Buffer, target: Target) -> bool;
     /// Takes only predefined types, so that it serves fetch-and-op too.
-    unsafe fn try_accumulate(
-        &self,
-        origin: Buffer,
-        result: Option<Buffer>,
-        target: Target,
-        op: OpHandle,
-    ) -> bool;
-    unsafe fn try_compare_and_swap(
-        &self,
-        new: usize,
-        compare: usize,
-        result: usize,
-        target: Target,
-    ) -> bool;
-    fn try_flush(&self, rank: i32, reach: Reach) -> bool;
-    fn try_flush_all(&self, reach: Reach) -> bool;
+    unsafe fn try_accumulate(&self, call: Accumulate) -> bool;
+    unsafe fn try_compare_and_swap(&self, call: CompareAndSwap) -> bool;
+    fn try_flush(&self, rank: i32, scope: FlushScope) -> bool;
+    fn try_flush_all(&self, scope: FlushScope) -> bool;
 
     /// Whether a request call on `rank` may try its operation's shortcut, which finishes at once.
     fn may_skip_tracking(&self, rank: i32) -> bool;

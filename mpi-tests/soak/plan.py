@@ -11,17 +11,14 @@ RANKS = 4
 @dataclass(frozen=True)
 class OpenMpi:
     mpirun: str
-    local_btl: str
-    # Lets the other ranks run on when one dies.
-    recovery: tuple[str, ...]
     # The program is linked against Debian's library, whose ABI 5.0 shares.
     library_path: str = ""
 
 
 OMPI5 = os.environ["OMPI5"]
 OPEN_MPIS = {
-    "4.1": OpenMpi("mpirun.openmpi", "vader", ("--enable-recovery",)),
-    "5.0": OpenMpi(f"{OMPI5}/bin/mpirun", "sm", ("--with-ft", "ulfm"), f"{OMPI5}/lib"),
+    "4.1": OpenMpi("mpirun.openmpi"),
+    "5.0": OpenMpi(f"{OMPI5}/bin/mpirun", f"{OMPI5}/lib"),
 }
 
 
@@ -115,10 +112,11 @@ class Case:
     def command(self, seed: int, seconds: int) -> list[str]:
         open_mpi, route = OPEN_MPIS[self.open_mpi_name], self.route
         command = [*route.rig, *(route.packet_loser if "packet-loss" in self.faults else ())]
-        command += [open_mpi.mpirun, "--allow-run-as-root", "--oversubscribe", "--bind-to", "none"]
-        command += ["-n", str(RANKS)]
-        command += ["--host", route.hosts, "--map-by", "node"] if route.hosts else []
-        command += open_mpi.recovery if self.trial.loses_a_rank else ()
+        command += [f"{PROJECT}/scripts/launch", "--plugin", f"{PROJECT}/target/plugin"]
+        command += ["--btl", "self,vader,tcp" if route.hosts else "self,vader"]
+        command += ["--hosts", route.hosts] if route.hosts else []
+        command += ["--survive"] if self.trial.loses_a_rank else []
+        command += [open_mpi.mpirun, "--bind-to", "none", "-n", str(RANKS)]
         for name, value in self.environment(seed).items():
             command += ["-x", f"{name}={value}"]
         command.append(f"{PROJECT}/target/debug/random_program_matches_model")
@@ -129,12 +127,9 @@ class Case:
     def environment(self, seed: int) -> dict[str, str]:
         open_mpi = OPEN_MPIS[self.open_mpi_name]
         parameters = {
-            "mca_base_component_path": f"{PROJECT}/target/plugin:SYSTEM_DEFAULT",
             "osc": "ferry",
-            "pml": "ob1",
             # On 5.0 it leaks about 5 KiB for each communicator that spans hosts.
             "coll": "^han",
-            "btl": f"self,{open_mpi.local_btl}" + (",tcp" if self.route.hosts else ""),
             "mpi_yield_when_idle": "1",
             **self.route.parameters,
         }

@@ -13,7 +13,7 @@ use mpi_sys::*;
 use std::time::{Duration, Instant};
 
 const FLAVORS: [Flavor; 4] = [Flavor::Create, Flavor::Allocate, Flavor::Dynamic, Flavor::Shared];
-/// Untouched room at the end of a window. The largest needs a new segment.
+/// Untouched room at the end of a window. The largest exceeds the reserve, so it is mapped anew.
 const PADDINGS: [usize; 4] = [0, 8, 1 << 20, 40 << 20];
 const IMPOSSIBLE_BYTES: usize = 1 << 55;
 /// Injected faults are far too rare to refuse a window this often in a row.
@@ -118,7 +118,7 @@ impl Life {
         program.run(&mut window, self.rng.u64(..)).unwrap_or_else(|error| panic!("{error}"));
     }
 
-    /// ferry soon has all the segments that it needs, so injected allocation failures die out.
+    /// A refusal on one rank, with no injected fault.
     fn ask_for_too_much(&mut self) {
         let is_greedy = self.rng.i32(0..self.comm.size()) == self.comm.rank();
         let bytes = if is_greedy { IMPOSSIBLE_BYTES } else { Program::BYTES };

@@ -1,7 +1,7 @@
 //! The symbol that Open MPI looks for.
 
 use crate::window::{self, Window};
-use crate::{runtime, settings};
+use crate::{observe, runtime, settings};
 use ferry_ffi::{Component, ComponentTable, Creation, Parameter, Result};
 
 #[unsafe(export_name = "mca_osc_ferry_component")]
@@ -30,8 +30,8 @@ impl Component for Ferry {
         &TABLE
     }
 
-    fn parameters() -> &'static [&'static Parameter] {
-        settings::PARAMETERS
+    fn parameters() -> &'static [Parameter] {
+        &settings::PARAMETERS
     }
 
     fn priority() -> i32 {
@@ -44,6 +44,10 @@ impl Component for Ferry {
 
     fn finalize() {
         window::HintReuse::forget_all();
-        runtime::stop();
+        runtime::stop(|runtime| {
+            if runtime.settings.stats {
+                observe::print(runtime.why_no_rma());
+            }
+        });
     }
 }

@@ -1,22 +1,32 @@
 //! ferry: MPI one-sided communication, as an Open MPI component.
 //!
-//! From the top down, each module uses only those after it: `component`, `window`, `runtime`,
-//! `protocol`, `locking`, `control`, `reduce`, `layout`. `docs/architecture.md` follows one put through them.
+//! `docs/architecture.md` gives the order of the modules, and follows one put through them.
 
 mod component;
-mod control;
-pub mod layout;
-mod locking;
-mod protocol;
-pub mod reduce;
+mod epoch;
+pub mod memory;
+mod message;
+mod observe;
+mod path;
 mod runtime;
 mod settings;
-mod stats;
+mod shared;
+#[cfg(test)]
+mod simulation;
+mod sync;
 mod window;
 
-/// What the loom tests replace with loom's versions.
-mod sync {
+/// What the loom tests and the simulation replace.
+mod primitives {
+    #[cfg(test)]
+    pub use crate::simulation::{run_once, yields_when_idle};
+    pub use crossbeam_utils::Backoff;
+    #[cfg(not(test))]
+    pub use ferry_ffi::progress::{run_once, yields_when_idle};
     pub use parking_lot::Mutex;
     pub use std::sync::Arc;
-    pub use std::sync::atomic::{AtomicU32, AtomicU64, Ordering, fence};
+    pub use std::sync::atomic::{AtomicI32, AtomicU32, AtomicU64, AtomicUsize, Ordering, fence};
+
+    /// Whether an atomic read-modify-write orders all accesses, as `fence(SeqCst)` does.
+    pub const EXCHANGE_IS_FENCE: bool = cfg!(target_arch = "x86_64");
 }

@@ -1,6 +1,6 @@
-//! `memmove`, steered towards glibc's `rep movsb` where that is fastest, and around a trap in it.
+//! `memmove`, steered towards glibc's `rep movsb` where that is fastest, and away from it where not.
 
-use crate::{PROCESSOR, Processor};
+use crate::tuning::Tuning;
 
 /// glibc moves blocks with `rep movsb` if they are longer than this...
 const SHORT: usize = 2 << 10;
@@ -16,7 +16,7 @@ pub unsafe fn move_bytes(to: usize, from: usize, length: usize) {
     // SAFETY: passed on.
     unsafe {
         if length > SHORT && to.abs_diff(from) >= length {
-            move_in_pieces(to, from, length);
+            move_in_pieces(to, from, length, Tuning::current());
         } else {
             std::ptr::copy(from as *const u8, to as *mut u8, length);
         }
@@ -24,13 +24,13 @@ pub unsafe fn move_bytes(to: usize, from: usize, length: usize) {
 }
 
 #[inline(never)]
-unsafe fn move_in_pieces(to: usize, from: usize, length: usize) {
+unsafe fn move_in_pieces(to: usize, from: usize, length: usize, tuning: &Tuning) {
     // On Zen 3 and 4, `rep movsb` is up to twenty times slower when the destination lies just past
     // the source within a page. A page-aligned window and a large `malloc` buffer are 16 bytes
     // apart.
-    let is_trapped =
-        (1..32).contains(&(to.wrapping_sub(from) % 4096)) && *PROCESSOR == Processor::Zen3Or4;
-    let piece = match is_trapped {
+    let is_slow =
+        (1..32).contains(&(to.wrapping_sub(from) % 4096)) && tuning.has_slow_aliased_copies;
+    let piece = match is_slow {
         true if length <= 2 * CACHED => SHORT,
         false if length <= HUGE => CACHED,
         _ => length,
@@ -46,17 +46,27 @@ unsafe fn move_in_pieces(to: usize, from: usize, length: usize) {
 
 #[cfg(test)]
 mod tests {
+    use super::*;
+    use crate::tuning::{GENERIC, ZEN_4};
+
     #[test]
-    fn it_moves_as_memmove_does_at_every_distance() {
+    fn it_moves_as_memmove_does_at_every_distance_with_every_tuning() {
         let original: Vec<u8> = (0..2_000_000).map(|index| (index % 251) as u8).collect();
         let distances = [0, 1, 2, 200].map(|page| [0, 16, 40].map(|bytes| 4096 * page + bytes));
         for &distance in distances.as_flattened() {
-            for length in [5000, 700_001] {
+            for (length, tuning) in
+                [5000, 700_001].map(|it| [(it, &GENERIC), (it, &ZEN_4)]).concat()
+            {
                 let (mut moved, mut expected) = (original.clone(), original.clone());
                 expected.copy_within(..length, distance);
                 let start = moved.as_mut_ptr() as usize;
-                // SAFETY: both ranges are in the vector.
-                unsafe { super::move_bytes(start + distance, start, length) };
+                // SAFETY: both ranges are in the vector, and pieces are used only if they are apart.
+                unsafe {
+                    match distance >= length {
+                        true => move_in_pieces(start + distance, start, length, tuning),
+                        false => move_bytes(start + distance, start, length),
+                    }
+                }
                 assert!(moved == expected, "{length} bytes, {distance} apart");
             }
         }

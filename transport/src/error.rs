@@ -1,10 +1,13 @@
 use rustix::process::{Resource, getrlimit};
 use std::io;
 
-pub type Result<T = ()> = std::result::Result<T, Error>;
+pub type Result<T = (), E = Error> = std::result::Result<T, E>;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
+    #[error("osc_ferry_{name} is \"{value}\"; it must be {valid}")]
+    Setting { name: String, value: String, valid: String },
+
     #[error("cannot get {bytes} bytes of shared memory: {source}")]
     NoSharedMemory { bytes: usize, source: io::Error },
 

@@ -3,6 +3,8 @@
 use crate::{Error, Result};
 use nix::sys::signal::{SigSet, SigmaskHow, Signal};
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread::{Builder, JoinHandle};
 use std::time::{Duration, Instant};
 
@@ -17,10 +19,44 @@ const FAULTS: [Signal; 6] = [
     Signal::SIGSYS,
 ];
 
-/// Starts a thread that takes none of the program's signals, but for its own faults.
-pub(crate) fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>> {
+/// A thread that takes none of the program's signals, but for its own faults. Dropping this ends it.
+pub struct Helper {
+    /// Relaxed: `wake` orders it.
+    must_stop: Arc<AtomicBool>,
+    wake: Box<dyn Fn() + Send + Sync>,
+    thread: Option<JoinHandle<()>>,
+}
+
+impl Helper {
+    /// Repeats `round`, which is told how to ask whether it must stop. `wake` must end its sleep.
+    pub(crate) fn start(
+        name: &str,
+        wake: impl Fn() + Send + Sync + 'static,
+        mut round: impl FnMut(&dyn Fn() -> bool) + Send + 'static,
+    ) -> Result<Self> {
+        let must_stop = Arc::<AtomicBool>::default();
+        let flag = must_stop.clone();
+        let work = move || {
+            while !flag.load(Relaxed) {
+                round(&|| flag.load(Relaxed));
+            }
+        };
+        Ok(Self { thread: Some(spawn(name, work)?), wake: Box::new(wake), must_stop })
+    }
+}
+
+impl Drop for Helper {
+    fn drop(&mut self) {
+        self.must_stop.store(true, Relaxed);
+        (self.wake)();
+        // It aborts rather than panics, so there is no outcome to look at.
+        let _ = self.thread.take().map(JoinHandle::join);
+    }
+}
+
+fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>> {
     let run = move || {
-        ask_for_short_turns();
+        ask_for_short_slices();
         // Peers would wait for ever on a helper that had died quietly.
         if catch_unwind(AssertUnwindSafe(work)).is_err() {
             std::process::abort();
@@ -39,7 +75,7 @@ pub(crate) fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<
 /// Since Linux 6.12 a waking thread with a shorter slice preempts the one that is computing on its
 /// core, where it would otherwise wait for milliseconds. Older kernels ignore the request.
 #[expect(clippy::disallowed_methods, reason = "libc has no wrapper, and no mapping changes")]
-fn ask_for_short_turns() {
+fn ask_for_short_slices() {
     const SLICE: Duration = Duration::from_micros(100);
     // SAFETY: zeros are a valid `sched_attr`, and both calls stay within its stated size.
     unsafe {
@@ -55,15 +91,15 @@ fn ask_for_short_turns() {
 /// How long a woken helper goes on polling, which spares a stream of messages a wake-up each.
 ///
 /// The program may be inside MPI and kept from polling only by the helper, which shares its core.
-/// So shifts start short, and grow while the program does not use the breaks to poll.
-pub(crate) struct Shifts {
+/// So the helper spins briefly at first, and for longer while the program does not use the breaks to poll.
+pub(crate) struct SpinPolicy {
     /// The longest wait for the next message.
     linger: Duration,
     length: Duration,
     last_ended: Instant,
 }
 
-impl Shifts {
+impl SpinPolicy {
     pub fn new(linger: Duration) -> Self {
         Self { linger, length: Duration::ZERO, last_ended: Instant::now() }
     }

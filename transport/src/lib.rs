@@ -1,85 +1,38 @@
 //! Bytes and messages between processes. Nothing here knows MPI.
 //!
-//! Every transport carries *calls*: a request, and a reply whose length the caller states. Calls
-//! over one link are served, and answered, in order.
+//! The layer above sees [`api`], starts the network through [`registry`], and uses [`shm`] for the
+//! memory of its host. The other public modules are so only for this crate's tests.
 
-mod copy;
-pub mod endpoint;
+pub mod api;
+pub mod connect;
+pub mod copy;
 mod error;
 mod helper;
-mod link;
 pub mod memory;
-pub mod net;
-mod processor;
+pub mod registry;
 pub mod shm;
+pub mod stream;
+pub mod tcp;
+pub mod tuning;
 pub mod verbs;
 
-pub use copy::move_bytes;
 pub use error::{Error, Result};
-pub use link::{Link, PayloadToken, Reservation};
-pub use processor::{PROCESSOR, Processor};
+pub use helper::Helper;
 
-/// What the loom tests replace with loom's version.
-mod sync {
+/// What the loom tests replace with loom's versions.
+mod primitives {
     pub use parking_lot::Mutex;
-}
+    use rustix::thread::futex;
+    pub use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 
-/// Names one run of one process. It is random, so no other run is mistaken for it.
-pub type ProcessId = u64;
-
-/// A long message of which only the start has come.
-pub trait Arriving {
-    fn length(&self) -> usize;
-
-    fn start(&mut self) -> &mut [u8];
-
-    /// Receives what follows the first `head` bytes of the start straight into `place`, which is as
-    /// long as all of it. May be called once. Returns how many bytes have left the message that way:
-    /// a multiple of 8, and never all. The head must then be changed to describe the rest, which is
-    /// offered again or delivered as a shorter message.
-    fn divert(&mut self, head: usize, place: &mut [u8]) -> usize;
-}
-
-/// What a process does with the messages that reach it. No method may block.
-pub trait Handler: Send + Sync + 'static {
-    /// Must write all of `reply`, which is empty if the caller wants none.
-    fn serve(&self, from: ProcessId, request: &[u8], reply: &mut [u8]);
-
-    /// Instead of [`Self::serve`], for a long reply that lies somewhere already: passes its head and
-    /// its body, `length` bytes in all, to `send`. Returns false, having done nothing, if it does not.
-    fn serve_in_place(
-        &self,
-        _request: &[u8],
-        _length: usize,
-        _send: &mut dyn FnMut(&[u8], &[u8]),
-    ) -> bool {
-        false
+    /// It may also return for no reason.
+    pub fn futex_wait(word: &AtomicU32, expected: u32) {
+        let _ = futex::wait(word, futex::Flags::empty(), expected, None);
     }
 
-    fn on_reply(&self, from: ProcessId, reply: &[u8]);
-
-    /// May save a copy of the next request. All earlier ones have been served.
-    fn on_request_arriving(&self, _request: &mut dyn Arriving) {}
-
-    /// The same for the next reply.
-    fn on_reply_arriving(&self, _from: ProcessId, _reply: &mut dyn Arriving) {}
-
-    /// The network has lost a process for good. This may be said more than once.
-    fn on_lost(&self, _process: ProcessId) {}
-
-    /// Some peer on this host has ended in good order.
-    fn on_departure(&self) {}
-
-    /// A process could not be reached over verbs, for this reason, and TCP is tried.
-    fn on_detour(&self, _why: &str) {}
-
-    /// This process has given up accepting sockets.
-    fn on_deaf(&self, _cause: &std::io::Error) {}
-
-    /// Called by the network some twenty times a second, after traffic and for as long as it
-    /// returns true.
-    fn on_tick(&self) -> bool {
-        false
+    pub fn futex_wake(word: &AtomicU32) {
+        // It fails only for an address that is not mapped.
+        let _ = futex::wake(word, futex::Flags::empty(), 1);
     }
 }
 

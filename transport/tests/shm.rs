@@ -1,7 +1,7 @@
 //! Two nodes of the shared-memory transport, in one process.
 
-use ferry_transport::shm::{Fit, Heap, Helper, MAX_MESSAGE, Node, Peer, Purpose};
-use ferry_transport::{Handler, ProcessId};
+use ferry_transport::api::{Handler, Link, ProcessId, Sender};
+use ferry_transport::shm::{Fit, Heap, MAX_MESSAGE, Node, Peer, Purpose, start_helper};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
@@ -12,7 +12,7 @@ struct Echo {
 }
 
 impl Handler for Echo {
-    fn serve(&self, _: ProcessId, request: &[u8], reply: &mut [u8]) {
+    fn serve(&self, _: Sender, request: &[u8], reply: &mut [u8]) {
         reply.fill(request[0]);
     }
 
@@ -31,11 +31,11 @@ fn pair() -> [(Arc<Node>, Arc<Peer>); 2] {
 fn flood(node: &Node, peer: &Peer, echo: &Echo, calls: usize, length: usize) {
     let wait = || {
         node.poll(echo);
-        peer.nudge();
+        peer.wake();
         std::thread::yield_now();
     };
     for n in 0..calls {
-        while !peer.try_call(length, MAX_MESSAGE, |request| request.fill(n as u8)) {
+        while peer.try_call(length, MAX_MESSAGE, &mut |it| it.fill(n as u8), None).is_err() {
             wait();
         }
     }
@@ -47,7 +47,7 @@ fn flood(node: &Node, peer: &Peer, echo: &Echo, calls: usize, length: usize) {
 #[test]
 fn the_helper_serves_a_node_that_never_polls() {
     let [(caller, peer), (idle, _)] = pair();
-    let _helper = Helper::start(idle, Arc::new(Echo::default())).unwrap();
+    let _helper = start_helper(idle, Arc::new(Echo::default())).unwrap();
     let echo = Echo::default();
     flood(&caller, &peer, &echo, 500, 1);
     assert_eq!(echo.replies.load(Relaxed), 500);
@@ -56,8 +56,7 @@ fn the_helper_serves_a_node_that_never_polls() {
 #[test]
 fn nodes_that_flood_each_other_both_finish() {
     let sides = pair().map(|(node, peer)| (node, peer, Arc::new(Echo::default())));
-    let _helpers =
-        sides.each_ref().map(|(node, _, echo)| Helper::start(node.clone(), echo.clone()));
+    let _helpers = sides.each_ref().map(|(node, _, echo)| start_helper(node.clone(), echo.clone()));
     std::thread::scope(|scope| {
         for (node, peer, echo) in &sides {
             scope.spawn(|| flood(node, peer, echo, 2000, MAX_MESSAGE));
@@ -97,7 +96,10 @@ fn a_node_under_another_id_is_refused() {
 fn a_departed_peer_is_let_go_with_its_mail() {
     let [(stayer, peer), (leaver, way_back)] = pair();
     let (id, held) = (peer.id(), Arc::downgrade(&peer));
-    assert!(stayer.ended_peers().is_empty() && way_back.try_call(1, 0, |request| request.fill(0)));
+    assert!(
+        stayer.ended_peers().is_empty()
+            && way_back.try_call(1, 0, &mut |it| it.fill(0), None).is_ok()
+    );
     drop((peer, leaver, way_back));
     assert_eq!(stayer.ended_peers(), [id]);
     stayer.disconnect(&[id]);

@@ -4,17 +4,17 @@
 mod support;
 
 use fastrand::Rng;
-use ferry_transport::endpoint::{
+use ferry_transport::api::{Arriving, Handler, ProcessId, Sender};
+use ferry_transport::stream::{
     End, Endpoint, Interest, Lane, MAX_MESSAGE, Manager, Message, Owner, QUEUE_BYTES, Sending,
     Source, WINDOW_BYTES,
 };
-use ferry_transport::{Arriving, Handler, ProcessId};
 use parking_lot::Mutex;
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind, IoSlice, Read};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
-use support::{PING, Shape, Witness, seeds};
+use support::{PING, Recorder, Shape, seeds};
 
 const CALLER: usize = 0;
 const CALLEE: usize = 1;
@@ -163,15 +163,15 @@ impl World {
     }
 }
 
-fn witnesses() -> ([Arc<Witness>; 2], [Arc<dyn Owner>; 2]) {
-    let both: [Arc<Witness>; 2] = Default::default();
-    (both.clone(), both.map(|witness| witness as _))
+fn recorders() -> ([Arc<Recorder>; 2], [Arc<dyn Owner>; 2]) {
+    let both: [Arc<Recorder>; 2] = Default::default();
+    (both.clone(), both.map(|recorder| recorder as _))
 }
 
 /// Makes random calls and closes. Returns how many steps the link took.
 fn run(seed: u64, calls: u64, longest: usize, failing_step: usize) -> usize {
     let rng = &mut Rng::with_seed(seed);
-    let ([calling, serving], owners) = witnesses();
+    let ([calling, serving], owners) = recorders();
     let capacity = longest / 16 + rng.usize(1..longest);
     let world = World::new(rng, capacity, failing_step, owners);
     let (mut expect_replies, eagerness) = (Vec::new(), rng.usize(1..5));
@@ -237,7 +237,7 @@ fn a_failure_at_any_step_ends_each_message_and_each_side_once() {
 
 #[test]
 fn a_callee_that_does_not_read_uses_up_the_credit_and_then_the_queue() {
-    let ([calling, serving], owners) = witnesses();
+    let ([calling, serving], owners) = recorders();
     let world = World::new(&mut Rng::with_seed(1), usize::MAX, usize::MAX, owners);
     let shape = Shape { header: 10_000, ..PING };
     let mut calls = 0;
@@ -280,7 +280,7 @@ impl Diverter {
 }
 
 impl Handler for Diverter {
-    fn serve(&self, _: ProcessId, request: &[u8], reply: &mut [u8]) {
+    fn serve(&self, _: Sender, request: &[u8], reply: &mut [u8]) {
         reply[1..].copy_from_slice(&self.collect(request));
     }
 
@@ -298,6 +298,10 @@ impl Handler for Diverter {
 }
 
 impl Owner for Diverter {
+    fn handler(&self) -> &dyn Handler {
+        self
+    }
+
     fn on_end(&self, _: &Endpoint, end: &End) {
         panic!("{end}");
     }
@@ -328,20 +332,27 @@ fn diverted_bytes_and_the_rest_make_the_whole_message() {
     assert!(diverted.iter().all(|&bytes| bytes > 0));
 }
 
-/// Takes anything, as long as it is within the limits.
-struct Sink;
+/// Counts the messages that it is given, which must be within the limits.
+#[derive(Default)]
+struct Sink(Mutex<usize>);
 
 impl Handler for Sink {
-    fn serve(&self, _: ProcessId, request: &[u8], reply: &mut [u8]) {
+    fn serve(&self, _: Sender, request: &[u8], reply: &mut [u8]) {
         assert!(request.len().max(reply.len()) <= MAX_MESSAGE);
+        *self.0.lock() += 1;
     }
 
     fn on_reply(&self, _: ProcessId, reply: &[u8]) {
         assert_eq!(reply.len(), 3, "only what was asked for");
+        *self.0.lock() += 1;
     }
 }
 
 impl Owner for Sink {
+    fn handler(&self) -> &dyn Handler {
+        self
+    }
+
     fn on_end(&self, _: &Endpoint, _: &End) {}
 }
 
@@ -367,22 +378,41 @@ fn noise(rng: &mut Rng) -> Vec<u8> {
 fn fuzzed_frames_end_the_connection_and_nothing_else() {
     for seed in seeds(2000) {
         let rng = &mut Rng::with_seed(seed);
-        let (world, side) = (
-            World::new(rng, usize::MAX, usize::MAX, [Arc::new(Sink), Arc::new(Sink)]),
-            seed as usize % 2,
-        );
+        let (sinks, side) = (<[Arc<Sink>; 2]>::default(), seed as usize % 2);
+        let world = World::new(rng, usize::MAX, usize::MAX, sinks.clone().map(|it| it as _));
         for _ in 0..3 {
             let message = Message { reply_length: 3, ..Message::default() };
             // SAFETY: the message borrows nothing.
             let sent = unsafe { world.endpoints[CALLER].send(|| message) };
             assert_eq!(sent, Sending::Taken);
         }
-        let link = &mut world.link.lock();
-        (link.pipes[side], link.is_discarded[1 - side], link.dud_lanes) =
-            (noise(rng).into(), true, 0);
+        while world.turn(CALLER) {}
+        let (link, noise) = (&mut world.link.lock(), noise(rng));
+        let (lengths, says_goodbye) = whole_frames(&noise);
+        (link.pipes[side], link.is_discarded[1 - side]) = (noise.clone().into(), true);
         parking_lot::MutexGuard::unlocked(link, || while world.turn(side) {});
-        assert!(world.endpoints[side].end().is_some(), "seed {seed}");
+        let (delivered, is_clean) = match side {
+            CALLER => (lengths.iter().take(3).take_while(|&&length| length == 3).count(), false),
+            _ => (lengths.len(), says_goodbye || noise.is_empty()),
+        };
+        assert_eq!(*sinks[side].0.lock(), delivered, "seed {seed}");
+        assert_eq!(world.endpoints[side].end() == Some(End::Closed), is_clean, "seed {seed}");
     }
+}
+
+/// The lengths of the frames before the first that is cut short or too long, and whether that one
+/// is a goodbye.
+fn whole_frames(mut bytes: &[u8]) -> (Vec<usize>, bool) {
+    let mut lengths = Vec::new();
+    while let Some((prefix, rest)) = bytes.split_first_chunk::<8>() {
+        let [length, reply]: [u32; 2] = zerocopy::transmute!(*prefix);
+        match rest.get(length as usize..).filter(|_| length.max(reply) as usize <= MAX_MESSAGE) {
+            Some(rest) => bytes = rest,
+            None => return (lengths, *prefix == [0xff; 8]),
+        }
+        lengths.push(length as usize);
+    }
+    (lengths, false)
 }
 
 #[test]
@@ -391,7 +421,7 @@ fn an_oversized_frame_is_refused_by_its_prefix() {
         &mut Rng::with_seed(1),
         usize::MAX,
         usize::MAX,
-        [Arc::new(Sink), Arc::new(Sink)],
+        [Arc::new(Sink::default()), Arc::new(Sink::default())],
     );
     world.link.lock().pipes[CALLEE]
         .extend([MAX_MESSAGE as u32 + 1, 0].map(u32::to_le_bytes).as_flattened());

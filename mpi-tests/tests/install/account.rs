@@ -1,6 +1,6 @@
 //! A scratch home, on a machine that has Open MPI but no compiler.
 
-use crate::host::{Host, in_project};
+use crate::open_mpi::{OpenMpi, in_project};
 use std::ffi::OsStr;
 use std::fs;
 use std::os::unix::fs::symlink;
@@ -15,7 +15,7 @@ pub const INFO: &str = ".local/bin/ferry-info";
 const TOOLS: &str = "bash dirname grep install mv realpath rm sed";
 
 pub struct Account {
-    host: Host,
+    open_mpi: OpenMpi,
     home: TempDir,
 }
 
@@ -26,13 +26,13 @@ pub struct Outcome {
 }
 
 impl Account {
-    pub fn new(host: Host) -> Self {
-        let account = Self { host, home: TempDir::with_prefix("ferry user ").unwrap() };
+    pub fn new(open_mpi: OpenMpi) -> Self {
+        let account = Self { open_mpi, home: TempDir::with_prefix("ferry user ").unwrap() };
         let tools = account.folder("tools");
         for tool in TOOLS.split(' ') {
             symlink(Path::new("/usr/bin").join(tool), tools.join(tool)).unwrap();
         }
-        symlink(host.tool("mpirun"), tools.join("mpirun")).unwrap();
+        symlink(open_mpi.tool("mpirun"), tools.join("mpirun")).unwrap();
         account
     }
 
@@ -53,7 +53,7 @@ impl Account {
             ("MPIEXEC_TIMEOUT", "60"),
             ("OMPI_MCA_plm", "^rsh"),
             ("OMPI_MCA_pml", "ob1"),
-            ("OMPI_MCA_btl", if self.host == Host::V4 { "self,vader" } else { "self,sm" }),
+            ("OMPI_MCA_btl", "self,vader"),
             ("OMPI_MCA_osc_ferry_tcp_if_include", "lo"),
         ]);
         command
@@ -63,7 +63,7 @@ impl Account {
     pub fn expect_example_to_use_ferry(&self) {
         let mut job = self.command("mpirun");
         job.args(["--allow-run-as-root", "--oversubscribe", "-n", "2"])
-            .arg(self.host.compile(&in_project("docs/examples/counter.c")));
+            .arg(self.open_mpi.compile(&in_project("docs/examples/counter.c")));
         run(&mut job).expect_status(0).expect_text("drew ticket 1 (ferry: shm)");
     }
 

@@ -1,16 +1,16 @@
 //! `scripts/install` in a clone.
 
 use crate::account::{Account, PLUGIN, run};
-use crate::host::{Host, in_project, output_of};
+use crate::open_mpi::{OpenMpi, in_project, output_of};
 use libtest_mimic::Trial;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-pub fn trials(host: Host) -> Vec<Trial> {
-    let mut trials = trials![host; outlives_its_clone];
-    if host == Host::V4 {
-        trials.extend(trials![host; mistakes_install_nothing]);
+pub fn trials(open_mpi: OpenMpi) -> Vec<Trial> {
+    let mut trials = trials![open_mpi; outlives_its_clone];
+    if open_mpi == OpenMpi::V4 {
+        trials.extend(trials![open_mpi; mistakes_install_nothing]);
     }
     trials
 }
@@ -55,20 +55,20 @@ fn with_rust(mut command: Command) -> Command {
     command
 }
 
-fn outlives_its_clone(host: Host) {
-    let account = Account::new(host);
+fn outlives_its_clone(open_mpi: OpenMpi) {
+    let account = Account::new(open_mpi);
     let clone = clone_project(&account);
     reuse_build(&clone);
     let mut install = with_rust(account.command(clone.join("scripts/install")));
-    run(install.arg("--mpirun").arg(host.tool("mpirun")))
+    run(install.arg("--mpirun").arg(open_mpi.tool("mpirun")))
         .expect_working(&account.path(PLUGIN))
         .expect_text("ferry works");
     fs::remove_dir_all(clone).unwrap();
     account.expect_example_to_use_ferry();
 }
 
-fn mistakes_install_nothing(host: Host) {
-    let account = Account::new(host);
+fn mistakes_install_nothing(open_mpi: OpenMpi) {
+    let account = Account::new(open_mpi);
     for (arguments, status, message) in [
         (&[][..], 1, "building ferry needs Rust"),
         (&["--force"], 2, "unexpected --force"),

@@ -1,16 +1,18 @@
 //! What `ferry-info` says when something is wrong.
 
 use crate::account::{Account, PLUGIN, run};
-use crate::host::Host;
+use crate::open_mpi::OpenMpi;
 use crate::packages::unpack_tarball;
 use libtest_mimic::Trial;
 use std::process::Command;
 
-pub fn trials(host: Host) -> Vec<Trial> {
-    match host {
-        Host::V4 => trials![host; info_notices_another_component, info_refuses_bad_launchers],
-        Host::V5 => trials![
-            host;
+pub fn trials(open_mpi: OpenMpi) -> Vec<Trial> {
+    match open_mpi {
+        OpenMpi::V4 => {
+            trials![open_mpi; info_notices_another_component, info_refuses_bad_launchers]
+        }
+        OpenMpi::V5 => trials![
+            open_mpi;
             info_says_where_a_missing_plugin_belongs,
             info_says_why_the_plugin_cannot_be_opened,
             info_says_why_a_transport_fails
@@ -30,17 +32,17 @@ fn info_with_plugin(account: &Account) -> Command {
     info
 }
 
-fn info_says_where_a_missing_plugin_belongs(host: Host) {
-    let account = Account::new(host);
+fn info_says_where_a_missing_plugin_belongs(open_mpi: OpenMpi) {
+    let account = Account::new(open_mpi);
     run(&mut info(&account))
         .expect_status(1)
-        .expect_text(&format!("Open MPI  {}.", host.name()))
+        .expect_text(&format!("Open MPI  {}.", open_mpi.name()))
         .expect_text("ferry     is not loaded")
         .expect_text(account.path(PLUGIN).parent().unwrap().to_str().unwrap());
 }
 
-fn info_says_why_the_plugin_cannot_be_opened(host: Host) {
-    let account = Account::new(host);
+fn info_says_why_the_plugin_cannot_be_opened(open_mpi: OpenMpi) {
+    let account = Account::new(open_mpi);
     let plugin = account.folder(".openmpi/components").join("mca_osc_ferry.so");
     std::fs::write(plugin, "truncated").unwrap();
     run(&mut info(&account))
@@ -49,8 +51,8 @@ fn info_says_why_the_plugin_cannot_be_opened(host: Host) {
         .expect_text("file too short");
 }
 
-fn info_says_why_a_transport_fails(host: Host) {
-    let account = Account::new(host);
+fn info_says_why_a_transport_fails(open_mpi: OpenMpi) {
+    let account = Account::new(open_mpi);
     run(info_with_plugin(&account).env("OMPI_MCA_osc_ferry_tcp_if_include", "absent0"))
         .expect_status(0)
         .expect_text("shm       works\n")
@@ -58,16 +60,16 @@ fn info_says_why_a_transport_fails(host: Host) {
         .expect_text("no network interface is selected");
 }
 
-fn info_notices_another_component(host: Host) {
-    let account = Account::new(host);
+fn info_notices_another_component(open_mpi: OpenMpi) {
+    let account = Account::new(open_mpi);
     run(info_with_plugin(&account).args(["--mca", "osc_ferry_priority", "5"]))
         .expect_status(1)
         .expect_text("ferry     is loaded")
         .expect_text("are not served by ferry: another component outranks osc_ferry_priority");
 }
 
-fn info_refuses_bad_launchers(host: Host) {
-    let account = Account::new(host);
+fn info_refuses_bad_launchers(open_mpi: OpenMpi) {
+    let account = Account::new(open_mpi);
     for (arguments, message) in [
         (&["absent"][..], "cannot find absent"),
         (&["sed"], "sed is not Open MPI's mpirun"),

@@ -1,14 +1,14 @@
 //! The check that keeps a crate with an unfit licence out of the packages.
 
 use crate::account::run;
-use crate::host::{Host, in_project, output_of};
+use crate::open_mpi::{OpenMpi, in_project, output_of};
 use libtest_mimic::Trial;
 use std::fs;
 use std::path::Path;
 use std::process::Command;
 
-pub fn trials(host: Host) -> Vec<Trial> {
-    if host == Host::V4 { trials![host; unfit_licences_are_refused] } else { Vec::new() }
+pub fn trials(open_mpi: OpenMpi) -> Vec<Trial> {
+    if open_mpi == OpenMpi::V4 { trials![open_mpi; unfit_licences_are_refused] } else { Vec::new() }
 }
 
 fn write_crate(root: &Path, name: &str, more: &str) {
@@ -19,7 +19,7 @@ fn write_crate(root: &Path, name: &str, more: &str) {
     }
 }
 
-fn unfit_licences_are_refused(_: Host) {
+fn unfit_licences_are_refused(_: OpenMpi) {
     let root = tempfile::tempdir().unwrap();
     let (root, mut dependencies) = (root.path(), String::from("[dependencies]\n"));
     for (name, licence) in [

@@ -4,25 +4,25 @@
 
 /// One trial for each function, under its name.
 macro_rules! trials {
-    ($host:expr; $($test:ident),*) => { vec![$(crate::trial($host, stringify!($test), $test)),*] };
+    ($open_mpi:expr; $($test:ident),*) => { vec![$(crate::trial($open_mpi, stringify!($test), $test)),*] };
 }
 
 mod account;
 mod checkout;
-#[allow(dead_code, reason = "the MPI tests use the rest")]
-#[path = "../mpi/host.rs"]
-mod host;
 mod info;
 mod licences;
+#[allow(dead_code, reason = "the MPI tests use the rest")]
+#[path = "../mpi/open_mpi.rs"]
+mod open_mpi;
 mod packages;
 
-use host::Host;
 use libtest_mimic::{Arguments, Completion, Trial};
+use open_mpi::OpenMpi;
 
 /// Failures are panics.
-fn trial(host: Host, name: &str, test: fn(Host)) -> Trial {
-    Trial::ignorable_test(format!("{}::{name}", host.name()), move || {
-        match host.check_installed().map(|()| test(host)) {
+fn trial(open_mpi: OpenMpi, name: &str, test: fn(OpenMpi)) -> Trial {
+    Trial::ignorable_test(format!("{}::{name}", open_mpi.name()), move || {
+        match open_mpi.check_installed().map(|()| test(open_mpi)) {
             Ok(()) => Ok(Completion::Completed),
             Err(why) if std::env::var_os("CI").is_some() => {
                 Err(format!("unexpected skip: {why}").into())
@@ -36,8 +36,10 @@ fn main() {
     let mut arguments = Arguments::from_args();
     // Open MPI's launchers race to create and remove the folder that their sessions share.
     arguments.test_threads.get_or_insert(1);
-    let all = |host| {
-        [checkout::trials, packages::trials, info::trials, licences::trials].map(|list| list(host))
+    let all = |open_mpi| {
+        [checkout::trials, packages::trials, info::trials, licences::trials]
+            .map(|list| list(open_mpi))
     };
-    libtest_mimic::run(&arguments, Host::ALL.into_iter().flat_map(all).flatten().collect()).exit();
+    libtest_mimic::run(&arguments, OpenMpi::ALL.into_iter().flat_map(all).flatten().collect())
+        .exit();
 }

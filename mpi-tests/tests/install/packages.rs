@@ -1,7 +1,7 @@
 //! What `scripts/package` builds, and the installer in the tarball.
 
 use crate::account::{Account, INFO, PLUGIN, run};
-use crate::host::{Host, in_project, output_of};
+use crate::open_mpi::{OpenMpi, in_project, output_of};
 use libtest_mimic::Trial;
 use std::fs;
 use std::os::unix::fs::symlink;
@@ -10,11 +10,11 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
 
-pub fn trials(host: Host) -> Vec<Trial> {
-    let mut trials = trials![host; the_tarball_installs_into_an_open_mpi];
-    if host == Host::V4 {
+pub fn trials(open_mpi: OpenMpi) -> Vec<Trial> {
+    let mut trials = trials![open_mpi; the_tarball_installs_into_an_open_mpi];
+    if open_mpi == OpenMpi::V4 {
         trials.extend(trials![
-            host;
+            open_mpi;
             the_tarball_installs_without_root,
             a_failed_check_is_reported,
             an_unusable_folder_stops_the_whole_installation,
@@ -39,8 +39,8 @@ pub fn unpack_tarball(account: &Account) -> PathBuf {
     folder
 }
 
-fn components_of(host: Host) -> PathBuf {
-    let mut info = Command::new(host.tool("ompi_info"));
+fn components_of(open_mpi: OpenMpi) -> PathBuf {
+    let mut info = Command::new(open_mpi.tool("ompi_info"));
     let answer = output_of(info.args(["--parsable", "--path", "pkglibdir"]));
     answer.trim().strip_prefix("path:pkglibdir:").unwrap().into()
 }
@@ -63,9 +63,9 @@ fn expect_notices(folder: &Path, licence: &str) {
     assert!(notices.contains("Permission is hereby granted") && !notices.contains("=== proptest"));
 }
 
-fn the_tarball_installs_without_root(host: Host) {
+fn the_tarball_installs_without_root(open_mpi: OpenMpi) {
     const NOBODY: u32 = 65534;
-    let account = Account::new(host);
+    let account = Account::new(open_mpi);
     let unpacked = unpack_tarball(&account);
     expect_notices(&unpacked.join("doc"), "LICENSE");
     expect_only_basic_libraries(&unpacked.join("lib/mca_osc_ferry.so"));
@@ -89,15 +89,15 @@ fn the_tarball_installs_without_root(host: Host) {
     run(install().arg("--uninstall")).expect_status(0).expect_text("there is no ");
 }
 
-fn the_tarball_installs_into_an_open_mpi(host: Host) {
-    let account = Account::new(host);
+fn the_tarball_installs_into_an_open_mpi(open_mpi: OpenMpi) {
+    let account = Account::new(open_mpi);
     let installer = unpack_tarball(&account).join("install");
     // An Open MPI of links, with a component folder of its own.
     let (programs, components) = (account.folder("mpi/bin"), account.path("mpi/components"));
     for tool in ["mpirun", "ompi_info"] {
-        symlink(host.tool(tool), programs.join(tool)).unwrap();
+        symlink(open_mpi.tool(tool), programs.join(tool)).unwrap();
     }
-    output_of(Command::new("cp").arg("-rs").arg(components_of(host)).arg(&components));
+    output_of(Command::new("cp").arg("-rs").arg(components_of(open_mpi)).arg(&components));
     let plugin = components.join("mca_osc_ferry.so");
     let install = |components: &Path| {
         let mut install = account.command(&installer);
@@ -116,8 +116,8 @@ fn the_tarball_installs_into_an_open_mpi(host: Host) {
     assert!(!plugin.exists() && !programs.join("ferry-info").exists());
 }
 
-fn a_failed_check_is_reported(host: Host) {
-    let account = Account::new(host);
+fn a_failed_check_is_reported(open_mpi: OpenMpi) {
+    let account = Account::new(open_mpi);
     let mut install = account.command(unpack_tarball(&account).join("install"));
     run(install.env("OMPI_MCA_osc", "^ferry"))
         .expect_status(1)
@@ -125,16 +125,16 @@ fn a_failed_check_is_reported(host: Host) {
         .expect_text("ferry is installed, but the check failed");
 }
 
-fn an_unusable_folder_stops_the_whole_installation(host: Host) {
-    let account = Account::new(host);
+fn an_unusable_folder_stops_the_whole_installation(open_mpi: OpenMpi) {
+    let account = Account::new(open_mpi);
     fs::write(account.path(".local"), "not a folder").unwrap();
     let mut install = account.command(unpack_tarball(&account).join("install"));
     run(&mut install).expect_status(1).expect_text("cannot write in ");
     account.expect_nothing_installed();
 }
 
-fn the_deb_fits_debians_open_mpi(host: Host) {
-    let account = Account::new(host);
+fn the_deb_fits_debians_open_mpi(open_mpi: OpenMpi) {
+    let account = Account::new(open_mpi);
     let (deb, root) = (package(".deb"), account.path("root"));
     let needs = output_of(Command::new("dpkg-deb").args(["--field", deb, "Depends"]));
     let needs: Vec<_> =
@@ -143,7 +143,7 @@ fn the_deb_fits_debians_open_mpi(host: Host) {
 
     output_of(Command::new("dpkg-deb").args(["--extract", deb]).arg(&root));
     expect_notices(&root.join("usr/share/doc/ferry"), "copyright");
-    let components = components_of(host);
+    let components = components_of(open_mpi);
     let unpacked = root.join(components.strip_prefix("/").unwrap());
     let mut info = account.command(root.join("usr/bin/ferry-info"));
     let both = std::env::join_paths([&unpacked, &components]).unwrap();

@@ -1,7 +1,7 @@
 //! Unchanged applications, and the examples in the manual.
 
-use crate::host::{self, Host, in_project};
 use crate::job::{Job, Outcome};
+use crate::open_mpi::{self, OpenMpi, in_project};
 use crate::site::{Rig, Site};
 use libtest_mimic::Trial;
 use std::path::PathBuf;
@@ -43,9 +43,11 @@ fn run_on_ferry(site: Site, job: Job) -> Outcome {
 /// Builds against Debian's Open MPI, as Debian's libraries are.
 fn build(compiler: &str, source: &str, options: &str) -> PathBuf {
     let source = in_project(source);
-    let program = Host::V4.scratch(&source).with_extension(compiler);
-    let mut compiler = Command::new(Host::V4.tool(compiler));
-    host::build(compiler.arg("-O2").arg(source).args(options.split(' ')).arg("-o").arg(&program));
+    let program = OpenMpi::V4.scratch(&source).with_extension(compiler);
+    let mut compiler = Command::new(OpenMpi::V4.tool(compiler));
+    open_mpi::build(
+        compiler.arg("-O2").arg(source).args(options.split(' ')).arg("-o").arg(&program),
+    );
     program
 }
 
@@ -121,7 +123,7 @@ fn expect_tickets(site: Site, job: Job) {
 }
 
 fn c_example(site: Site) {
-    let program = site.host.compile(&in_project("docs/examples/counter.c"));
+    let program = site.open_mpi.compile(&in_project("docs/examples/counter.c"));
     expect_tickets(site, Job::new(site, 2, program));
 }
 

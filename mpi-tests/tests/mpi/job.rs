@@ -1,6 +1,6 @@
 //! One run of `mpirun`.
 
-use crate::host::{Host, component_path, in_project, is_stage};
+use crate::open_mpi::{in_project, is_stage, plugin_folder};
 use crate::selection::is_part;
 use crate::site::{Delay, Rig, Site, in_guest, verbs_hosts};
 use rustix::process::{Pid, Signal, kill_process};
@@ -32,7 +32,6 @@ pub struct Outcome {
 impl Job {
     pub fn new(site: Site, ranks: usize, program: impl Into<OsString>) -> Self {
         let (environment, command) = (BTreeMap::new(), vec![program.into()]);
-        let near = if site.host == Host::V4 { "self,vader" } else { "self,sm" };
         let job = Self {
             site,
             ranks,
@@ -42,15 +41,12 @@ impl Job {
             environment,
             command,
         }
-        .mca("mca_base_component_path", component_path())
         .mca("osc", "ferry")
-        .mca("pml", "ob1")
-        .mca("btl", near)
         .mca("mpi_yield_when_idle", "1");
         match site.rig {
-            Rig::Verbs | Rig::SlowVerbs => job
-                .mca("btl", &format!("{near},tcp"))
-                .env("FERRY_VERBS_HOSTS", &verbs_hosts().unwrap_or_default()),
+            Rig::Verbs | Rig::SlowVerbs => {
+                job.env("FERRY_VERBS_HOSTS", &verbs_hosts().unwrap_or_default())
+            }
             Rig::OneHost => job,
             Rig::Loopback => {
                 job.mca("osc_ferry_transports", "tcp").mca("osc_ferry_tcp_if_include", "lo")
@@ -58,7 +54,7 @@ impl Job {
             Rig::TwoHosts => {
                 // A device of this machine would be of no use between its namespaces.
                 let job = job.mca("osc_ferry_transports", "shm,tcp");
-                job.mca("btl", &format!("{near},tcp")).mca("btl_tcp_if_include", "eth0")
+                job.mca("btl_tcp_if_include", "eth0")
             }
         }
     }
@@ -68,7 +64,7 @@ impl Job {
         Self::new(
             site,
             ranks,
-            site.host.compile(&in_project(&format!("mpi-tests/special/{name}.c"))),
+            site.open_mpi.compile(&in_project(&format!("mpi-tests/special/{name}.c"))),
         )
     }
 
@@ -104,7 +100,7 @@ impl Job {
 
     /// For programs that were linked against Debian's Open MPI.
     pub fn prebuilt(self) -> Self {
-        match self.site.host.library_path() {
+        match self.site.open_mpi.library_path() {
             Some(path) => self.env("LD_LIBRARY_PATH", &path.to_string_lossy()),
             None => self,
         }
@@ -163,32 +159,24 @@ impl Job {
             false => "120",
         };
         command.args(["--kill-after=5", seconds]);
-        let mpirun = self.site.host.tool("mpirun");
-        if self.site.rig == Rig::TwoHosts {
-            command
-                .arg(in_project("scripts/two-hosts"))
-                .args(self.has_more_networks.then_some("--more-networks"));
-            command.arg(mpirun).args(["--host", "alpha:2,beta:2", "--map-by", "node"]);
-        } else {
-            command.arg(mpirun);
+        let hosts = match self.site.rig {
+            Rig::TwoHosts => {
+                command.arg(in_project("scripts/two-hosts"));
+                command.args(self.has_more_networks.then_some("--more-networks"));
+                Some("alpha,beta".into())
+            }
+            _ => verbs_hosts().filter(|_| !self.is_on_one_host),
+        };
+        command.arg(in_project("scripts/launch")).arg("--plugin").arg(plugin_folder());
+        if !self.environment.contains_key("OMPI_MCA_pml") {
+            command.args(["--btl", if hosts.is_some() { "self,vader,tcp" } else { "self,vader" }]);
         }
-        if let Some(hosts) = verbs_hosts().filter(|_| !self.is_on_one_host) {
-            command.args(["--host", &(hosts.replace(',', ":2,") + ":2"), "--map-by", "node"]);
+        if let Some(hosts) = hosts {
+            command.args(["--hosts", &(hosts.replace(',', ":2,") + ":2")]);
         }
-        if self.survives_deaths {
-            command.args(match self.site.host {
-                Host::V4 => ["--enable-recovery"].as_slice(),
-                Host::V5 => &["--with-ft", "ulfm"],
-            });
-        }
-        command.args([
-            "--allow-run-as-root",
-            "--oversubscribe",
-            "--bind-to",
-            "none",
-            "-n",
-            &self.ranks.to_string(),
-        ]);
+        command.args(self.survives_deaths.then_some("--survive"));
+        command.arg(self.site.open_mpi.tool("mpirun"));
+        command.args(["--bind-to", "none", "-n", &self.ranks.to_string()]);
         for (name, value) in &self.environment {
             command.arg("-x").arg(format!("{name}={value}"));
         }

@@ -9,17 +9,17 @@ macro_rules! trials {
 
 mod apps;
 mod checks;
-mod host;
 mod job;
 mod network;
+mod open_mpi;
 mod plugin;
 mod programs;
 mod selection;
 mod site;
 mod verbs;
 
-use host::Host;
 use libtest_mimic::{Arguments, Completion, Trial};
+use open_mpi::OpenMpi;
 use site::{Rig, Site, verbs_hosts};
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
@@ -41,9 +41,9 @@ fn main() {
     let mut arguments = Arguments::from_args();
     // Each job already has more ranks than a small machine has cores.
     arguments.test_threads.get_or_insert(1);
-    let sites = Host::ALL
+    let sites = OpenMpi::ALL
         .into_iter()
-        .flat_map(|host| Rig::all().iter().map(move |&rig| Site { host, rig }));
+        .flat_map(|open_mpi| Rig::all().iter().map(move |&rig| Site { open_mpi, rig }));
     let kinds = [
         programs::trials,
         plugin::trials,

@@ -1,7 +1,7 @@
 //! What a user sees of the plugin itself: selection, parameters and messages.
 
-use crate::host::{component_path, in_project, output_of};
 use crate::job::Job;
+use crate::open_mpi::{in_project, output_of, plugin_folder};
 use crate::site::{Rig, Site};
 use libtest_mimic::Trial;
 use std::collections::BTreeSet;
@@ -23,7 +23,7 @@ pub fn trials(site: Site) -> Vec<Trial> {
         verbose_explains_each_route,
         stats_count_each_route,
         a_fatal_error_names_the_access,
-        steps_aside_in_an_unknown_host,
+        steps_aside_in_an_unknown_open_mpi,
         a_killed_job_leaves_nothing
     ]
 }
@@ -53,9 +53,10 @@ fn a_healthy_run_prints_nothing(site: Site) {
 }
 
 fn lists_the_documented_parameters(site: Site) {
-    let mut info = Command::new(site.host.tool("ompi_info"));
+    let mut info = Command::new(site.open_mpi.tool("ompi_info"));
     info.args("--param osc ferry --level 9 --parsable".split(' '));
-    let listing = output_of(info.env("OMPI_MCA_mca_base_component_path", component_path()));
+    let path = format!("{}:SYSTEM_DEFAULT", plugin_folder().display());
+    let listing = output_of(info.env("OMPI_MCA_mca_base_component_path", path));
     let facts = listing.lines().filter_map(|line| line.strip_prefix("mca:osc:ferry:param:"));
     let manual = std::fs::read_to_string(in_project("docs/parameters.md")).unwrap();
     let defaults: Vec<_> = facts.filter_map(|fact| fact.split_once(":value:")).collect();
@@ -83,7 +84,7 @@ fn reports_the_documented_hints(site: Site) {
     }
     let outcome = Job::special(site, 1, "list_hints").run();
     let lines = outcome.expect_success().stdout.lines();
-    // The host adds keys of its own, such as 5.0's memory kinds.
+    // Open MPI adds keys of its own, such as 5.0's memory kinds.
     let ferrys = lines.filter(|line| line.contains('=') && !line.starts_with("mpi_memory_"));
     assert_eq!(ferrys.map(String::from).collect::<BTreeSet<_>>(), documented);
 }
@@ -122,7 +123,8 @@ fn works_without_libibverbs(site: Site) {
 }
 
 fn verbose_explains_each_route(site: Site) {
-    let program = site.host.compile(&in_project("mpi-tests/programs/kernel_refuses_single_copy.c"));
+    let program =
+        site.open_mpi.compile(&in_project("mpi-tests/programs/kernel_refuses_single_copy.c"));
     let job = || Job::new(site, 2, &program).mca("osc_ferry_verbose", "1");
     job()
         .run()
@@ -144,7 +146,7 @@ fn stats_count_each_route(site: Site) {
         loads and stores 4 puts 1000024 bytes loads and stores 1 gets 4 bytes loads and stores 2 atomics 8 bytes \
         shm single copy 1 puts 1000000 bytes \
         shm messages 3 puts 24 bytes shm messages 1 gets 4 bytes shm messages 2 atomics 8 bytes \
-        faster: memory from MPI_Win_allocate takes loads and stores on one host";
+        faster: memory from MPI_Win_allocate takes loads and stores on one open_mpi";
     let on_one_host = words(job());
     assert!(on_one_host.contains(expected), "{on_one_host}");
     let expected = "TCP messages 8 puts 2000048 bytes TCP messages 2 gets 8 bytes \
@@ -160,7 +162,7 @@ fn a_fatal_error_names_the_access(site: Site) {
         .expect_stderr("8 bytes at displacement 3 (unit 4) is outside the 16 bytes of rank 1");
 }
 
-fn steps_aside_in_an_unknown_host(site: Site) {
+fn steps_aside_in_an_unknown_open_mpi(site: Site) {
     let outcome = Job::special(site, 2, "who_serves_in_6").any_component().run();
     outcome.expect_success().expect_stdout("missing\nok");
     outcome.expect_stderr(

@@ -7,8 +7,8 @@
 //! - `// needs: sessions`, `one host`, `two hosts`, `shm`, `tcp`, `verbs` or `no verbs`: it is no
 //!   test of other set-ups.
 
-use crate::host::{Host, in_project};
 use crate::job::Job;
+use crate::open_mpi::{OpenMpi, in_project};
 use crate::site::{Rig, Site};
 use crate::trial;
 use libtest_mimic::Trial;
@@ -24,7 +24,7 @@ fn directives(source: &Path, name: &str) -> Vec<String> {
 
 fn meets(site: Site, need: &str) -> bool {
     match need {
-        "sessions" => site.host == Host::V5,
+        "sessions" => site.open_mpi == OpenMpi::V5,
         "one host" => matches!(site.rig, Rig::OneHost | Rig::Loopback),
         "two hosts" => site.rig == Rig::TwoHosts,
         "shm" => site.rig == Rig::OneHost,
@@ -65,7 +65,7 @@ fn run(site: Site, source: &Path, variant: &str) {
         .find(|program| Path::new(program).file_name() == source.file_stem())
     {
         Some(program) => Job::new(site, ranks, program).prebuilt(),
-        None => Job::new(site, ranks, site.host.compile(source)),
+        None => Job::new(site, ranks, site.open_mpi.compile(source)),
     };
     let (parameters, arguments) = variant.split_once("--").unwrap_or((variant, ""));
     for (name, value) in

@@ -1,6 +1,6 @@
 //! Where a job's ranks run, and what carries their windows.
 
-use crate::host::{Host, in_project, output_of};
+use crate::open_mpi::{OpenMpi, in_project, output_of};
 use std::process::Command;
 use std::sync::LazyLock;
 
@@ -71,7 +71,7 @@ impl Drop for Delay {
 
 #[derive(Clone, Copy)]
 pub struct Site {
-    pub host: Host,
+    pub open_mpi: OpenMpi,
     pub rig: Rig,
 }
 
@@ -84,7 +84,7 @@ impl Site {
             Rig::Verbs => "verbs",
             Rig::SlowVerbs => "slow-verbs",
         };
-        format!("{}::{rig}", self.host.name())
+        format!("{}::{rig}", self.open_mpi.name())
     }
 
     /// The error says why tests cannot run here.
@@ -96,7 +96,7 @@ impl Site {
             };
             trial.status.success().then_some(()).ok_or_else(why)
         });
-        self.host.check_installed()?;
+        self.open_mpi.check_installed()?;
         if self.rig == Rig::TwoHosts { TWO_HOSTS.clone() } else { Ok(()) }
     }
 }

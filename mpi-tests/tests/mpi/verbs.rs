@@ -97,8 +97,9 @@ fn the_device_and_gid_can_be_chosen(site: Site) {
 }
 
 fn a_lock_falls_back_to_host_memory(site: Site) {
-    let program =
-        site.host.compile(&crate::host::in_project("mpi-tests/programs/nic_locks_exclude.c"));
+    let program = site
+        .open_mpi
+        .compile(&crate::open_mpi::in_project("mpi-tests/programs/nic_locks_exclude.c"));
     let job = Job::new(site, 2, program).mca("osc_ferry_device_memory_retries", "3");
     let outcome = job.mca("osc_ferry_verbose", "1").run();
     outcome.expect_success().expect_stderr("its lock is in host memory");
@@ -111,6 +112,7 @@ fn pml_ucx_sends_from_new_windows(site: Site) {
     let job = Job::special(site, 2, "send_from_new_windows")
         .on_one_host()
         .mca("pml", "ucx")
+        .mca("btl", "self,vader")
         .mca("opal_common_ucx_tls", "any")
         .mca("opal_common_ucx_devices", "any")
         .env("UCX_TLS", "self,rc_verbs,ud_verbs")

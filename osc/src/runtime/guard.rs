@@ -1,6 +1,6 @@
 //! Starts a process-wide service at its first use, exactly once, however many threads race to it.
 
-use crate::sync::{Arc, Mutex};
+use crate::primitives::{Arc, Mutex};
 use std::ops::Deref;
 
 /// Dropping a service stops it, so a start that fails half-way undoes itself.
@@ -59,7 +59,6 @@ impl<S: Service> Guard<S> {
 impl<S: Service> Deref for Lease<'_, S> {
     type Target = S;
 
-    #[inline]
     fn deref(&self) -> &S {
         &self.service
     }

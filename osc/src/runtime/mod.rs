@@ -1,91 +1,81 @@
 //! What the windows of a process share. None of it exists before the first window.
 
-mod agent;
+mod budget;
 mod guard;
-mod lock_history;
+mod peer_table;
+mod progress;
 mod survey;
-mod team;
-mod teams;
-mod ticker;
-mod wait;
+mod table_cache;
+pub mod wait;
 
-pub use agent::Agent;
+pub use budget::ProgressBudget;
 pub use guard::Lease;
-pub use lock_history::LockHistory;
-pub use team::{Contact, Team};
-pub use ticker::Ticker;
-pub use wait::Progress;
+pub use peer_table::{Connection, PeerTable};
+pub use progress::ProgressAgent;
 
-use crate::control::Stripes;
-use crate::protocol::Switchboard;
-use crate::settings::{Settings, Transport};
-use crate::stats::Stats;
-use ferry_ffi::{Error, Result, error, say};
+use crate::message::{Dispatcher, SharedDomain};
+use crate::settings::Settings;
+use crate::shared::Stripes;
+use ferry_ffi::{Error, Result, error};
 use ferry_transport::memory::Limits;
-use ferry_transport::net::Network;
+use ferry_transport::registry::Network;
 use ferry_transport::shm::{Heap, Node};
-use ferry_transport::verbs::Device;
 use guard::{Guard, Service};
-use once_cell::sync::{Lazy, OnceCell};
+use parking_lot::Mutex;
 use std::io::ErrorKind;
-use std::sync::{Arc, OnceLock};
-use teams::Teams;
+use std::sync::{Arc, LazyLock, OnceLock};
+use table_cache::TableCache;
 
-static RUNTIME: Lazy<Guard<Runtime>> = Lazy::new(Guard::default);
+static RUNTIME: LazyLock<Guard<Runtime>> = LazyLock::new(Guard::default);
 
 pub struct Runtime {
     pub settings: Settings,
     pub heap: Arc<Heap>,
     pub node: Arc<Node>,
-    pub switchboard: Arc<Switchboard>,
-    pub teams: Arc<Teams>,
-    /// Started by the first window that needs it.
-    network: Arc<OnceCell<Network>>,
-    /// The network's RDMA device, or why it has none.
-    pub device: Arc<OnceLock<Arc<Device>>>,
-    pub why_no_device: OnceLock<String>,
-    pub lock_history: LockHistory,
+    pub dispatcher: Arc<Dispatcher>,
+    pub tables: Arc<TableCache>,
+    /// Started by the first window that needs it, under `network_start`.
+    pub network: Arc<OnceLock<Network>>,
+    network_start: Mutex<()>,
+    pub rma_domain: SharedDomain,
     pub memory_limits: Limits,
-    pub stats: Option<Box<Stats>>,
 }
 
 impl Service for Runtime {}
 
-impl Drop for Runtime {
-    fn drop(&mut self) {
-        self.stats.iter().for_each(|stats| stats.print(self.why_no_device.get()));
-    }
-}
-
 impl Runtime {
     pub fn lease() -> Result<Lease<'static, Self>> {
         RUNTIME.lease(|| {
-            let (settings, heap) = (Settings::read()?, Arc::<Heap>::default());
+            let (settings, heap) =
+                (Settings::read().map_err(transport_error)?, Arc::<Heap>::default());
+            settings.transports.tuning.make_current();
             let node = Arc::new(Node::new(heap.clone()).map_err(transport_error)?);
             Stripes::hold_as(node.address().number());
-            let teams = Arc::new(Teams::new(node.clone()));
-            // Weak, since the teams' connections lead back to the switchboard.
-            let weak_teams = Arc::downgrade(&teams);
-            let on_departure = move || _ = weak_teams.upgrade().map(|teams| teams.forget_ended());
+            let tables = Arc::new(TableCache::new(node.clone()));
+            // Weak, since the tables' links lead back to the dispatcher.
+            let weak_tables = Arc::downgrade(&tables);
+            let on_departure =
+                move || _ = weak_tables.upgrade().map(|tables| tables.forget_ended());
+            let dispatcher = Arc::new(Dispatcher::new(Box::new(on_departure)));
+            let (network, network_start, rma_domain) = Default::default();
+            let memory_limits = Limits::of_this_process();
             Ok(Self {
-                stats: settings.stats.then(Box::default),
                 settings,
-                switchboard: Arc::new(Switchboard::new(node.clone(), Box::new(on_departure))),
                 heap,
                 node,
-                teams,
-                network: Arc::default(),
-                device: Arc::default(),
-                why_no_device: OnceLock::new(),
-                lock_history: LockHistory::default(),
-                memory_limits: Limits::of_this_process(),
+                dispatcher,
+                tables,
+                network,
+                network_start,
+                rma_domain,
+                memory_limits,
             })
         })
     }
 
     /// Lets go of the processes that have ended, as far as no window still has them.
     fn forget_ended(&self) {
-        self.teams.forget_ended();
+        self.tables.forget_ended();
         self.network.get().inspect(|network| network.forget_unused_peers());
     }
 
@@ -95,57 +85,43 @@ impl Runtime {
         self.node.drop_reserve();
     }
 
-    fn network(&self) -> Result<&Network> {
-        self.network.get_or_try_init(|| {
-            let (id, device) = (self.node.address().id, self.open_device()?);
-            let network = Network::start(
-                id,
-                &self.settings.network,
-                device.clone(),
-                self.switchboard.clone(),
-            );
-            let network = network.map_err(transport_error)?;
-            if let Some(device) = device {
-                self.device.get_or_init(|| device);
-            }
-            Ok(network)
-        })
+    /// If it fails, the next window tries again.
+    fn start_network(&self) -> Result<&Network> {
+        let _starting = self.network_start.lock();
+        if let Some(network) = self.network.get() {
+            return Ok(network);
+        }
+        let network =
+            self.settings.transports.start_network(self.node.address().id, self.dispatcher.clone());
+        let network = network.map_err(transport_error)?;
+        network.rma_domain().map(|domain| self.rma_domain.get_or_init(|| domain));
+        Ok(self.network.get_or_init(|| network))
     }
 
-    /// Having none is an error if the user has asked for a particular one. So is one that fails to
-    /// open where TCP cannot take over, and then the next window tries again.
-    fn open_device(&self) -> Result<Option<Arc<Device>>> {
-        let Settings { transports, device: choice, .. } = &self.settings;
-        let why_not = match transports.has(Transport::Verbs).then(|| Device::open(choice)) {
-            Some(Ok(device)) => return Ok(Some(device)),
-            None => "osc_ferry_transports rules it out".into(),
-            Some(Err(error)) if choice.device.is_some() || choice.gid_index.is_some() => {
-                return Err(transport_error(error));
-            }
-            Some(Err(error @ ferry_transport::Error::NoDevice(_))) => error.to_string(),
-            Some(Err(error)) if transports.has(Transport::Tcp) => {
-                say(format_args!("{error}; TCP is used instead"));
-                error.to_string()
-            }
-            Some(Err(error)) => return Err(transport_error(error)),
-        };
-        self.why_no_device.get_or_init(|| why_not);
-        Ok(None)
+    /// For the user, if the network has started without remote memory access.
+    pub fn why_no_rma(&self) -> Option<&str> {
+        self.network.get()?.why_no_rma.as_deref()
+    }
+
+    /// For the user, about a rank that is reached without it.
+    pub fn why_no_rma_to_peer(&self) -> &str {
+        self.why_no_rma().unwrap_or("it has no RDMA device of this one's kind")
     }
 }
 
-/// Ends every thread and mapping. The next window starts afresh.
-pub fn stop() {
-    Agent::stop();
+/// Ends every thread and mapping, after a `last_look` at the runtime. The next window starts afresh.
+pub fn stop(last_look: impl FnOnce(&Runtime)) {
+    ProgressAgent::stop();
+    RUNTIME.lease(|| Err(())).ok().inspect(|runtime| last_look(runtime));
     RUNTIME.stop();
 }
 
 pub fn transport_error(cause: ferry_transport::Error) -> Error {
+    use ferry_transport::Error::{Attach, NoSharedMemory, Setting};
     match &cause {
-        ferry_transport::Error::NoSharedMemory { .. } => error!(NoMem, "{cause}"),
-        ferry_transport::Error::Attach(source) if source.kind() == ErrorKind::OutOfMemory => {
-            error!(NoMem, "{cause}")
-        }
+        Setting { .. } => error!(Arg, "{cause}"),
+        NoSharedMemory { .. } => error!(NoMem, "{cause}"),
+        Attach(source) if source.kind() == ErrorKind::OutOfMemory => error!(NoMem, "{cause}"),
         _ => error!(Other, "{cause}"),
     }
 }

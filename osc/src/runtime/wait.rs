@@ -1,43 +1,71 @@
 //! Waiting inside MPI without holding anyone else up.
 
-use super::Agent;
-use crate::protocol::Patience;
-use ferry_ffi::progress;
+use super::progress::ProgressAgent;
+use crate::primitives::{run_once, yields_when_idle};
+use ferry_ffi::InsideMpi;
+use std::time::{Duration, Instant};
 
 /// About a microsecond. With more ranks than cores, that would be taken from the awaited rank.
 const SPINS_IN_ROUND: usize = 32;
 /// After this long the awaited rank may well need this core.
 const ROUNDS_BEFORE_YIELDING: usize = 16;
 
-/// Serves this process's messages and drives the host's progress engine while it waits.
-pub struct Progress;
+/// The state of one wait. Each spin handles this process's messages, and each round of them drives
+/// Open MPI's progress engine.
+#[derive(Default)]
+pub struct Spinner {
+    spins: usize,
+    rounds: usize,
+}
 
-impl Patience for Progress {
-    fn glance() {
-        Agent::read_mail();
-    }
-
-    #[inline]
-    fn until(mut done: impl FnMut() -> bool, mut remind: impl FnMut()) {
-        let (mut spins, mut rounds) = (0, 0);
-        while !done() {
-            if Agent::read_mail() == 0 {
-                std::hint::spin_loop();
-            }
-            spins += 1;
-            if spins == SPINS_IN_ROUND || progress::yields_when_idle() {
-                (spins, rounds) = (0, rounds + 1);
-                remind();
-                end_round(rounds);
-            }
+impl Spinner {
+    /// Calls `on_round` at the end of a round.
+    #[inline(always)]
+    pub fn spin(&mut self, mpi: InsideMpi, on_round: impl FnOnce()) {
+        if ProgressAgent::handle_messages(mpi) == 0 {
+            std::hint::spin_loop();
+        }
+        self.spins += 1;
+        if self.spins == SPINS_IN_ROUND || yields_when_idle() {
+            (self.spins, self.rounds) = (0, self.rounds + 1);
+            on_round();
+            end_round(mpi, self.rounds);
         }
     }
 }
 
 #[cold]
-fn end_round(round: usize) {
-    progress::run_once();
-    if round >= ROUNDS_BEFORE_YIELDING && !progress::yields_when_idle() {
+fn end_round(mpi: InsideMpi, round: usize) {
+    run_once(mpi);
+    if round >= ROUNDS_BEFORE_YIELDING && !yields_when_idle() {
         std::thread::yield_now();
     }
+}
+
+/// Repeats `attempt` until it gives something.
+#[inline(always)]
+pub fn until<T>(
+    mpi: InsideMpi,
+    mut attempt: impl FnMut() -> Option<T>,
+    mut on_round: impl FnMut(),
+) -> T {
+    let mut spinner = Spinner::default();
+    loop {
+        if let Some(outcome) = attempt() {
+            return outcome;
+        }
+        spinner.spin(mpi, &mut on_round);
+    }
+}
+
+/// How long to pause before the next try for something that has been taken for `waited`.
+pub fn pause_after(waited: Duration) -> Duration {
+    (waited / 4).min(Duration::from_micros(500))
+}
+
+/// Lets others work for that long, and at least once.
+pub fn pause(mpi: InsideMpi, waited: Duration) {
+    let end = Instant::now() + pause_after(waited);
+    ProgressAgent::handle_messages(mpi);
+    until(mpi, || (Instant::now() >= end).then_some(()), || {});
 }

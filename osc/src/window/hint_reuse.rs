@@ -1,7 +1,7 @@
 //! A window that was given no hints leaves its declared info keys to the next such window.
 
-use crate::settings::Transports;
 use ferry_ffi::{Creation, Flavor, HintState, KeyList, Win};
+use ferry_transport::api::Transports;
 use parking_lot::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -65,7 +65,7 @@ impl HintReuse {
         }
     }
 
-    /// The host's objects must not outlive it.
+    /// Open MPI's objects must not outlive it.
     pub fn forget_all() {
         *SPARES.lock() = Vec::new();
     }

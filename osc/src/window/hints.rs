@@ -4,6 +4,7 @@
 //! they say, so it only checks and reports them. A value that is not valid gives way to the default.
 
 use super::Window;
+use crate::path::{AtomicPath, LockPath};
 use ferry_ffi::{Creation, Flavor, Result, Win};
 use std::ffi::CStr;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
@@ -51,35 +52,32 @@ const TRANSPORTS: &CStr = c"ferry_transports";
 /// What a rank's hints ask of the NICs. Each is 0 or 1.
 #[derive(Clone, Copy, Default, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
-pub struct Wishes {
-    pub nic_atomics: u8,
-    pub nic_locks: u8,
+pub struct NicHints {
+    pub atomics: u8,
+    pub locks: u8,
 }
 
-impl Wishes {
+impl NicHints {
     pub fn any(self) -> bool {
-        self.nic_atomics | self.nic_locks != 0
+        self.atomics | self.locks != 0
     }
 
     pub fn shared_with(self, other: Self) -> Self {
-        Self {
-            nic_atomics: self.nic_atomics & other.nic_atomics,
-            nic_locks: self.nic_locks & other.nic_locks,
-        }
+        Self { atomics: self.atomics & other.atomics, locks: self.locks & other.locks }
     }
 }
 
 /// The hints that decide how a window is made.
 #[derive(Clone, Copy)]
 pub struct Hints {
-    pub wishes: Wishes,
+    pub nic: NicHints,
     pub alignment: usize,
     pub noncontiguous: bool,
 }
 
 impl Default for Hints {
     fn default() -> Self {
-        Self { wishes: Wishes::default(), alignment: 1, noncontiguous: false }
+        Self { nic: NicHints::default(), alignment: 1, noncontiguous: false }
     }
 }
 
@@ -101,29 +99,34 @@ pub fn declare(creation: &Creation) -> Result<Hints> {
     }
     if creation.has_info {
         let is_set = |hint: &Hint| hint.declare(creation, |value| u8::from(value == "true"));
-        hints.wishes =
-            Wishes { nic_atomics: is_set(&NIC_ATOMICS)?, nic_locks: is_set(&NIC_LOCKS)? };
+        hints.nic = NicHints { atomics: is_set(&NIC_ATOMICS)?, locks: is_set(&NIC_LOCKS)? };
     }
     Ok(hints)
 }
 
 /// Declares what is known only once the window is made.
 pub fn declare_outcomes(window: &Window, win: Win) -> Result {
-    for hint in [&NIC_ATOMICS, &NIC_LOCKS].into_iter().filter(|_| window.nic.was_wished_for) {
+    for hint in [&NIC_ATOMICS, &NIC_LOCKS].into_iter().filter(|_| window.has_nic_hints) {
         win.declare_hint::<Window, ()>(hint.key, hint.default, |_| ())?;
     }
-    if window.hint_reuse.inherited() == Some(window.team.transports) {
+    if window.hint_reuse.inherited() == Some(window.peers.table().transports) {
         return Ok(());
     }
-    win.declare_hint::<Window, ()>(TRANSPORTS, window.team.transports.names(), |_| ())
+    win.declare_hint::<Window, ()>(TRANSPORTS, window.peers.table().transports.names(), |_| ())
 }
 
 pub fn overrule(window: Option<&Window>, key: &CStr, requested: &CStr) -> Option<&'static CStr> {
     let truth = |is_on| if is_on { c"true" } else { c"false" };
     match window {
-        _ if key == TRANSPORTS => return window.map(|window| window.team.transports.names()),
-        Some(window) if key == NIC_ATOMICS.key => return Some(truth(window.nic.has_atomics)),
-        Some(window) if key == NIC_LOCKS.key => return Some(truth(window.nic.has_locks)),
+        _ if key == TRANSPORTS => {
+            return window.map(|window| window.peers.table().transports.names());
+        }
+        Some(window) if key == NIC_ATOMICS.key => {
+            return Some(truth(window.peers[0].atomics == AtomicPath::Nic));
+        }
+        Some(window) if key == NIC_LOCKS.key => {
+            return Some(truth(window.peers[0].lock == LockPath::Nic));
+        }
         _ => {}
     }
     let others = [&NONCONTIGUOUS, &ALIGNMENT, &NIC_ATOMICS, &NIC_LOCKS];

@@ -1,95 +1,144 @@
-//! Passive-target synchronisation: the epochs of locks. `locking` has the way to take them.
+//! The calls of passive-target synchronisation.
 
 use super::Window;
-use super::epoch::{Epoch, Hold};
-use super::flush::order_memory;
-use super::member::Member;
-use crate::control::Held;
-use crate::locking::{self, LockRoutes};
-use ferry_ffi::{Assertions, LockKind, Reach, Result, error};
+use super::lenient::Mistake;
+use crate::epoch::{Epoch, Hold};
+use crate::path::{Peer, order_memory};
+use crate::runtime::ProgressAgent;
+use crate::shared::Held;
+use crate::sync::gating::{self, Locks};
+use crate::sync::{WindowLocks, lock_history};
+use ferry_ffi::{
+    Assertions, FlushScope, InsideMpi, LockKind, PROC_NULL, PassiveTarget, Result, error,
+};
+
+impl PassiveTarget for Window {
+    #[inline(always)]
+    fn lock(&self, mpi: InsideMpi, kind: LockKind, rank: i32, assertions: Assertions) -> Result {
+        let Some(peer) = self.peers.get(rank as usize) else { return self.allow_null(rank) };
+        if let Err(error) = self.epochs.begin_lock(&peer.hold, rank) {
+            return self.lock_leniently(mpi, kind, rank, assertions, error);
+        }
+        self.take_lock(mpi, peer, kind, rank as usize, assertions)
+    }
+
+    /// Ends the epoch even if an operation in it has failed.
+    #[inline(always)]
+    fn unlock(&self, mpi: InsideMpi, rank: i32) -> Result {
+        let Some(peer) = self.peers.get(rank as usize) else { return self.allow_null(rank) };
+        let held = match self.epochs.begin_unlock(&peer.hold, rank) {
+            Ok(hold) => hold.held(),
+            Err(error) => return self.end_without_beginning(mpi, error),
+        };
+        let outcome = match held {
+            Some(held) => self.locks(mpi).release(rank as usize, held),
+            None => {
+                order_memory(FlushScope::Target);
+                peer.finish_epoch(mpi)
+            }
+        };
+        if held == Some(Held::Exclusive) {
+            gating::end_exclusive(self.locks(mpi));
+        }
+        self.epochs.end_lock(&peer.hold);
+        self.flush_all_budget.clear();
+        // Last, since progress may yield the core, and all that queue for the lock would wait.
+        peer.budget.spend(mpi);
+        outcome
+    }
+
+    fn lock_all(&self, mpi: InsideMpi, assertions: Assertions) -> Result {
+        let epoch = Epoch::all(assertions);
+        if let Err(error) = self.epochs.open(epoch, "MPI_Win_lock_all") {
+            return self.lock_all_leniently(mpi, assertions, error);
+        }
+        self.take_all_locks(mpi, epoch);
+        Ok(())
+    }
+
+    fn unlock_all(&self, mpi: InsideMpi) -> Result {
+        let epoch = self.epochs.access.get();
+        if epoch < Epoch::AllLocked || !self.epochs.access.change(epoch, Epoch::Closed) {
+            return self.end_without_beginning(
+                mpi,
+                error!(RmaSync, "MPI_Win_unlock_all without MPI_Win_lock_all"),
+            );
+        }
+        self.flush_all_budget.clear();
+        let outcome = self.peers.flush_all(mpi, FlushScope::Target);
+        let outcome = outcome.inspect_err(|_| _ = self.peers.discard_lost(mpi));
+        if epoch == Epoch::AllLocked {
+            gating::unlock_all(self.locks(mpi));
+        }
+        outcome
+    }
+
+    /// It needs no epoch: programs call it on shared windows without one.
+    #[inline(always)]
+    fn sync(&self, mpi: InsideMpi) -> Result {
+        ProgressAgent::handle_messages(mpi);
+        self.peers.own().budget.spend(mpi);
+        order_memory(FlushScope::Target);
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn flush(&self, mpi: InsideMpi, rank: i32, scope: FlushScope) -> Result {
+        let Some(peer) = self.peers.get(rank as usize) else { return self.allow_null(rank) };
+        if !self.epochs.is_locked(&peer.hold) {
+            let error = error!(RmaSync, "a flush needs a lock on its target, rank {rank}");
+            self.tolerate(Mistake::FLUSH_WITHOUT_LOCK, error)?;
+        }
+        peer.flush(mpi, scope)
+    }
+
+    fn flush_all(&self, mpi: InsideMpi, scope: FlushScope) -> Result {
+        if !self.epochs.is_any_locked() {
+            self.tolerate(Mistake::FLUSH_WITHOUT_LOCK, error!(RmaSync, "a flush needs a lock"))?;
+        } else if !self.local.takes_messages() {
+            self.flush_all_budget.spend(mpi);
+        }
+        self.peers.flush_all(mpi, scope)
+    }
+}
 
 impl Window {
     #[inline(always)]
-    pub(super) fn lock_one(&self, kind: LockKind, rank: i32, assertions: Assertions) -> Result {
-        let member = self.member(rank)?;
-        if let Err(error) = self.epochs.begin_lock(&member.claim, rank) {
-            return self.lock_leniently(kind, rank, assertions, error);
-        }
-        self.take_lock(member, kind, rank as usize, assertions)
+    fn locks<'a>(&'a self, mpi: InsideMpi<'a>) -> WindowLocks<'a> {
+        WindowLocks { mpi, peers: &self.peers, epochs: &self.epochs }
     }
 
-    /// The target must be reserved for this thread.
+    /// For a rank that the window does not have.
+    #[cold]
+    fn allow_null(&self, rank: i32) -> Result {
+        if rank == PROC_NULL { Ok(()) } else { self.peer(rank).map(drop) }
+    }
+
+    /// The peer must be reserved for this thread.
     #[inline(always)]
     pub(super) fn take_lock(
         &self,
-        member: &Member,
+        mpi: InsideMpi,
+        peer: &Peer,
         kind: LockKind,
         rank: usize,
         assertions: Assertions,
     ) -> Result {
         let hold = match kind {
             _ if assertions.no_check() => Ok(Hold::Unchecked),
-            LockKind::Shared => self.acquire(rank, kind, |_| {}).map(Hold::of),
-            LockKind::Exclusive => locking::lock_exclusive(self, rank).map(|()| Hold::Exclusive),
-        };
-        member.claim.set(hold.inspect_err(|_| self.epochs.end_lock(&member.claim))?);
-        Ok(())
-    }
-
-    /// Ends the epoch even if an operation in it has failed.
-    #[inline(always)]
-    pub(super) fn unlock_one(&self, rank: i32) -> Result {
-        let member = self.member(rank)?;
-        let held = match self.epochs.begin_unlock(&member.claim, rank) {
-            Ok(hold) => hold.held(),
-            Err(error) => return self.end_without_beginning(error),
-        };
-        let outcome = match held {
-            Some(held) => self.release(rank as usize, held),
-            None => {
-                order_memory(Reach::Target);
-                self.complete_for_unlock(member)
+            LockKind::Shared => self.locks(mpi).acquire(rank, kind, |_| {}).map(Hold::of),
+            LockKind::Exclusive => {
+                gating::lock_exclusive(self.locks(mpi), rank).map(|()| Hold::Exclusive)
             }
         };
-        if held == Some(Held::Exclusive) {
-            locking::end_exclusive(self);
-        }
-        self.epochs.end_lock(&member.claim);
-        self.flush_all_passes.withdraw();
-        // Last, since progress may yield the core, and all that queue for the lock would wait.
-        member.ticker.tick();
-        outcome
-    }
-
-    pub(super) fn lock_every(&self, assertions: Assertions) -> Result {
-        let epoch = Epoch::all(assertions);
-        if let Err(error) = self.epochs.open(epoch, "MPI_Win_lock_all") {
-            return self.lock_all_leniently(assertions, error);
-        }
-        self.take_all_locks(epoch);
+        peer.hold.set(hold.inspect_err(|_| self.epochs.end_lock(&peer.hold))?);
         Ok(())
     }
 
-    pub(super) fn take_all_locks(&self, epoch: Epoch) {
+    pub(super) fn take_all_locks(&self, mpi: InsideMpi, epoch: Epoch) {
         if epoch == Epoch::AllLocked {
-            self.local.runtime.lock_history.note_lock_all();
-            locking::lock_all(self);
+            lock_history::note(lock_history::ALL);
+            gating::lock_all(self.locks(mpi));
         }
-    }
-
-    pub(super) fn unlock_every(&self) -> Result {
-        let epoch = self.epochs.mode.get();
-        if epoch < Epoch::AllLocked || !self.epochs.mode.change(epoch, Epoch::Closed) {
-            return self.end_without_beginning(error!(
-                RmaSync,
-                "MPI_Win_unlock_all without MPI_Win_lock_all"
-            ));
-        }
-        self.flush_all_passes.withdraw();
-        let outcome = self.complete_everywhere(Reach::Target).inspect_err(|_| self.write_off());
-        if epoch == Epoch::AllLocked {
-            locking::unlock_all(self);
-        }
-        outcome
     }
 }

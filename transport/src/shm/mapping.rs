@@ -24,7 +24,7 @@ impl Mapping {
     /// The whole pages `part` of a System V segment. The whole segment is mapped for a moment, since
     /// `shmat` takes no range.
     pub fn of_segment(id: i32, part: Range<usize>) -> io::Result<Self> {
-        let length = super::segment::status(id)?.shm_segsz.next_multiple_of(page_size());
+        let length = status(id)?.shm_segsz.next_multiple_of(page_size());
         if part.is_empty() || part.end > length {
             return Err(io::ErrorKind::InvalidInput.into());
         }
@@ -52,7 +52,6 @@ impl Mapping {
         Ok(())
     }
 
-    #[inline]
     pub fn range(&self) -> &Range<usize> {
         &self.0
     }
@@ -69,6 +68,18 @@ impl Drop for Mapping {
         // It fails only if the kernel cannot split a mapping, and then the addresses stay in use.
         // SAFETY: whatever points into the mapping keeps it alive.
         let _ = unsafe { unmap(self.0.clone()) };
+    }
+}
+
+/// Of a System V segment.
+pub fn status(id: i32) -> io::Result<libc::shmid_ds> {
+    // SAFETY: zeros are a valid `shmid_ds`, and the call writes only that.
+    unsafe {
+        let mut status: libc::shmid_ds = std::mem::zeroed();
+        match libc::shmctl(id, libc::IPC_STAT, &mut status) {
+            0 => Ok(status),
+            _ => Err(io::Error::last_os_error()),
+        }
     }
 }
 

@@ -4,6 +4,7 @@
 //! through which they call it.
 
 mod arena;
+mod doorbell;
 mod extents;
 mod heap;
 mod helper;
@@ -12,6 +13,7 @@ mod mapping;
 mod node;
 mod peer;
 mod peer_heap;
+mod records;
 mod reserve;
 pub mod ring;
 mod segment;
@@ -19,10 +21,11 @@ mod single_copy;
 mod streaming;
 
 pub use heap::{Block, Fit, Heap, Location, Purpose};
-pub use helper::Helper;
-pub use node::{Address, Node};
-pub use peer::Peer;
+pub use helper::start_helper;
+pub use node::Node;
+pub use peer::{Address, Peer};
 pub use peer_heap::PeerHeap;
+pub use records::{MAX_MESSAGE, SharedRing};
 
 /// Whether the process with this [`Address::number`] has certainly ended.
 pub fn has_ended(number: i32) -> bool {
@@ -34,6 +37,3 @@ pub fn cores() -> usize {
     // SAFETY: the call takes no pointer.
     unsafe { libc::sysconf(libc::_SC_NPROCESSORS_ONLN) as usize }
 }
-
-/// The longest request or reply.
-pub const MAX_MESSAGE: usize = ring::MAX_PAYLOAD;

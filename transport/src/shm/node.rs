@@ -1,38 +1,21 @@
 //! This process's end of the shared-memory transport.
 
-use super::heap::{Block, Fit, Heap, Location, Purpose};
+use super::heap::{Block, Fit, Heap, Purpose};
 use super::mailbox::Mailbox;
-use super::peer::Peer;
-use super::ring::{Envelope, Ring};
-use crate::{Handler, ProcessId, Result, random};
+use super::peer::{Address, Peer};
+use super::records::SharedRing;
+use super::ring::Envelope;
+use crate::api::{Handler, Link, ProcessId, Sender};
+use crate::{Result, random};
 use parking_lot::{Mutex, RwLock};
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 /// The most messages that one poll takes from a ring, so that a flood cannot keep its caller.
 const BURST: usize = 64;
 
-const VISITS_PER_INSPECTION: u32 = 4096;
-
-/// All that another process on the host needs to become a peer.
-#[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable)]
-#[repr(C)]
-pub struct Address {
-    pub id: ProcessId,
-    pub(super) mailbox: Location,
-    /// Where the mailbox is in its owner.
-    pub(super) mailbox_address: usize,
-    pub(super) pid: i64,
-}
-
-impl Address {
-    /// Names the process on its host. It is never negative.
-    pub fn number(&self) -> i32 {
-        self.mailbox.arena.segment
-    }
-}
+const POLLS_PER_INSPECTION: u32 = 4096;
 
 pub struct Node {
     address: Address,
@@ -64,8 +47,8 @@ impl Node {
             request_reader: Mutex::default(),
             reply_reader: Mutex::default(),
         };
-        // Relaxed: see `Label`.
-        node.mailbox().label.owner.store(id, Ordering::Relaxed);
+        // Relaxed: see `Presence`.
+        node.mailbox().presence.owner.store(id, Ordering::Relaxed);
         for ring in [&node.mailbox().requests, &node.mailbox().replies] {
             ring.salt(random()?);
         }
@@ -114,45 +97,34 @@ impl Node {
         self.heap.reserve.unmappings()
     }
 
-    /// That process, if it is a peer and [`Peer::probe_single_copy`] has succeeded.
-    pub fn single_copy_peer(&self, id: ProcessId) -> Option<Arc<Peer>> {
-        self.peers
-            .read()
-            .values()
-            .find(|peer| peer.id() == id && peer.allows_single_copy())
-            .cloned()
-    }
-
-    #[inline]
     pub(super) fn mailbox(&self) -> &Mailbox {
         // SAFETY: the block began as zeros, and it lives as long as `self`.
         unsafe { &*(self.mailbox.address() as *const Mailbox) }
     }
 
     /// Handles waiting messages on one of the program's own threads, and returns their number.
-    #[inline]
     pub fn poll(&self, handler: &impl Handler) -> usize {
-        if self.mailbox().attendance.visit().is_multiple_of(VISITS_PER_INSPECTION) {
-            self.clear_wreckage();
+        if self.mailbox().poll_state.count_poll().is_multiple_of(POLLS_PER_INSPECTION) {
+            self.skip_dead_senders();
         }
-        if self.has_mail() { self.read_mail(handler) } else { 0 }
+        if self.has_messages() { self.handle_messages(handler) } else { 0 }
     }
 
     /// Counts as a poll, unless one has work to do.
     #[inline(always)]
-    pub fn try_pass(&self) -> bool {
-        let attendance = &self.mailbox().attendance;
-        let is_idle = !self.has_mail()
-            && !attendance.visits().wrapping_add(1).is_multiple_of(VISITS_PER_INSPECTION);
+    pub fn try_idle_poll(&self) -> bool {
+        let poll_state = &self.mailbox().poll_state;
+        let is_idle = !self.has_messages()
+            && !poll_state.polls().wrapping_add(1).is_multiple_of(POLLS_PER_INSPECTION);
         if is_idle {
-            attendance.visit();
+            poll_state.count_poll();
         }
         is_idle
     }
 
     /// Removes a message that its sender died writing, which would block all behind it.
     #[cold]
-    pub(super) fn clear_wreckage(&self) {
+    pub(super) fn skip_dead_senders(&self) {
         let Mailbox { requests, replies, .. } = self.mailbox();
         for (ring, reader) in [(requests, &self.request_reader), (replies, &self.reply_reader)] {
             if let Some(_reading) = reader.try_lock() {
@@ -163,11 +135,11 @@ impl Node {
     }
 
     #[inline(always)]
-    pub(super) fn has_mail(&self) -> bool {
+    pub(super) fn has_messages(&self) -> bool {
         self.mailbox().requests.is_ready() || self.mailbox().replies.is_ready()
     }
 
-    pub(super) fn read_mail(&self, handler: &impl Handler) -> usize {
+    pub(super) fn handle_messages(&self, handler: &impl Handler) -> usize {
         let mailbox = self.mailbox();
         let replies = self.drain(&mailbox.replies, &self.reply_reader, |peer, _, reply| {
             handler.on_reply(peer.id(), reply);
@@ -175,19 +147,19 @@ impl Node {
         });
         let requests =
             self.drain(&mailbox.requests, &self.request_reader, |peer, envelope, request| {
-                mailbox.attendance.set_serving(true);
-                let serve = |reply: &mut [u8]| handler.serve(peer.id(), request, reply);
+                mailbox.poll_state.set_serving(true);
+                let from = Sender { id: peer.id(), memory: peer.single_copy() };
+                let serve = |reply: &mut [u8]| handler.serve(from, request, reply);
                 let served = peer.try_reply(envelope.reply_length, serve);
-                mailbox.attendance.set_serving(false);
+                mailbox.poll_state.set_serving(false);
                 served
             });
         replies + requests
     }
 
-    #[inline]
     fn drain(
         &self,
-        ring: &Ring,
+        ring: &SharedRing,
         reader: &Mutex<Option<Arc<Peer>>>,
         mut handle: impl FnMut(&Peer, Envelope, &[u8]) -> bool,
     ) -> usize {
@@ -213,8 +185,8 @@ impl Node {
 
 impl Drop for Node {
     fn drop(&mut self) {
-        // Relaxed: see `Label`.
-        self.mailbox().label.owner.store(0, Ordering::Relaxed);
+        // Relaxed: see `Presence`.
+        self.mailbox().presence.owner.store(0, Ordering::Relaxed);
         self.peers.get_mut().values().for_each(|peer| peer.announce_departure());
     }
 }

@@ -1,17 +1,21 @@
 //! Another process on this host.
 
+use super::heap::Location;
 use super::mailbox::Mailbox;
-use super::node::Address;
 use super::peer_heap::PeerHeap;
+use super::records::MAX_MESSAGE;
 use super::reserve::Reserve;
 use super::ring::{Envelope, KnownHead};
-use super::single_copy;
-use crate::{Error, ProcessId, Result};
+use super::single_copy::transfer;
+use crate::api::{Fill, Full, Link, MessageSizes, Payload, ProcessId, SingleCopy};
+use crate::copy::move_bytes;
+use crate::{Error, Result};
 use parking_lot::Mutex;
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::{Duration, Instant};
+use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 /// A process that has not polled for this long is taken to be computing.
 const ABSENCE: Duration = Duration::from_micros(2);
@@ -21,6 +25,24 @@ const SUSPICION: Duration = Duration::from_millis(50);
 
 const PRESENT: u64 = u64::MAX;
 
+/// All that another process on the host needs to become a peer.
+#[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct Address {
+    pub id: ProcessId,
+    pub(super) mailbox: Location,
+    /// Where the mailbox is in its owner.
+    pub(super) mailbox_address: usize,
+    pub(super) pid: i64,
+}
+
+impl Address {
+    /// Names the process on its host. It is never negative.
+    pub fn number(&self) -> i32 {
+        self.mailbox.arena.segment
+    }
+}
+
 pub struct Peer {
     address: Address,
     /// How envelopes name this process to the peer.
@@ -29,7 +51,7 @@ pub struct Peer {
     is_gone: AtomicBool,
     /// Likewise.
     passed_probe: AtomicBool,
-    /// The peer's count of visits when it was found not to poll, or `PRESENT`. Likewise.
+    /// The peer's count of polls when it was found not to poll, or `PRESENT`. Likewise.
     absent_at: AtomicU64,
     /// Whether it is to hear when this process's node goes. Likewise.
     may_outlive: AtomicBool,
@@ -42,7 +64,7 @@ pub struct Peer {
 }
 
 struct Look {
-    visits: u32,
+    polls: u32,
     at: Instant,
     /// When the process was last known to exist.
     alive_at: Instant,
@@ -62,21 +84,21 @@ impl Peer {
             absent_at: AtomicU64::new(PRESENT),
             request_head: KnownHead::default(),
             reply_head: KnownHead::default(),
-            last_look: Mutex::new(Look { visits: 0, at: Instant::now(), alive_at: Instant::now() }),
+            last_look: Mutex::new(Look { polls: 0, at: Instant::now(), alive_at: Instant::now() }),
         };
-        match peer.is_labelled() {
+        match peer.is_present() {
             true => Ok(peer),
             false => Err(Error::Attach(io::Error::other("it is in another IPC namespace"))),
         }
     }
 
-    fn is_labelled(&self) -> bool {
-        // Relaxed: see `Label`.
-        self.mailbox().label.owner.load(Ordering::Relaxed) == self.id()
+    fn is_present(&self) -> bool {
+        // Relaxed: see `Presence`.
+        self.mailbox().presence.owner.load(Ordering::Relaxed) == self.id()
     }
 
     pub(super) fn has_ended(&self) -> bool {
-        !self.is_labelled() || super::has_ended(self.number())
+        !self.is_present() || super::has_ended(self.number())
     }
 
     /// Has the peer's helper woken when this process's node goes, so that it unmaps it.
@@ -86,18 +108,12 @@ impl Peer {
 
     pub(super) fn announce_departure(&self) {
         if self.may_outlive.load(Ordering::Relaxed) {
-            // Relaxed: see `Label`.
-            self.mailbox().label.has_departure.store(true, Ordering::Relaxed);
+            // Relaxed: see `Presence`.
+            self.mailbox().presence.has_departure.store(true, Ordering::Relaxed);
             self.mailbox().doorbell.ring();
         }
     }
 
-    #[inline]
-    pub fn id(&self) -> ProcessId {
-        self.address.id
-    }
-
-    #[inline]
     pub(super) fn number(&self) -> i32 {
         self.address.number()
     }
@@ -106,29 +122,30 @@ impl Peer {
         &self.heap
     }
 
-    #[inline]
     fn mailbox(&self) -> &Mailbox {
         // SAFETY: the peer keeps its mailbox there, and the mapping lives as long as `self`.
         unsafe { &*(self.mailbox as *const Mailbox) }
     }
 
-    /// Sends the request that `fill` writes, or returns false if the peer has no room for it.
-    /// Whoever then waits, for room or for the reply, must [`Self::nudge`].
-    #[inline]
-    pub fn try_call(
+    #[inline(never)]
+    fn try_call_with(
         &self,
-        length: usize,
-        reply_length: usize,
-        fill: impl FnOnce(&mut [u8]),
-    ) -> bool {
-        assert!(length.max(reply_length) <= super::MAX_MESSAGE);
-        let (length, reply_length) = (length as u16, reply_length as u16);
-        let envelope = Envelope { sender: self.own_number, length, reply_length };
-        self.mailbox().requests.push(&self.request_head, envelope, fill)
+        head: usize,
+        reply: usize,
+        fill: Fill,
+        tail: &[u8],
+    ) -> Result<(), Full> {
+        let mut fill = |request: &mut [u8]| {
+            fill(&mut request[..head]);
+            // SAFETY: the request has room for the tail.
+            unsafe {
+                move_bytes(request[head..].as_mut_ptr() as _, tail.as_ptr() as _, tail.len())
+            };
+        };
+        self.try_call(head + tail.len(), reply, &mut fill, None)
     }
 
     /// Runs `serve` only once there is room for its reply.
-    #[inline]
     pub(super) fn try_reply(&self, length: u16, serve: impl FnOnce(&mut [u8])) -> bool {
         if length == 0 {
             serve(&mut []);
@@ -138,76 +155,15 @@ impl Peer {
         let served = self.mailbox().replies.push(&self.reply_head, envelope, serve);
         if !served {
             self.mailbox().doorbell.ring();
-            self.nudge();
+            self.wake();
         }
         // The request of a caller that has died must not block those behind it.
         served || self.failure().is_some()
     }
 
-    /// Wakes the peer's helper if requests are waiting and the peer has stopped polling, and
-    /// notices if its process has ended.
-    pub fn nudge(&self) {
-        let (Some(mut last_look), now) = (self.last_look.try_lock(), Instant::now()) else {
-            return;
-        };
-        // Each look takes a cache line away from a peer that polls, so looks are rationed.
-        if now.saturating_duration_since(last_look.at) < ABSENCE {
-            return;
-        }
-        let Mailbox { attendance, doorbell, requests, .. } = self.mailbox();
-        last_look.at = now;
-        if std::mem::replace(&mut last_look.visits, attendance.visits()) != last_look.visits {
-            last_look.alive_at = now;
-            return;
-        }
-        if !attendance.is_serving()
-            && (requests.is_ready() || requests.unfinished_sender().is_some_and(super::has_ended))
-        {
-            self.absent_at.store(last_look.visits.into(), Ordering::Relaxed);
-            doorbell.ring();
-        }
-        if now - last_look.alive_at > SUSPICION {
-            last_look.alive_at = now;
-            self.is_gone.fetch_or(super::has_ended(self.number()), Ordering::Relaxed);
-        }
-    }
-
-    /// Watches the peer for under a microsecond. It is absent from then on, if that shows no poll.
-    pub fn is_polling(&self) -> bool {
-        const LOOKS: usize = 32;
-        if self.is_absent() {
-            return false;
-        }
-        let attendance = &self.mailbox().attendance;
-        let visits = attendance.visits();
-        for _ in 0..LOOKS {
-            if attendance.is_serving() || attendance.visits() != visits {
-                return true;
-            }
-            std::hint::spin_loop();
-        }
-        self.absent_at.store(visits.into(), Ordering::Relaxed);
-        false
-    }
-
-    /// Whether the peer has not polled since it was last found not to.
-    #[inline]
-    pub fn is_absent(&self) -> bool {
-        let absent_at = self.absent_at.load(Ordering::Relaxed);
-        if absent_at == PRESENT {
-            return false;
-        }
-        let is_absent = absent_at == self.mailbox().attendance.visits().into();
-        if !is_absent {
-            self.absent_at.store(PRESENT, Ordering::Relaxed);
-        }
-        is_absent
-    }
-
-    /// Set by [`Self::nudge`].
-    #[inline]
-    pub fn failure(&self) -> Option<&'static str> {
-        self.is_gone.load(Ordering::Relaxed).then_some("its process has ended")
+    /// Once [`Self::probe_single_copy`] has succeeded.
+    pub(super) fn single_copy(&self) -> Option<&dyn SingleCopy> {
+        self.passed_probe.load(Ordering::Relaxed).then_some(self)
     }
 
     /// Finds out whether the kernel lets this process copy to and from the peer's private memory.
@@ -231,30 +187,93 @@ impl Peer {
         self.passed_probe.store(true, Ordering::Relaxed);
         Ok(())
     }
+}
 
-    pub(super) fn allows_single_copy(&self) -> bool {
-        self.passed_probe.load(Ordering::Relaxed)
+impl Link for Peer {
+    fn id(&self) -> ProcessId {
+        self.address.id
     }
 
-    /// Copies from the peer's address space in one step.
-    ///
-    /// # Safety
-    /// `bytes` at `local` must be writable.
-    pub unsafe fn read(&self, remote: usize, local: usize, bytes: usize) -> io::Result<()> {
-        // SAFETY: passed on.
-        unsafe {
-            single_copy::transfer(libc::process_vm_readv, self.address.pid, remote, local, bytes)
+    /// The peer can start on one batch while the next is gathered, and a message costs it little.
+    fn sizes(&self) -> MessageSizes {
+        MessageSizes { piece: 16 << 10, batch: 512, reserved: usize::MAX }
+    }
+
+    fn try_call(
+        &self,
+        length: usize,
+        reply_length: usize,
+        fill: Fill,
+        payload: Option<Payload>,
+    ) -> Result<(), Full> {
+        if let Some(payload) = payload {
+            return self.try_call_with(length, reply_length, fill, payload.bytes());
+        }
+        assert!(length.max(reply_length) <= MAX_MESSAGE);
+        let (length, reply_length) = (length as u16, reply_length as u16);
+        let envelope = Envelope { sender: self.own_number, length, reply_length };
+        let is_sent = self.mailbox().requests.push(&self.request_head, envelope, fill);
+        if is_sent || self.failure().is_some() { Ok(()) } else { Err(Full) }
+    }
+
+    /// Wakes the peer's helper if requests are waiting and the peer has stopped polling, and
+    /// notices if its process has ended.
+    fn wake(&self) {
+        let (Some(mut last_look), now) = (self.last_look.try_lock(), Instant::now()) else {
+            return;
+        };
+        // Each look takes a cache line away from a peer that polls, so looks are rationed.
+        if now.saturating_duration_since(last_look.at) < ABSENCE {
+            return;
+        }
+        let Mailbox { poll_state, doorbell, requests, .. } = self.mailbox();
+        last_look.at = now;
+        if std::mem::replace(&mut last_look.polls, poll_state.polls()) != last_look.polls {
+            last_look.alive_at = now;
+            return;
+        }
+        if !poll_state.is_serving()
+            && (requests.is_ready() || requests.unfinished_sender().is_some_and(super::has_ended))
+        {
+            self.absent_at.store(last_look.polls.into(), Ordering::Relaxed);
+            doorbell.ring();
+        }
+        if now - last_look.alive_at > SUSPICION {
+            last_look.alive_at = now;
+            self.is_gone.fetch_or(super::has_ended(self.number()), Ordering::Relaxed);
         }
     }
 
-    /// Copies to the peer's address space in one step.
-    ///
-    /// # Safety
-    /// The probe must have succeeded, and the peer must allow the write.
-    pub unsafe fn write(&self, remote: usize, local: usize, bytes: usize) -> io::Result<()> {
+    fn probe_for_loss(&self) -> bool {
+        self.wake();
+        self.failure().is_some()
+    }
+
+    fn failure(&self) -> Option<&str> {
+        self.is_gone.load(Ordering::Relaxed).then_some("its process has ended")
+    }
+}
+
+impl SingleCopy for Peer {
+    unsafe fn read(&self, remote: usize, local: usize, bytes: usize) -> io::Result<()> {
         // SAFETY: passed on.
-        unsafe {
-            single_copy::transfer(libc::process_vm_writev, self.address.pid, remote, local, bytes)
+        unsafe { transfer(libc::process_vm_readv, self.address.pid, remote, local, bytes) }
+    }
+
+    unsafe fn write(&self, remote: usize, local: usize, bytes: usize) -> io::Result<()> {
+        // SAFETY: passed on.
+        unsafe { transfer(libc::process_vm_writev, self.address.pid, remote, local, bytes) }
+    }
+
+    fn is_absent(&self) -> bool {
+        let absent_at = self.absent_at.load(Ordering::Relaxed);
+        if absent_at == PRESENT {
+            return false;
         }
+        let is_absent = absent_at == self.mailbox().poll_state.polls().into();
+        if !is_absent {
+            self.absent_at.store(PRESENT, Ordering::Relaxed);
+        }
+        is_absent
     }
 }

@@ -4,7 +4,7 @@
 //! attach such a segment by number and destroys it with its last mapping. So it needs no file, no
 //! descriptor and no room in `/dev/shm`, and unlike `/proc/<pid>/fd` no right to trace its owner.
 
-use super::mapping::Mapping;
+use super::mapping::{Mapping, status};
 use rustix::io::Errno;
 use rustix::process::{Pid, test_kill_process};
 use std::io;
@@ -23,17 +23,6 @@ pub fn create(length: usize, mapped: usize) -> io::Result<(i32, Mapping)> {
     // SAFETY: IPC_RMID ignores its buffer.
     unsafe { libc::shmctl(id, libc::IPC_RMID, ptr::null_mut()) };
     Ok((id, mapping?))
-}
-
-pub fn status(id: i32) -> io::Result<libc::shmid_ds> {
-    // SAFETY: zeros are a valid `shmid_ds`, and the call writes only that.
-    unsafe {
-        let mut status: libc::shmid_ds = std::mem::zeroed();
-        match libc::shmctl(id, libc::IPC_STAT, &mut status) {
-            0 => Ok(status),
-            _ => Err(io::Error::last_os_error()),
-        }
-    }
 }
 
 /// Whether the process that created a segment has certainly ended. The kernel gives its number as it

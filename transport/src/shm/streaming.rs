@@ -4,41 +4,28 @@
 //! core. Streaming stores fetch nothing. On Zen 4 that is 1.5 times as fast between cores that share
 //! a cache, and five times between others, which most pairs on such a processor are.
 
-use crate::{PROCESSOR, Processor};
+use crate::tuning::Tuning;
 use std::cell::Cell;
-
-/// Below this, the wait for memory is longer than the fetches.
-const STREAM_FROM: usize = 4 << 10;
 
 thread_local! {
     /// Messages are made of many short writes, and only whole lines stream well.
-    static DRAFT: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
+    static STAGING: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
 }
 
 /// Leaves in `message` what `fill` writes. `fill` may not read what it has not written.
 #[inline(always)]
-pub fn write(message: &mut [u8], fill: impl FnOnce(&mut [u8])) {
-    let length = message.len();
-    let mut draft =
-        (length >= STREAM_FROM && *PROCESSOR == Processor::Zen3Or4).then(|| draft(length));
-    fill(draft.as_mut().map_or(&mut *message, |draft| &mut draft[..length]));
-    if let Some(draft) = draft {
-        publish(message, draft);
-    }
+pub fn write(message: &mut [u8], tuning: &Tuning, fill: impl FnOnce(&mut [u8])) {
+    if message.len() < tuning.stream_from { fill(message) } else { write_staged(message, fill) }
 }
 
 #[inline(never)]
-fn draft(length: usize) -> Vec<u8> {
+fn write_staged(message: &mut [u8], fill: impl FnOnce(&mut [u8])) {
     // The thread's own is gone if the program calls MPI from an exit handler.
-    let mut draft = DRAFT.try_with(Cell::take).unwrap_or_default();
-    draft.resize(length.max(draft.len()), 0);
-    draft
-}
-
-#[inline(never)]
-fn publish(message: &mut [u8], draft: Vec<u8>) {
-    stream(message, &draft[..message.len()]);
-    _ = DRAFT.try_with(|own| own.set(draft));
+    let mut staging = STAGING.try_with(Cell::take).unwrap_or_default();
+    staging.resize(message.len().max(staging.len()), 0);
+    fill(&mut staging[..message.len()]);
+    stream(message, &staging[..message.len()]);
+    _ = STAGING.try_with(|own| own.set(staging));
 }
 
 #[cfg(target_arch = "x86_64")]
@@ -74,6 +61,9 @@ fn stream(to: &mut [u8], from: &[u8]) {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::tuning::ZEN_4;
+
+    const STREAM_FROM: usize = ZEN_4.stream_from;
 
     #[test]
     fn a_message_is_streamed_whole_and_alone_at_every_alignment() {
@@ -83,7 +73,9 @@ mod tests {
                 let mut expected = vec![0; 5100];
                 let mut to = expected.clone();
                 expected[start..][..length].copy_from_slice(&from[..length]);
-                publish(&mut to[start..][..length], from.clone());
+                write_staged(&mut to[start..][..length], |room| {
+                    room.copy_from_slice(&from[..length])
+                });
                 assert!(to == expected, "{length} bytes at {start}");
             }
         }
@@ -93,9 +85,10 @@ mod tests {
     fn a_message_may_be_written_while_another_is() {
         let (mut outer, mut inner) = ([0; 2 * STREAM_FROM], [0; STREAM_FROM]);
         for _ in 0..2 {
-            write(&mut outer, |message| {
+            (outer, inner) = (outer.map(|_| 0), inner.map(|_| 0));
+            write(&mut outer, &ZEN_4, |message| {
                 message.fill(1);
-                write(&mut inner, |message| message.fill(2));
+                write(&mut inner, &ZEN_4, |message| message.fill(2));
             });
             assert!(outer == [1; 2 * STREAM_FROM] && inner == [2; STREAM_FROM]);
         }

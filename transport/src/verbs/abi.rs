@@ -9,6 +9,8 @@ use std::ffi::{c_char, c_int, c_void};
 macro_rules! structs {
     ($($extent:ident $name:ident { $($field:ident: $type:ty),* $(,)? })*) => {
         $(#[derive(Clone, Copy)] #[repr(C)] pub struct $name { $(pub $field: $type),* })*
+        // SAFETY: they hold only numbers, raw pointers and optional function pointers.
+        $(unsafe impl Zeroable for $name {})*
 
         #[cfg(test)]
         const STRUCTS: &[(&str, &str, usize, &[(&str, usize)])] = &[$((
@@ -29,9 +31,13 @@ macro_rules! constants {
     };
 }
 
+/// # Safety
+/// Zeros must be a valid value.
+pub unsafe trait Zeroable {}
+
 /// One of the structures below, to be filled in.
-pub fn zeroed<T: Copy>() -> T {
-    // SAFETY: they hold only numbers, raw pointers and optional function pointers.
+pub fn zeroed<T: Zeroable>() -> T {
+    // SAFETY: see `Zeroable`.
     unsafe { std::mem::zeroed() }
 }
 
@@ -47,6 +53,9 @@ pub union RemoteTarget {
     pub rdma: RdmaTarget,
     pub atomic: AtomicTarget,
 }
+
+// SAFETY: both members hold only numbers.
+unsafe impl Zeroable for RemoteTarget {}
 
 #[derive(Clone, Copy)]
 #[repr(C)]
@@ -206,11 +215,6 @@ mod tests {
         ] {
             claims.push(format!("offsetof(struct ibv_send_wr, wr.{field}) == {offset}"));
         }
-        let claims = claims.iter().map(|claim| format!("_Static_assert({claim}, \"\");\n"));
-        let source = tempfile::NamedTempFile::with_suffix(".c").unwrap();
-        std::fs::write(&source, claims.collect::<String>()).unwrap();
-        let mut compiler = std::process::Command::new("cc");
-        compiler.args(["-fsyntax-only", "-include", "rdma/rdma_cma.h"]).arg(source.path());
-        assert!(compiler.status().unwrap().success());
+        ferry_cabi::assert_in_c("cc", &["rdma/rdma_cma.h"], claims.into_iter());
     }
 }

@@ -4,8 +4,9 @@
 //! the traffic, not the number of peers.
 
 use super::abi::ibv_sge;
-use super::memory::{Access, Buffer, Domain};
+use super::memory::{Buffer, Domain};
 use crate::Result;
+use crate::api::Access;
 use parking_lot::Mutex;
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -51,7 +52,6 @@ impl Pages {
     }
 
     /// Aligned room until `serial` completes. `None` until earlier requests have.
-    #[inline]
     pub fn take(&mut self, bytes: usize, serial: u64) -> Result<Option<ibv_sge>> {
         assert!(bytes <= PAGE_BYTES);
         if self.held.is_empty() || self.used + bytes > PAGE_BYTES {
@@ -74,7 +74,6 @@ impl Pages {
         }))
     }
 
-    #[inline]
     pub fn release(&mut self, completed: u64) {
         while self.held.front().is_some_and(|&(_, last_user)| last_user <= completed)
             && let Some((page, _)) = self.held.pop_front()

@@ -4,10 +4,10 @@
 //! device context, so that both connection managers share one protection domain.
 
 use super::abi::*;
+use super::connection::Connection;
 use super::library::{Owned, RdmaCm, checked, describe};
-use super::port::name_of;
+use super::port::{Port, name_of};
 use super::queue_pair::{NOT_READY_RETRIES, RETRIES};
-use super::{Connection, Port};
 use socket2::SockAddr;
 use std::io;
 use std::net::{IpAddr, SocketAddr};
@@ -105,8 +105,8 @@ impl Id {
     }
 
     /// Follows [`Event::Response`].
-    pub fn establish(&self, connection: &Connection, patience: Duration) -> io::Result<()> {
-        self.make_ready(connection, patience)?;
+    pub fn establish(&self, connection: &Connection, timeout: Duration) -> io::Result<()> {
+        self.make_ready(connection, timeout)?;
         // SAFETY: the identifier is live.
         checked(unsafe { (self.cm.rdma_establish)(self.raw.raw) })
     }
@@ -116,18 +116,18 @@ impl Id {
         &self,
         connection: &Connection,
         data: &[u8],
-        patience: Duration,
+        timeout: Duration,
     ) -> io::Result<()> {
         let mut parameters = parameters(connection, data);
         (parameters.responder_resources, parameters.initiator_depth) =
-            self.make_ready(connection, patience)?;
+            self.make_ready(connection, timeout)?;
         // SAFETY: the identifier is live, and the call copies the data.
         checked(unsafe { (self.cm.rdma_accept)(self.raw.raw, &mut parameters) })
     }
 
     /// Returns how many reads may be under way towards this side, and from it.
-    fn make_ready(&self, connection: &Connection, patience: Duration) -> io::Result<(u8, u8)> {
-        let most = connection.device().port().reads();
+    fn make_ready(&self, connection: &Connection, timeout: Duration) -> io::Result<(u8, u8)> {
+        let most = connection.domain.port.reads();
         let path = |qp_state| {
             let (mut path, mut mask) = (ibv_qp_attr { qp_state, ..zeroed() }, 0);
             // SAFETY: the identifier is live.
@@ -136,7 +136,7 @@ impl Id {
             path.max_rd_atomic = path.max_rd_atomic.min(most);
             Ok((path, mask))
         };
-        connection.make_ready(|pair| pair.make_ready(patience, path))?;
+        connection.make_ready(|pair| pair.make_ready(timeout, path))?;
         Ok((path(IBV_QPS_RTR)?.0.max_dest_rd_atomic, path(IBV_QPS_RTS)?.0.max_rd_atomic))
     }
 
@@ -198,7 +198,7 @@ impl AsFd for Id {
 }
 
 fn parameters(connection: &Connection, data: &[u8]) -> rdma_conn_param {
-    let reads = connection.device().port().reads();
+    let reads = connection.domain.port.reads();
     rdma_conn_param {
         private_data: data.as_ptr(),
         private_data_len: data.len() as u8,

@@ -1,11 +1,15 @@
 //! One connected queue pair. It carries a stream of bytes each way, and one-sided operations, in
 //! the order in which they are added.
 
-use super::Device;
-use super::memory::{Region, Remote};
+mod table;
+
+pub use table::ConnectionTable;
+
+use super::memory::Domain;
 use super::queue_pair::{Address, QueuePair};
-use super::send_queue::{Atomic, Destination, Operation, SendQueue, Serial};
+use super::send_queue::SendQueue;
 use super::stream::Stream;
+use crate::api::{Full, Serial};
 use parking_lot::Mutex;
 use std::io::{self, ErrorKind, IoSlice};
 use std::sync::Arc;
@@ -16,7 +20,7 @@ const NEVER: Serial = Serial::MAX;
 
 pub struct Connection {
     state: Mutex<State>,
-    /// Stored with Release once a request's duties are done; loaded with Acquire by whoever waits.
+    /// Stored with Release once a request's data is delivered; loaded with Acquire by whoever waits.
     completed: AtomicU64,
     /// Whether completions matter to `on_change`. Relaxed: set under the lock of `state` if that
     /// has to be seen, and a stale true costs a call.
@@ -24,7 +28,8 @@ pub struct Connection {
     /// Says that reading or writing may get further. No lock of the connection is held meanwhile.
     on_change: Box<dyn Fn() + Send + Sync>,
     pub(super) number: u32,
-    device: Arc<Device>,
+    pub(super) domain: Arc<Domain>,
+    table: Arc<ConnectionTable>,
 }
 
 struct State {
@@ -44,7 +49,6 @@ impl State {
     }
 
     /// Runs `work` unless the connection has failed, and fails it if that does.
-    #[inline]
     fn work<T>(
         &mut self,
         work: impl FnOnce(&mut SendQueue, &mut Stream) -> io::Result<T>,
@@ -60,15 +64,14 @@ impl State {
     }
 }
 
-/// The `try_` methods return `None` if there is no room; the caller polls the device and tries
-/// again. What they add may wait in a batch until [`Self::post`].
 impl Connection {
     pub(super) fn new(
-        device: Arc<Device>,
+        domain: Arc<Domain>,
+        table: &Arc<ConnectionTable>,
         queue: SendQueue,
         on_change: Box<dyn Fn() + Send + Sync>,
-    ) -> Self {
-        Self {
+    ) -> Arc<Self> {
+        let connection = Arc::new(Self {
             number: queue.pair.number(),
             state: Mutex::new(State {
                 queue: Some(queue),
@@ -79,12 +82,11 @@ impl Connection {
             completed: AtomicU64::new(0),
             is_blocked: AtomicBool::new(true),
             on_change,
-            device,
-        }
-    }
-
-    pub fn device(&self) -> &Arc<Device> {
-        &self.device
+            domain,
+            table: table.clone(),
+        });
+        table.insert(&connection);
+        connection
     }
 
     /// `random` picks the first packet's number, so that none from an earlier connection fits.
@@ -111,88 +113,19 @@ impl Connection {
         self.state.lock().work(|queue, _| work(queue))
     }
 
-    #[inline]
-    fn add(
+    /// Adds a request to the send queue. It may wait in a batch until that is posted.
+    pub fn add(
         &self,
         work: impl FnOnce(&mut SendQueue) -> io::Result<Option<Serial>>,
-    ) -> Option<Serial> {
-        self.quietly(work).unwrap_or_else(|_| {
-            self.device.report_failure(self.number);
+    ) -> Result<Serial, Full> {
+        let serial = self.quietly(work).unwrap_or_else(|_| {
+            self.table.note_failure(self.number);
             Some(NEVER)
-        })
-    }
-
-    /// Writes the `bytes` that `fill` gives, up to [`super::PAGE_BYTES`]. They are visible at the
-    /// peer once a later read or atomic has completed, or a later message has arrived.
-    #[inline]
-    pub fn try_write(
-        &self,
-        to: Remote,
-        bytes: usize,
-        fill: impl FnOnce(&mut [u8]),
-    ) -> Option<Serial> {
-        self.add(|queue| queue.add_copy(Operation::Write(to), bytes, fill))
-    }
-
-    /// Reads from 1 to [`super::PAGE_BYTES`] bytes.
-    ///
-    /// # Safety
-    /// The destination must stay writable until the read completes, or the connection is halted.
-    #[inline]
-    pub unsafe fn try_read(
-        &self,
-        from: Remote,
-        bytes: usize,
-        destination: impl FnOnce() -> Destination,
-    ) -> Option<Serial> {
-        // SAFETY: passed on.
-        self.add(|queue| unsafe { queue.add_fetch(Operation::Read(from), bytes, destination) })
-    }
-
-    /// # Safety
-    /// As for [`Self::try_read`].
-    pub unsafe fn try_atomic(
-        &self,
-        word: Remote,
-        atomic: Atomic,
-        result: Option<usize>,
-    ) -> Option<Serial> {
-        let destination = || result.map_or(Destination::Nowhere, Destination::Address);
-        // SAFETY: passed on.
-        self.add(|queue| unsafe {
-            queue.add_fetch(Operation::Atomic(word, atomic), 8, destination)
-        })
-    }
-
-    /// Writes up to [`Device::largest_message`] bytes from `address` in `region`, without a copy.
-    pub fn try_write_from(
-        &self,
-        to: Remote,
-        region: &Arc<Region>,
-        address: usize,
-        bytes: usize,
-    ) -> Option<Serial> {
-        self.add(|queue| queue.add_in_place(Operation::Write(to), region, address, bytes))
-    }
-
-    /// The same for reading.
-    pub fn try_read_into(
-        &self,
-        from: Remote,
-        region: &Arc<Region>,
-        address: usize,
-        bytes: usize,
-    ) -> Option<Serial> {
-        self.add(|queue| queue.add_in_place(Operation::Read(from), region, address, bytes))
-    }
-
-    #[inline]
-    pub fn post(&self) {
-        self.add(|queue| queue.post().map(|()| None));
+        });
+        serial.ok_or(Full)
     }
 
     /// Only reads, atomics and operations without a copy are sure to be seen completing.
-    #[inline]
     pub fn has_completed(&self, serial: Serial) -> bool {
         self.completed.load(Ordering::Acquire) >= serial
     }
@@ -233,21 +166,20 @@ impl Connection {
     pub(crate) fn destroy(&self) {
         self.halt();
         self.state.lock().queue = None;
-        self.device.forget(self);
+        self.table.remove(self);
     }
 
-    /// Only for whoever has the device's turn, as are the methods below.
+    /// Only under the device's delivery lock, as are the methods below.
     pub(super) fn fail(&self, cause: String) {
         self.state.lock().fail(cause);
         self.announce();
     }
 
-    #[inline]
     pub(super) fn on_completion(&self, serial: Serial) {
         let retired = self.state.lock().work(|queue, stream| {
             queue.retire(serial);
             self.completed.store(serial, Ordering::Release);
-            stream.repay(queue)
+            stream.return_credits(queue)
         });
         if retired.is_err() || self.is_blocked.load(Ordering::Relaxed) {
             self.announce();
@@ -255,12 +187,19 @@ impl Connection {
     }
 
     pub(super) fn on_receive(&self, data: &[u8], credits: u32) {
-        // SAFETY: the stream lets go of the data in `spill`, below.
-        let data = unsafe { &*std::ptr::from_ref(data) };
-        // A failure is for the announcement to report.
-        let _ = self.state.lock().work(|_, stream| stream.receive(data, credits));
+        struct SpillOnDrop<'a>(&'a Connection);
+
+        impl Drop for SpillOnDrop<'_> {
+            fn drop(&mut self) {
+                self.0.state.lock().stream.spill();
+            }
+        }
+
+        let _spill = SpillOnDrop(self);
+        // SAFETY: the stream lets go of the data before this returns or unwinds. A failure is for
+        // the announcement to report.
+        let _ = self.state.lock().work(|_, stream| unsafe { stream.receive(data, credits) });
         self.announce();
-        self.state.lock().stream.spill();
     }
 
     /// Calls `on_change` for as long as that reads on, as a level-triggered event would.
@@ -269,7 +208,7 @@ impl Connection {
         loop {
             (self.on_change)();
             let mut state = self.state.lock();
-            let is_well = state.work(|queue, stream| stream.repay(queue)).is_ok();
+            let is_well = state.work(|queue, stream| stream.return_credits(queue)).is_ok();
             let before = std::mem::replace(&mut unread, state.stream.unread());
             if unread == before || (unread == 0 && is_well) {
                 return;
@@ -280,6 +219,6 @@ impl Connection {
 
 impl Drop for Connection {
     fn drop(&mut self) {
-        self.device.forget(self);
+        self.table.remove(self);
     }
 }

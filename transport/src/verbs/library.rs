@@ -2,41 +2,26 @@
 
 use super::abi::*;
 use crate::{Error, Result};
-use std::ffi::{CStr, CString, c_char, c_int, c_void};
+use ferry_cabi::{Library, RTLD_GLOBAL, RTLD_LAZY, symbols};
+use std::ffi::{CStr, c_char, c_int, c_void};
 use std::io;
-use std::ptr::NonNull;
 use std::sync::LazyLock;
 
-/// The addresses of `names`, found as the dynamic linker would find them, so that tools which
-/// interpose on the library work. It stays loaded.
-fn resolve(file: &CStr, names: &[&str]) -> std::result::Result<Vec<NonNull<c_void>>, String> {
-    // SAFETY: every string is terminated, and `dlerror` has a message after a failed `dlopen`.
-    unsafe {
-        if libc::dlopen(file.as_ptr(), libc::RTLD_LAZY | libc::RTLD_GLOBAL).is_null() {
-            return Err(CStr::from_ptr(libc::dlerror()).to_string_lossy().into());
-        }
-        let find = |name: &&str| {
-            let symbol = CString::new(*name).unwrap_or_default();
-            NonNull::new(libc::dlsym(libc::RTLD_DEFAULT, symbol.as_ptr()))
-                .ok_or_else(|| format!("{file:?} lacks {name}; rdma-core 32 or later has it"))
-        };
-        names.iter().map(find).collect()
-    }
-}
-
+/// The symbols are found as the dynamic linker would find them, so that tools which interpose on the
+/// library work. It stays loaded.
 macro_rules! library {
-    ($library:ident = $file:literal { $($name:ident($($argument:ty),*) $(-> $result:ty)?;)* }) => {
-        #[repr(C)]
-        pub struct $library {
-            $(pub $name: unsafe extern "C" fn($($argument),*) $(-> $result)?,)*
-        }
+    ($library:ident = $file:literal $calls:tt) => {
+        symbols! { $library $calls }
 
         impl $library {
             pub fn load() -> Result<&'static Self> {
-                static LOADED: LazyLock<std::result::Result<$library, String>> = LazyLock::new(|| {
-                    let addresses = resolve($file, &[$(stringify!($name)),*])?;
-                    // SAFETY: the table is those addresses in order, each with its C type.
-                    Ok(unsafe { addresses.as_ptr().cast::<$library>().read() })
+                static LOADED: LazyLock<Result<$library, String>> = LazyLock::new(|| {
+                    // SAFETY: both libraries' initialisers may run at any time.
+                    let opened = unsafe { Library::open(Some($file), RTLD_LAZY | RTLD_GLOBAL) };
+                    opened.map_err(|error| error.to_string())?.into_raw();
+                    $library::resolve(|name| ferry_cabi::find(&Library::this(), name)).map_err(
+                        |name| format!("{:?} lacks {name}; rdma-core 32 or later has it", $file),
+                    )
                 });
                 LOADED.as_ref().map_err(|why| Error::NoDevice(why.clone()))
             }
@@ -44,7 +29,7 @@ macro_rules! library {
     };
 }
 
-library! { Verbs = c"libibverbs.so.1" {
+library! { Verbs = "libibverbs.so.1" {
     ibv_get_device_list(*mut c_int) -> *mut *mut ibv_device;
     ibv_free_device_list(*mut *mut ibv_device);
     ibv_open_device(*mut ibv_device) -> *mut ibv_context;
@@ -74,7 +59,7 @@ library! { Verbs = c"libibverbs.so.1" {
     ibv_wc_status_str(c_int) -> *const c_char;
 }}
 
-library! { RdmaCm = c"librdmacm.so.1" {
+library! { RdmaCm = "librdmacm.so.1" {
     rdma_create_event_channel() -> *mut rdma_event_channel;
     rdma_destroy_event_channel(*mut rdma_event_channel);
     rdma_create_id(*mut rdma_event_channel, *mut *mut rdma_cm_id, usize, c_int) -> c_int;
@@ -116,7 +101,6 @@ impl<T, R> Owned<T, R> {
 impl<T, R> std::ops::Deref for Owned<T, R> {
     type Target = T;
 
-    #[inline]
     fn deref(&self) -> &T {
         // SAFETY: the object lives until the drop.
         unsafe { &*self.raw }
@@ -131,7 +115,6 @@ impl<T, R> Drop for Owned<T, R> {
 }
 
 /// Some calls return the error's number, and others leave it in `errno`.
-#[inline]
 pub fn checked(code: c_int) -> io::Result<()> {
     match code {
         0 => Ok(()),

@@ -1,8 +1,10 @@
 //! Memory that the device may use.
 
-use super::Port;
 use super::abi::*;
+use super::config::Config;
 use super::library::{Owned, Verbs};
+use super::port::Port;
+use crate::api::{Access, Registration, RemoteKey};
 use crate::{Error, Result};
 use std::alloc::{Layout, alloc_zeroed, dealloc};
 use std::io;
@@ -13,30 +15,7 @@ pub struct Domain {
     pub(super) raw: Owned<ibv_pd>,
     pub(super) port: Port,
     pub(super) verbs: &'static Verbs,
-}
-
-/// What a registration allows.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Access {
-    /// The memory may be read-only.
-    Source,
-    Destination,
-    /// Peers with the key may read, write and use atomics.
-    Remote,
-}
-
-/// An address in another process, with the key to it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Remote {
-    pub address: u64,
-    pub key: u32,
-}
-
-impl Remote {
-    #[inline]
-    pub fn offset(self, bytes: usize) -> Self {
-        Self { address: self.address + bytes as u64, ..self }
-    }
+    pub(super) config: Config,
 }
 
 /// A registration. Its keys die with it.
@@ -46,7 +25,7 @@ pub struct Region {
 }
 
 impl Domain {
-    pub(super) fn new(verbs: &'static Verbs, port: Port) -> Result<Arc<Self>> {
+    pub(super) fn new(verbs: &'static Verbs, port: Port, config: Config) -> Result<Arc<Self>> {
         // SAFETY: the context is open, and is dropped after the domain.
         let raw =
             unsafe { Owned::new((verbs.ibv_alloc_pd)(port.context.raw), verbs.ibv_dealloc_pd) };
@@ -54,6 +33,7 @@ impl Domain {
             raw: raw.map_err(Error::pinning("make a protection domain"))?,
             port,
             verbs,
+            config,
         }))
     }
 
@@ -64,7 +44,7 @@ impl Domain {
 
     /// # Safety
     /// The memory must be usable as `access` says for as long as the region lives.
-    pub unsafe fn register(
+    pub unsafe fn region(
         self: &Arc<Self>,
         start: usize,
         bytes: usize,
@@ -91,12 +71,16 @@ impl Domain {
 }
 
 impl Region {
-    /// Its first byte, as peers name it.
-    pub fn remote(&self) -> Remote {
-        Remote { address: self.raw.addr as u64, key: self.raw.rkey }
+    /// Peers name its first byte by `address`. `memory` is dropped after it.
+    pub fn registration(self, address: usize, memory: impl Send + Sync + 'static) -> Registration {
+        let remote_key = RemoteKey([address as u64, self.raw.rkey.into()]);
+        Registration {
+            remote_key,
+            local_key: self.raw.lkey.into(),
+            _resources: Box::new((self, memory)),
+        }
     }
 
-    #[inline]
     pub(super) fn piece(&self, address: usize, bytes: usize) -> ibv_sge {
         ibv_sge { addr: address as u64, length: bytes as u32, lkey: self.raw.lkey }
     }
@@ -121,12 +105,15 @@ impl Buffer {
             start.ok_or(io::ErrorKind::OutOfMemory).map_err(Error::system("allocate a buffer"))?;
         let memory = Allocation(start.as_ptr() as usize, layout);
         // SAFETY: the region is dropped before the memory.
-        Ok(Self { region: unsafe { domain.register(memory.0, bytes, access)? }, memory })
+        Ok(Self { region: unsafe { domain.region(memory.0, bytes, access)? }, memory })
     }
 
-    #[inline]
     pub(super) fn address(&self) -> usize {
         self.memory.0
+    }
+
+    pub(super) fn registration(self) -> Registration {
+        self.region.registration(self.memory.0, self.memory)
     }
 }
 

@@ -1,26 +1,28 @@
 //! RDMA devices: InfiniBand and RoCE, through libibverbs.
 //!
-//! A [`Device`] makes [`Connection`]s. Finding the other end, and sleeping, belong to `net`.
+//! A queue pair is a data lane that carries remote memory access too. It has two connection managers:
+//! rdma_cm, and an exchange of addresses over a socket, for fabrics without IP addresses.
 
 mod abi;
 mod bounce;
-pub(crate) mod cm;
+mod cm;
+mod cm_acceptor;
+mod cm_dial;
+mod config;
 mod connection;
 mod device;
+mod exchange;
+mod lane;
 mod library;
 mod memory;
 mod port;
+mod provider;
 mod queue_pair;
 mod queues;
+mod rma;
 mod send_queue;
 mod stream;
 mod word;
 
-pub use bounce::PAGE_BYTES;
-pub use connection::Connection;
-pub use device::Device;
-pub use memory::{Access, Domain, Region, Remote};
-pub use port::{Choice, Fabric, Port};
-pub(crate) use queue_pair::Address;
-pub use send_queue::{Atomic, Destination, Serial};
-pub use word::Word;
+pub use config::{Config, SETTINGS};
+pub use provider::open;

@@ -1,19 +1,12 @@
 //! Chooses the device, port and GID.
 
 use super::abi::*;
+use super::config::Config;
 use super::library::{Owned, Verbs, checked};
 use crate::{Error, Result};
 use std::ffi::CStr;
 use std::io;
 use std::net::{IpAddr, Ipv6Addr};
-
-/// What the user has fixed.
-#[derive(Clone, Debug, Default)]
-pub struct Choice {
-    /// Such as `mlx5_0`, or `mlx5_0:2` for one of its ports.
-    pub device: Option<String>,
-    pub gid_index: Option<u8>,
-}
 
 /// Ports on different kinds cannot reach each other.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -38,8 +31,8 @@ pub(super) fn name_of(device: &ibv_device) -> String {
 }
 
 impl Port {
-    /// The first of the fastest ports that `choice` allows, InfiniBand before RoCE.
-    pub(super) fn choose(verbs: &Verbs, choice: &Choice) -> Result<Self> {
+    /// The first of the fastest ports that `config` allows, InfiniBand before RoCE.
+    pub(super) fn choose(verbs: &Verbs, config: &Config) -> Result<Self> {
         let mut count = 0;
         // SAFETY: the list holds `count` devices. Those that are opened outlive it.
         let (_list, devices) = unsafe {
@@ -52,7 +45,7 @@ impl Port {
         let (mut usable, mut refusals) = (Vec::new(), Vec::new());
         for device in devices {
             for number in 1..=u8::MAX {
-                match Self::open(verbs, device, number, choice) {
+                match Self::open(verbs, device, number, config) {
                     Ok(Some(port)) => usable.push(port),
                     Ok(None) => break,
                     Err(Refusal::Port(why)) => {
@@ -77,7 +70,7 @@ impl Port {
         verbs: &Verbs,
         device: &ibv_device,
         number: u8,
-        choice: &Choice,
+        config: &Config,
     ) -> std::result::Result<Option<Self>, Refusal> {
         if device.transport_type != IBV_TRANSPORT_IB {
             return Err(io::Error::other("it is neither InfiniBand nor RoCE").into());
@@ -95,7 +88,7 @@ impl Port {
             context
         };
         let device_name = name_of(device);
-        if let Some(wanted) = &choice.device
+        if let Some(wanted) = &config.device
             && ![&device_name, &format!("{device_name}:{number}")].contains(&wanted)
         {
             return Err(Refusal::Port(format!("is not {wanted}")));
@@ -111,7 +104,7 @@ impl Port {
             };
             (code == 0).then_some(entry)
         };
-        let gid = match choice.gid_index {
+        let gid = match config.gid_index {
             Some(index) => query(index.into()).ok_or_else(|| format!("has no GID {index}")),
             None => best_gid((0..attributes.gid_tbl_len.min(256) as u32).filter_map(query))
                 .ok_or_else(|| "has no GID".into()),

@@ -2,8 +2,8 @@
 
 use super::abi::*;
 use super::library::{Owned, checked};
+use super::port::{Fabric, Port};
 use super::queues::Queues;
-use super::{Fabric, Port};
 use std::ffi::c_int;
 use std::io;
 use std::sync::Arc;
@@ -48,10 +48,10 @@ impl Port {
     }
 }
 
-/// The exponent of the wait for an acknowledgement, in units of 4.096 µs. All tries fit `patience`,
+/// The exponent of the wait for an acknowledgement, in units of 4.096 µs. All tries fit `timeout`,
 /// and none takes much over a second, since that is what a lost last packet costs.
-fn acknowledgement_timeout(patience: Duration) -> u8 {
-    let units = patience.as_nanos() / u128::from(RETRIES + 1) / 4096;
+fn acknowledgement_timeout(timeout: Duration) -> u8 {
+    let units = timeout.as_nanos() / u128::from(RETRIES + 1) / 4096;
     units.max(1).ilog2().min(18) as u8
 }
 
@@ -97,7 +97,7 @@ impl QueuePair {
     }
 
     /// Makes it ready to talk to the pair at `theirs`, which has been told `own`.
-    pub fn connect(&self, own: &Address, theirs: &Address, patience: Duration) -> io::Result<()> {
+    pub fn connect(&self, own: &Address, theirs: &Address, timeout: Duration) -> io::Result<()> {
         let port = &self.queues.domain.port;
         let is_global = port.fabric() == Fabric::Roce
             || port.attributes.flags & IBV_QPF_GRH_REQUIRED != 0
@@ -120,7 +120,7 @@ impl QueuePair {
             port_num,
             ..zeroed()
         };
-        self.make_ready(patience, |state| {
+        self.make_ready(timeout, |state| {
             let mask = match state {
                 IBV_QPS_INIT => IBV_QP_PKEY_INDEX | IBV_QP_PORT,
                 IBV_QPS_RTR => {
@@ -139,7 +139,7 @@ impl QueuePair {
     /// Goes through the three states, with the attributes of the `path` for each and ferry's timers.
     pub fn make_ready(
         &self,
-        patience: Duration,
+        timeout: Duration,
         path: impl Fn(c_int) -> io::Result<(ibv_qp_attr, c_int)>,
     ) -> io::Result<()> {
         for (qp_state, policy) in [
@@ -152,7 +152,7 @@ impl QueuePair {
                 qp_state,
                 qp_access_flags: self.queues.domain.remote_access(),
                 min_rnr_timer: NOT_READY_PAUSE,
-                timeout: acknowledgement_timeout(patience),
+                timeout: acknowledgement_timeout(timeout),
                 retry_cnt: RETRIES,
                 rnr_retry: NOT_READY_RETRIES,
                 ..path
@@ -176,7 +176,6 @@ impl QueuePair {
 
     /// # Safety
     /// The chain must be well formed, and its memory stay registered until it completes.
-    #[inline]
     pub unsafe fn post(&self, first: *mut ibv_send_wr) -> io::Result<()> {
         let post =
             self.queues.domain.port.context.ops.post_send.ok_or(io::ErrorKind::Unsupported)?;
@@ -190,7 +189,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn all_tries_fit_the_patience_and_one_takes_about_a_second_at_most() {
+    fn all_tries_fit_the_timeout_and_one_takes_about_a_second_at_most() {
         let timeouts = [1, 2, 60, 86_400].map(Duration::from_secs).map(acknowledgement_timeout);
         assert_eq!(timeouts, [15, 16, 18, 18]);
     }

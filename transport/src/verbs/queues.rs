@@ -2,7 +2,8 @@
 
 use super::abi::*;
 use super::library::{Owned, checked};
-use super::memory::{Access, Buffer, Domain};
+use super::memory::{Buffer, Domain};
+use crate::api::Access;
 use crate::{Error, Result};
 use parking_lot::Mutex;
 use std::io;
@@ -74,7 +75,6 @@ impl Queues {
     }
 
     /// Fills the front of `room`.
-    #[inline]
     pub fn poll<'a>(
         &self,
         room: &'a mut [std::mem::MaybeUninit<ibv_wc>],
@@ -105,13 +105,11 @@ impl Queues {
     }
 
     /// The address of the slot that a completion has filled, if it is a receive's.
-    #[inline]
     pub fn slot(&self, id: u64) -> Option<usize> {
         (id & RECEIVE != 0).then(|| self.slots.address() + (id ^ RECEIVE) as usize * SLOT_BYTES)
     }
 
     /// Hands the slot of a receive's id to the device.
-    #[inline]
     pub fn post_receive(&self, id: u64) -> io::Result<()> {
         let post = self.domain.port.context.ops.post_srq_recv.ok_or(io::ErrorKind::Unsupported)?;
         let slot = self.slot(id).ok_or(io::ErrorKind::InvalidInput)?;

@@ -2,51 +2,32 @@
 
 use super::abi::*;
 use super::bounce::Pages;
-use super::memory::{Region, Remote};
 use super::queue_pair::{DEPTH, MAX_INLINE, QueuePair};
+use crate::api::{Atomic, Destination, Registration, RemoteAddress, RemoteKey, Serial};
 use std::collections::VecDeque;
 use std::io;
+use std::ops::Range;
 use std::sync::Arc;
 
 /// Requests that one call posts at most.
 const BATCH: usize = 16;
-
-/// Counts a queue's requests from 1. When one is complete, so are all before it.
-pub type Serial = u64;
-
-/// On an aligned word of eight bytes. Each fetches what the word held.
-#[derive(Clone, Copy, Debug)]
-pub enum Atomic {
-    Add(u64),
-    Swap { expected: u64, new: u64 },
-}
 
 #[derive(Clone, Copy)]
 pub enum Operation {
     Send {
         immediate: u32,
     },
-    Write(Remote),
-    Read(Remote),
-    Atomic(Remote, Atomic),
+    Write(RemoteAddress),
+    Read(RemoteAddress),
+    Atomic(RemoteAddress, Atomic),
     /// A write of nothing needs no key, and the peer's NIC acknowledges it by itself.
     Marker,
 }
 
-/// Where fetched bytes go.
-pub enum Destination {
-    Nowhere,
-    Address(usize),
-    /// It may not call the connection.
-    Scattered(Box<Scatter>),
-}
-
-type Scatter = dyn FnOnce(&[u8]) + Send;
-
 /// What is left to do when a request completes.
-enum Duty {
+enum OnCompletion {
     Deliver(ibv_sge, Destination),
-    Hold(#[expect(dead_code, reason = "it is held until it is dropped")] Arc<Region>),
+    Hold(#[expect(dead_code, reason = "it is held until it is dropped")] Arc<Registration>),
 }
 
 #[derive(Clone, Copy)]
@@ -56,6 +37,7 @@ struct Staged {
     inline: [u8; MAX_INLINE],
 }
 
+/// Serial numbers count its requests from 1. When one is complete, so are all before it.
 pub struct SendQueue {
     /// First, so that the device has stopped before any memory goes.
     pub pair: QueuePair,
@@ -68,7 +50,7 @@ pub struct SendQueue {
     completed: Serial,
     /// The newest read or atomic that no request has been fenced behind.
     unfenced: Serial,
-    duties: VecDeque<(Serial, Duty)>,
+    on_completion: VecDeque<(Serial, OnCompletion)>,
     pages: Pages,
 }
 
@@ -80,20 +62,21 @@ impl SendQueue {
     pub fn new(pair: QueuePair, pages: Pages) -> Self {
         Self {
             pair,
-            batch: Box::new(zeroed()),
+            batch: Box::new(
+                [Staged { request: zeroed(), piece: zeroed(), inline: [0; MAX_INLINE] }; BATCH],
+            ),
             batched: 0,
             is_awaited: false,
             issued: 0,
             signalled: 0,
             completed: 0,
             unfenced: 0,
-            duties: VecDeque::new(),
+            on_completion: VecDeque::new(),
             pages,
         }
     }
 
     /// A send or a write of the `bytes` that `fill` writes.
-    #[inline]
     pub fn add_copy(
         &mut self,
         operation: Operation,
@@ -119,7 +102,6 @@ impl SendQueue {
     ///
     /// # Safety
     /// An address must stay writable until the request completes, or the queue is halted.
-    #[inline]
     pub unsafe fn add_fetch(
         &mut self,
         operation: Operation,
@@ -127,7 +109,8 @@ impl SendQueue {
         destination: impl FnOnce() -> Destination,
     ) -> io::Result<Option<Serial>> {
         let Some(piece) = self.room(operation, bytes)? else { return Ok(None) };
-        self.duties.push_back((self.issued + 1, Duty::Deliver(piece, destination())));
+        self.on_completion
+            .push_back((self.issued + 1, OnCompletion::Deliver(piece, destination())));
         self.is_awaited = true;
         self.stage(operation, piece, 0)
     }
@@ -136,26 +119,28 @@ impl SendQueue {
     pub fn add_in_place(
         &mut self,
         operation: Operation,
-        region: &Arc<Region>,
-        address: usize,
-        bytes: usize,
+        region: &Arc<Registration>,
+        bytes: &Range<usize>,
     ) -> io::Result<Option<Serial>> {
         let Some(_) = self.room(operation, 0)? else { return Ok(None) };
-        self.duties.push_back((self.issued + 1, Duty::Hold(region.clone())));
+        self.on_completion.push_back((self.issued + 1, OnCompletion::Hold(region.clone())));
         self.is_awaited = true;
-        let serial = self.stage(operation, region.piece(address, bytes), 0)?;
+        let piece = ibv_sge {
+            addr: bytes.start as u64,
+            length: bytes.len() as u32,
+            lkey: region.local_key as u32,
+        };
+        let serial = self.stage(operation, piece, 0)?;
         self.post().map(|()| serial)
     }
 
     /// Without a fence, a read may see what a later request writes, or an unlock lets others write.
-    #[inline]
     fn needs_fence(&self, operation: Operation) -> bool {
         self.unfenced > self.completed
             && !matches!(operation, Operation::Read(_) | Operation::Marker)
     }
 
     /// Checks that the queue can take the operation now, and takes `bytes` to bounce through.
-    #[inline]
     fn room(&mut self, operation: Operation, bytes: usize) -> io::Result<Option<ibv_sge>> {
         // The last place is for the marker.
         let room = match bytes {
@@ -170,7 +155,6 @@ impl SendQueue {
         Ok(room)
     }
 
-    #[inline]
     fn stage(
         &mut self,
         operation: Operation,
@@ -185,30 +169,26 @@ impl SendQueue {
             self.unfenced = self.issued;
         }
         let Staged { request, piece: staged_piece, .. } = &mut self.batch[self.batched];
-        let rdma = |remote: Remote| RemoteTarget {
-            rdma: RdmaTarget { remote_addr: remote.address, rkey: remote.key },
+        let parts = |RemoteAddress { key: RemoteKey([start, key]), offset }| {
+            (start + offset as u64, key as u32)
         };
-        let atomic = |remote: Remote, compare_add, swap| RemoteTarget {
-            atomic: AtomicTarget {
-                remote_addr: remote.address,
-                compare_add,
-                swap,
-                rkey: remote.key,
-            },
+        let rdma = |(remote_addr, rkey)| RemoteTarget { rdma: RdmaTarget { remote_addr, rkey } };
+        let atomic = |(remote_addr, rkey), compare_add, swap| RemoteTarget {
+            atomic: AtomicTarget { remote_addr, compare_add, swap, rkey },
         };
         (request.opcode, request.wr) = match operation {
             Operation::Send { immediate } => {
                 request.imm_data = immediate.to_be();
                 (IBV_WR_SEND_WITH_IMM, zeroed())
             }
-            Operation::Write(remote) => (IBV_WR_RDMA_WRITE, rdma(remote)),
+            Operation::Write(remote) => (IBV_WR_RDMA_WRITE, rdma(parts(remote))),
             Operation::Marker => (IBV_WR_RDMA_WRITE, zeroed()),
-            Operation::Read(remote) => (IBV_WR_RDMA_READ, rdma(remote)),
+            Operation::Read(remote) => (IBV_WR_RDMA_READ, rdma(parts(remote))),
             Operation::Atomic(remote, Atomic::Add(amount)) => {
-                (IBV_WR_ATOMIC_FETCH_AND_ADD, atomic(remote, amount, 0))
+                (IBV_WR_ATOMIC_FETCH_AND_ADD, atomic(parts(remote), amount, 0))
             }
             Operation::Atomic(remote, Atomic::Swap { expected, new }) => {
-                (IBV_WR_ATOMIC_CMP_AND_SWP, atomic(remote, expected, new))
+                (IBV_WR_ATOMIC_CMP_AND_SWP, atomic(parts(remote), expected, new))
             }
         };
         // A length of zero means 2 GiB to some devices.
@@ -222,7 +202,6 @@ impl SendQueue {
     }
 
     /// Hands the batch to the device.
-    #[inline]
     pub fn post(&mut self) -> io::Result<()> {
         let batch = &mut self.batch[..std::mem::take(&mut self.batched)];
         let Some(last) = batch.last_mut() else { return Ok(()) };
@@ -265,11 +244,12 @@ impl SendQueue {
     }
 
     /// Finishes the requests up to `completed`.
-    #[inline]
     pub fn retire(&mut self, completed: Serial) {
         self.completed = completed;
-        while self.duties.front().is_some_and(|&(serial, _)| serial <= completed) {
-            let Some((_, Duty::Deliver(piece, destination))) = self.duties.pop_front() else {
+        while self.on_completion.front().is_some_and(|&(serial, _)| serial <= completed) {
+            let Some((_, OnCompletion::Deliver(piece, destination))) =
+                self.on_completion.pop_front()
+            else {
                 continue;
             };
             // SAFETY: the page is held, and the device has finished with this piece of it.
@@ -290,6 +270,6 @@ impl SendQueue {
     /// After this, nothing touches the memory of the outstanding requests' callers.
     pub fn halt(&mut self) {
         self.pair.halt();
-        self.duties.clear();
+        self.on_completion.clear();
     }
 }

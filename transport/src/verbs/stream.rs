@@ -77,7 +77,7 @@ impl Stream {
     }
 
     /// Sends credits by themselves, if many are owed and no data has taken them along.
-    pub fn repay(&mut self, queue: &mut SendQueue) -> io::Result<()> {
+    pub fn return_credits(&mut self, queue: &mut SendQueue) -> io::Result<()> {
         if self.credits_owed >= CREDITS / 2 && self.unread() == 0 {
             self.send(queue, 0, |_| {})?;
             queue.post()?;
@@ -85,14 +85,18 @@ impl Stream {
         Ok(())
     }
 
-    /// Takes in one receive. [`Self::spill`] must follow before its slot is reused.
-    pub fn receive(&mut self, data: &'static [u8], credits: u32) -> io::Result<()> {
+    /// Takes in one receive.
+    ///
+    /// # Safety
+    /// The data must stay valid and unchanged until [`Self::spill`].
+    pub unsafe fn receive(&mut self, data: &[u8], credits: u32) -> io::Result<()> {
         self.credits_owed += u32::from(!data.is_empty());
         if credits > self.credits_used || self.credits_owed > CREDITS {
             return Err(io::Error::other("the peer has miscounted its credits"));
         }
         self.credits_used -= credits;
-        self.fresh = data;
+        // SAFETY: passed on.
+        self.fresh = unsafe { &*std::ptr::from_ref(data) };
         Ok(())
     }
 

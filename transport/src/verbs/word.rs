@@ -2,8 +2,9 @@
 
 use super::abi::*;
 use super::library::{Owned, checked};
-use super::memory::{Access, Buffer, Domain, Region, Remote};
+use super::memory::{Buffer, Domain};
 use crate::Result;
+use crate::api::{Access, Registration};
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,61 +12,34 @@ use std::time::Duration;
 const BYTES: usize = size_of::<u64>();
 const RETRY_PAUSE: Duration = Duration::from_millis(10);
 
-/// It starts as zero.
-pub struct Word(Place<Arc<Domain>>, Remote);
-
-#[allow(dead_code, reason = "the fields are held until they are dropped")]
-enum Place<D: DeviceMemory> {
-    /// The registration goes first.
-    Device(D::Registration, D::Block),
-    Host(Buffer),
-}
-
 /// What a word needs of a device. Soft-RoCE has no memory, so tests have a fake one.
-trait DeviceMemory {
+pub trait DeviceMemory {
     type Block;
-    type Registration;
 
     fn allocate(&self, bytes: usize) -> io::Result<Self::Block>;
     fn write(&self, block: &Self::Block, bytes: &[u8]) -> io::Result<()>;
-    fn register(
-        &self,
-        block: &Self::Block,
-        bytes: usize,
-        access: u32,
-    ) -> io::Result<Self::Registration>;
+    fn register(&self, block: Self::Block, bytes: usize, access: u32) -> io::Result<Registration>;
+    fn in_host_memory(&self, bytes: usize) -> Result<Registration>;
 }
 
-impl Word {
-    /// Tries the device `retries` more times if it is full, and then takes host memory.
-    pub fn new(domain: &Arc<Domain>, retries: u32, log: &mut dyn FnMut(String)) -> Result<Self> {
-        match place_on(domain, retries, log) {
-            Ok((region, block)) => {
-                let remote = Remote { address: 0, ..region.remote() };
-                Ok(Self(Place::Device(region, block), remote))
-            }
-            Err(_) => {
-                let buffer = Buffer::new(domain, BYTES, Access::Remote)?;
-                let remote = buffer.region.remote();
-                Ok(Self(Place::Host(buffer), remote))
-            }
-        }
-    }
-
-    pub fn remote(&self) -> Remote {
-        self.1
-    }
-
-    pub fn is_on_device(&self) -> bool {
-        matches!(self.0, Place::Device(..))
-    }
-}
-
-fn place_on<D: DeviceMemory>(
-    device: &D,
+/// A word of zeros, and whether it is on the device. Tries that `retries` more times if it is full,
+/// and then takes host memory.
+pub fn new(
+    device: &impl DeviceMemory,
     retries: u32,
     log: &mut dyn FnMut(String),
-) -> io::Result<(D::Registration, D::Block)> {
+) -> Result<(Registration, bool)> {
+    match place_on(device, retries, log) {
+        Ok(word) => Ok((word, true)),
+        Err(_) => Ok((device.in_host_memory(BYTES)?, false)),
+    }
+}
+
+fn place_on(
+    device: &impl DeviceMemory,
+    retries: u32,
+    log: &mut dyn FnMut(String),
+) -> io::Result<Registration> {
     let mut block = device.allocate(BYTES);
     for retry in 1..=retries {
         if !block.as_ref().is_err_and(|error| error.raw_os_error() == Some(libc::ENOMEM)) {
@@ -79,7 +53,7 @@ fn place_on<D: DeviceMemory>(
     device.write(&block, &[0; BYTES])?;
     // Device memory has no virtual address, so peers name it by offset.
     let access = IBV_ACCESS_ZERO_BASED | IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_ATOMIC;
-    Ok((device.register(&block, BYTES, access)?, block))
+    device.register(block, BYTES, access)
 }
 
 fn unsupported() -> io::Error {
@@ -105,7 +79,6 @@ impl Domain {
 impl DeviceMemory for Arc<Domain> {
     /// With the domain, whose device must stay open.
     type Block = (Owned<ibv_dm>, Self);
-    type Registration = Region;
 
     fn allocate(&self, bytes: usize) -> io::Result<Self::Block> {
         let table = self.extensions()?;
@@ -122,10 +95,15 @@ impl DeviceMemory for Arc<Domain> {
         checked(unsafe { copy(block.raw, 0, bytes.as_ptr(), bytes.len()) })
     }
 
-    fn register(&self, (block, _): &Self::Block, bytes: usize, access: u32) -> io::Result<Region> {
+    fn register(&self, block: Self::Block, bytes: usize, access: u32) -> io::Result<Registration> {
         let register = self.extensions()?.reg_dm_mr.ok_or_else(unsupported)?;
         // SAFETY: the block is live, and belongs to this domain's device.
-        unsafe { self.adopt(register(self.raw.raw, block.raw, 0, bytes, access)) }
+        let region = unsafe { self.adopt(register(self.raw.raw, block.0.raw, 0, bytes, access)) }?;
+        Ok(region.registration(0, block))
+    }
+
+    fn in_host_memory(&self, bytes: usize) -> Result<Registration> {
+        Ok(Buffer::new(self, bytes, Access::Remote)?.registration())
     }
 }
 
@@ -147,7 +125,6 @@ mod tests {
 
     impl DeviceMemory for Fake {
         type Block = Rc<RefCell<Vec<u8>>>;
-        type Registration = (usize, u32);
 
         fn allocate(&self, bytes: usize) -> io::Result<Self::Block> {
             self.allocations.set(self.allocations.get() + 1);
@@ -161,16 +138,29 @@ mod tests {
             Ok(())
         }
 
-        fn register(&self, _: &Self::Block, bytes: usize, access: u32) -> io::Result<(usize, u32)> {
-            if self.refuses_registration { Err(unsupported()) } else { Ok((bytes, access)) }
+        fn register(&self, _: Self::Block, bytes: usize, access: u32) -> io::Result<Registration> {
+            if self.refuses_registration {
+                Err(unsupported())
+            } else {
+                Ok(registration(bytes, access))
+            }
         }
+
+        fn in_host_memory(&self, bytes: usize) -> Result<Registration> {
+            Ok(registration(bytes, 0))
+        }
+    }
+
+    fn registration(bytes: usize, access: u32) -> Registration {
+        let remote_key = crate::api::RemoteKey([bytes as u64, access.into()]);
+        Registration { remote_key, local_key: 0, _resources: Box::new(()) }
     }
 
     /// Whether the word is on the device, the number of allocations, and the log.
     fn attempt(errors: &[i32], retries: u32) -> (bool, u32, String) {
         let errors = RefCell::new(errors.iter().rev().copied().collect());
         let (device, mut log) = (Fake { errors, ..Fake::default() }, Vec::new());
-        let is_placed = place_on(&device, retries, &mut |line| log.push(line)).is_ok();
+        let is_placed = new(&device, retries, &mut |line| log.push(line)).unwrap().1;
         (is_placed, device.allocations.get(), log.join(",").replace("device memory is full: ", ""))
     }
 
@@ -186,16 +176,17 @@ mod tests {
 
     #[test]
     fn the_word_is_zeroed_and_registered_for_remote_atomics() {
-        let ((bytes, access), block) = place_on(&Fake::default(), 0, &mut drop).unwrap();
-        assert_eq!((bytes, block.take()), (8, vec![0; 8]));
+        let device = Fake::default();
+        let [bytes, access] = new(&device, 0, &mut drop).unwrap().0.remote_key.0;
+        assert_eq!((bytes, device.memory.take()), (8, vec![0; 8]));
         let needed = IBV_ACCESS_REMOTE_ATOMIC | IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_ZERO_BASED;
-        assert_eq!(access, needed);
+        assert_eq!(access, needed.into());
     }
 
     #[test]
     fn a_block_that_cannot_be_registered_is_freed_and_not_retried() {
         let device = Fake { refuses_registration: true, ..Fake::default() };
-        assert!(place_on(&device, 3, &mut drop).is_err());
+        assert!(!new(&device, 3, &mut drop).unwrap().1);
         assert_eq!((Rc::strong_count(&device.memory), device.allocations.get()), (1, 1));
     }
 }

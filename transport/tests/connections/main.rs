@@ -3,26 +3,32 @@
 
 /// One trial for each function, under its name.
 macro_rules! trials {
-    ($way:expr; $($test:ident),*) => { vec![$(crate::trial($way, stringify!($test), $test)),*] };
+    ($method:expr; $($test:ident),*) => { vec![$(crate::trial($method, stringify!($test), $test)),*] };
 }
 
-mod every_way;
+mod every_method;
+mod network;
 mod process;
 #[path = "../support/mod.rs"]
 mod support;
 mod verbs;
 
-use ferry_transport::net::Way;
+use ferry_transport::api::Transport;
+use ferry_transport::connect::ConnectMethod;
 use libtest_mimic::{Arguments, Trial};
 use std::alloc::{GlobalAlloc, Layout, System};
+
+const TCP: ConnectMethod = ConnectMethod::Socket(Transport::Tcp);
+const VERBS_BY_CM: ConnectMethod = ConnectMethod::Cm(Transport::Verbs);
+const VERBS_BY_SOCKET: ConnectMethod = ConnectMethod::Socket(Transport::Verbs);
 
 /// No allocation of exactly this size succeeds.
 const UNOBTAINABLE: usize = 54_321;
 
-struct Stingy;
+struct FailingAllocator;
 
 // SAFETY: it passes everything on, or fails as an allocator may.
-unsafe impl GlobalAlloc for Stingy {
+unsafe impl GlobalAlloc for FailingAllocator {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         if layout.size() == UNOBTAINABLE {
             return std::ptr::null_mut();
@@ -38,22 +44,26 @@ unsafe impl GlobalAlloc for Stingy {
 }
 
 #[global_allocator]
-static ALLOCATOR: Stingy = Stingy;
+static ALLOCATOR: FailingAllocator = FailingAllocator;
 
 /// Failures are panics.
-fn trial(way: Way, name: &str, test: fn(Way)) -> Trial {
-    Trial::test(format!("{way:?}::{name}"), move || {
-        test(way);
+fn trial(method: ConnectMethod, name: &str, test: fn(ConnectMethod)) -> Trial {
+    Trial::test(format!("{method:?}::{name}"), move || {
+        test(method);
         Ok(())
     })
 }
 
 fn main() {
     let trials = match std::env::var_os("FERRY_VERBS_HOSTS") {
-        None => every_way::trials(Way::Tcp),
-        Some(_) => [Way::VerbsByCm, Way::VerbsBySocket]
+        None => {
+            [every_method::trials, network::trials].into_iter().flat_map(|it| it(TCP)).collect()
+        }
+        Some(_) => [VERBS_BY_CM, VERBS_BY_SOCKET]
             .into_iter()
-            .flat_map(|way| every_way::trials(way).into_iter().chain(verbs::trials(way)))
+            .flat_map(|method| {
+                every_method::trials(method).into_iter().chain(verbs::trials(method))
+            })
             .collect(),
     };
     libtest_mimic::run(&Arguments::from_args(), trials).exit();

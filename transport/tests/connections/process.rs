@@ -1,10 +1,12 @@
 //! Stands in for one process of a job.
 
-use crate::support::{PING, Witness};
-use ferry_transport::ProcessId;
-use ferry_transport::endpoint::{End, Endpoint};
-use ferry_transport::net::{Contact, Incoming, Listener, Way, Worker};
-use ferry_transport::verbs::{Choice, Device};
+use crate::TCP;
+use crate::support::{PING, Recorder};
+use ferry_transport::api::{ProcessId, RmaDomain};
+use ferry_transport::connect::{ConnectMethod, Contact, Incoming, Listener, Provider, Worker};
+use ferry_transport::stream::{End, Endpoint};
+use ferry_transport::tcp::Tcp;
+use ferry_transport::verbs;
 use parking_lot::Mutex;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::Arc;
@@ -24,11 +26,11 @@ pub fn eventually(is_done: impl Fn() -> bool) {
 /// A process with a listener.
 pub struct Process {
     pub id: ProcessId,
-    way: Way,
-    pub device: Option<Arc<Device>>,
+    method: ConnectMethod,
+    pub domain: Option<Box<dyn RmaDomain>>,
     pub listener: Option<Listener>,
     pub contact: Contact,
-    pub witness: Arc<Witness>,
+    pub recorder: Arc<Recorder>,
     pub accepted: Arc<Mutex<Vec<Arc<Endpoint>>>>,
     /// While this is `Some`, callers are left there, half-open.
     pub held: Arc<Mutex<Option<Vec<Incoming>>>>,
@@ -36,13 +38,15 @@ pub struct Process {
 }
 
 impl Process {
-    pub fn at(way: Way, id: ProcessId, ip: IpAddr) -> Self {
-        let device = (way != Way::Tcp).then(|| Device::open(&Choice::default()).unwrap());
-        let worker = Worker::start(id, LONG, device.clone()).unwrap();
-        let witness = Arc::<Witness>::default();
+    pub fn at(method: ConnectMethod, id: ProcessId, ip: IpAddr) -> Self {
+        let verbs = (method != TCP).then(|| verbs::open(&verbs::Config::default()).unwrap());
+        let domain = verbs.as_ref().and_then(|verbs| verbs.rma_domain());
+        let providers = verbs.into_iter().chain([Arc::new(Tcp) as Arc<dyn Provider>]);
+        let worker = Worker::start(id, LONG, providers.collect()).unwrap();
+        let recorder = Arc::<Recorder>::default();
         let (accepted, held) =
             (Arc::<Mutex<Vec<_>>>::default(), Arc::<Mutex<Option<Vec<_>>>>::default());
-        let shared = (witness.clone(), accepted.clone(), held.clone());
+        let shared = (recorder.clone(), accepted.clone(), held.clone());
         let on_connection = move |incoming: std::io::Result<Incoming>| match &mut *shared.2.lock() {
             Some(held) => held.push(incoming.unwrap()),
             None => shared.1.lock().push(incoming.unwrap().accept(shared.0.clone())),
@@ -50,23 +54,23 @@ impl Process {
         let listener = Listener::start(&worker, [ip], 0..=0, on_connection).unwrap();
         Self {
             id,
-            way,
-            device,
+            method,
+            domain,
             contact: *listener.contact(),
             listener: Some(listener),
-            witness,
+            recorder,
             accepted,
             held,
             worker,
         }
     }
 
-    pub fn new(way: Way, id: ProcessId) -> Self {
-        Self::at(way, id, Ipv4Addr::LOCALHOST.into())
+    pub fn new(method: ConnectMethod, id: ProcessId) -> Self {
+        Self::at(method, id, Ipv4Addr::LOCALHOST.into())
     }
 
-    pub fn holding(way: Way, id: ProcessId) -> Self {
-        let process = Self::new(way, id);
+    pub fn holding(method: ConnectMethod, id: ProcessId) -> Self {
+        let process = Self::new(method, id);
         *process.held.lock() = Some(Vec::new());
         process
     }
@@ -78,7 +82,7 @@ impl Process {
     pub fn let_in(&self) {
         self.await_held();
         for incoming in self.held.lock().take().unwrap() {
-            self.accepted.lock().push(incoming.accept(self.witness.clone()));
+            self.accepted.lock().push(incoming.accept(self.recorder.clone()));
         }
     }
 
@@ -86,26 +90,26 @@ impl Process {
         self.contact.addresses().next().unwrap()
     }
 
-    pub fn dial(&self, other: &Self) -> (Arc<Endpoint>, Arc<Witness>) {
-        self.dial_at(&other.contact, vec![other.address()], &[self.way])
+    pub fn dial(&self, other: &Self) -> (Arc<Endpoint>, Arc<Recorder>) {
+        self.dial_at(&other.contact, vec![other.address()], &[self.method])
     }
 
     pub fn dial_at(
         &self,
         contact: &Contact,
         addresses: Vec<SocketAddr>,
-        ways: &[Way],
-    ) -> (Arc<Endpoint>, Arc<Witness>) {
-        let witness = Arc::<Witness>::default();
-        (self.worker.endpoint(contact, addresses, ways, witness.clone()), witness)
+        methods: &[ConnectMethod],
+    ) -> (Arc<Endpoint>, Arc<Recorder>) {
+        let recorder = Arc::<Recorder>::default();
+        (self.worker.endpoint(contact, addresses, methods, recorder.clone()), recorder)
     }
 
     pub fn expect_ping(&self, other: &Self) {
-        let (endpoint, witness) = self.dial(other);
-        assert!(witness.call(&endpoint, 0, PING));
+        let (endpoint, recorder) = self.dial(other);
+        assert!(recorder.call(&endpoint, 0, PING));
         endpoint.close(LONG);
-        eventually(|| witness.ends() == [End::Closed]);
-        assert_eq!(witness.answers(), 1);
+        eventually(|| recorder.ends() == [End::Closed]);
+        assert_eq!(recorder.answers(), 1);
     }
 
     pub fn expect_nothing_left(mut self) {

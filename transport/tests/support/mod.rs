@@ -1,8 +1,8 @@
 //! An owner of endpoints that checks what they deliver.
 #![allow(dead_code)]
 
-use ferry_transport::endpoint::{End, Endpoint, Message, Owner, Sending};
-use ferry_transport::{Handler, ProcessId};
+use ferry_transport::api::{Handler, ProcessId, Sender};
+use ferry_transport::stream::{End, Endpoint, Message, Owner, Sending};
 use parking_lot::Mutex;
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -22,11 +22,11 @@ pub struct Log {
     pub answered: Vec<u64>,
     pub completed: Vec<(u64, Result<(), End>)>,
     pub ends: Vec<End>,
-    pub detours: Vec<String>,
+    pub tcp_fallbacks: Vec<String>,
 }
 
 #[derive(Default)]
-pub struct Witness(pub Mutex<Log>);
+pub struct Recorder(pub Mutex<Log>);
 
 /// The lengths of a call's parts, beyond its number.
 #[derive(Clone, Copy, Default)]
@@ -39,20 +39,19 @@ pub struct Shape {
 
 pub const PING: Shape = Shape { header: 20, payload: 0, reply: Some(5) };
 
-impl Witness {
+impl Recorder {
     /// Sends a call, and at once spoils its header. Returns whether the endpoint took it.
     pub fn call(self: &Arc<Self>, endpoint: &Endpoint, number: u64, shape: Shape) -> bool {
         let mut header = Vec::with_capacity(2 * (16 + shape.header));
         header.extend([number, shape.header as u64].map(u64::to_le_bytes).as_flattened());
         header.extend((0..shape.header).map(|index| pattern(number, index)));
-        let witness = self.clone();
+        let recorder = self.clone();
         let message = Message {
             header: &header,
-            copy_header: true,
             payload: &PAYLOAD[..shape.payload],
             reply_length: shape.reply.map_or(0, |bytes| 8 + bytes),
             completion: Some(Box::new(move |outcome| {
-                witness.0.lock().completed.push((number, outcome))
+                recorder.0.lock().completed.push((number, outcome))
             })),
         };
         // SAFETY: the header is copied, and the payload is static.
@@ -86,8 +85,8 @@ fn assert_pattern(number: u64, bytes: &[u8]) {
     );
 }
 
-impl Handler for Witness {
-    fn serve(&self, from: ProcessId, request: &[u8], reply: &mut [u8]) {
+impl Handler for Recorder {
+    fn serve(&self, from: Sender, request: &[u8], reply: &mut [u8]) {
         let (number, rest) = split_number(request);
         let (length, rest) = split_number(rest);
         let (header, payload) = rest.split_at(length as usize);
@@ -97,7 +96,7 @@ impl Handler for Witness {
             *head = number.to_le_bytes();
             rest.iter_mut().enumerate().for_each(|(index, byte)| *byte = pattern(number, index));
         }
-        self.0.lock().served.entry(from).or_default().push(number);
+        self.0.lock().served.entry(from.id).or_default().push(number);
     }
 
     /// For every other call. They all come from one process then.
@@ -112,7 +111,7 @@ impl Handler for Witness {
             return false;
         };
         let mut reply = vec![0; length];
-        self.serve(from, request, &mut reply);
+        self.serve(Sender { id: from, memory: None }, request, &mut reply);
         send(&reply[..100], &reply[100..]);
         true
     }
@@ -123,12 +122,16 @@ impl Handler for Witness {
         self.0.lock().answered.push(number);
     }
 
-    fn on_detour(&self, why: &str) {
-        self.0.lock().detours.push(why.into());
+    fn on_tcp_fallback(&self, why: &str) {
+        self.0.lock().tcp_fallbacks.push(why.into());
     }
 }
 
-impl Owner for Witness {
+impl Owner for Recorder {
+    fn handler(&self) -> &dyn Handler {
+        self
+    }
+
     fn on_end(&self, _: &Endpoint, end: &End) {
         self.0.lock().ends.push(end.clone());
     }

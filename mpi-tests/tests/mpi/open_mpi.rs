@@ -1,0 +1,128 @@
+//! The Open MPI installations, and building for them.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::{LazyLock, Mutex};
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum OpenMpi {
+    /// Debian's.
+    V4,
+    /// conda-forge's, at the prefix in `OMPI5`.
+    V5,
+}
+
+/// A path in the repository.
+pub fn in_project(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name(path)
+}
+
+/// Holds a fresh build of the plugin.
+pub fn plugin_folder() -> &'static Path {
+    static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {
+        build(&mut Command::new(in_project("scripts/build")));
+        in_project("target/plugin")
+    });
+    &FOLDER
+}
+
+/// `scripts/test-verbs` goes through the tests twice: outside its guest to compile what they need,
+/// and inside to run them.
+pub fn is_stage(stage: &str) -> bool {
+    std::env::var("FERRY_STAGE").is_ok_and(|current| current == stage)
+}
+
+/// Runs a compiler, unless an earlier stage has.
+pub fn build(compiler: &mut Command) {
+    if !is_stage("run") {
+        output_of(compiler);
+    }
+}
+
+/// Panics unless the command succeeds.
+pub fn output_of(command: &mut Command) -> String {
+    let output = command
+        .output()
+        .unwrap_or_else(|error| panic!("{command:?}: {error}; run scripts/setup test"));
+    assert!(
+        output.status.success(),
+        "{command:?} failed:\n{}",
+        String::from_utf8_lossy(&output.stderr)
+    );
+    String::from_utf8_lossy(&output.stdout).into()
+}
+
+impl OpenMpi {
+    pub const ALL: [Self; 2] = [Self::V4, Self::V5];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::V4 => "4.1",
+            Self::V5 => "5.0",
+        }
+    }
+
+    fn prefix(self) -> PathBuf {
+        match self {
+            Self::V4 => "/usr".into(),
+            Self::V5 => std::env::var_os("OMPI5").unwrap_or_default().into(),
+        }
+    }
+
+    pub fn check_installed(self) -> Result<(), String> {
+        match self.tool("mpirun").is_file() {
+            true => Ok(()),
+            false => Err(format!("Open MPI {} is missing; scripts/test installs it", self.name())),
+        }
+    }
+
+    pub fn tool(self, name: &str) -> PathBuf {
+        let is_alternative = self == Self::V4 && name.starts_with("mpi");
+        self.prefix()
+            .join("bin")
+            .join(format!("{name}{}", if is_alternative { ".openmpi" } else { "" }))
+    }
+
+    /// Makes a program that was linked against Debian's library load this one. They share an ABI.
+    pub fn library_path(self) -> Option<PathBuf> {
+        (self == Self::V5).then(|| self.prefix().join("lib"))
+    }
+
+    /// Compiles a C test, once, and returns the program.
+    pub fn compile(self, source: &Path) -> PathBuf {
+        static BUILT: LazyLock<Mutex<HashMap<(OpenMpi, PathBuf), PathBuf>>> =
+            LazyLock::new(Mutex::default);
+        let mut built = BUILT.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
+        let mut make = |source: PathBuf, arguments: &[PathBuf]| {
+            let compile = |(_, source): &(OpenMpi, PathBuf)| {
+                let (mut compiler, output) =
+                    (Command::new(self.tool("mpicc")), self.scratch(source));
+                // Some tests replace library functions, which the plugin finds only if they are exported.
+                compiler
+                    .env("OMPI_CC", "gcc")
+                    .args("-O1 -Wall -Wextra -Werror -pthread -rdynamic -I".split(' '));
+                build(
+                    compiler
+                        .arg(in_project("mpi-tests/support"))
+                        .arg(source)
+                        .args(arguments)
+                        .arg("-o")
+                        .arg(&output),
+                );
+                output
+            };
+            built.entry((self, source)).or_insert_with_key(compile).clone()
+        };
+        let support = ["check", "probes", "verbs_probes"]
+            .map(|name| make(in_project(&format!("mpi-tests/support/{name}.c")), &["-c".into()]));
+        make(source.into(), &support)
+    }
+
+    /// Where the program from `source` goes.
+    pub fn scratch(self, source: &Path) -> PathBuf {
+        let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join(self.name());
+        std::fs::create_dir_all(&folder).unwrap();
+        folder.join(source.file_stem().unwrap())
+    }
+}

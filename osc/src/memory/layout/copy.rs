@@ -1,0 +1,108 @@
+//! Copy kernels.
+
+use super::cursor::{Cursor, Strided, zip};
+use super::{Run, Runs};
+use ferry_transport::copy::move_bytes;
+
+/// Moves the first and the last `T` of a block that is between one and two of them long.
+#[inline(always)]
+unsafe fn ends<T: Copy>(to: usize, from: usize, length: usize) {
+    let last = length - size_of::<T>();
+    // SAFETY: the caller vouches for `length` bytes on both sides.
+    unsafe {
+        let head = (from as *const T).read_unaligned();
+        let tail = ((from + last) as *const T).read_unaligned();
+        (to as *mut T).write_unaligned(head);
+        ((to + last) as *mut T).write_unaligned(tail);
+    }
+}
+
+/// `memmove`, without the call for the lengths of scalars.
+///
+/// # Safety
+/// `length` bytes must be readable at `from` and writable at `to`.
+#[inline(always)]
+pub unsafe fn copy_bytes(to: usize, from: usize, length: usize) {
+    // SAFETY: passed on.
+    unsafe {
+        match length {
+            8..=16 => ends::<u64>(to, from, length),
+            4..8 => ends::<u32>(to, from, length),
+            0 => {}
+            _ => move_bytes(to, from, length),
+        }
+    }
+}
+
+/// # Safety
+/// Every block must be readable on one side and writable on the other.
+#[inline(always)]
+pub unsafe fn copy(blocks: &Strided) {
+    // SAFETY: passed on.
+    unsafe {
+        match blocks.count {
+            1 => copy_bytes(blocks.to, blocks.from, blocks.length),
+            _ => copy_many(blocks),
+        }
+    }
+}
+
+/// Fills `room` with the next bytes of `from`.
+///
+/// # Safety
+/// Those must be readable.
+pub unsafe fn pack(room: &mut [u8], from: &mut Cursor<impl Runs>) {
+    let mut to = Cursor::contiguous(room.as_mut_ptr() as usize, room.len());
+    // SAFETY: passed on.
+    zip(&mut to, from, room.len(), |blocks| unsafe { copy(blocks) });
+}
+
+/// # Safety
+/// The runs must be writable, and as long as `data`.
+pub unsafe fn unpack(data: &[u8], to: &[Run]) {
+    let mut from = Cursor::contiguous(data.as_ptr() as usize, data.len());
+    // SAFETY: passed on.
+    zip(&mut Cursor::new(to.iter().copied()), &mut from, data.len(), |blocks| unsafe {
+        copy(blocks)
+    });
+}
+
+unsafe fn copy_many(blocks: &Strided) {
+    let length = blocks.length;
+    // SAFETY: passed on. Each arm is a loop of its own, with the choice made outside it.
+    unsafe {
+        match length {
+            1 => blocks.for_each(|to, from| ends::<u8>(to, from, 1)),
+            2..4 => blocks.for_each(|to, from| ends::<u16>(to, from, length)),
+            4 => blocks.for_each(|to, from| ends::<u32>(to, from, 4)),
+            5..8 => blocks.for_each(|to, from| ends::<u32>(to, from, length)),
+            8 => blocks.for_each(|to, from| ends::<u64>(to, from, 8)),
+            9..16 => blocks.for_each(|to, from| ends::<u64>(to, from, length)),
+            16..=32 => blocks.for_each(|to, from| ends::<[u64; 2]>(to, from, length)),
+            33..=64 => blocks.for_each(|to, from| ends::<[u64; 4]>(to, from, length)),
+            _ => blocks.for_each(|to, from| copy_bytes(to, from, length)),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn blocks_of_every_short_length_are_copied_and_the_gaps_are_not() {
+        let from: Vec<u8> = (1..=255).collect();
+        for (length, count) in (1..80).flat_map(|length| [(length, 1), (length, 3)]) {
+            let mut to = vec![0_u8; 400];
+            let mut blocks = Strided::contiguous(to.as_mut_ptr() as _, from.as_ptr() as _, length);
+            (blocks.count, blocks.to_stride, blocks.from_stride) = (count, 101, length as isize);
+            // SAFETY: three blocks fit both vectors.
+            unsafe { copy(&blocks) };
+            for (index, &byte) in to.iter().enumerate() {
+                let (block, offset) = (index / 101, index % 101);
+                let copied = block < count && offset < length;
+                assert_eq!(byte, if copied { from[block * length + offset] } else { 0 });
+            }
+        }
+    }
+}

@@ -1,0 +1,88 @@
+//! The three ways in which an operation says where some bytes are: one address, a datatype's
+//! [`Layout`], or the runs in a request.
+
+use super::cursor::Cursor;
+use super::datatype::{Layout, Walk};
+use super::{Run, Runs};
+use std::iter::{Once, once};
+use zerocopy::Unalign;
+
+pub trait Place: Copy {
+    type Runs: Runs;
+    const IS_ONE_ADDRESS: bool = false;
+
+    /// Where its bytes begin, if they are known to lie together and in order.
+    fn contiguous(self) -> Option<usize>;
+
+    /// Its runs, moved by `base`. They hold `bytes` or more.
+    fn runs(self, base: usize, bytes: usize) -> Self::Runs;
+
+    #[inline]
+    fn cursor(self, base: usize, bytes: usize) -> Cursor<Self::Runs> {
+        Cursor::new(self.runs(base, bytes))
+    }
+}
+
+impl Place for usize {
+    type Runs = Once<Run>;
+    const IS_ONE_ADDRESS: bool = true;
+
+    #[inline(always)]
+    fn contiguous(self) -> Option<usize> {
+        Some(self)
+    }
+
+    #[inline(always)]
+    fn runs(self, base: usize, bytes: usize) -> Once<Run> {
+        once(Run::contiguous(base + self, bytes))
+    }
+}
+
+impl<'call> Place for Layout<'call> {
+    type Runs = Walk<'call>;
+
+    fn contiguous(self) -> Option<usize> {
+        self.first_byte()
+    }
+
+    #[inline]
+    fn runs(self, base: usize, _bytes: usize) -> Walk<'call> {
+        self.at(base.wrapping_add(self.address)).walk()
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct RunSlice<'a> {
+    runs: &'a [Unalign<Run>],
+    base: usize,
+}
+
+impl<'a> RunSlice<'a> {
+    #[inline]
+    pub fn new(runs: &'a [Unalign<Run>]) -> Self {
+        Self { runs, base: 0 }
+    }
+}
+
+impl Place for RunSlice<'_> {
+    type Runs = Self;
+
+    fn contiguous(self) -> Option<usize> {
+        None
+    }
+
+    #[inline]
+    fn runs(self, base: usize, _bytes: usize) -> Self {
+        Self { base, ..self }
+    }
+}
+
+impl Iterator for RunSlice<'_> {
+    type Item = Run;
+
+    #[inline]
+    fn next(&mut self) -> Option<Run> {
+        let run = self.runs.split_off_first()?.get();
+        Some(Run { start: self.base.wrapping_add(run.start), ..run })
+    }
+}

@@ -1,0 +1,210 @@
+//! The predefined operations on the predefined types.
+//!
+//! They are written here rather than borrowed, because helper threads may not call MPI and Open
+//! MPI's compare some unsigned types as signed. Nothing here locks: see `shared::Stripes`.
+
+mod kernel;
+mod number;
+mod table;
+
+pub use table::Element;
+
+use super::layout::{Cursor, Runs, copy, copy_bytes, zip};
+use ferry_ffi::{Basic, Datatype, Family, HandleMap, OpHandle, ReduceOp};
+use kernel::Kernel;
+
+/// What each pair of a named type and an operation comes to. Working that out is a chain of
+/// look-ups, which the lock that follows would wait for. It has over twice as many slots as pairs.
+static KNOWN: HandleMap<Reduction, 2048> = HandleMap::empty();
+
+/// By element and operation, valid or not.
+static ALL: [[Reduction; ReduceOp::ALL.len()]; Element::COUNT] = {
+    let blank = Reduction { element: Element(0), op: ReduceOp::NoOp, size: 0, kernel: None };
+    let (mut all, mut index) = ([[blank; ReduceOp::ALL.len()]; Element::COUNT], 0);
+    while index < Element::COUNT * ReduceOp::ALL.len() {
+        let (element, op) =
+            (Element((index % Element::COUNT) as u8), ReduceOp::ALL[index / Element::COUNT]);
+        let (size, kernel) = (element.size() as u8, element.kernel(op));
+        all[element.0 as usize][op as usize] = Reduction { element, op, size, kernel };
+        index += 1;
+    }
+    all
+};
+
+/// An operation that is valid for its element type.
+#[derive(Clone, Copy)]
+pub struct Reduction {
+    pub element: Element,
+    pub op: ReduceOp,
+    size: u8,
+    /// `None` for `MPI_REPLACE` and `MPI_NO_OP`.
+    kernel: Option<&'static Kernel>,
+}
+
+impl Reduction {
+    pub fn new(element: Element, op: ReduceOp) -> Option<&'static Self> {
+        Some(&ALL[usize::from(element.code())][op as usize])
+            .filter(|it| it.kernel.is_some() || matches!(op, ReduceOp::NoOp | ReduceOp::Replace))
+    }
+
+    /// Finds only what [`Self::of_dense`] has found before.
+    #[inline(always)]
+    pub fn recall(datatype: Datatype, op: OpHandle) -> Option<&'static Self> {
+        KNOWN.get((datatype.address(), op.address()))
+    }
+
+    /// `None` unless both are predefined and go together, and the type has no padding.
+    #[inline(always)]
+    pub fn of_dense(datatype: Datatype, op: OpHandle) -> Option<&'static Self> {
+        datatype.is_dense().then_some(())?;
+        Self::recall(datatype, op).or_else(|| {
+            let element = Element::of(datatype.named()?)?;
+            Some(
+                KNOWN.insert(
+                    (datatype.address(), op.address()),
+                    *Self::new(element, op.predefined()?)?,
+                ),
+            )
+        })
+    }
+
+    /// Of an element.
+    #[inline(always)]
+    pub fn size(&self) -> usize {
+        self.size.into()
+    }
+
+    /// Whether the origin's buffer is read at all.
+    pub fn has_operand(&self) -> bool {
+        self.op != ReduceOp::NoOp
+    }
+
+    /// Whether [`Self::apply`] needs blocks that hold whole elements.
+    pub fn needs_whole_elements(&self) -> bool {
+        self.kernel.is_some() && !self.element.is_pair()
+    }
+
+    /// Combines `bytes` of whole elements that lie together on both sides.
+    ///
+    /// # Safety
+    /// `bytes` must be writable at `target`, and readable at `origin` if there is an operand.
+    #[inline(always)]
+    pub unsafe fn apply_contiguous(&self, target: usize, origin: usize, bytes: usize) {
+        // SAFETY: passed on.
+        unsafe {
+            match self.kernel {
+                Some(kernel) if bytes == self.size() => (kernel.one)(target, origin),
+                Some(kernel) => kernel.apply_contiguous(target, origin, bytes),
+                None if self.has_operand() => copy_bytes(target, origin, bytes),
+                None => {}
+            }
+        }
+    }
+
+    /// Combines the next `bytes` of two layouts, which must be whole elements.
+    ///
+    /// # Safety
+    /// The target's bytes must be writable, and the origin's readable if there is an operand.
+    pub unsafe fn apply(
+        &self,
+        target: &mut Cursor<impl Runs>,
+        origin: &mut Cursor<impl Runs>,
+        bytes: usize,
+    ) {
+        // SAFETY: passed on.
+        unsafe {
+            match self.kernel {
+                Some(_) if self.element.is_pair() => self.apply_packed(target, origin, bytes),
+                Some(kernel) => {
+                    let many = kernel.many();
+                    zip(target, origin, bytes, |blocks| many(blocks));
+                }
+                None if self.has_operand() => zip(target, origin, bytes, |blocks| copy(blocks)),
+                None => {}
+            }
+        }
+    }
+
+    /// Padding can split a pair over two blocks, so pairs are combined in packed copies.
+    #[inline(never)]
+    unsafe fn apply_packed(
+        &self,
+        target: &mut Cursor<impl Runs>,
+        origin: &mut Cursor<impl Runs>,
+        mut bytes: usize,
+    ) {
+        const ROOM: usize = 1024;
+        let (mut values, mut operands) = ([0_u8; ROOM], [0_u8; ROOM]);
+        let (values, operands) = (values.as_mut_ptr() as usize, operands.as_mut_ptr() as usize);
+        while bytes > 0 {
+            let piece = bytes.min(self.element.round_down(ROOM));
+            let packed = |start| Cursor::contiguous(start, piece);
+            // SAFETY: both copies have room for the piece; the rest is passed on.
+            unsafe {
+                zip(&mut packed(values), &mut target.clone(), piece, |blocks| copy(blocks));
+                zip(&mut packed(operands), origin, piece, |blocks| copy(blocks));
+                self.apply_contiguous(values, operands, piece);
+                zip(target, &mut packed(values), piece, |blocks| copy(blocks));
+            }
+            bytes -= piece;
+        }
+    }
+}
+
+/// The widest type that compare-and-swap takes.
+pub const MAX_SWAP: usize = 16;
+
+/// The bytes of x86-64's `long double` that hold its value. Programs leave the rest undefined.
+const X87_BYTES: usize = 10;
+
+/// How many bytes compare-and-swap compares for that type, bit by bit, if it takes the type.
+#[inline(always)]
+pub fn swap_bytes(basic: Basic) -> Option<usize> {
+    match basic.family {
+        Family::LongDouble if cfg!(target_arch = "x86_64") => Some(X87_BYTES),
+        // The padded pairs have none of these sizes.
+        _ => (basic.size.is_power_of_two() && basic.size <= MAX_SWAP).then_some(basic.size),
+    }
+}
+
+#[inline(always)]
+pub fn is_swappable(bytes: usize) -> bool {
+    (bytes.is_power_of_two() && bytes <= MAX_SWAP) || bytes == X87_BYTES
+}
+
+/// Compare-and-swap of `size` bytes. `result` may be either operand.
+///
+/// # Safety
+/// All four addresses must be valid for `size` bytes, which [`is_swappable`].
+#[inline(always)]
+pub unsafe fn compare_and_swap(
+    target: usize,
+    new: usize,
+    compare: usize,
+    result: usize,
+    size: usize,
+) {
+    #[inline(always)]
+    unsafe fn swap<T: Copy + PartialEq>(target: usize, new: usize, compare: usize, result: usize) {
+        // SAFETY: passed on.
+        unsafe {
+            let read = |address: usize| (address as *const T).read_unaligned();
+            let old = read(target);
+            if old == read(compare) {
+                (target as *mut T).write_unaligned(read(new));
+            }
+            (result as *mut T).write_unaligned(old);
+        }
+    }
+    // SAFETY: passed on.
+    unsafe {
+        match size {
+            8 => swap::<u64>(target, new, compare, result),
+            4 => swap::<u32>(target, new, compare, result),
+            2 => swap::<u16>(target, new, compare, result),
+            1 => swap::<u8>(target, new, compare, result),
+            X87_BYTES => swap::<[u8; X87_BYTES]>(target, new, compare, result),
+            _ => swap::<u128>(target, new, compare, result),
+        }
+    }
+}

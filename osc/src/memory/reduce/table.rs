@@ -1,0 +1,106 @@
+//! Which operations each predefined type has.
+
+use super::kernel::*;
+use super::number::{Complex, Half, LongDouble, Pair, Quad};
+use ferry_ffi::{Basic, Family, ReduceOp};
+
+/// A predefined type, by its row in the table. Types that are read alike share one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Element(pub(super) u8);
+
+struct Row {
+    basic: Basic,
+    kernels: [Option<Kernel>; ReduceOp::ALL.len()],
+}
+
+macro_rules! rows {
+    ($($family:ident: [$($type:ty),*] $ops:tt;)*) => { [$($(rows!(@row $family $type, $ops),)*)*] };
+    (@row $family:ident $type:ty, [$($op:ident)*]) => {{
+        #[allow(unused_mut)]
+        let mut kernels = [None; ReduceOp::ALL.len()];
+        $(kernels[ReduceOp::$op as usize] = Some(Kernel::new::<$type, $op>());)*
+        Row { basic: Basic { family: Family::$family, size: size_of::<$type>() }, kernels }
+    }};
+}
+
+static ROWS: &[Row] = &rows! {
+    Signed: [i8, i16, i32, i64, i128] [Sum Prod Max Min Land Lor Lxor Band Bor Bxor];
+    Unsigned: [u8, u16, u32, u64] [Sum Prod Max Min Land Lor Lxor Band Bor Bxor];
+    Logical: [u8, u16, u32, u64] [Land Lor Lxor];
+    Real: [Half, f32, f64, Quad] [Sum Prod Max Min];
+    LongDouble: [LongDouble] [Sum Prod Max Min];
+    Complex: [Complex<Half>, Complex<f32>, Complex<f64>, Complex<Quad>] [Sum Prod];
+    LongDoubleComplex: [Complex<LongDouble>] [Sum Prod];
+    SignedAndInt: [Pair<i16, i32>, Pair<i32, i32>, Pair<i64, i32>] [MaxLoc MinLoc];
+    RealAndInt: [Pair<f32, i32>, Pair<f64, i32>] [MaxLoc MinLoc];
+    LongDoubleAndInt: [Pair<LongDouble, i32>] [MaxLoc MinLoc];
+    TwoSigned: [Pair<i32, i32>, Pair<i64, i64>] [MaxLoc MinLoc];
+    TwoReals: [Pair<f32, f32>, Pair<f64, f64>, Pair<Quad, Quad>] [MaxLoc MinLoc];
+    Opaque: [u8, u32, [u8; 16], [u8; 32]] [];
+};
+
+/// The row of each family and size, or one past all rows.
+static INDEX: [[u8; Element::MAX_SIZE + 1]; Family::Opaque as usize + 1] = {
+    let mut index = [[u8::MAX; Element::MAX_SIZE + 1]; Family::Opaque as usize + 1];
+    let mut row = 0;
+    while row < ROWS.len() {
+        index[ROWS[row].basic.family as usize][ROWS[row].basic.size] = row as u8;
+        row += 1;
+    }
+    index
+};
+
+impl Element {
+    pub(super) const COUNT: usize = ROWS.len();
+    pub const MAX_SIZE: usize = 32;
+
+    pub fn of(basic: Basic) -> Option<Self> {
+        Self::from_code(*INDEX[basic.family as usize].get(basic.size)?)
+    }
+
+    /// Stands for elements of several types, where they are only moved.
+    pub fn byte() -> Self {
+        Self::of(Basic { family: Family::Opaque, size: 1 }).expect("it has a row")
+    }
+
+    pub fn from_code(code: u8) -> Option<Self> {
+        (usize::from(code) < ROWS.len()).then_some(Self(code))
+    }
+
+    /// Its number in messages.
+    pub fn code(self) -> u8 {
+        self.0
+    }
+
+    const fn row(self) -> &'static Row {
+        &ROWS[self.0 as usize]
+    }
+
+    /// Without padding.
+    pub const fn size(self) -> usize {
+        self.row().basic.size
+    }
+
+    /// The bytes of as many whole elements as fit in `bytes`.
+    pub fn round_down(self, bytes: usize) -> usize {
+        bytes - bytes % self.size()
+    }
+
+    pub fn is_pair(self) -> bool {
+        self.kernel(ReduceOp::MaxLoc).is_some()
+    }
+
+    pub fn is_integer(self) -> bool {
+        matches!(self.row().basic.family, Family::Signed | Family::Unsigned)
+    }
+
+    pub(super) const fn kernel(self, op: ReduceOp) -> Option<&'static Kernel> {
+        self.row().kernels[op as usize].as_ref()
+    }
+}
+
+impl std::fmt::Display for Element {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        self.row().basic.fmt(formatter)
+    }
+}

@@ -1,0 +1,97 @@
+//! Which offsets of one rank's part of a window are in range.
+
+use super::regions::Regions;
+use crate::memory::layout::Run;
+use parking_lot::{RwLock, RwLockReadGuard};
+use std::cell::Cell;
+use std::ops::Range;
+
+pub enum Bounds {
+    Fixed {
+        base: usize,
+        size: usize,
+    },
+    /// A dynamic window, whose offsets are addresses.
+    Attached(RwLock<Regions>),
+}
+
+/// The bounds at one moment. Nothing is detached while it lives.
+pub enum View<'a> {
+    Fixed {
+        base: usize,
+        size: usize,
+    },
+    /// With the stretch of attached bytes of the last access, where the next mostly is too.
+    Attached(RwLockReadGuard<'a, Regions>, Cell<(usize, usize)>),
+}
+
+impl Bounds {
+    pub fn view(&self) -> View<'_> {
+        match self {
+            &Self::Fixed { base, size } => View::Fixed { base, size },
+            Self::Attached(regions) => View::Attached(regions.read(), Cell::default()),
+        }
+    }
+}
+
+impl View<'_> {
+    /// The address of offset zero.
+    pub fn base(&self) -> usize {
+        match self {
+            Self::Fixed { base, .. } => *base,
+            Self::Attached(..) => 0,
+        }
+    }
+
+    /// The offsets around `offset` that one remote key may cover: see [`Regions::part_at`].
+    pub fn part_at(&self, offset: usize) -> Option<Range<usize>> {
+        match self {
+            Self::Fixed { size, .. } => (offset < *size).then_some(0..*size),
+            Self::Attached(regions, _) => regions.part_at(offset),
+        }
+    }
+
+    /// Whether any byte of `span` is attached.
+    pub fn touches(&self, span: &Range<usize>) -> bool {
+        matches!(self, Self::Attached(regions, _) if regions.touches(span))
+    }
+
+    /// Whether the window holds all of `span`.
+    #[inline(always)]
+    pub fn holds(&self, span: &Range<usize>) -> bool {
+        match self {
+            Self::Fixed { size, .. } => span.end <= *size,
+            Self::Attached(regions, last) => {
+                if !(last.get().0..last.get().1).contains(&span.start) {
+                    last.set(
+                        regions
+                            .last_from(span.start)
+                            .map_or((0, 0), |region| (region.start, region.end)),
+                    );
+                }
+                span.end <= last.get().1
+            }
+        }
+    }
+
+    #[inline(always)]
+    pub fn covers(&self, offsets: Run) -> bool {
+        offsets.span().is_some_and(|span| self.holds(&span))
+            || matches!(self, Self::Attached(regions, _) if regions.covers_run(offsets))
+    }
+
+    /// The offsets that enclose the runs, if all are in range.
+    #[inline(always)]
+    pub fn covered_span(&self, mut runs: impl Iterator<Item = Run>) -> Option<Range<usize>> {
+        runs.try_fold(Range { start: usize::MAX, end: 0 }, |all, run| {
+            let span = run.span().filter(|_| self.covers(run))?;
+            Some(all.start.min(span.start)..all.end.max(span.end))
+        })
+    }
+
+    /// A stretch of attached bytes that has just been looked up.
+    pub fn last_region(&self) -> Option<Range<usize>> {
+        let Self::Attached(_, last) = self else { return None };
+        Some(last.get().0..last.get().1).filter(|region| !region.is_empty())
+    }
+}

@@ -1,0 +1,149 @@
+//! Control messages: what an origin asks of a target besides moving data.
+
+use super::wire::OperationHeader;
+use crate::shared::{GateAnswer, GateCommand, Signal};
+use ferry_ffi::LockKind;
+use ferry_transport::api::Direction;
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+/// It travels as an operation does, in order with the others.
+#[derive(Clone, Copy, Debug)]
+pub enum Command {
+    /// Asks for the lock, or whether its turn has come. It fetches one byte: a [`LockReply`].
+    ///
+    /// The caller asks again until it has, as it would poll a mapped lock. So the ranks that do map
+    /// the lock need not wake anyone when they release it.
+    Lock(LockKind),
+    Unlock,
+    /// For the gate of the target's host. It fetches a [`GateReply`].
+    Gate(GateCommand),
+    Signal(Signal),
+    /// Asks, for `rank`, for the key to the memory around an offset. It fetches a `KeyGrant`.
+    RequestKey {
+        rank: u32,
+        offset: usize,
+    },
+    /// The same for the word of a lock that NICs work.
+    RequestLockKey,
+    /// Takes back the key to the sender's memory from `start`.
+    RevokeKey {
+        start: usize,
+    },
+    /// Offers the target its half of a single copy. A `SplitOffer` follows.
+    SplitCopy(Direction),
+    /// Touches nothing, and fetches one byte: whether the runs that follow are in range.
+    CheckRange,
+}
+
+/// See `shared::split_copy`.
+#[derive(FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct SplitOffer {
+    pub number: u64,
+    pub offset: usize,
+    /// An address in the origin's process.
+    pub origin: usize,
+    pub bytes: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LockReply {
+    /// So that a reply of zeros claims nothing.
+    Never = 0,
+    NotYet = 1,
+    Granted = 2,
+}
+
+/// A gate's answer on the wire. Zero says that the target is still creating the window.
+#[derive(Clone, Copy, Default, FromBytes, IntoBytes, Immutable)]
+#[repr(transparent)]
+pub struct GateReply(u32);
+
+impl GateReply {
+    pub fn new(answer: Option<GateAnswer>) -> Self {
+        Self(match answer {
+            None => 0,
+            Some(GateAnswer::Done) => 1,
+            Some(GateAnswer::LaterEntries) => 2,
+            Some(GateAnswer::EarlierEntries) => 3,
+            Some(GateAnswer::ClaimedBy(rank)) => rank.map_or(4, |rank| rank + 5),
+        })
+    }
+
+    pub fn answer(self) -> Option<GateAnswer> {
+        Some(match self.0 {
+            0 => return None,
+            1 => GateAnswer::Done,
+            2 => GateAnswer::LaterEntries,
+            3 => GateAnswer::EarlierEntries,
+            code => GateAnswer::ClaimedBy(code.checked_sub(5)),
+        })
+    }
+}
+
+impl Command {
+    /// Lower numbers are actions.
+    const FIRST_CODE: u8 = 16;
+
+    pub fn encode(self) -> OperationHeader {
+        let (code, detail, bytes, offset) = match self {
+            Self::Lock(LockKind::Shared) => (0, 0, 0, 0),
+            Self::Lock(LockKind::Exclusive) => (1, 0, 0, 0),
+            Self::Unlock => (2, 0, 0, 0),
+            Self::Signal(Signal::Completed) => (3, 0, 0, 0),
+            Self::Signal(Signal::Posted { rank }) => (4, 0, rank, 0),
+            Self::Signal(Signal::Arrived { round, barrier, lost }) => {
+                (5, round, barrier, lost.map_or(0, |rank| rank as usize + 1))
+            }
+            Self::CheckRange => (6, 0, 0, 0),
+            Self::RequestKey { rank, offset } => (8, 0, rank, offset),
+            Self::RequestLockKey => (9, 0, 0, 0),
+            Self::RevokeKey { start } => (10, 0, 0, start),
+            Self::SplitCopy(Direction::Put) => (11, 0, 0, 0),
+            Self::SplitCopy(Direction::Get) => (12, 0, 0, 0),
+            Self::Gate(GateCommand::Claim { by, from }) => {
+                (13, 0, by, from.map_or(0, |rank| rank as usize + 1))
+            }
+            Self::Gate(GateCommand::Close(side)) => (14, side.into(), 0, 0),
+            Self::Gate(GateCommand::Reopen(side)) => (15, side.into(), 0, 0),
+            Self::Gate(GateCommand::Watch(side)) => (16, side.into(), 0, 0),
+            Self::Gate(GateCommand::Turn(side)) => (17, side.into(), 0, 0),
+        };
+        OperationHeader { action: [Self::FIRST_CODE + code, detail, 0], runs: 0, bytes, offset }
+    }
+
+    /// `None` for an action, and for a command that does not fit a window of `ranks`.
+    pub fn decode(header: &OperationHeader, ranks: usize) -> Option<Self> {
+        let &OperationHeader { action: [code, detail, _], bytes, offset, .. } = header;
+        Some(match code.checked_sub(Self::FIRST_CODE)? {
+            0 => Self::Lock(LockKind::Shared),
+            1 => Self::Lock(LockKind::Exclusive),
+            2 => Self::Unlock,
+            3 => Self::Signal(Signal::Completed),
+            4 if (bytes as usize) < ranks => Self::Signal(Signal::Posted { rank: bytes }),
+            5 if 1_usize.unbounded_shl(detail.into()).wrapping_sub(1) < ranks - 1
+                && offset <= ranks =>
+            {
+                Self::Signal(Signal::Arrived {
+                    round: detail,
+                    barrier: bytes,
+                    lost: (offset as u32).checked_sub(1),
+                })
+            }
+            6 => Self::CheckRange,
+            8 if (bytes as usize) < ranks => Self::RequestKey { rank: bytes, offset },
+            9 => Self::RequestLockKey,
+            10 => Self::RevokeKey { start: offset },
+            11 => Self::SplitCopy(Direction::Put),
+            12 => Self::SplitCopy(Direction::Get),
+            13 if (bytes as usize) < ranks && offset <= ranks => {
+                Self::Gate(GateCommand::Claim { by: bytes, from: (offset as u32).checked_sub(1) })
+            }
+            14 => Self::Gate(GateCommand::Close(detail != 0)),
+            15 => Self::Gate(GateCommand::Reopen(detail != 0)),
+            16 => Self::Gate(GateCommand::Watch(detail != 0)),
+            17 => Self::Gate(GateCommand::Turn(detail != 0)),
+            _ => return None,
+        })
+    }
+}

@@ -1,0 +1,174 @@
+//! Takes the messages that reach this process to its windows and its origins.
+
+use super::in_place;
+use super::origin::{Backlog, Origin, OriginApply};
+use super::target::TargetWindow;
+use super::wire::{ReplyHeader, RequestHeader, Status, WindowId};
+use ferry_transport::api::{Arriving, Handler, Link, ProcessId, Sender};
+use parking_lot::{Mutex, RwLock};
+use rustc_hash::FxHashMap;
+use std::sync::Arc;
+use zerocopy::{FromBytes, IntoBytes};
+
+pub struct Dispatcher {
+    pub backlog: Arc<Backlog>,
+    on_departure: Box<dyn Fn() + Send + Sync>,
+    windows: RwLock<Directory<TargetWindow>>,
+    origins: RwLock<Directory<Origin>>,
+    /// Windows in whose lock's queue a lost origin still has a place.
+    orphaned: Mutex<Vec<WindowId>>,
+}
+
+struct Directory<T> {
+    entries: FxHashMap<u32, Arc<T>>,
+    last_id: u32,
+}
+
+impl<T> Default for Directory<T> {
+    fn default() -> Self {
+        Self { entries: FxHashMap::default(), last_id: 0 }
+    }
+}
+
+impl<T> Directory<T> {
+    fn add(&mut self, make: impl FnOnce(u32) -> T) -> (u32, Arc<T>) {
+        self.last_id = self.last_id.wrapping_add(1);
+        while self.entries.contains_key(&self.last_id) {
+            self.last_id = self.last_id.wrapping_add(1);
+        }
+        let entry = Arc::new(make(self.last_id));
+        self.entries.insert(self.last_id, entry.clone());
+        (self.last_id, entry)
+    }
+}
+
+impl Dispatcher {
+    /// A helper calls `on_departure` when a peer on this host has ended.
+    pub fn new(on_departure: Box<dyn Fn() + Send + Sync>) -> Self {
+        let (backlog, windows, origins, orphaned) = Default::default();
+        Self { backlog, on_departure, windows, origins, orphaned }
+    }
+
+    /// Lets requests reach the window, until [`Self::remove_window`].
+    pub fn add_window(&self, window: TargetWindow) -> (WindowId, Arc<TargetWindow>) {
+        self.windows.write().add(|_| window)
+    }
+
+    /// Returns once no request is being applied to it.
+    pub fn remove_window(&self, id: WindowId) {
+        self.windows.write().entries.remove(&id);
+    }
+
+    /// An origin from the first of `windows`, this rank's, to the second, of `rank`. Replies reach it
+    /// until [`Self::remove_origin`].
+    ///
+    /// # Safety
+    /// `apply` must describe the second window, for as long.
+    pub unsafe fn add_origin(
+        &self,
+        [window, target]: [WindowId; 2],
+        rank: usize,
+        link: Arc<dyn Link>,
+        apply: Option<OriginApply>,
+    ) -> Arc<Origin> {
+        let header = |origin| RequestHeader { window: target, origin };
+        self.origins
+            .write()
+            .add(|id| Origin::new(header(id), window, rank, link, &self.backlog, apply))
+            .1
+    }
+
+    /// Returns once no reply is being delivered to it.
+    pub fn remove_origin(&self, origin: &Arc<Origin>) {
+        self.origins.write().entries.remove(&origin.id());
+        self.backlog.remove(origin);
+    }
+}
+
+impl Handler for Dispatcher {
+    fn serve(&self, from: Sender, request: &[u8], reply: &mut [u8]) {
+        let (head, results) = reply.split_at_mut(reply.len().min(size_of::<ReplyHeader>()));
+        let (header, operations) = RequestHeader::read_from_prefix(request).unwrap_or_default();
+        let mut outcome = ReplyHeader::done(header.origin);
+        match self.windows.read().entries.get(&header.window) {
+            Some(window) => window.serve(from, operations, results, &mut outcome),
+            None => {
+                outcome.status = Status::NoSuchWindow as u32;
+                results.fill(0);
+            }
+        }
+        match head.len() == size_of::<ReplyHeader>() {
+            true => head.copy_from_slice(outcome.as_bytes()),
+            false => head.fill(0),
+        }
+    }
+
+    fn serve_in_place(
+        &self,
+        request: &[u8],
+        length: usize,
+        send: &mut dyn FnMut(&[u8], &[u8]),
+    ) -> bool {
+        let (header, operations) = RequestHeader::read_from_prefix(request).unwrap_or_default();
+        let windows = self.windows.read();
+        let served = windows
+            .entries
+            .get(&header.window)
+            .and_then(|window| in_place::send_get(window, header.origin, operations, length, send));
+        served.is_some()
+    }
+
+    fn on_reply(&self, from: ProcessId, reply: &[u8]) {
+        let Ok((header, results)) = ReplyHeader::read_from_prefix(reply) else { return };
+        if let Some(origin) = self.origins.read().entries.get(&header.origin) {
+            origin.on_reply(from, &header, results);
+        }
+    }
+
+    fn on_request_arriving(&self, request: &mut dyn Arriving) {
+        let Ok((header, _)) = RequestHeader::read_from_prefix(request.start()) else { return };
+        if let Some(window) = self.windows.read().entries.get(&header.window) {
+            in_place::receive_put(window, request);
+        }
+    }
+
+    fn on_reply_arriving(&self, from: ProcessId, reply: &mut dyn Arriving) {
+        let Ok((header, _)) = ReplyHeader::read_from_prefix(reply.start()) else { return };
+        if let Some(origin) = self.origins.read().entries.get(&header.origin) {
+            origin.on_reply_arriving(from, reply);
+        }
+    }
+
+    /// Releases its locks, so that the other ranks can go on.
+    fn on_lost(&self, process: ProcessId) {
+        let windows = self.windows.read();
+        let is_orphaned =
+            |window: &TargetWindow| window.lock_proxy.lock().unlock(&window.control.lock, process);
+        let orphaned = windows.entries.iter().filter(|(_, window)| is_orphaned(window));
+        self.orphaned.lock().extend(orphaned.map(|(&id, _)| id));
+    }
+
+    fn on_departure(&self) {
+        (self.on_departure)();
+    }
+
+    fn on_tcp_fallback(&self, message: &str) {
+        ferry_ffi::say_once!("{message}");
+    }
+
+    fn on_accept_failed(&self, cause: &std::io::Error) {
+        ferry_ffi::say(format_args!(
+            "cannot accept connections, so other ranks will lose this one: {cause}"
+        ));
+    }
+
+    fn on_tick(&self) -> bool {
+        let windows = self.windows.read();
+        let is_orphaned = |window: &Arc<TargetWindow>| {
+            window.lock_proxy.lock().retire_orphans(&window.control.lock)
+        };
+        let mut orphaned = self.orphaned.lock();
+        orphaned.retain(|id| windows.entries.get(id).is_some_and(is_orphaned));
+        !orphaned.is_empty()
+    }
+}

@@ -1,0 +1,367 @@
+//! Turns operations into requests: short ones share one, and a long one is cut into several.
+
+use super::inbound::Fetch;
+use super::{BATCH, Origin};
+use crate::memory::layout::{Cursor, Place, Run, RunList, copy_bytes, pack};
+use crate::memory::{Action, Op};
+use crate::message::command::Command;
+use crate::message::cut::Cut;
+use crate::message::wire::{
+    OperationHeader, ReplyHeader, RequestHeader, operand_bytes, padded, reply_bytes, result_bytes,
+};
+use ferry_ffi::{MpiMutexGuard, Result, error};
+use ferry_transport::api::{Full, Order, Payload, PayloadToken, Reservation, Rma};
+use std::marker::PhantomData;
+use std::ops::Range;
+use std::slice::from_raw_parts;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use zerocopy::{FromBytes, IntoBytes};
+
+/// A contiguous operand this long is not copied if the link can send it from where it lies.
+const PAYLOAD_FROM: usize = 8 << 10;
+
+#[derive(Default)]
+pub(super) struct Outbound {
+    /// Grows with use; only the first `batch_bytes` count.
+    batch: Vec<u8>,
+    batch_bytes: usize,
+    batch_reply_bytes: usize,
+    /// The serial number of the last request.
+    pub sent: u64,
+    /// Whether the last request gets no reply, so that there is no telling when it is applied.
+    is_unconfirmed: bool,
+    pub is_in_backlog: bool,
+    /// Requests up to this long need no further reservation.
+    reserved: usize,
+    /// Encloses the remote memory accesses that may be unflushed, if the transport reorders them.
+    rma_span: Range<usize>,
+}
+
+impl Outbound {
+    fn count_request(&mut self, wants_reply: bool) {
+        self.sent += u64::from(wants_reply);
+        self.is_unconfirmed = !wants_reply;
+    }
+
+    /// Returns false if there is no memory for `bytes` more in the batch.
+    #[inline(always)]
+    fn make_room(&mut self, bytes: usize) -> bool {
+        let Self { batch, batch_bytes, .. } = self;
+        if batch.len() < *batch_bytes + bytes {
+            let length = (*batch_bytes + bytes).next_power_of_two();
+            if batch.try_reserve_exact(length - batch.len()).is_err() {
+                return false;
+            }
+            batch.resize(length, 0);
+        }
+        true
+    }
+
+    pub fn has_batch(&self) -> bool {
+        self.batch_bytes > 0
+    }
+
+    /// Counts the batch as sent, without sending it. Returns `sent`.
+    pub fn discard_batch(&mut self) -> u64 {
+        self.sent += u64::from(self.has_batch());
+        (self.batch_bytes, self.batch_reply_bytes) = (0, 0);
+        self.sent
+    }
+}
+
+/// One operation or command of a request.
+pub struct Entry<'a> {
+    header: OperationHeader,
+    /// The address and the length of what follows the header.
+    parts: [(usize, usize); 2],
+    reply_bytes: usize,
+    /// Until the origin awaits it.
+    fetch: Option<Fetch>,
+    _parts: PhantomData<&'a [u8]>,
+}
+
+impl<'a> Entry<'a> {
+    /// The most bytes that [`Self::dense`] takes.
+    pub const LONGEST_DENSE: usize = 16 << 10;
+
+    /// # Safety
+    /// The operand must stay readable until the entry is added, and the result writable until the
+    /// operation is complete here.
+    #[inline(always)]
+    pub unsafe fn dense(
+        &Op { action, bytes, target, operand, compare, result, .. }: &Op<usize>,
+    ) -> Self {
+        let is_swap = matches!(action, Action::CompareAndSwap);
+        let part = |address, is_used| (address, if is_used { bytes } else { 0 });
+        Self {
+            header: OperationHeader::new(action, target, 0, bytes),
+            parts: [part(operand, action.has_operand()), part(compare, is_swap)],
+            reply_bytes: reply_bytes(action, bytes),
+            // SAFETY: passed on.
+            fetch: action
+                .fetches()
+                .then(|| unsafe { Fetch::new(bytes, [Run::contiguous(result, bytes)].into()) }),
+            _parts: PhantomData,
+        }
+    }
+
+    /// A command that fetches nothing. It has at most 255 runs.
+    pub fn command(command: Command, runs: &'a [Run]) -> Self {
+        let header = OperationHeader { runs: runs.len() as u8, ..command.encode() };
+        let parts = [(runs.as_ptr() as usize, size_of_val(runs)), (0, 0)];
+        Self { header, parts, reply_bytes: 0, fetch: None, _parts: PhantomData }
+    }
+
+    /// # Safety
+    /// `answer` must stay writable until the entry is complete here.
+    pub unsafe fn fetching<T: FromBytes>(self, answer: *mut T) -> Self {
+        let bytes = size_of::<T>();
+        // SAFETY: passed on.
+        let fetch = unsafe { Fetch::new(bytes, [Run::contiguous(answer as usize, bytes)].into()) };
+        Self { reply_bytes: result_bytes(bytes), fetch: Some(fetch), ..self }
+    }
+
+    /// In the request.
+    #[inline(always)]
+    pub fn bytes(&self) -> usize {
+        OperationHeader::BYTES + padded(self.parts[0].1 + self.parts[1].1)
+    }
+}
+
+/// An operation of any size and layout, and how far it has been sent.
+pub struct Transfer<P: Place> {
+    action: Action,
+    left: usize,
+    cut: Cut,
+    target: Cursor<P::Runs>,
+    operand: Cursor<P::Runs>,
+    result: Option<Cursor<P::Runs>>,
+    /// The piece that has found no room: its runs, its length, its fetch, and the address of its
+    /// operand if that is not copied.
+    piece: Option<(RunList, usize, Option<Fetch>, Option<usize>)>,
+    /// Shared with the link while that reads the operand.
+    pub token: Option<Arc<PayloadToken>>,
+}
+
+impl<P: Place> Transfer<P> {
+    /// # Safety
+    /// As for [`Entry::dense`], but the operand must stay readable while `token` has other owners.
+    pub unsafe fn new(op: &Op<P>, origin: &Origin) -> Self {
+        let Op { action, bytes, record, .. } = *op;
+        Self {
+            action,
+            left: bytes,
+            cut: Cut { piece: origin.sizes.piece, grain: action.element_bytes(bytes), record },
+            target: op.target.cursor(0, bytes),
+            operand: op.operand.cursor(0, bytes),
+            result: action.fetches().then(|| op.result.cursor(0, bytes)),
+            piece: None,
+            token: None,
+        }
+    }
+
+    /// Whether it travels whole, so that the target's own range check comes before any write.
+    pub fn is_one_piece(&self) -> bool {
+        self.cut.next_piece(&mut self.target.clone(), self.left).1 == self.left
+    }
+
+    /// No piece takes more of a request.
+    pub fn longest_piece(&self) -> usize {
+        let runs = usize::from(u8::MAX).min(self.left) * size_of::<Run>();
+        OperationHeader::BYTES
+            + runs
+            + padded(operand_bytes(self.action, self.left.min(self.cut.piece)))
+    }
+}
+
+/// The right to add to an origin's stream, which keeps the pieces of one operation together. After
+/// `Full`, the same call must be repeated under the same writer until it succeeds.
+pub struct Writer<'a> {
+    pub(super) origin: &'a Origin,
+    pub(super) outbound: MpiMutexGuard<'a, Outbound>,
+}
+
+impl Writer<'_> {
+    /// Secures the memory for requests whose operations take up to `bytes`.
+    #[inline(always)]
+    pub fn reserve(&mut self, bytes: usize) -> Result<Reservation> {
+        let length = size_of::<RequestHeader>() + bytes;
+        if length <= self.outbound.reserved {
+            return Ok(None);
+        }
+        let reservation =
+            self.origin.link.reserve(length).map_err(|cause| error!(NoMem, "{cause}"))?;
+        self.outbound.reserved = self.origin.sizes.reserved;
+        Ok(reservation)
+    }
+
+    #[inline(always)]
+    pub fn try_add(&mut self, entry: &mut Entry) -> Result<(), Full> {
+        let [(first, first_bytes), (second, second_bytes)] = entry.parts;
+        let (header, body_bytes) = (entry.header, entry.bytes() - OperationHeader::BYTES);
+        // SAFETY: the entry's maker vouches for the parts, and the body has room for them.
+        self.try_add_with(
+            header,
+            body_bytes,
+            Some(entry.reply_bytes),
+            &mut entry.fetch,
+            None,
+            move |body| unsafe {
+                copy_bytes(body.as_mut_ptr() as usize, first, first_bytes);
+                copy_bytes(body.as_mut_ptr() as usize + first_bytes, second, second_bytes);
+            },
+        )
+    }
+
+    /// Returns how many bytes are left.
+    pub fn try_add_piece(&mut self, transfer: &mut Transfer<impl Place>) -> Result<usize, Full> {
+        let Transfer { action, left, cut, target, operand, result, piece, token } = transfer;
+        let (runs, bytes, fetch, in_place) = piece.get_or_insert_with(|| {
+            let (runs, bytes) = cut.next_piece(target, *left);
+            // SAFETY: see `Transfer::new`.
+            let fetch = result.as_mut().map(|it| unsafe { Fetch::new(bytes, it.take_runs(bytes)) });
+            let may_stay = action.has_operand() && bytes >= PAYLOAD_FROM && bytes == padded(bytes);
+            (runs, bytes, fetch, may_stay.then(|| operand.take_contiguous(bytes)).flatten())
+        });
+        let (bytes, list) = (*bytes, if runs[0].length == *bytes { &[] } else { &runs[..] });
+        let header = OperationHeader::new(*action, runs[0].start, list.len(), bytes);
+        // SAFETY: see `Transfer::new`.
+        let payload = in_place.map(|start| unsafe {
+            Payload::new(from_raw_parts(start as _, bytes), token.get_or_insert_default())
+        });
+        let packed = if payload.is_some() { 0 } else { operand_bytes(*action, bytes) };
+        // The last piece's reply answers for the others.
+        let reply = Some(reply_bytes(*action, bytes))
+            .filter(|&it| it > 0 || payload.is_none() || bytes == *left);
+        self.try_add_with(
+            header,
+            size_of_val(list) + padded(packed),
+            reply,
+            fetch,
+            payload,
+            |body| {
+                let (head, room) = body.split_at_mut(size_of_val(list));
+                head.copy_from_slice(list.as_bytes());
+                // SAFETY: see `Transfer::new`.
+                unsafe { pack(&mut room[..packed], operand) };
+            },
+        )?;
+        (*piece, *left) = (None, *left - bytes);
+        Ok(*left)
+    }
+
+    /// `fill` writes what follows the header, and is called at most once. Only an entry with a
+    /// payload can do without a `reply`, which is the room for its result.
+    #[inline(always)]
+    fn try_add_with(
+        &mut self,
+        header: OperationHeader,
+        body_bytes: usize,
+        reply: Option<usize>,
+        fetch: &mut Option<Fetch>,
+        payload: Option<Payload>,
+        mut fill: impl FnMut(&mut [u8]),
+    ) -> Result<(), Full> {
+        let (origin, reply_bytes) = (self.origin, reply.unwrap_or(0));
+        let bytes = OperationHeader::BYTES + body_bytes;
+        let mut fill = move |room: &mut [u8]| {
+            let (head, body) = room.split_at_mut(OperationHeader::BYTES);
+            head.copy_from_slice(header.as_bytes());
+            fill(body);
+        };
+        let Outbound { batch_bytes, batch_reply_bytes, .. } = *self.outbound;
+        let is_alone =
+            payload.is_some() || bytes.max(reply_bytes) > BATCH || !self.outbound.make_room(bytes);
+        if is_alone
+            || (batch_bytes + bytes).max(batch_reply_bytes + reply_bytes) > origin.sizes.batch
+        {
+            self.try_send_batch(true)?;
+        }
+
+        let serial = self.outbound.sent + 1;
+        origin.state.issued.store(serial, Ordering::Relaxed);
+        // In this order: a flush that finds no put to confirm must find the message.
+        if let Some(rma) = origin.rma.get() {
+            self.try_follow_rma(&**rma)?;
+        }
+        if let Some(fetch) = fetch.take() {
+            origin.state.inbound.lock().fetches.push_back(fetch);
+            origin.state.last_fetch.store(serial, Ordering::Relaxed);
+        }
+        if is_alone {
+            origin.try_call(bytes, reply, payload, fill)?;
+            self.outbound.count_request(reply.is_some());
+        } else {
+            let Outbound { batch, batch_bytes, batch_reply_bytes, .. } = &mut *self.outbound;
+            fill(&mut batch[*batch_bytes..][..bytes]);
+            *batch_bytes += bytes;
+            *batch_reply_bytes += reply_bytes;
+        }
+        Ok(())
+    }
+
+    /// Sends the batch without asking for a reply, unless it fetches. No flush may be under way.
+    pub fn try_send_unconfirmed(&mut self) -> Result<(), Full> {
+        self.try_send_batch(self.outbound.batch_reply_bytes > 0)?;
+        self.origin.state.issued.store(self.outbound.sent, Ordering::Relaxed);
+        Ok(())
+    }
+
+    #[inline(never)]
+    pub(super) fn try_send_batch(&mut self, wants_reply: bool) -> Result<(), Full> {
+        let (origin, outbound) = (self.origin, &mut *self.outbound);
+        let (batch, sent) = (&outbound.batch[..outbound.batch_bytes], outbound.sent);
+        if batch.is_empty() {
+            return Ok(());
+        }
+        let on_reply = |results: &[u8]| {
+            origin.state.inbound.lock().receive(
+                origin.rank,
+                &ReplyHeader::done(origin.id()),
+                results,
+            );
+            // Release: as for a reply.
+            origin.state.answered.store(sent + 1, Ordering::Release);
+        };
+        // It must not overtake a request that is on its way.
+        let is_next = wants_reply && !outbound.is_unconfirmed && origin.is_answered(sent);
+        let apply = origin.apply.as_ref().filter(|apply| is_next && apply.is_target_absent());
+        // SAFETY: operations reach a batch only once they are checked.
+        if apply.and_then(|apply| unsafe { apply.serve(batch, on_reply) }).is_none() {
+            let reply_bytes = wants_reply.then_some(outbound.batch_reply_bytes);
+            origin.try_call(batch.len(), reply_bytes, None, |room| room.copy_from_slice(batch))?;
+        }
+        (outbound.batch_bytes, outbound.batch_reply_bytes) = (0, 0);
+        outbound.count_request(wants_reply);
+        Ok(())
+    }
+
+    /// Lets a remote memory access to `span` follow, once it cannot overtake one to the same bytes.
+    pub fn try_begin_rma(&mut self, rma: &dyn Rma, span: &Range<usize>) -> Result<(), Full> {
+        if rma.domain().capabilities().order == Order::None {
+            let Range { start, end } = self.outbound.rma_span;
+            self.outbound.rma_span = match start < span.end && span.start < end {
+                true => self.try_finish_rma(rma).map(|()| span.clone())?,
+                false => start.min(span.start)..end.max(span.end),
+            };
+        }
+        Ok(())
+    }
+
+    /// Lets a message follow, once it cannot overtake a remote memory access.
+    #[inline(never)]
+    fn try_follow_rma(&self, rma: &dyn Rma) -> Result<(), Full> {
+        if rma.domain().capabilities().order != Order::Messages {
+            return self.try_finish_rma(rma);
+        }
+        rma.leave_flush_to_message();
+        Ok(())
+    }
+
+    fn try_finish_rma(&self, rma: &dyn Rma) -> Result<(), Full> {
+        let is_done =
+            rma.has_completed(rma.try_flush(true)?) || self.origin.link.failure().is_some();
+        is_done.then_some(()).ok_or(Full)
+    }
+}

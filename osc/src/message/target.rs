@@ -1,0 +1,256 @@
+//! The target's side: checks a request, applies it and writes the reply.
+
+use super::bounds::{Bounds, View};
+use super::command::{Command, GateReply, SplitOffer};
+use super::keys::{SharedDomain, WindowKeys};
+use super::local_peer::LocalPeer;
+use super::lock_proxy::LockProxy;
+use super::wire::{
+    OperationHeader, ReplyHeader, Status, WORD, decode_op, reply_bytes, result_bytes,
+};
+use crate::memory::layout::{Place, Run, RunSlice};
+use crate::memory::reduce::is_swappable;
+use crate::memory::{Action, Op};
+use crate::shared::Control;
+use ferry_ffi::{Result, error};
+use ferry_transport::api::{Direction, Sender};
+use parking_lot::Mutex;
+use smallvec::SmallVec;
+use std::ops::Range;
+use std::sync::OnceLock;
+use zerocopy::{FromBytes, Immutable, IntoBytes, Unalign};
+
+/// What one rank offers through a window.
+pub struct TargetWindow {
+    bounds: Bounds,
+    pub control: Control,
+    ranks: usize,
+    pub(super) lock_proxy: Mutex<LockProxy>,
+    /// This host's ranks, the one with the gate first. Set once they are mapped, if other hosts have ranks.
+    pub local_peers: OnceLock<Box<[LocalPeer]>>,
+    pub keys: WindowKeys,
+}
+
+impl TargetWindow {
+    /// # Safety
+    /// `control` must be for that many ranks. It and the memory in `bounds` must stay valid for as long
+    /// as requests can reach this, and until its keys are cleared.
+    pub unsafe fn new(
+        bounds: Bounds,
+        control: Control,
+        ranks: usize,
+        domain: SharedDomain,
+    ) -> Self {
+        let (lock_proxy, local_peers) = Default::default();
+        Self { bounds, control, ranks, lock_proxy, local_peers, keys: WindowKeys::new(domain) }
+    }
+
+    pub fn view(&self) -> View<'_> {
+        self.bounds.view()
+    }
+
+    pub fn is_dynamic(&self) -> bool {
+        matches!(self.bounds, Bounds::Attached(_))
+    }
+
+    /// # Safety
+    /// The memory must stay valid until it is detached, and its keys are revoked.
+    pub unsafe fn attach(&self, base: usize, size: usize) -> Result {
+        let Bounds::Attached(regions) = &self.bounds else { return Err(not_dynamic()) };
+        regions.write().attach(base, size)
+    }
+
+    /// Returns the bytes that are no longer attached.
+    pub fn detach(&self, base: usize) -> Result<SmallVec<[Range<usize>; 1]>> {
+        let Bounds::Attached(regions) = &self.bounds else { return Err(not_dynamic()) };
+        // The lock keeps out the requests that would set the known region again.
+        let mut regions = regions.write();
+        regions.detach(base).inspect(|_| self.control.single_copy.known_region.set(0..0))
+    }
+
+    /// Applies `operations`, fills `results`, and records the first failure in `outcome`. An operation
+    /// that is out of range touches nothing, and those after it go ahead. A malformed one ends the
+    /// request.
+    pub(super) fn serve(
+        &self,
+        from: Sender,
+        mut operations: &[u8],
+        mut results: &mut [u8],
+        outcome: &mut ReplyHeader,
+    ) {
+        let view = self.view();
+        while !operations.is_empty()
+            && let Some((rest, written)) = self.serve_one(from, &view, operations, results, outcome)
+        {
+            (operations, results) = (rest, &mut results[written..]);
+        }
+        if !operations.is_empty() || !results.is_empty() {
+            outcome.status = Status::Malformed as u32;
+            results.fill(0);
+        }
+        if let Some(region) = view.last_region() {
+            self.control.single_copy.known_region.set(region);
+        }
+    }
+
+    /// Returns the operations that follow, and how much of `results` it has written.
+    #[inline(always)]
+    fn serve_one<'a>(
+        &self,
+        from: Sender,
+        view: &View,
+        operations: &'a [u8],
+        results: &mut [u8],
+        outcome: &mut ReplyHeader,
+    ) -> Option<(&'a [u8], usize)> {
+        let (header, rest) = OperationHeader::read_from_prefix(operations).ok()?;
+        let (runs, mut rest) =
+            <[Unalign<Run>]>::ref_from_prefix_with_elems(rest, header.runs.into()).ok()?;
+        if let Some(command) = Command::decode(&header, self.ranks) {
+            let written =
+                self.handle_command(from, view, command, RunSlice::new(runs), &mut rest, results)?;
+            return Some((rest, written));
+        }
+        let op = decode_op(&header, &mut rest, results)?;
+        let (status, start) = match runs.first() {
+            None => (self.apply(view, &op, header.offset)?, header.offset),
+            Some(first) => {
+                (self.apply_to_runs(view, op.clone(), RunSlice::new(runs))?, first.get().start)
+            }
+        };
+        let result = &mut results[..reply_bytes(op.action, op.bytes)];
+        if status != Status::Done {
+            result.fill(0);
+            if outcome.status == Status::Done as u32 {
+                (outcome.status, outcome.offset, outcome.bytes) = (status as u32, start, op.bytes);
+            }
+        }
+        if let Some(word) = result.first_chunk_mut() {
+            *word = (status as u64).to_ne_bytes();
+        }
+        Some((rest, result.len()))
+    }
+
+    #[inline(never)]
+    fn apply_to_runs(&self, view: &View, op: Op<usize>, runs: RunSlice) -> Option<Status> {
+        self.apply(view, &op, runs)
+    }
+
+    /// `None` if the operation does not fit that `target`.
+    #[inline(always)]
+    fn apply<T: Place>(&self, view: &View, op: &Op<usize>, target: T) -> Option<Status> {
+        let Op { action, bytes, record, operand, compare, result, .. } = *op;
+        check_shape(action, bytes, target)?;
+        let Some(span) = view.covered_span(target.runs(0, bytes)) else {
+            return Some(Status::OutOfRange);
+        };
+        let op = Op { action, bytes, target, span, record, operand, compare, result };
+        // SAFETY: the runs add up to `bytes`, and lie in memory that the user has exposed. The operand
+        // and the result are separate parts of the request and the reply.
+        unsafe { op.apply(view.base(), |span| Some(self.control.stripes.lock(span))) };
+        Some(Status::Done)
+    }
+
+    /// Returns how much of `results` it has written.
+    #[inline(never)]
+    fn handle_command(
+        &self,
+        from: Sender,
+        view: &View,
+        command: Command,
+        runs: RunSlice,
+        rest: &mut &[u8],
+        results: &mut [u8],
+    ) -> Option<usize> {
+        let (lock, local_peers) =
+            (&self.control.lock, self.local_peers.get().map_or(&[][..], |all| all));
+        match command {
+            Command::Lock(kind) => {
+                return answer(results, || {
+                    self.lock_proxy.lock().lock(lock, local_peers, from.id, kind) as u8
+                });
+            }
+            Command::Gate(command) => {
+                let handle = |first: &LocalPeer| {
+                    first
+                        .control
+                        .from_peers
+                        .gate
+                        .handle_command(command, local_peers.iter().cloned())
+                };
+                return answer(results, || GateReply::new(local_peers.first().map(handle)));
+            }
+            Command::CheckRange => {
+                return answer(results, || u8::from(view.covered_span(runs).is_some()));
+            }
+            Command::RequestKey { rank, offset } => {
+                // SAFETY: a detach, which waits for the view, revokes the key; freeing the window clears it.
+                let grant =
+                    |part| unsafe { self.keys.grant(rank as usize, view.base(), part, offset) };
+                return answer(results, || view.part_at(offset).map(grant).unwrap_or_default());
+            }
+            Command::RequestLockKey => return answer(results, || self.keys.grant_lock()),
+            Command::RevokeKey { start } => self.keys.forget(from.id, start),
+            Command::Unlock => _ = self.lock_proxy.lock().unlock(lock, from.id),
+            // SAFETY: see `new`.
+            Command::Signal(signal) => unsafe { self.control.signals(self.ranks) }.deliver(signal),
+            Command::SplitCopy(direction) => {
+                let offer =
+                    SplitOffer::read_from_bytes(rest.split_off(..size_of::<SplitOffer>())?).ok()?;
+                self.control
+                    .single_copy
+                    .split
+                    .accept(offer.number, || copy_half(view, from, direction, &offer));
+            }
+        }
+        Some(0)
+    }
+}
+
+fn not_dynamic() -> ferry_ffi::Error {
+    error!(RmaFlavor, "the window is not dynamic")
+}
+
+/// The target must hold exactly `bytes`, in blocks that the action's kernel can take.
+#[inline(always)]
+fn check_shape<T: Place>(action: Action, bytes: usize, target: T) -> Option<()> {
+    let element = action.element_bytes(bytes);
+    let block = action.reduction().filter(|it| it.needs_whole_elements()).map_or(1, |_| element);
+    let divides = |divisor: usize, bytes: usize| {
+        divisor == 1 || divisor == bytes || bytes.is_multiple_of(divisor)
+    };
+    let is_swap = matches!(action, Action::CompareAndSwap);
+    (bytes > 0
+        && divides(element, bytes)
+        && (!is_swap || (T::IS_ONE_ADDRESS && is_swappable(bytes))))
+    .then_some(())?;
+    let mut runs = target.runs(0, bytes).filter(|_| !T::IS_ONE_ADDRESS);
+    let left = runs.try_fold(bytes, |left, run| {
+        let bytes = run.length.checked_mul(run.count).filter(|&bytes| bytes > 0)?;
+        left.checked_sub(bytes).filter(|_| divides(block, run.length))
+    })?;
+    (T::IS_ONE_ADDRESS || left == 0).then_some(())
+}
+
+fn copy_half(view: &View, from: Sender, direction: Direction, offer: &SplitOffer) -> bool {
+    let (own, bytes) = (view.base().wrapping_add(offer.offset), offer.bytes);
+    let memory = from.memory.filter(|_| view.covers(Run::contiguous(offer.offset, bytes)));
+    // SAFETY: the range is exposed, and the origin waits with its buffer.
+    memory.is_some_and(|memory| unsafe {
+        match direction {
+            Direction::Put => memory.read(offer.origin, own, bytes).is_ok(),
+            Direction::Get => memory.write(offer.origin, own, bytes).is_ok(),
+        }
+    })
+}
+
+/// Runs `work` only if its result has room. Returns how much that is.
+fn answer<T: IntoBytes + Immutable>(results: &mut [u8], work: impl FnOnce() -> T) -> Option<usize> {
+    let result = results.get_mut(..result_bytes(size_of::<T>()))?;
+    result.fill(0);
+    (Status::Done as u64).write_to_prefix(result).ok()?;
+    work().write_to_prefix(&mut result[WORD..]).ok().map(|()| result.len())
+}
+
+#[cfg(test)]
+mod fuzz;

@@ -1,0 +1,96 @@
+//! Requests that are nearly right never reach past the window, and never panic.
+
+use super::*;
+use crate::message::in_place;
+use crate::message::regions::Regions;
+use crate::message::wire::{RequestHeader, operand_bytes, padded};
+use crate::simulation::fake_link::Offered;
+use crossbeam_utils::CachePadded;
+use fastrand::Rng;
+
+const RANKS: usize = 3;
+const SIZE: usize = 128;
+/// On both sides of the window. No operand holds this value, so a result that does has leaked.
+const GUARD: [u8; 256] = [0xa5; 256];
+
+/// Mostly small, so that many operations pass the first checks.
+fn number(rng: &mut Rng, below: usize) -> usize {
+    match rng.u8(..24) {
+        0 => rng.usize(..),
+        1 => rng.usize(..16).wrapping_neg(),
+        _ => rng.usize(..below),
+    }
+}
+
+/// Appends one operation near offset `first`, and returns the room that its result would take.
+fn add_operation(rng: &mut Rng, first: usize, request: &mut Vec<u8>) -> usize {
+    let kind = if rng.u8(..6) == 0 { rng.u8(15..35) } else { rng.u8(..7) };
+    let action =
+        if kind < 3 && rng.bool() { [kind, 0, 0] } else { [kind, rng.u8(..40), rng.u8(..15)] };
+    let place = |rng: &mut Rng| first.wrapping_add(number(rng, SIZE + 16)).wrapping_sub(8);
+    let run = |rng: &mut Rng| Run {
+        start: place(rng),
+        length: 1 << rng.u8(..6),
+        count: number(rng, 4),
+        stride: number(rng, 80).wrapping_sub(40) as isize,
+    };
+    let runs: Vec<Run> = (0..rng.usize(..3)).map(|_| run(rng)).collect();
+    let total = runs
+        .iter()
+        .fold(0_usize, |total, run| total.wrapping_add(run.length.wrapping_mul(run.count)));
+    let bytes = if runs.is_empty() || rng.u8(..10) == 0 { number(rng, 33) } else { total } as u32;
+    let header = OperationHeader { action, runs: runs.len() as u8, bytes, offset: place(rng) };
+    request.extend([header.as_bytes(), runs.as_bytes()].concat());
+    let Some(action) = header.action() else { return result_bytes(1) * rng.usize(..2) };
+    let bytes = bytes.min(1000) as usize;
+    request.resize(request.len() + padded(operand_bytes(action, bytes)), 0);
+    reply_bytes(action, bytes)
+}
+
+#[test]
+fn fuzzed_requests_stay_inside_the_window() {
+    let seeds = std::env::var("FERRY_SEEDS").map_or(200_000, |count| count.parse().unwrap());
+    let (mut outcomes, mut diversions) = ([0_u64; 4], 0);
+    for seed in 0..seeds {
+        let rng = &mut Rng::with_seed(seed);
+        let mut memory = [&GUARD[..], &[0; SIZE], &GUARD].concat();
+        let base = memory[GUARD.len()..].as_mut_ptr() as usize;
+        let mut block = vec![CachePadded::new([0_u8; 128]); Control::bytes(RANKS).div_ceil(128)];
+        let (bounds, first) = if rng.bool() {
+            (Bounds::Fixed { base, size: SIZE }, 0)
+        } else {
+            let mut regions = Regions::default();
+            regions.attach(base, SIZE).unwrap();
+            (Bounds::Attached(regions.into()), base)
+        };
+        // SAFETY: the block is aligned, zeroed and long enough, and outlives the window.
+        let control = unsafe { Control::at(block.as_mut_ptr() as usize) };
+        // SAFETY: so does the memory.
+        let window = unsafe { TargetWindow::new(bounds, control, RANKS, SharedDomain::default()) };
+        window.local_peers.get_or_init(|| [LocalPeer { link: None, control }].into());
+
+        let mut request = RequestHeader::default().as_bytes().to_vec();
+        let room: usize =
+            (0..rng.usize(1..4)).map(|_| add_operation(rng, first, &mut request)).sum();
+        let mut slip = || if rng.u8(..10) == 0 { rng.usize(..9) } else { 0 };
+        request.truncate(request.len() - slip());
+        let mut results = vec![0; room.saturating_sub(slip()) + slip()];
+        let mut outcome =
+            ReplyHeader { origin: 0, status: Status::Done as u32, offset: 0, bytes: 0 };
+        let mut request = Offered(request);
+        diversions += u64::from(in_place::receive_put(&window, &mut request).is_some());
+        let operations = &request.0[size_of::<RequestHeader>()..];
+        window.serve(Sender { id: 1, memory: None }, operations, &mut results, &mut outcome);
+
+        assert!(
+            memory.starts_with(&GUARD) && memory.ends_with(&GUARD),
+            "seed {seed} wrote outside"
+        );
+        assert!(!results.contains(&GUARD[0]), "seed {seed} read outside");
+        outcomes[outcome.status as usize] += 1;
+    }
+    assert!(
+        outcomes[..3].iter().all(|&count| count > seeds / 50) && diversions > seeds / 10_000,
+        "too narrow a test: {outcomes:?}, {diversions}"
+    );
+}

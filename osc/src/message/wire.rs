@@ -1,0 +1,145 @@
+//! The format of requests and replies. Both ends have the same byte order and word size.
+//!
+//! A request is a [`RequestHeader`] and any number of operations. Each is an [`OperationHeader`],
+//! its runs, and its operand. A reply is a [`ReplyHeader`] and, for each operation that fetches, a
+//! [`Status`] and the data. Operands and data are padded to whole words.
+
+use crate::memory::reduce::{Element, Reduction};
+use crate::memory::{Action, Op};
+use ferry_ffi::ReduceOp;
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+/// Both name something of one process. They count up, so a late message finds nothing.
+pub type WindowId = u32;
+pub type OriginId = u32;
+
+pub const WORD: usize = 8;
+
+/// What comes before the data in the reply to a lone get.
+pub const GET_HEAD: usize = size_of::<ReplyHeader>() + WORD;
+
+/// The room that fetching `bytes` takes in a reply.
+pub fn result_bytes(bytes: usize) -> usize {
+    WORD + padded(bytes)
+}
+
+pub fn padded(bytes: usize) -> usize {
+    bytes.next_multiple_of(WORD)
+}
+
+#[derive(Clone, Copy, Default, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct RequestHeader {
+    pub window: WindowId,
+    pub origin: OriginId,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct OperationHeader {
+    pub action: [u8; 3],
+    /// How many runs follow. With none, the bytes lie together at `offset`.
+    pub runs: u8,
+    pub bytes: u32,
+    pub offset: usize,
+}
+
+#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct ReplyHeader {
+    pub origin: OriginId,
+    /// Of the first operation that failed, as are the offset and size.
+    pub status: u32,
+    pub offset: usize,
+    pub bytes: usize,
+}
+
+impl ReplyHeader {
+    pub fn done(origin: OriginId) -> Self {
+        Self { origin, status: Status::Done as u32, offset: 0, bytes: 0 }
+    }
+
+    pub fn of_lone_get(origin: OriginId) -> [u8; GET_HEAD] {
+        let head: [u64; 3] = zerocopy::transmute!(Self::done(origin));
+        zerocopy::transmute!([head[0], head[1], head[2], Status::Done as u64])
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Status {
+    /// So that a reply of zeros claims nothing.
+    Malformed = 0,
+    Done = 1,
+    OutOfRange = 2,
+    NoSuchWindow = 3,
+}
+
+impl Status {
+    pub fn decode(code: u64) -> Self {
+        let known = [Self::Done, Self::OutOfRange, Self::NoSuchWindow];
+        known.into_iter().find(|&status| status as u64 == code).unwrap_or(Self::Malformed)
+    }
+}
+
+impl OperationHeader {
+    pub const BYTES: usize = size_of::<Self>();
+
+    pub fn new(action: Action, offset: usize, runs: usize, bytes: usize) -> Self {
+        let action = match action {
+            Action::Put => [1, 0, 0],
+            Action::Get => [2, 0, 0],
+            Action::Accumulate(with) => [3, with.element.code(), with.op as u8],
+            Action::GetAccumulate(with) => [4, with.element.code(), with.op as u8],
+            Action::CompareAndSwap => [5, 0, 0],
+        };
+        Self { action, runs: runs as u8, bytes: bytes as u32, offset }
+    }
+
+    /// `None` for a command.
+    pub fn action(&self) -> Option<Action> {
+        let [kind, element, op] = self.action;
+        let reduction =
+            || Reduction::new(Element::from_code(element)?, *ReduceOp::ALL.get(usize::from(op))?);
+        Some(match kind {
+            1 => Action::Put,
+            2 => Action::Get,
+            3 => Action::Accumulate(reduction()?),
+            4 => Action::GetAccumulate(reduction()?),
+            5 => Action::CompareAndSwap,
+            _ => return None,
+        })
+    }
+}
+
+/// The length of the operand, for `bytes` at the target. That of a compare-and-swap is the new value
+/// and then the expected one.
+#[inline(always)]
+pub fn operand_bytes(action: Action, bytes: usize) -> usize {
+    match action {
+        Action::CompareAndSwap => 2 * bytes,
+        _ if action.has_operand() => bytes,
+        _ => 0,
+    }
+}
+
+/// The room that it takes in the reply.
+#[inline(always)]
+pub fn reply_bytes(action: Action, bytes: usize) -> usize {
+    if action.fetches() { result_bytes(bytes) } else { 0 }
+}
+
+/// The operation of a request, at offset zero so far. Splits its operand off `rest`, and takes its
+/// result from the front of `results`.
+#[inline(always)]
+pub fn decode_op(
+    header: &OperationHeader,
+    rest: &mut &[u8],
+    results: &mut [u8],
+) -> Option<Op<usize>> {
+    let (action, bytes) = (header.action()?, header.bytes as usize);
+    let operand = rest.split_off(..padded(operand_bytes(action, bytes)))?.as_ptr() as usize;
+    let result = results.get_mut(..reply_bytes(action, bytes))?.as_mut_ptr() as usize + WORD;
+    // The origin has cut the operation where it may be cut.
+    let op = Op::dense(action, 0, bytes, operand, result);
+    Some(Op { record: Some(bytes), compare: operand + bytes, ..op })
+}

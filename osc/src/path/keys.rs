@@ -1,0 +1,93 @@
+//! Gets remote keys from other ranks, and takes this rank's back from them.
+
+use super::PeerRef;
+use super::channel::Channel;
+use super::peer_list::Peers;
+use crate::message::{Command, KeyGrant, RemoteKeyCache};
+use ferry_ffi::{InsideMpi, Result};
+use parking_lot::Mutex;
+use smallvec::SmallVec;
+use std::ops::Range;
+
+/// Each key costs a round trip and a registration. Past a few, they must cover this much on average.
+const FEW_KEYS: usize = 4;
+const WORTH_A_KEY: usize = 64 << 10;
+
+type Grants = SmallVec<[KeyGrant; 1]>;
+
+impl Peers {
+    /// Adjacent grants for the offsets `span`, if all have a key, they are not too many and the
+    /// channel has remote memory access. Asks the target the first time.
+    pub(super) fn keys(&self, channel: Channel, span: &Range<usize>) -> Result<Option<Grants>> {
+        let cache = self.key_cache(channel);
+        let (mut grants, mut offset) = (SmallVec::new(), span.start);
+        while offset < span.end {
+            if grants.len() >= FEW_KEYS.max((offset - span.start) / WORTH_A_KEY + 1) {
+                return Ok(None);
+            }
+            let (known, revocations) = {
+                let cache = cache.lock();
+                (cache.find(offset), cache.revocations)
+            };
+            let ask = || {
+                let grant =
+                    ask_for_key(channel, Command::RequestKey { rank: self.rank as u32, offset });
+                grant.inspect(|&grant| cache.lock().keep(grant, revocations))
+            };
+            let grant = known.map_or_else(ask, Ok)?;
+            if grant.locate(offset).is_none() || channel.origin.rma.get().is_none() {
+                return Ok(None);
+            }
+            grants.push(grant);
+            offset = grant.end;
+        }
+        Ok(Some(grants))
+    }
+
+    /// The same for the target's lock, in a window whose locks NICs work.
+    pub(super) fn lock_key(&self, channel: Channel) -> Result<KeyGrant> {
+        let cache = self.key_cache(channel);
+        let known = cache.lock().lock;
+        let ask = || {
+            ask_for_key(channel, Command::RequestLockKey)
+                .inspect(|&it| cache.lock().lock = Some(it))
+        };
+        known.map_or_else(ask, Ok)
+    }
+
+    fn key_cache<'a>(&self, channel: Channel<'a>) -> &'a Mutex<RemoteKeyCache> {
+        channel.origin.keys.get_or_init(|| self.window.keys.cache_of(channel.origin.link.id()))
+    }
+
+    /// Kills the keys to bytes that have been detached, once no rank would use them again.
+    pub fn revoke_keys(&self, mpi: InsideMpi, detached: &[Range<usize>]) {
+        let keys = &self.window.keys;
+        let revoked: Vec<_> = detached.iter().flat_map(|bytes| keys.revoke(bytes)).collect();
+        for chunk in &revoked {
+            let start = chunk.span.start;
+            for &rank in &chunk.holders {
+                if rank == self.rank {
+                    keys.forget(
+                        PeerRef::new(mpi, self, rank).nic_channel().origin.link.id(),
+                        start,
+                    );
+                } else if let channel = PeerRef::new(mpi, self, rank).channel()
+                    && channel.origin.link.failure().is_none()
+                {
+                    channel.add_command(&mut channel.writer(), Command::RevokeKey { start });
+                    channel.drain().unwrap_or_else(|_| channel.discard_if_lost());
+                }
+            }
+        }
+        keys.retire(revoked, |span| self.window.view().touches(span));
+    }
+}
+
+fn ask_for_key(channel: Channel, question: Command) -> Result<KeyGrant> {
+    let (grant, origin) = (channel.ask(question, &[])?, channel.origin);
+    // The answer has settled whether the link has remote memory access.
+    if origin.rma.get().is_none() {
+        origin.link.open_rma().map(|rma| origin.rma.set(rma));
+    }
+    Ok(grant)
+}

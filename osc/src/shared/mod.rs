@@ -1,0 +1,110 @@
+//! The synchronisation state that each rank keeps for a window, in memory that its host's other
+//! ranks map. A rank waits only on its own block, except for locks.
+
+mod gate;
+mod holdoff;
+mod known_region;
+mod line;
+mod lock;
+mod signals;
+mod split_copy;
+mod stripes;
+
+pub use gate::{Entries, Gate, GateAnswer, GateCommand, GateUser, Side};
+pub use holdoff::{Holdoff, next_allowance};
+pub use lock::{FairLock, Held, LockRequest, LockState, LockWord, QueuePlace};
+pub use signals::{Signal, Signals};
+pub use stripes::Stripes;
+
+use known_region::KnownRegion;
+use line::Line;
+use signals::SignalWords;
+use split_copy::SplitCopy;
+use std::sync::atomic::{AtomicIsize, AtomicU64, Ordering};
+
+/// The most ranks in a window: each can hold a share of one lock.
+pub const MAX_RANKS: usize = lock::MAX_READERS;
+/// The most ranks of a window on one host: each can queue for one lock.
+pub const MAX_RANKS_ON_HOST: usize = lock::MAX_WRITERS / 2;
+/// The rest of that queue. Further ranks of other hosts wait outside it.
+pub const MAX_REMOTE_WRITERS: usize = lock::MAX_WRITERS - MAX_RANKS_ON_HOST;
+/// The most ranks of a window whose locks NICs work: nothing keeps writers outside the queue there.
+pub const MAX_NIC_LOCK_RANKS: usize = lock::MAX_WRITERS;
+const _: () = assert!(MAX_RANKS < 1 << signals::BARRIER_ROUNDS);
+
+/// Zeros are its initial state. A bit for each rank follows it: see [`Signals::post_parity`].
+#[repr(C)]
+pub struct Block {
+    pub lock: Line<FairLock>,
+    pub from_peers: Line<FromPeers>,
+    pub own: Line<Own>,
+    pub single_copy: Line<SingleCopy>,
+    pub stripes: Stripes,
+}
+
+/// They share lines, since no signal changes in a passive epoch.
+#[repr(C)]
+pub struct FromPeers {
+    signals: SignalWords,
+    /// The host's, in the block of its first rank.
+    pub gate: Gate,
+}
+
+/// What only the block's own rank writes.
+#[repr(C)]
+pub struct Own {
+    /// How many locks of the window it holds or awaits. Others read it only once it has died.
+    pub locks: AtomicIsize,
+    pub entries: Entries,
+}
+
+#[repr(C)]
+pub struct SingleCopy {
+    pub split: SplitCopy,
+    pub known_region: KnownRegion,
+}
+
+/// The address of one rank's block.
+#[derive(Clone, Copy)]
+pub struct Control(std::num::NonZeroUsize);
+
+impl Control {
+    pub fn bytes(ranks: usize) -> usize {
+        size_of::<Block>() + ranks.div_ceil(64) * size_of::<AtomicU64>()
+    }
+
+    /// # Safety
+    /// The address must be aligned to 64 and hold a block for all the window's ranks, zeroed
+    /// before its first use, for as long as the result is used.
+    pub unsafe fn at(address: usize) -> Self {
+        Self(address.try_into().expect("mappings are not at zero"))
+    }
+
+    pub fn address(self) -> usize {
+        self.0.get()
+    }
+
+    /// # Safety
+    /// The window must have that many ranks.
+    pub unsafe fn signals(&self, ranks: usize) -> Signals<'_> {
+        let first = (self.0.get() + size_of::<Block>()) as *const AtomicU64;
+        // SAFETY: see `at`.
+        let posts = unsafe { std::slice::from_raw_parts(first, ranks.div_ceil(64)) };
+        Signals { words: &self.from_peers.signals, posts }
+    }
+
+    pub fn has_locks(&self) -> bool {
+        // Relaxed: the count orders nothing.
+        self.own.locks.load(Ordering::Relaxed) > 0
+    }
+}
+
+impl std::ops::Deref for Control {
+    type Target = Block;
+
+    #[inline(always)]
+    fn deref(&self) -> &Block {
+        // SAFETY: see `at`.
+        unsafe { &*(self.0.get() as *const Block) }
+    }
+}

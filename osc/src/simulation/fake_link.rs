@@ -1,0 +1,231 @@
+//! A link that delivers late, reads payloads late, and often has no room.
+
+use super::fake_rma::{FakeDomain, FakeQueue};
+use crate::message::Dispatcher;
+use fastrand::Rng;
+use ferry_transport::api::{
+    Arriving, Fill, Full, Handler, Link, MessageSizes, Payload, PayloadToken, ProcessId,
+    Reservation, Rma, Sender, Serial, SingleCopy,
+};
+use parking_lot::Mutex;
+use std::collections::VecDeque;
+use std::io;
+use std::sync::{Arc, OnceLock, Weak};
+
+struct Request {
+    bytes: Vec<u8>,
+    /// Its address and length, and what keeps it valid.
+    payload: Option<(usize, usize, Arc<PayloadToken>)>,
+    reply_length: usize,
+    /// The remote accesses that it may not overtake.
+    behind: Serial,
+}
+
+#[derive(Default)]
+pub struct Traffic {
+    requests: VecDeque<Request>,
+    replies: VecDeque<Vec<u8>>,
+    reserved: usize,
+    pub calls: usize,
+    pub refusals: usize,
+    pub single_copies: usize,
+    pub bytes_in_place: usize,
+}
+
+pub struct FakeLink {
+    /// Each is the origin's and then the target's.
+    ids: [ProcessId; 2],
+    dispatchers: [Weak<Dispatcher>; 2],
+    sizes: MessageSizes,
+    pub queue: Option<FakeQueue>,
+    pub traffic: Mutex<Traffic>,
+    failure: OnceLock<()>,
+    rng: Mutex<Rng>,
+}
+
+impl FakeLink {
+    pub fn new(
+        ranks: [usize; 2],
+        dispatchers: [Arc<Dispatcher>; 2],
+        sizes: MessageSizes,
+        rma: Option<[FakeDomain; 2]>,
+        mut rng: Rng,
+    ) -> Arc<Self> {
+        let (ids, dispatchers) =
+            (ranks.map(|it| 100 + it as u64), dispatchers.each_ref().map(Arc::downgrade));
+        let (queue, (traffic, failure)) =
+            (rma.map(|it| FakeQueue::new(it, rng.fork())), Default::default());
+        Arc::new(Self { ids, dispatchers, sizes, queue, traffic, failure, rng: rng.into() })
+    }
+
+    /// Replies that are on their way still come.
+    pub fn fail(&self) {
+        self.failure.get_or_init(|| ());
+        self.traffic.lock().requests.clear();
+        self.queue.iter().for_each(FakeQueue::fail);
+        self.dispatcher(1).on_lost(self.ids[0]);
+    }
+
+    fn dispatcher(&self, side: usize) -> Arc<Dispatcher> {
+        self.dispatchers[side].upgrade().expect("the world has it")
+    }
+
+    fn one_in(&self, times: u8) -> bool {
+        self.rng.lock().u8(..times) == 0
+    }
+
+    /// Returns whether anything has happened.
+    pub fn step(&self) -> bool {
+        let steps = [Self::deliver_request, Self::deliver_reply, |it: &Self| {
+            it.queue.as_ref().is_some_and(FakeQueue::step)
+        }];
+        let first = self.rng.lock().usize(..steps.len());
+        steps.iter().cycle().skip(first).take(steps.len()).any(|step| step(self))
+    }
+
+    fn deliver_request(&self) -> bool {
+        let mut traffic = self.traffic.lock();
+        let is_due =
+            |it: &Request| self.queue.as_ref().is_none_or(|queue| queue.has_placed(it.behind));
+        if !traffic.requests.front().is_some_and(is_due) {
+            return false;
+        }
+        let Request { bytes, payload, reply_length, .. } = traffic.requests.pop_front().unwrap();
+        drop(traffic);
+        // SAFETY: the token is still held.
+        let payload = payload
+            .as_ref()
+            .map_or(&[][..], |it| unsafe { std::slice::from_raw_parts(it.0 as _, it.1) });
+        let (handler, mut reply) = (self.dispatcher(1), vec![0xdd; reply_length]);
+        let request = self.offer([&bytes, payload].concat(), |it| handler.on_request_arriving(it));
+        let mut send = |head: &[u8], body: &[u8]| reply.copy_from_slice(&[head, body].concat());
+        if !(self.one_in(2) && handler.serve_in_place(&request, reply_length, &mut send)) {
+            handler.serve(Sender { id: self.ids[0], memory: Some(self) }, &request, &mut reply);
+        }
+        self.traffic.lock().replies.extend(Some(reply).filter(|reply| !reply.is_empty()));
+        true
+    }
+
+    fn deliver_reply(&self) -> bool {
+        let Some(reply) = self.traffic.lock().replies.pop_front() else { return false };
+        let handler = self.dispatcher(0);
+        handler.on_reply(
+            self.ids[1],
+            &self.offer(reply, |it| handler.on_reply_arriving(self.ids[1], it)),
+        );
+        true
+    }
+
+    /// Now and then lets the handler receive a part of the message in place. Returns the rest.
+    fn offer(&self, message: Vec<u8>, handle: impl FnOnce(&mut dyn Arriving)) -> Vec<u8> {
+        let (length, mut message) = (message.len(), Offered(message));
+        if length > 64 && self.one_in(2) {
+            handle(&mut message);
+        }
+        self.traffic.lock().bytes_in_place += length - message.0.len();
+        message.0
+    }
+
+    unsafe fn copy(&self, to: usize, from: usize, bytes: usize) -> io::Result<()> {
+        if self.one_in(30) {
+            return Err(io::ErrorKind::PermissionDenied.into());
+        }
+        self.traffic.lock().single_copies += 1;
+        // SAFETY: passed on.
+        unsafe { (to as *mut u8).copy_from(from as _, bytes) };
+        Ok(())
+    }
+}
+
+/// A message that has all come, and is offered as if it had not.
+pub struct Offered(pub Vec<u8>);
+
+impl Arriving for Offered {
+    fn length(&self) -> usize {
+        self.0.len()
+    }
+
+    fn start(&mut self) -> &mut [u8] {
+        &mut self.0
+    }
+
+    fn divert(&mut self, head: usize, place: &mut [u8]) -> usize {
+        let moved = place.len() / 16 * 8;
+        place[..moved].copy_from_slice(&self.0[head..][..moved]);
+        self.0.drain(head..head + moved).count()
+    }
+}
+
+impl Link for FakeLink {
+    fn id(&self) -> ProcessId {
+        self.ids[1]
+    }
+
+    fn sizes(&self) -> MessageSizes {
+        self.sizes
+    }
+
+    fn reserve(&self, length: usize) -> ferry_transport::Result<Reservation> {
+        self.traffic.lock().reserved = length;
+        Ok(None)
+    }
+
+    fn try_call(
+        &self,
+        length: usize,
+        reply_length: usize,
+        fill: Fill,
+        payload: Option<Payload>,
+    ) -> Result<(), Full> {
+        let mut traffic = self.traffic.lock();
+        assert!(
+            length <= traffic.reserved.max(self.sizes.reserved),
+            "{length} bytes are not reserved"
+        );
+        if self.failure().is_some() {
+            return Ok(());
+        } else if traffic.requests.len() >= 3 || self.one_in(5) {
+            traffic.refusals += 1;
+            return Err(Full);
+        }
+        let mut bytes = vec![0xcc; length];
+        fill(&mut bytes);
+        let payload = payload.map(|it| (it.bytes().as_ptr() as usize, it.bytes().len(), it.hold()));
+        let behind = self.queue.as_ref().map_or(0, FakeQueue::on_message);
+        traffic.requests.push_back(Request { bytes, payload, reply_length, behind });
+        traffic.calls += 1;
+        Ok(())
+    }
+
+    fn probe_for_loss(&self) -> bool {
+        self.failure().is_some()
+    }
+
+    fn failure(&self) -> Option<&str> {
+        self.failure.get().map(|()| "the test has cut its link")
+    }
+
+    fn open_rma(&self) -> Option<Box<dyn Rma>> {
+        Some(Box::new(self.queue.clone()?))
+    }
+}
+
+impl SingleCopy for FakeLink {
+    unsafe fn read(&self, remote: usize, local: usize, bytes: usize) -> io::Result<()> {
+        // SAFETY: passed on.
+        unsafe { self.copy(local, remote, bytes) }
+    }
+
+    /// The target may take its half of a split copy meanwhile.
+    unsafe fn write(&self, remote: usize, local: usize, bytes: usize) -> io::Result<()> {
+        if bytes > 4096 && self.one_in(2) {
+            self.deliver_request();
+        }
+        // SAFETY: passed on.
+        unsafe { self.copy(remote, local, bytes) }
+    }
+
+    fn is_absent(&self) -> bool {
+        self.one_in(2)
+    }
+}

@@ -1,0 +1,175 @@
+//! The barrier of a fence, and the signals of post, start, complete and wait.
+
+use crate::epoch::Hold;
+use crate::message::Command;
+use crate::path::{PeerRef, Peers, order_memory};
+use crate::primitives::run_once;
+use crate::shared::{Control, Signal, Signals};
+use ferry_ffi::{FlushScope, Group, InsideMpi, MpiMutex, Ranks, Result, error};
+use std::iter::once;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+/// Never locked during a wait, since one thread may expose the window while another accesses it.
+#[derive(Default)]
+pub struct ActiveState(MpiMutex<State>);
+
+#[derive(Default)]
+struct State {
+    barriers: u32,
+    is_exposed: bool,
+    /// The count of completions that ends the latest exposure epoch.
+    completions_due: u32,
+    /// An origin that was lost in an exposure epoch. The count means nothing after that.
+    broken_by: Option<usize>,
+    /// Of the latest access and exposure epochs.
+    targets: Ranks,
+    origins: Ranks,
+}
+
+fn signals<'a>(peers: &Peers, control: &'a Control) -> Signals<'a> {
+    // SAFETY: the block is of this window.
+    unsafe { control.signals(peers.len()) }
+}
+
+fn send_signal(mpi: InsideMpi, peers: &Peers, rank: usize, signal: Signal) {
+    match &peers[rank].control {
+        Some(control) => signals(peers, control).deliver(signal),
+        None => PeerRef::new(mpi, peers, rank).channel().send_now(Command::Signal(signal)),
+    }
+}
+
+impl ActiveState {
+    pub fn is_exposed(&self, mpi: InsideMpi) -> bool {
+        self.0.lock(mpi).is_exposed
+    }
+
+    /// Completes this rank's operations, and returns their outcome, after a dissemination barrier.
+    /// No rank then has anything left to write to this one's control block, which is why
+    /// `MPI_Win_free` may reuse it.
+    ///
+    /// A rank that finds another lost goes on and says so. Then all that are left fail, and none hangs.
+    pub fn barrier(&self, mpi: InsideMpi, peers: &Peers) -> Result<Result> {
+        let barrier = {
+            let mut state = self.0.lock(mpi);
+            state.barriers = state.barriers.wrapping_add(1);
+            state.barriers
+        };
+        let (ranks, own) = (peers.len(), signals(peers, &peers.window.control));
+        let (outcome, has_signalled) = flush_for_barrier(mpi, peers, barrier);
+        let mut lost =
+            outcome.as_ref().err().and_then(|_| peers.discard_lost(mpi)).map(|rank| rank as u32);
+        for round in 0..ranks.next_power_of_two().ilog2() as u8 {
+            let (to, from) =
+                ((peers.rank + (1 << round)) % ranks, (peers.rank + ranks - (1 << round)) % ranks);
+            if round > 0 || !has_signalled {
+                send_signal(mpi, peers, to, Signal::Arrived { round, barrier, lost });
+            }
+            let arrival = peers.await_ranks(mpi, || own.has_arrived(round, barrier), once(from));
+            lost = lost.or(arrival.err().map(|rank| rank as u32)).or(own.lost_rank());
+        }
+        lost.map_or(Ok(outcome), |rank| Err(peers.lost(rank as usize)))
+    }
+
+    /// Returns once every target has posted, and is open.
+    pub fn start(&self, mpi: InsideMpi, peers: &Peers, group: &Group) -> Result {
+        let mut targets = std::mem::take(&mut self.0.lock(mpi).targets);
+        targets.update(group)?;
+        let own = signals(peers, &peers.window.control);
+        for rank in targets.iter() {
+            let used = peers[rank].posts_used.load(Relaxed);
+            peers
+                .await_ranks(mpi, || own.post_parity(rank) != used, once(rank))
+                .map_err(|rank| peers.lost(rank))?;
+        }
+        for peer in targets.iter().map(|rank| &peers[rank]) {
+            peer.posts_used.store(!peer.posts_used.load(Relaxed), Relaxed);
+            peer.hold.set(Hold::Started);
+        }
+        self.0.lock(mpi).targets = targets;
+        Ok(())
+    }
+
+    /// A target's own wait sees to it that the operations are applied. So the origin waits for an
+    /// answer only to fetches, or if the caller `needs_answer`.
+    pub fn complete(&self, mpi: InsideMpi, peers: &Peers, needs_answer: bool) -> Result {
+        let targets = std::mem::take(&mut self.0.lock(mpi).targets);
+        let sent = targets.iter().filter_map(|rank| {
+            peers[rank].hold.set(Hold::Nothing);
+            let Some(channel) = peers[rank].used_channel(mpi) else {
+                send_signal(mpi, peers, rank, Signal::Completed);
+                return None;
+            };
+            let mut writer = channel.writer();
+            channel.add_command(&mut writer, Command::Signal(Signal::Completed));
+            let needs_answer = needs_answer || channel.origin.link.failure().is_some();
+            if !needs_answer {
+                channel.retry(|| writer.try_send_unconfirmed());
+            }
+            drop(writer);
+            Some((
+                channel,
+                channel.send(if needs_answer { FlushScope::Target } else { FlushScope::Origin }),
+            ))
+        });
+        let outcome = peers.finish_all(mpi, sent).inspect_err(|_| _ = peers.discard_lost(mpi));
+        self.0.lock(mpi).targets = targets;
+        outcome
+    }
+
+    pub fn post(&self, mpi: InsideMpi, peers: &Peers, group: &Group) -> Result {
+        let state = &mut *self.0.lock(mpi);
+        if state.is_exposed {
+            return Err(error!(RmaSync, "MPI_Win_post inside the exposure epoch of another"));
+        }
+        state.origins.update(group)?;
+        state.is_exposed = true;
+        state.completions_due =
+            state.completions_due.wrapping_add(state.origins.iter().len() as u32);
+        for origin in state.origins.iter() {
+            send_signal(mpi, peers, origin, Signal::Posted { rank: peers.rank as u32 });
+        }
+        Ok(())
+    }
+
+    /// Ends the exposure epoch if it is over, or one of its origins is lost, and says whether it has.
+    /// `None` if there is no such epoch.
+    pub fn end_exposure(&self, mpi: InsideMpi, peers: &Peers, waits: bool) -> Option<Result<bool>> {
+        let (due, broken_by, origins) = {
+            let mut state = Some(self.0.lock(mpi)).filter(|state| state.is_exposed)?;
+            (state.completions_due, state.broken_by, std::mem::take(&mut state.origins))
+        };
+        let is_over = || signals(peers, &peers.window.control).completions() == due;
+        let outcome = match broken_by {
+            Some(rank) => Err(rank),
+            None if waits || is_over() => {
+                peers.await_ranks(mpi, is_over, origins.iter()).map(|()| true)
+            }
+            None => {
+                run_once(mpi);
+                peers.find_lost(origins.iter()).filter(|_| !is_over()).map_or(Ok(false), Err)
+            }
+        };
+        let mut state = self.0.lock(mpi);
+        (state.broken_by, state.origins, state.is_exposed) =
+            (outcome.err(), origins, outcome == Ok(false));
+        Some(outcome.map_err(|rank| peers.lost(rank)))
+    }
+}
+
+/// Completes this rank's operations. If only the first round's partner has any, that round's signal
+/// goes behind them in the same message, and this says so.
+fn flush_for_barrier(mpi: InsideMpi, peers: &Peers, barrier: u32) -> (Result, bool) {
+    let partner = peers[(peers.rank + 1) % peers.len()].used_channel(mpi).filter(|partner| {
+        let is_idle_or_partner =
+            |origin: &Arc<_>| Arc::ptr_eq(origin, partner.origin) || origin.is_idle();
+        partner.origin.has_messages_in_flight()
+            && !partner.origin.applies_itself()
+            && peers.dispatcher.backlog.of_window(peers.id).iter().all(is_idle_or_partner)
+    });
+    let Some(partner) = partner else { return (peers.flush_all(mpi, FlushScope::Target), false) };
+    order_memory(FlushScope::Target);
+    let arrival = Signal::Arrived { round: 0, barrier, lost: None };
+    partner.add_command(&mut partner.writer(), Command::Signal(arrival));
+    (partner.flush(FlushScope::Target), true)
+}

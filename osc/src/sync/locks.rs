@@ -1,0 +1,209 @@
+//! Works a rank's lock by its [`LockPath`].
+
+use super::gates::command_gates;
+use super::gating::Locks;
+use super::lock_history;
+use crate::epoch::Epochs;
+use crate::message::{Command, LockReply};
+use crate::path::{LockPath, LossWatch, NicWord, PeerRef, Peers, order_memory};
+use crate::runtime::wait::{self, Spinner};
+use crate::shared::{
+    Entries, FairLock, Gate, GateAnswer, GateCommand, Held, LockRequest, LockState, LockWord,
+    QueuePlace, Side,
+};
+use ferry_ffi::{Error, FlushScope, InsideMpi, LockKind, Result, error};
+use ferry_transport::api::Atomic;
+use std::iter::once;
+use std::time::{Duration, Instant};
+
+/// The word of a NIC lock does not say who holds it, so after this long every rank is looked for.
+const FIRST_SEARCH: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Copy)]
+pub struct WindowLocks<'a> {
+    pub mpi: InsideMpi<'a>,
+    pub peers: &'a Peers,
+    pub epochs: &'a Epochs,
+}
+
+impl Locks for WindowLocks<'_> {
+    fn rank(&self) -> usize {
+        self.peers.rank
+    }
+
+    fn is_multithreaded(&self) -> bool {
+        self.epochs.is_multithreaded
+    }
+
+    fn exclusive_side(&self) -> Side {
+        self.epochs.exclusive_side
+    }
+
+    fn gate(&self) -> &Gate {
+        &self.epochs.gate.from_peers.gate
+    }
+
+    fn entries(&self) -> &Entries {
+        &self.epochs.control.own.entries
+    }
+
+    #[inline(always)]
+    fn mapped_lock(&self, rank: usize) -> Option<&FairLock> {
+        let peer = &self.peers[rank];
+        peer.control.as_ref().filter(|_| peer.lock == LockPath::Mapped).map(|it| &*it.lock)
+    }
+
+    #[inline(always)]
+    fn acquire(&self, rank: usize, kind: LockKind, on_wait: impl FnMut(Duration)) -> Result<Held> {
+        match self.mapped_lock(rank).map(|lock| lock.join(kind)) {
+            Some(Ok(Ok(held))) => Ok(held),
+            joined => self.wait_for_lock(rank, kind, joined.and_then(|Ok(it)| it.err()), on_wait),
+        }
+    }
+
+    /// Completes the operations under the lock first.
+    #[inline(always)]
+    fn release(&self, rank: usize, held: Held) -> Result {
+        let Some(lock) = self.mapped_lock(rank) else { return self.release_remotely(rank, held) };
+        let outcome = self.peers[rank].finish_epoch(self.mpi);
+        lock.release(held);
+        outcome
+    }
+
+    fn hosts(&self) -> usize {
+        self.peers.table().shm_groups.len()
+    }
+
+    fn command(
+        &self,
+        hosts: &[usize],
+        command: GateCommand,
+        target: Option<usize>,
+    ) -> Vec<Option<GateAnswer>> {
+        if command == GateCommand::Turn(self.epochs.exclusive_side) {
+            lock_history::note(lock_history::EXCLUSIVE);
+        }
+        command_gates(self.mpi, self.peers, self.gate(), hosts, command, target)
+    }
+
+    fn is_lost(&self, rank: usize) -> bool {
+        self.peers.find_lost(once(rank)).is_some()
+    }
+
+    fn now(&self) -> Instant {
+        Instant::now()
+    }
+
+    fn pause(&self, waited: Duration) {
+        wait::pause(self.mpi, waited);
+    }
+}
+
+impl WindowLocks<'_> {
+    /// `place` is this rank's in the queue of a mapped lock.
+    #[inline(never)]
+    fn wait_for_lock(
+        self,
+        rank: usize,
+        kind: LockKind,
+        place: Option<QueuePlace>,
+        mut on_wait: impl FnMut(Duration),
+    ) -> Result<Held> {
+        let (Self { mpi, peers, .. }, path) = (self, self.peers[rank].lock);
+        let (mut request, mut spinner, mut lost) =
+            (LockRequest::new(kind, place), Spinner::default(), None);
+        let mut watch =
+            LossWatch::new(if path == LockPath::Nic { FIRST_SEARCH } else { LossWatch::INTERVAL });
+        loop {
+            let held = match self.mapped_lock(rank) {
+                Some(lock) => {
+                    request.poll(lock, Instant::now).unwrap_or_else(|never| match never {})
+                }
+                None if path == LockPath::Nic => {
+                    request.poll(&PeerRef::new(mpi, peers, rank).nic_lock()?, Instant::now)?
+                }
+                None => self.ask_proxy(rank, kind)?,
+            };
+            if let Some(outcome) = held.map(Ok).or(lost.map(|rank| Err(peers.lost(rank)))) {
+                return outcome;
+            }
+            let mut look = || {
+                let waited = watch.waited();
+                on_wait(waited);
+                lost = self.find_lost_holder(path, &mut watch, waited);
+                waited
+            };
+            match path {
+                LockPath::Mapped => spinner.spin(mpi, || _ = look()),
+                _ => wait::pause(mpi, look()),
+            }
+        }
+    }
+
+    fn find_lost_holder(
+        self,
+        path: LockPath,
+        watch: &mut LossWatch,
+        waited: Duration,
+    ) -> Option<usize> {
+        match path {
+            LockPath::Mapped if watch.is_due(waited, LossWatch::INTERVAL) => {
+                let dead = self.peers.on_this_host().position(|peer| peer.died_locking());
+                dead.map(|index| self.peers.table().mapped[index])
+            }
+            LockPath::Nic if watch.is_due(waited, waited.min(10 * FIRST_SEARCH)) => {
+                self.peers.find_lost(0..self.peers.len())
+            }
+            // A proxy looks for itself.
+            _ => None,
+        }
+    }
+
+    fn ask_proxy(self, rank: usize, kind: LockKind) -> Result<Option<Held>> {
+        let channel = PeerRef::new(self.mpi, self.peers, rank).channel();
+        match channel
+            .ask::<u8>(Command::Lock(kind), &[])
+            .inspect_err(|_| channel.discard_if_lost())?
+        {
+            reply if reply == LockReply::NotYet as u8 => Ok(None),
+            reply if reply != LockReply::Granted as u8 => {
+                Err(error!(Other, "a rank on the host of rank {rank} has ended with a lock held"))
+            }
+            // The proxy remembers the phase.
+            _ if kind == LockKind::Shared => Ok(Some(Held::Shared { phase: false })),
+            _ => Ok(Some(Held::Exclusive)),
+        }
+    }
+
+    #[inline(never)]
+    fn release_remotely(self, rank: usize, held: Held) -> Result {
+        let (Self { mpi, peers, .. }, peer) = (self, &self.peers[rank]);
+        order_memory(FlushScope::Target);
+        if peer.lock == LockPath::Nic {
+            return peer
+                .finish_epoch(mpi)
+                .and(PeerRef::new(mpi, peers, rank).nic_lock().and_then(|word| word.leave(held)));
+        }
+        // It goes behind the operations, in the same request if they fit.
+        let channel = PeerRef::new(mpi, peers, rank).channel();
+        channel.add_command(&mut channel.writer(), Command::Unlock);
+        peer.finish_epoch(mpi)
+    }
+}
+
+/// The same fair lock, in a word that no CPU touches.
+impl LockWord for NicWord<'_> {
+    type Error = Error;
+
+    fn load(&self) -> Result<LockState> {
+        self.fetch(Atomic::Add(0)).map(LockState)
+    }
+
+    fn update(&self, change: impl Fn(LockState) -> Option<LockState>) -> Result<LockState> {
+        self.change(|word| change(LockState(word)).map_or(word, |state| state.0)).map(LockState)
+    }
+
+    fn subtract(&self, amount: u64) -> Result {
+        self.fetch(Atomic::Add(amount.wrapping_neg())).map(drop)
+    }
+}

@@ -1,0 +1,10 @@
+//! How ranks wait for each other: barriers, posts and locks. The calls that use these check first.
+
+mod active;
+mod gates;
+pub mod gating;
+pub mod lock_history;
+mod locks;
+
+pub use active::ActiveState;
+pub use locks::WindowLocks;

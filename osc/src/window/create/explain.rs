@@ -1,0 +1,40 @@
+//! For `osc_ferry_verbose`: says which path each rank of a window got, and why.
+
+use crate::path::{DataPath, Peers};
+use crate::runtime::{Connection, Runtime};
+use ferry_ffi::{Flavor, say};
+use ferry_transport::registry::RMA_TRANSPORT;
+
+pub fn explain_paths(flavor: Flavor, peers: &Peers, runtime: &Runtime) {
+    let (id, own, flavor) = (peers.id, peers.rank, format!("{flavor:?}").to_lowercase());
+    for (rank, (peer, connection)) in peers.iter().zip(&peers.table().connections).enumerate() {
+        let path = match (connection, peer.data) {
+            (None, _) => "self, by loads and stores".into(),
+            (_, DataPath::Mapped { .. }) => {
+                "shm, by loads and stores (same host, and ferry allocated the memory)".into()
+            }
+            (Some(Connection { shm: Some(_), single_copy, .. }), _) => format!(
+                "shm, by messages (same host, the program's own memory); single copy is {}",
+                single_copy.as_ref().map_or_else(|why| format!("off: {why}"), |_| "on".into())
+            ),
+            (Some(connection), _) => explain_network(connection, runtime),
+        };
+        say(format_args!("window {id} ({flavor}), rank {own} to rank {rank}: {path}"));
+    }
+}
+
+fn explain_network(
+    &Connection { transport, is_same_host, .. }: &Connection,
+    runtime: &Runtime,
+) -> String {
+    let place = if is_same_host {
+        "same host, but osc_ferry_transports rules out shm"
+    } else {
+        "another host"
+    };
+    let (name, rma) = (transport.name(), RMA_TRANSPORT.name());
+    match runtime.network.get().and_then(|network| network.device_name(transport)) {
+        Some(device) => format!("{name} ({place}), on {device}"),
+        None => format!("{name} ({place}); {rma} is off: {}", runtime.why_no_rma_to_peer()),
+    }
+}

@@ -1,0 +1,173 @@
+//! Creating a window: a collective that succeeds on every rank or on none.
+//!
+//! Each rank prepares its own part and exchanges a [`WindowDescriptor`]. That is all, if the ranks know each
+//! other and have every arena involved. If not, they connect and map, and agree on the outcome. If
+//! one of them has no room, all drop their reserves and try once more with no room to spare.
+
+mod explain;
+mod local;
+mod outcome;
+mod peers;
+mod placement;
+
+pub use local::Local;
+
+use super::Window;
+use super::hint_reuse::HintReuse;
+use super::hints::{self, Hints, NicHints};
+use crate::epoch::Epochs;
+use crate::message::WindowId;
+use crate::path::DataPath;
+use crate::runtime::{PeerTable, Runtime};
+use crate::sync::lock_history;
+use ferry_ffi::{Creation, Flavor, Result};
+use ferry_transport::api::ProcessId;
+use ferry_transport::shm::{Block, Fit, Location};
+use outcome::{Failure, Outcome};
+use placement::{Demand, Placement};
+use std::sync::Arc;
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+/// What each rank tells the others about its part.
+#[derive(Clone, Copy, Default, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct WindowDescriptor {
+    outcome: Outcome,
+    nic: NicHints,
+    /// Whether the guessed table has mapped this rank's blocks before. See [`PeerTable::mapped_as_of`].
+    was_mapped: u16,
+    lock_history: u16,
+    mapped_as_of: u32,
+    unmappings: u32,
+    guessed_table: u64,
+    process: ProcessId,
+    control: Location,
+    memory: Location,
+    base: usize,
+    size: usize,
+    unit: i32,
+    window: WindowId,
+    demand: Demand,
+}
+
+/// Returns the window and the address of this rank's memory.
+pub fn create(creation: &Creation) -> Result<(Window, usize)> {
+    let hint_reuse = HintReuse::inherit(creation);
+    let hints =
+        hint_reuse.inherited().map_or_else(|| hints::declare(creation), |_| Ok(Default::default()));
+    let placement = Placement::choose(creation, hints.clone().unwrap_or_default().noncontiguous)?;
+    let mut fit = Fit::Roomy;
+    let mut window = loop {
+        match attempt(creation, hints.clone(), placement, fit) {
+            Ok(window) => break window,
+            Err(Failure::Final(error)) => return Err(error),
+            Err(Failure::NoRoom) => {
+                // A runtime that cannot start has no reserve, and the next attempt reports it.
+                Runtime::lease().iter().for_each(|runtime| runtime.drop_reserve());
+                fit = Fit::Exact;
+            }
+        }
+    };
+    window.hint_reuse = hint_reuse;
+    let Window { peers, local, flavor, .. } = &window;
+    if peers.table().uses_network() {
+        local.window.local_peers.get_or_init(|| peers.on_this_host().collect());
+    }
+    if local.runtime.settings.verbose {
+        explain::explain_paths(*flavor, peers, &local.runtime);
+    }
+    let base = if let DataPath::Mapped { base } = peers.own().data { base } else { 0 };
+    Ok((window, base))
+}
+
+fn attempt(
+    creation: &Creation,
+    hints: Result<Hints>,
+    placement: Placement,
+    fit: Fit,
+) -> Result<Window, Failure> {
+    let (comm, is_for_sharing) = (&creation.comm, creation.flavor == Flavor::Shared);
+    let own_nic = hints.as_ref().map(|hints| hints.nic).unwrap_or_default();
+    let block = placement.own_block(creation);
+    let local = hints.and_then(|hints| Local::new(creation, block, hints.alignment, fit));
+    let guess =
+        local.as_ref().ok().and_then(|local| local.runtime.tables.guess(comm, is_for_sharing));
+
+    let own_descriptor = match &local {
+        Ok(local) => WindowDescriptor::new(creation, own_nic, local, guess.as_deref()),
+        Err(_) => {
+            WindowDescriptor { outcome: Outcome::of(&local, fit), ..WindowDescriptor::default() }
+        }
+    };
+    let descriptors = comm.all_gather(own_descriptor)?;
+    let mut local = Outcome::of_all(local, descriptors.iter().map(|it| it.outcome))?;
+    let fingerprint = PeerTable::fingerprint(descriptors.iter().map(|it| it.process));
+    let known = guess.filter(|_| descriptors.iter().all(|it| it.guessed_table == fingerprint));
+    let nic = descriptors.iter().fold(own_nic, |all, it| all.shared_with(it.nic));
+    let unmappings = descriptors.iter().map(|it| it.unmappings).fold(0, u32::wrapping_add);
+    // Another thread may unmap an arena from now on. Mapping it again takes only the room so freed.
+    let is_routine = known.is_some()
+        && !nic.any()
+        && descriptors.iter().all(|it| it.was_mapped != 0 && it.mapped_as_of == unmappings);
+
+    let table = known
+        .map_or_else(|| PeerTable::form(comm, &local.runtime, is_for_sharing).map(Arc::new), Ok);
+    let mapped = table.and_then(|table| {
+        // Every rank checks every host, so that they agree without a word.
+        table.hosts.iter().try_for_each(|ranks| {
+            Demand::check(ranks.iter().map(|&rank| descriptors[rank].demand))
+        })?;
+        if table.uses_network() {
+            local.start_agent()?;
+        }
+        peers::connect(creation.flavor, placement, nic, &local, &table, &descriptors)
+    });
+    let peers = if is_routine {
+        mapped.inspect_err(|error| error.print())?
+    } else {
+        let outcomes = comm.all_gather(Outcome::of(&mapped, fit))?;
+        Outcome::of_all(mapped, outcomes.into_iter())?
+    };
+    if !is_routine {
+        peers.table().note_mapped(local.blocks(), unmappings);
+        local.runtime.tables.remember(comm, peers.table().clone());
+    }
+    let epochs = Epochs {
+        access: Default::default(),
+        is_multithreaded: creation.mpi.is_multithreaded(),
+        control: local.window.control,
+        gate: peers[peers.table().mapped[0]].control.expect("the rank is mapped"),
+        exclusive_side: !lock_history::starts_exclusive(
+            descriptors.iter().map(|it| it.lock_history),
+        ),
+    };
+    let (flush_all_budget, active, hint_reuse) = Default::default();
+    let (flavor, has_nic_hints) = (creation.flavor, own_nic.any());
+    Ok(Window { epochs, flush_all_budget, active, flavor, has_nic_hints, hint_reuse, peers, local })
+}
+
+impl WindowDescriptor {
+    fn new(creation: &Creation, nic: NicHints, local: &Local, guess: Option<&PeerTable>) -> Self {
+        let control = local.control.location();
+        let memory = local.memory.as_ref().map(Block::location);
+        let mapped_as_of =
+            guess.and_then(|table| table.mapped_as_of(memory.into_iter().chain([control])));
+        Self {
+            outcome: Outcome::default(),
+            nic,
+            lock_history: lock_history::summary(),
+            was_mapped: mapped_as_of.is_some().into(),
+            mapped_as_of: mapped_as_of.unwrap_or(0),
+            unmappings: local.runtime.node.unmappings(),
+            guessed_table: guess.map_or(0, |table| table.fingerprint),
+            process: local.runtime.node.address().id,
+            control,
+            memory: memory.unwrap_or_default(),
+            base: creation.base,
+            size: creation.size,
+            unit: creation.displacement_unit,
+            window: local.id,
+            demand: local.demand,
+        }
+    }
+}

@@ -1,0 +1,95 @@
+//! Maps what can be mapped, and chooses the paths to each rank.
+
+use super::WindowDescriptor;
+use super::local::Local;
+use super::placement::Placement;
+use crate::path::{AtomicPath, DataPath, LockPath, Peer, PeerList, Peers};
+use crate::runtime::{PeerTable, transport_error};
+use crate::shared::{Control, MAX_NIC_LOCK_RANKS};
+use crate::window::hints::NicHints;
+use ferry_ffi::{Flavor, Result, say};
+use ferry_transport::shm::{Block, Location};
+use std::sync::Arc;
+
+/// `nic` is what all ranks' hints ask for.
+pub fn connect(
+    flavor: Flavor,
+    placement: Placement,
+    nic: NicHints,
+    local: &Local,
+    table: &Arc<PeerTable>,
+    descriptors: &[WindowDescriptor],
+) -> Result<Peers> {
+    let nic = if table.loopbacks.is_empty() { NicHints::default() } else { nic };
+    let has_nic_locks =
+        nic.locks != 0 && descriptors.len() <= MAX_NIC_LOCK_RANKS && add_nic_lock(local)?;
+    let map = |rank: usize, location: Location, own: Option<&Block>| match table.shm_peer(rank) {
+        Some(peer) => peer.heap().map(location).map(Some).map_err(transport_error),
+        None => Ok(own.filter(|_| rank == table.rank).map(Block::address)),
+    };
+    let map_memory = |rank: usize| map(rank, descriptors[rank].memory, local.memory.as_ref());
+    let common_block = match placement {
+        Placement::Together { owner, total } => map_memory(owner)?.map(|at| (owner, at, total)),
+        _ => None,
+    };
+    let (list, are_exposed) =
+        (Vec::with_capacity(descriptors.len()), (flavor == Flavor::Shared).into());
+    let mut all = PeerList { list, table: table.clone(), common_block, are_exposed };
+    let mut next_in_block = common_block.map(|(_, address, _)| address);
+    for (rank, (theirs, connection)) in descriptors.iter().zip(&table.connections).enumerate() {
+        let control = map(rank, theirs.control, Some(&local.control))?;
+        all.list.push(Peer {
+            data: match connection {
+                None => DataPath::Regions,
+                Some(it) if it.single_copy.is_ok() => {
+                    DataPath::SingleCopy { remote_base: theirs.base }
+                }
+                Some(it) if it.transport.has_rma() => DataPath::Rma,
+                Some(_) => DataPath::Messages,
+            },
+            lock: match control {
+                _ if has_nic_locks => LockPath::Nic,
+                Some(_) => LockPath::Mapped,
+                None => LockPath::Proxy,
+            },
+            atomics: if nic.atomics != 0 { AtomicPath::Nic } else { AtomicPath::Cpu },
+            size: if flavor == Flavor::Dynamic { isize::MAX as usize } else { theirs.size },
+            unit: theirs.unit,
+            // SAFETY: the block began as zeros, and the rank keeps it until every rank has entered
+            // `MPI_Win_free`. It stays mapped for as long as the peers live.
+            control: control.map(|address| unsafe { Control::at(address) }),
+            window: theirs.window,
+            hold: Default::default(),
+            budget: Default::default(),
+            posts_used: Default::default(),
+            origin: Default::default(),
+        });
+        // Apart, so that a failure here finds the control block in the list.
+        let base = match placement {
+            Placement::Given => {
+                (rank == table.rank && flavor == Flavor::Create).then_some(theirs.base)
+            }
+            // As in other implementations, which programs have come to expect.
+            Placement::Separate if flavor == Flavor::Shared && theirs.size == 0 => Some(0),
+            Placement::Separate => map_memory(rank)?,
+            Placement::Together { .. } => {
+                next_in_block.inspect(|at| next_in_block = Some(at + theirs.size))
+            }
+        };
+        all.list[rank].data = base.map_or(all.list[rank].data, |base| DataPath::Mapped { base });
+    }
+    // SAFETY: the addresses and sizes are the ranks' own, and the list keeps them mapped.
+    Ok(unsafe { Peers::new(all, local.id, local.window.clone(), local.runtime.dispatcher.clone()) })
+}
+
+fn add_nic_lock(local: &Local) -> Result<bool> {
+    let Some(domain) = local.runtime.rma_domain.get() else { return Ok(false) };
+    let (word, is_on_device) =
+        domain.new_word(&mut |line| say(format_args!("{line}"))).map_err(transport_error)?;
+    if local.runtime.settings.verbose {
+        let place = if is_on_device { "device" } else { "host" };
+        say(format_args!("window {}: its lock is in {place} memory", local.id));
+    }
+    *local.window.keys.lock_word.lock() = Some(word);
+    Ok(true)
+}

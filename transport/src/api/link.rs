@@ -1,0 +1,120 @@
+//! The sending side of calls. A call is a request, and a reply whose length the caller states. Calls
+//! over one link are served, and answered, in order.
+
+use super::{Fill, Full, ProcessId, Rma};
+use crate::Result;
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+/// The way to one process.
+pub trait Link: Send + Sync {
+    fn id(&self) -> ProcessId;
+
+    fn sizes(&self) -> MessageSizes;
+
+    /// Secures the memory for this thread to send any number of requests of up to `length` bytes,
+    /// while the result lives. So an operation fails before its first request, or not at all.
+    fn reserve(&self, _length: usize) -> Result<Reservation> {
+        Ok(None)
+    }
+
+    /// Sends the `length` bytes that one call of `fill` writes, and then the payload. A
+    /// `reply_length` of zero asks for no reply. A request over a failed link is dropped.
+    fn try_call(
+        &self,
+        length: usize,
+        reply_length: usize,
+        fill: Fill,
+        payload: Option<Payload>,
+    ) -> Result<(), Full>;
+
+    /// Makes sure that requests get served, or that the link fails. Whoever waits for room or for a
+    /// reply must call it now and then.
+    fn wake(&self) {}
+
+    /// Looks for the process, so that a later call if not this one finds it lost. For waits that no
+    /// request is part of.
+    fn probe_for_loss(&self) -> bool;
+
+    /// Why the process is lost, once it is.
+    fn failure(&self) -> Option<&str>;
+
+    /// Whether a call would need no further connection.
+    fn is_connected(&self) -> bool {
+        true
+    }
+
+    /// A new queue of operations, if the link can have one. That is settled once a call is answered.
+    fn open_rma(&self) -> Option<Box<dyn Rma>> {
+        None
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct MessageSizes {
+    /// The best length for the pieces of a long transfer: short enough that the peer works on one
+    /// while the next is written. A message may be up to 16 KiB longer.
+    pub piece: usize,
+    /// How much of short operations is worth gathering into one message.
+    pub batch: usize,
+    /// After any [`Link::reserve`], the room for requests of up to this length stays for good.
+    pub reserved: usize,
+}
+
+/// The private memory of another process on this host, which the kernel copies to and from.
+pub trait SingleCopy: Send + Sync {
+    /// # Safety
+    /// `bytes` at `local` must be writable.
+    unsafe fn read(&self, remote: usize, local: usize, bytes: usize) -> io::Result<()>;
+
+    /// # Safety
+    /// The process must allow the write.
+    unsafe fn write(&self, remote: usize, local: usize, bytes: usize) -> io::Result<()>;
+
+    /// Whether the process has not polled for messages since it was last found not to.
+    fn is_absent(&self) -> bool;
+}
+
+/// See [`Link::reserve`].
+pub type Reservation = Option<Arc<()>>;
+
+/// The end of a request, which may be sent from where it lies.
+#[derive(Clone, Copy)]
+pub struct Payload<'a> {
+    bytes: &'a [u8],
+    token: &'a Arc<PayloadToken>,
+}
+
+impl<'a> Payload<'a> {
+    /// # Safety
+    /// The bytes must stay valid and unchanged for as long as `token` has other owners.
+    pub unsafe fn new(bytes: &'a [u8], token: &'a Arc<PayloadToken>) -> Self {
+        Self { bytes, token }
+    }
+
+    pub fn bytes(self) -> &'a [u8] {
+        self.bytes
+    }
+
+    /// The bytes stay valid for as long as the result lives.
+    pub fn hold(self) -> Arc<PayloadToken> {
+        self.token.clone()
+    }
+}
+
+/// A link holds a reference to it for as long as it uses a payload. Relaxed: the last owner reads
+/// it, and dropping the other references orders that.
+#[derive(Default)]
+pub struct PayloadToken(AtomicBool);
+
+impl PayloadToken {
+    pub(crate) fn note(&self, was_unreadable: bool) {
+        self.0.fetch_or(was_unreadable, Relaxed);
+    }
+
+    /// Whether a request has gone without its payload, or with zeros for a part of it.
+    pub fn was_unreadable(&mut self) -> bool {
+        *self.0.get_mut()
+    }
+}

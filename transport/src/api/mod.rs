@@ -1,0 +1,25 @@
+//! What every transport offers: calls over a [`Link`], and perhaps remote memory access by [`Rma`].
+//!
+//! No method waits. One that has no room returns [`Full`], having done nothing.
+
+mod handler;
+mod link;
+mod rma;
+mod setting;
+mod transport;
+
+pub use handler::{Arriving, Handler, Sender};
+pub use link::{Link, MessageSizes, Payload, PayloadToken, Reservation, SingleCopy};
+pub use rma::*;
+pub use setting::{Setting, Values};
+pub use transport::{Fabrics, Transport, Transports};
+
+/// Names one run of one process. It is random, so no other run is mistaken for it.
+pub type ProcessId = u64;
+
+/// Writes bytes into the room that a transport has found for them. It is called at most once.
+pub type Fill<'a> = &'a mut dyn FnMut(&mut [u8]);
+
+/// The caller polls the transports, and tries again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Full;

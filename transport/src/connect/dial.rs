@@ -1,0 +1,196 @@
+//! The caller's socket connection manager.
+//!
+//! It starts on the best address, and on one more whenever an attempt fails or a tick passes. The
+//! first attempt that the right listener answers wins, so a dead address costs one tick.
+
+use super::handshake::{ConnectMethod, Contact, Greeting, Partial};
+use super::provider::Provider;
+use super::reactor::{READ, Reactor, WRITE};
+use super::socket::WatchedSocket;
+use crate::stream::{End, EventToken, Lane, Manager};
+use socket2::{Domain, Socket, Type};
+use std::collections::VecDeque;
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Instant;
+use zerocopy::IntoBytes;
+
+/// A listener drops callers that are slow to greet it, as it must strangers. They try again.
+const REDIALS: usize = 4;
+
+pub struct Dial {
+    reactor: Arc<Reactor>,
+    token: Arc<EventToken>,
+    provider: Arc<dyn Provider>,
+    listener: Contact,
+    untried: VecDeque<SocketAddr>,
+    attempts: Vec<Attempt>,
+    redials: usize,
+    /// What became of each attempt so far.
+    failures: Vec<String>,
+    /// The provider's manager, which has been given the socket that was answered.
+    winner: Option<(Box<dyn Manager>, SocketAddr)>,
+}
+
+struct Attempt {
+    connection: Arc<WatchedSocket>,
+    address: SocketAddr,
+    started: Instant,
+    /// `None` until the connection is up and greeted.
+    answer: Option<Partial<Greeting>>,
+}
+
+impl Dial {
+    pub fn new(
+        reactor: Arc<Reactor>,
+        provider: Arc<dyn Provider>,
+        token: Arc<EventToken>,
+        listener: &Contact,
+        addresses: Vec<SocketAddr>,
+    ) -> Self {
+        Self {
+            reactor,
+            token,
+            provider,
+            listener: *listener,
+            untried: addresses.into(),
+            attempts: Vec::new(),
+            redials: REDIALS,
+            failures: Vec::new(),
+            winner: None,
+        }
+    }
+
+    /// Starts one more attempt. Fails if none is left, running or to be started.
+    fn try_next(&mut self) -> Result<(), End> {
+        while let Some(address) = self.untried.pop_front() {
+            match self.open(address) {
+                Ok(connection) => {
+                    self.attempts.push(Attempt {
+                        connection,
+                        address,
+                        started: Instant::now(),
+                        answer: None,
+                    });
+                    break;
+                }
+                Err(error) => self.failures.push(format!("{address}: {error}")),
+            }
+        }
+        match (self.attempts.is_empty(), self.failures.is_empty()) {
+            (false, _) => Ok(()),
+            (true, true) => Err(End::Failed("it has no address that this host could reach".into())),
+            (true, false) => {
+                Err(End::Failed(format!("cannot connect to {}", self.failures.join("; "))))
+            }
+        }
+    }
+
+    fn open(&self, address: SocketAddr) -> io::Result<Arc<WatchedSocket>> {
+        let socket = Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)?;
+        match socket.connect(&address.into()) {
+            Err(error) if error.raw_os_error() != Some(libc::EINPROGRESS) => Err(error),
+            _ => WatchedSocket::new(socket, self.reactor.clone(), self.token.number(), WRITE),
+        }
+    }
+
+    /// Returns whether the listener has answered. Once its host has accepted, it may take any time:
+    /// the process could be stopped.
+    fn advance(&self, attempt: &mut Attempt) -> io::Result<bool> {
+        let socket = &attempt.connection.socket;
+        let by = ConnectMethod::Socket(self.provider.transport());
+        let [greeting, expected] =
+            self.listener.greetings(self.reactor.process, by, attempt.address);
+        if let Some(answer) = &mut attempt.answer {
+            return match answer.read(socket)? {
+                Some(answer) if answer.matches(&expected) => Ok(true),
+                Some(_) => Err(io::Error::other("something else listens there")),
+                None => Ok(false),
+            };
+        }
+        // In this order, a failure that comes in between is not taken for a connection under way.
+        let is_connected = socket.peer_addr().is_ok();
+        socket.take_error()?.map_or(Ok(()), Err)?;
+        if is_connected {
+            attempt.answer = Some(Partial::default());
+            attempt.connection.send_whole(greeting.as_bytes())?;
+            self.reactor.change(socket, self.token.number(), READ)?;
+        }
+        Ok(false)
+    }
+
+    fn advance_winner(&mut self) -> Result<Option<Box<dyn Lane>>, End> {
+        let Some((manager, address)) = &mut self.winner else { return Ok(None) };
+        let (lane, address) = (manager.connect(), *address);
+        lane.map_err(|cause| self.no_lane(address, &cause))
+    }
+
+    fn no_lane(&self, address: SocketAddr, cause: &dyn std::fmt::Display) -> End {
+        let transport = self.provider.transport().title();
+        End::Failed(format!("cannot set up {transport} with {address}: {cause}"))
+    }
+
+    fn redial(&mut self, address: SocketAddr) -> bool {
+        let may = self.redials > 0;
+        if may {
+            self.redials -= 1;
+            self.untried.push_back(address);
+        }
+        may
+    }
+}
+
+impl Manager for Dial {
+    fn connect(&mut self) -> Result<Option<Box<dyn Lane>>, End> {
+        if self.winner.is_some() {
+            return self.advance_winner();
+        }
+        let running = self.attempts.len();
+        for mut attempt in std::mem::take(&mut self.attempts) {
+            match self.advance(&mut attempt) {
+                Ok(true) => {
+                    self.attempts.clear();
+                    let Attempt { connection, address, .. } = attempt;
+                    let manager = self.provider.over_socket(connection, self.token.number(), true);
+                    self.winner =
+                        Some((manager.map_err(|cause| self.no_lane(address, &cause))?, address));
+                    return self.advance_winner();
+                }
+                Ok(false) => self.attempts.push(attempt),
+                Err(_) if attempt.answer.is_some() && self.redial(attempt.address) => {}
+                Err(error) => self.failures.push(format!("{}: {error}", attempt.address)),
+            }
+        }
+        if self.attempts.len() < running.max(1) {
+            self.try_next()?;
+        }
+        Ok(None)
+    }
+
+    fn has_another_lane(&mut self) -> bool {
+        let is_redialled = self.winner.take().is_some_and(|(_, address)| self.redial(address));
+        is_redialled || !self.untried.is_empty()
+    }
+
+    fn check(&mut self, now: Instant) -> Result<bool, End> {
+        if let Some((manager, _)) = &mut self.winner {
+            return manager.check(now);
+        }
+        if self.attempts.is_empty() {
+            return Ok(false);
+        }
+        let is_lost = |attempt: &mut Attempt| match attempt.answer {
+            None => now.saturating_duration_since(attempt.started) > self.reactor.timeout,
+            Some(_) => attempt.connection.check().is_err(),
+        };
+        for lost in self.attempts.extract_if(.., is_lost) {
+            self.failures.push(format!(
+                "{}: no answer for {} s",
+                lost.address,
+                self.reactor.timeout.as_secs()
+            ));
+        }
+        self.try_next().map(|()| true)
+    }
+}

@@ -1,0 +1,150 @@
+//! What the connections of a process share: one epoll set, and whether it has traffic.
+
+use super::hot_socket::HotSocket;
+use crate::api::ProcessId;
+use crate::stream::{EventTable, Interest};
+use parking_lot::Mutex;
+use rustix::event::epoll::{self, EventData, EventFlags};
+use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+pub const READ: Interest = Interest { read: true, write: false };
+pub const WRITE: Interest = Interest { read: false, write: true };
+
+/// How long a discarded lane may take to deliver what it has accepted.
+pub const LONGEST_DRAIN: Duration = Duration::from_secs(2);
+
+const IDLE: u8 = 0;
+const ACTIVE: u8 = 2;
+
+pub struct Reactor {
+    pub process: ProcessId,
+    /// How long a peer's host may stay silent.
+    pub timeout: Duration,
+    pub events: Arc<EventTable>,
+    /// Each lane that is being drained holds a reference.
+    pub drains: Arc<()>,
+    pub hot_socket: HotSocket,
+    /// Level-triggered, so an event that is not handled in full comes again.
+    epoll: OwnedFd,
+    /// Ends the helper's sleep.
+    wakeup: OwnedFd,
+    /// Held while events are delivered, so that one thread does it at a time. Inside is when
+    /// epoll was last asked.
+    delivery: Mutex<Instant>,
+    /// Raised to `ACTIVE` by traffic and lowered step by step by the helper. Relaxed: it publishes
+    /// nothing, and its changes are read-modify-writes, so none is lost.
+    activity: AtomicU8,
+}
+
+fn flags(interest: Interest) -> EventFlags {
+    let mut flags = EventFlags::empty();
+    flags.set(EventFlags::IN, interest.read);
+    flags.set(EventFlags::OUT, interest.write);
+    flags
+}
+
+impl Reactor {
+    pub fn new(process: ProcessId, timeout: Duration) -> io::Result<Self> {
+        Ok(Self {
+            process,
+            timeout,
+            events: EventTable::new(),
+            drains: Arc::new(()),
+            hot_socket: HotSocket::default(),
+            epoll: epoll::create(epoll::CreateFlags::CLOEXEC)?,
+            wakeup: eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?,
+            delivery: Mutex::new(Instant::now()),
+            activity: AtomicU8::new(IDLE),
+        })
+    }
+
+    pub fn add(&self, socket: impl AsFd, token: u64, interest: Interest) -> io::Result<()> {
+        self.note_traffic();
+        Ok(epoll::add(&self.epoll, socket, EventData::new_u64(token), flags(interest))?)
+    }
+
+    pub fn change(&self, socket: impl AsFd, token: u64, interest: Interest) -> io::Result<()> {
+        Ok(epoll::modify(&self.epoll, socket, EventData::new_u64(token), flags(interest))?)
+    }
+
+    /// Closing a socket is not enough, since a forked child may hold it too.
+    pub fn remove(&self, socket: impl AsFd) {
+        // It fails only for a socket that is not in the set.
+        let _ = epoll::delete(&self.epoll, socket);
+    }
+
+    /// Delivers the events that are ready, or for a moment only the hot socket's, and returns their
+    /// number.
+    pub fn deliver(&self) -> usize {
+        let Some(mut last_asked) = self.delivery.try_lock() else {
+            // The thread that is delivering may share this core.
+            std::thread::yield_now();
+            return 0;
+        };
+        let (now, read) = (Instant::now(), |token| self.events.deliver(token));
+        match self.hot_socket.try_read(now - *last_asked, read) {
+            Some(false) => 0,
+            Some(true) => {
+                self.note_traffic();
+                1
+            }
+            None => {
+                *last_asked = now;
+                self.deliver_ready()
+            }
+        }
+    }
+
+    fn deliver_ready(&self) -> usize {
+        let mut events = [libc::epoll_event { events: 0, u64: 0 }; 32];
+        // Not rustix's call, which leaves an unused argument undefined, to valgrind's dismay.
+        // SAFETY: there is room for that many events.
+        let found = unsafe {
+            libc::epoll_wait(self.epoll.as_raw_fd(), events.as_mut_ptr(), events.len() as _, 0)
+        };
+        // It fails only when a signal interrupts it.
+        let events = &events[..found.max(0) as usize];
+        if !events.is_empty() {
+            self.note_traffic();
+        }
+        events.iter().map(|event| self.events.deliver(event.u64)).count()
+    }
+
+    /// Sleeps until an event, a wake-up or the timeout.
+    pub fn sleep(&self, timeout: Option<Duration>) {
+        let mut watched = [&self.wakeup, &self.epoll].map(|fd| PollFd::new(fd, PollFlags::IN));
+        let timeout = timeout.and_then(|timeout| Timespec::try_from(timeout).ok());
+        // Whatever ends the sleep, the caller looks for work again.
+        let _ = poll(&mut watched, timeout.as_ref());
+        if !watched[0].revents().is_empty() {
+            let _ = rustix::io::read(&self.wakeup, &mut [0; 8]);
+        }
+    }
+
+    pub fn wake(&self) {
+        // It fails only if a wake-up is pending already.
+        let _ = rustix::io::write(&self.wakeup, &1_u64.to_ne_bytes());
+    }
+
+    /// Notes traffic, which starts the timers and has the program's own threads poll.
+    pub fn note_traffic(&self) {
+        if self.activity.load(Relaxed) != ACTIVE && self.activity.swap(ACTIVE, Relaxed) == IDLE {
+            self.wake();
+        }
+    }
+
+    /// Returns whether there was traffic since the last call.
+    pub fn take_traffic(&self) -> bool {
+        self.activity.fetch_update(Relaxed, Relaxed, |activity| activity.checked_sub(1))
+            == Ok(ACTIVE)
+    }
+
+    pub fn had_recent_traffic(&self) -> bool {
+        self.activity.load(Relaxed) != IDLE
+    }
+}

@@ -1,0 +1,62 @@
+//! The only file that names the providers: their settings, and which of them a process starts.
+
+use crate::api::{Handler, ProcessId, Setting, Transport, Transports, Values};
+use crate::connect::{self, Provider};
+use crate::tuning::{self, Tuning};
+use crate::{Error, Result, tcp, verbs};
+use std::sync::Arc;
+
+pub use crate::connect::{Contact, Network};
+
+crate::settings! {
+    TRANSPORTS: c"transports" = c"shm,verbs,tcp",
+        c"The transports that ferry may use: a comma-separated list out of shm,verbs,tcp";
+}
+
+pub fn settings() -> impl Iterator<Item = &'static Setting> {
+    [SETTINGS, tuning::SETTINGS, connect::SETTINGS, verbs::SETTINGS].concat().into_iter()
+}
+
+pub struct Config {
+    pub allowed: Transports,
+    pub tuning: &'static Tuning,
+    connect: connect::Config,
+    verbs: verbs::Config,
+}
+
+impl Config {
+    pub fn read(values: Values) -> Result<Self> {
+        let valid = "a comma-separated list out of shm,verbs,tcp";
+        Ok(Self {
+            allowed: values.parse(&TRANSPORTS, valid, Transports::parse)?,
+            tuning: Tuning::read(values)?,
+            connect: connect::Config::read(values)?,
+            verbs: verbs::Config::read(values)?,
+        })
+    }
+
+    /// Having no RDMA device is an error if the user has asked for a particular one. So is one that
+    /// fails to open where TCP cannot take over.
+    pub fn start_network(&self, id: ProcessId, handler: Arc<dyn Handler>) -> Result<Network> {
+        let has_tcp = self.allowed.has(Transport::Tcp);
+        let verbs = match self.allowed.has(Transport::Verbs).then(|| verbs::open(&self.verbs)) {
+            Some(Ok(provider)) => Ok(provider),
+            None => Err("osc_ferry_transports rules it out".into()),
+            Some(Err(error)) if self.verbs.is_specific() => return Err(error),
+            Some(Err(error @ Error::NoDevice(_))) => Err(error.to_string()),
+            Some(Err(error)) if has_tcp => {
+                handler.on_tcp_fallback(&format!("{error}; TCP is used instead"));
+                Err(error.to_string())
+            }
+            Some(Err(error)) => return Err(error),
+        };
+        let tcp = has_tcp.then(|| Arc::new(tcp::Tcp) as Arc<dyn Provider>);
+        let providers = verbs.iter().cloned().chain(tcp).collect();
+        let mut network = Network::start(id, &self.connect, providers, handler)?;
+        network.why_no_rma = verbs.err();
+        Ok(network)
+    }
+}
+
+/// For messages: the transport that would give remote memory access.
+pub const RMA_TRANSPORT: Transport = Transport::Verbs;

@@ -1,0 +1,144 @@
+//! The side that serves requests.
+
+use super::End;
+use super::frame::{Buffer, Prefix, Reader};
+use super::lane::{Interest, Lane, is_bad_address, ready};
+use crate::api::{Handler, ProcessId, Sender};
+use std::io::IoSlice;
+use zerocopy::IntoBytes;
+
+/// Replies are gathered up to this much before they are written.
+const GATHER: usize = 32 << 10;
+/// How often one event reads, so that a flood on one connection does not starve the others.
+const READS_IN_TURN: usize = 16;
+
+#[derive(Default)]
+pub struct Callee {
+    reader: Reader,
+    replies: Buffer,
+    has_served: bool,
+    is_closing: bool,
+}
+
+impl Callee {
+    pub fn stop_reading(&mut self) {
+        self.is_closing = true;
+    }
+
+    pub fn advance(
+        &mut self,
+        lane: &mut dyn Lane,
+        peer: ProcessId,
+        handler: &dyn Handler,
+    ) -> Result<(), End> {
+        let mut reads = READS_IN_TURN;
+        // Nothing more is read while replies are stuck, which is what bounds this side's memory.
+        while self.write_replies(lane)? {
+            if self.is_closing {
+                return Err(End::Closed);
+            }
+            if self.serve(lane, peer, handler)? {
+                continue;
+            }
+            if reads == 0 {
+                return Ok(lane.watch(Interest { read: true, write: false })?);
+            }
+            // A dialler drops the connections that lose its race, before it says anything.
+            let is_unused = !self.has_served && self.reader.0.data().is_empty();
+            let has_more = self
+                .reader
+                .fill(lane, |request| handler.on_request_arriving(request))
+                .map_err(|end| if is_unused { End::Closed } else { end })?;
+            reads = if has_more { reads - 1 } else { 0 };
+        }
+        Ok(lane.watch(Interest { read: false, write: true })?)
+    }
+
+    /// Serves the requests that have come, until enough replies are gathered. Returns whether there
+    /// were any.
+    fn serve(
+        &mut self,
+        lane: &mut dyn Lane,
+        peer: ProcessId,
+        handler: &dyn Handler,
+    ) -> Result<bool, End> {
+        let (mut served, from) = (false, Sender { id: peer, memory: None });
+        while !self.is_closing && self.replies.data().len() < GATHER {
+            let serve = |prefix: Prefix, request: &[u8]| {
+                match prefix.reply_length() {
+                    _ if prefix == Prefix::GOODBYE => self.is_closing = true,
+                    0 => handler.serve(from, request, &mut []),
+                    length
+                        if length >= GATHER
+                            && reply_in_place(
+                                &mut self.replies,
+                                lane,
+                                handler,
+                                request,
+                                length,
+                            )? => {}
+                    length => {
+                        let (head, reply) =
+                            self.replies.room(Prefix::BYTES + length)?.split_at_mut(Prefix::BYTES);
+                        head.copy_from_slice(Prefix::new(length, 0).as_bytes());
+                        handler.serve(from, request, reply);
+                        self.replies.commit(Prefix::BYTES + length);
+                    }
+                }
+                Ok(())
+            };
+            if !self.reader.take(serve)? {
+                break;
+            }
+            (served, self.has_served) = (true, true);
+        }
+        Ok(served)
+    }
+
+    /// Returns whether all are written.
+    fn write_replies(&mut self, lane: &mut dyn Lane) -> Result<bool, End> {
+        if !self.replies.data().is_empty() {
+            let written = ready(lane.write(&[IoSlice::new(self.replies.data())]))?;
+            self.replies.consume(written.unwrap_or(0));
+        }
+        Ok(self.replies.data().is_empty())
+    }
+
+    /// Returns whether there is more to free later.
+    pub fn trim(&mut self) -> bool {
+        self.reader.0.trim() | self.replies.trim()
+    }
+}
+
+/// Sends a reply from where it lies, behind the gathered ones, and copies only what the lane does not
+/// take. Returns false if the handler has no such reply.
+fn reply_in_place(
+    replies: &mut Buffer,
+    lane: &mut dyn Lane,
+    handler: &dyn Handler,
+    request: &[u8],
+    length: usize,
+) -> Result<bool, End> {
+    let mut send = |head: &[u8], body: &[u8]| {
+        let prefix = Prefix::new(length, 0);
+        let (gathered, parts) = (replies.data(), [prefix.as_bytes(), head, body]);
+        let written = lane.write(&[gathered, parts[0], head, body].map(IoSlice::new));
+        // The copy below then meets the fault, and the program's handler hears of it.
+        let mut taken = if is_bad_address(&written) { 0 } else { ready(written)?.unwrap_or(0) };
+        let mut pass = |bytes: usize| {
+            let passed = taken.min(bytes);
+            taken -= passed;
+            passed
+        };
+        replies.consume(pass(gathered.len()));
+        for rest in parts.map(|part| &part[pass(part.len())..]) {
+            replies.room(rest.len())?.copy_from_slice(rest);
+            replies.commit(rest.len());
+        }
+        Ok(())
+    };
+    let mut outcome = Ok(());
+    let is_served =
+        handler.serve_in_place(request, length, &mut |head, body| outcome = send(head, body));
+    outcome.map(|()| is_served)
+}

@@ -1,0 +1,211 @@
+//! Messages in a stream of bytes: each is a [`Prefix`] and a body.
+
+use super::End;
+use super::lane::{Lane, is_bad_address, ready};
+use crate::api::Arriving;
+use zerocopy::little_endian::U32;
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+/// The longest request or reply.
+pub const MAX_MESSAGE: usize = 272 << 10;
+/// What is read at once, unless a longer frame is known to be coming.
+const READ_AHEAD: usize = 4 << 10;
+/// From here on, saving a copy is worth the further read that the end of the frame then takes.
+const DIVERT_FROM: usize = 16 << 10;
+const WORD: usize = 8;
+
+#[derive(Clone, Copy, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct Prefix {
+    length: U32,
+    reply_length: U32,
+}
+
+impl Prefix {
+    pub const BYTES: usize = size_of::<Self>();
+    /// A caller's last frame. It has no body.
+    pub const GOODBYE: Self = Self { length: U32::MAX_VALUE, reply_length: U32::MAX_VALUE };
+
+    pub fn new(length: usize, reply_length: usize) -> Self {
+        assert!(length.max(reply_length) <= MAX_MESSAGE);
+        Self { length: U32::new(length as u32), reply_length: U32::new(reply_length as u32) }
+    }
+
+    pub fn reply_length(self) -> usize {
+        self.reply_length.get() as usize
+    }
+
+    /// The length of the whole frame.
+    fn frame_bytes(self) -> Result<usize, End> {
+        let length = self.length.get() as usize;
+        match length.max(self.reply_length()) {
+            _ if self == Self::GOODBYE => Ok(Self::BYTES),
+            ..=MAX_MESSAGE => Ok(Self::BYTES + length),
+            longest => Err(End::Failed(format!("the peer sent a frame for {longest} bytes"))),
+        }
+    }
+}
+
+/// Bytes between a lane and their use. It grows to what is needed, and [`Self::trim`] undoes that.
+#[derive(Default)]
+pub struct Buffer {
+    bytes: Vec<u8>,
+    start: usize,
+    end: usize,
+    was_used: bool,
+}
+
+impl Buffer {
+    pub fn data(&self) -> &[u8] {
+        &self.bytes[self.start..self.end]
+    }
+
+    pub fn consume(&mut self, bytes: usize) {
+        self.start += bytes;
+        if self.start == self.end {
+            (self.start, self.end) = (0, 0);
+        }
+    }
+
+    /// Room behind the data, with unspecified contents, for [`Self::commit`] to add to it.
+    pub fn room(&mut self, bytes: usize) -> Result<&mut [u8], End> {
+        self.was_used = true;
+        if self.bytes.len() < self.end + bytes {
+            self.bytes.copy_within(self.start..self.end, 0);
+            (self.start, self.end) = (0, self.end - self.start);
+            let needed = self.bytes.len().max(self.end + bytes);
+            let no_memory = |_| End::Failed("no memory to receive a message".into());
+            self.bytes.try_reserve_exact(needed - self.bytes.len()).map_err(no_memory)?;
+            self.bytes.resize(needed, 0);
+        }
+        Ok(&mut self.bytes[self.end..][..bytes])
+    }
+
+    pub fn commit(&mut self, bytes: usize) {
+        self.end += bytes;
+    }
+
+    /// Frees a large buffer that has been idle since the last call. Returns whether one remains.
+    pub fn trim(&mut self) -> bool {
+        let is_large = self.bytes.len() > 2 * READ_AHEAD;
+        if is_large && !std::mem::take(&mut self.was_used) && self.end == 0 {
+            *self = Self::default();
+        }
+        is_large && self.end == 0
+    }
+}
+
+/// Finds the frames in what a lane delivers.
+#[derive(Default)]
+pub struct Reader(pub Buffer);
+
+impl Reader {
+    fn prefix(&self) -> Option<Prefix> {
+        Prefix::read_from_prefix(self.0.data()).ok().map(|(prefix, _)| prefix)
+    }
+
+    /// Reads once, and returns whether the lane may hold more. If much of the first frame is still
+    /// to come, `offer` may direct that read.
+    pub fn fill(
+        &mut self,
+        lane: &mut dyn Lane,
+        offer: impl FnOnce(&mut dyn Arriving),
+    ) -> Result<bool, End> {
+        let mut frame = self.prefix().map_or(Ok(0), Prefix::frame_bytes)?;
+        if frame >= self.0.data().len() + DIVERT_FROM {
+            let mut diversion = Diversion { reader: self, lane, frame, outcome: None };
+            offer(&mut diversion);
+            match diversion.outcome {
+                // Copying what is read below meets the fault, and the program's handler hears of it.
+                None | Some(Ok(Diverted::UpToBadAddress)) => {}
+                Some(outcome) => return outcome.map(|diverted| diverted == Diverted::All),
+            }
+            frame = diversion.frame;
+        }
+        // Stopping just after the next prefix keeps long frames from being moved in the buffer.
+        let wanted = (frame + Prefix::BYTES).saturating_sub(self.0.data().len()).max(READ_AHEAD);
+        let read = count(lane.read(self.0.room(wanted)?))?;
+        self.0.commit(read);
+        Ok(read == wanted)
+    }
+
+    /// Passes the first frame to `handle`, if all of it has come. Returns whether it had.
+    pub fn take(
+        &mut self,
+        handle: impl FnOnce(Prefix, &[u8]) -> Result<(), End>,
+    ) -> Result<bool, End> {
+        let Some(prefix) = self.prefix() else { return Ok(false) };
+        let Some(frame) = self.0.data().get(..prefix.frame_bytes()?) else { return Ok(false) };
+        handle(prefix, &frame[Prefix::BYTES..])?;
+        self.0.consume(frame.len());
+        Ok(true)
+    }
+}
+
+/// The bytes that a read has brought, which are none if the lane would block.
+fn count(read: std::io::Result<usize>) -> Result<usize, End> {
+    match ready(read)? {
+        Some(0) => Err(End::Failed("the peer closed the connection".into())),
+        read => Ok(read.unwrap_or(0)),
+    }
+}
+
+/// How much of its place a diversion has filled.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Diverted {
+    All,
+    WhatHadCome,
+    UpToBadAddress,
+}
+
+struct Diversion<'a> {
+    reader: &'a mut Reader,
+    lane: &'a mut dyn Lane,
+    frame: usize,
+    /// Of the read, once there has been one.
+    outcome: Option<Result<Diverted, End>>,
+}
+
+impl Diversion<'_> {
+    fn try_divert(&mut self, head: usize, place: &mut [u8]) -> Result<(usize, Diverted), End> {
+        let (buffer, kept) = (&mut self.reader.0, Prefix::BYTES + head);
+        let early = buffer.data().len() - kept;
+        place[..early].copy_from_slice(&buffer.data()[kept..]);
+        let read = self.lane.read(&mut place[early..]);
+        let (filled, diverted) = match is_bad_address(&read) {
+            true => (early, Diverted::UpToBadAddress),
+            false => match early + count(read)? {
+                filled if filled == place.len() => (filled, Diverted::All),
+                filled => (filled, Diverted::WhatHadCome),
+            },
+        };
+        let (moved, odd) = (filled - filled % WORD, filled % WORD);
+        buffer.end = buffer.start + kept;
+        buffer.room(odd)?.copy_from_slice(&place[moved..filled]);
+        buffer.commit(odd);
+        self.frame -= moved;
+        let length = U32::new((self.frame - Prefix::BYTES) as u32);
+        buffer.bytes[buffer.start..][..size_of::<U32>()].copy_from_slice(length.as_bytes());
+        Ok((moved, diverted))
+    }
+}
+
+impl Arriving for Diversion<'_> {
+    fn length(&self) -> usize {
+        self.frame - Prefix::BYTES
+    }
+
+    fn start(&mut self) -> &mut [u8] {
+        let buffer = &mut self.reader.0;
+        &mut buffer.bytes[buffer.start + Prefix::BYTES..buffer.end]
+    }
+
+    fn divert(&mut self, head: usize, place: &mut [u8]) -> usize {
+        assert!(self.outcome.is_none() && head + place.len() == self.length());
+        let short_of_the_end = (place.len() - 1) / WORD * WORD;
+        let outcome = self.try_divert(head, &mut place[..short_of_the_end]);
+        let moved = outcome.as_ref().map_or(0, |&(moved, _)| moved);
+        self.outcome = Some(outcome.map(|(_, diverted)| diverted));
+        moved
+    }
+}

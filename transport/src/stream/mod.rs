@@ -1,0 +1,273 @@
+//! One connection that carries calls, from its first message to its end. Nothing here does I/O:
+//! that belongs to the [`Manager`] and the [`Lane`], which tests replace.
+//!
+//! Calls flow one way, from the side that dialled. So two processes that dial each other at once
+//! have no race to settle, and a callee may stop reading while its replies are stuck, since a caller
+//! always reads.
+
+mod callee;
+mod caller;
+mod events;
+mod fallback;
+mod frame;
+mod lane;
+
+pub use caller::{Completion, Message, QUEUE_BYTES, SHORT_HEADER, WINDOW_BYTES};
+pub use events::{EventTable, EventToken, Source};
+pub use fallback::Fallback;
+pub use frame::MAX_MESSAGE;
+pub use lane::{Interest, Lane, Manager};
+
+use crate::api::{Handler, ProcessId, Rma};
+use crate::primitives::Mutex;
+use callee::Callee;
+use caller::Caller;
+use std::io;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+/// Why an endpoint or a message came to an end.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum End {
+    /// One side closed it, and the callee has had every call.
+    #[error("the connection was closed")]
+    Closed,
+    #[error("the connection was closed by force")]
+    Aborted,
+    #[error("{0}")]
+    Failed(String),
+    /// Ends the one message.
+    #[error("no memory to queue a message")]
+    NoMemory,
+    /// Ends the one message. The callee has got it without its payload, or with zeros for the rest.
+    #[error("the payload cannot be read")]
+    BadAddress,
+}
+
+impl From<io::Error> for End {
+    fn from(error: io::Error) -> Self {
+        Self::Failed(error.to_string())
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Sending {
+    /// The message will be completed, or has been.
+    Taken,
+    /// The queue has no room, so no message was made.
+    Full,
+    /// The message has been completed with [`End::NoMemory`]. The endpoint goes on.
+    NoMemory,
+}
+
+/// Whoever uses an endpoint.
+pub trait Owner: Send + Sync {
+    /// Its methods may not call the endpoint.
+    fn handler(&self) -> &dyn Handler;
+
+    /// Called once, after every queued message has been completed.
+    fn on_end(&self, endpoint: &Endpoint, end: &End);
+}
+
+pub struct Endpoint {
+    peer: ProcessId,
+    owner: Arc<dyn Owner>,
+    /// Every event is handled under this lock, and the lanes are destroyed under it. An event that
+    /// was on its way then finds the end, and nothing else.
+    state: Mutex<Result<Live, End>>,
+}
+
+struct Live {
+    manager: Box<dyn Manager>,
+    /// `None` while connecting.
+    lane: Option<Box<dyn Lane>>,
+    role: Role,
+    /// When a graceful close turns into a forced one.
+    deadline: Option<Instant>,
+}
+
+enum Role {
+    Caller(Caller),
+    Callee(Callee),
+}
+
+impl Endpoint {
+    /// The manager is first advanced by the first message, or by [`Self::connect`].
+    pub fn caller(peer: ProcessId, manager: Box<dyn Manager>, owner: Arc<dyn Owner>) -> Self {
+        Self::new(peer, manager, owner, Role::Caller(Caller::default()))
+    }
+
+    pub fn callee(peer: ProcessId, manager: Box<dyn Manager>, owner: Arc<dyn Owner>) -> Self {
+        Self::new(peer, manager, owner, Role::Callee(Callee::default()))
+    }
+
+    fn new(peer: ProcessId, manager: Box<dyn Manager>, owner: Arc<dyn Owner>, role: Role) -> Self {
+        Self {
+            peer,
+            owner,
+            state: Mutex::new(Ok(Live { manager, lane: None, role, deadline: None })),
+        }
+    }
+
+    pub fn peer(&self) -> ProcessId {
+        self.peer
+    }
+
+    pub fn end(&self) -> Option<End> {
+        self.state.lock().as_ref().err().cloned()
+    }
+
+    pub fn connect(&self) {
+        self.on_event();
+    }
+
+    /// See [`Lane::open_rma`].
+    pub fn open_rma(&self) -> Option<Box<dyn Rma>> {
+        self.state.lock().as_ref().ok()?.lane.as_ref()?.open_rma()
+    }
+
+    /// Secures the memory to copy headers of up to `bytes`, for as long as the result lives, and
+    /// for good up to [`SHORT_HEADER`]. [`Sending::NoMemory`] then lasts only until the queue is sent.
+    pub fn reserve(&self, bytes: usize) -> Result<Option<Arc<()>>, End> {
+        match &mut *self.state.lock() {
+            Ok(Live { role: Role::Caller(caller), .. }) => {
+                caller.reserve(bytes).then(|| Some(caller.reservation())).ok_or(End::NoMemory)
+            }
+            _ => Ok(None),
+        }
+    }
+
+    /// Sends the call that `compose` makes, or queues it behind the earlier ones while the endpoint
+    /// connects, is out of credit or finds its lane full. `compose` may not call the endpoint.
+    ///
+    /// # Safety
+    /// The payload must stay valid and unchanged until the message is completed.
+    pub unsafe fn send<'a>(&self, compose: impl FnOnce() -> Message<'a>) -> Sending {
+        let (mut compose, mut sending) = (Some(compose), Sending::Taken);
+        self.step(|live| {
+            let (Role::Caller(caller), None) = (&mut live.role, live.deadline) else {
+                return Ok(());
+            };
+            let Some(message) = compose.take().filter(|_| !caller.is_full()).map(|make| make())
+            else {
+                sending = Sending::Full;
+                return Ok(());
+            };
+            if !caller.reserve(message.header.len()) {
+                message.refuse(End::NoMemory);
+                sending = Sending::NoMemory;
+                return Ok(());
+            }
+            // SAFETY: passed on.
+            match unsafe { caller.submit(message, live.lane.as_deref_mut()) } {
+                Ok(()) if live.lane.is_some() => Ok(()),
+                Ok(()) => live.advance(self),
+                Err(end) => live.recover(end).and_then(|()| live.advance(self)),
+            }
+        });
+        if let Some(compose) = compose {
+            compose().refuse(self.end().unwrap_or(End::Closed));
+        }
+        sending
+    }
+
+    /// Takes no more messages, and ends once the queued ones are sent and answered, or by force
+    /// after `grace`.
+    pub fn close(&self, grace: Duration) {
+        self.step(|live| {
+            live.deadline.get_or_insert_with(|| Instant::now() + grace);
+            match &mut live.role {
+                Role::Caller(caller) if live.lane.is_none() && caller.is_idle() => {
+                    return Err(End::Closed);
+                }
+                Role::Caller(caller) => caller.say_goodbye(),
+                Role::Callee(callee) => callee.stop_reading(),
+            }
+            live.advance(self)
+        });
+    }
+
+    /// Ends it now. Queued messages are completed with `end`.
+    pub fn abort(&self, end: End) {
+        self.step(|_| Err(end));
+    }
+
+    /// Runs `work` unless the endpoint has ended, and ends it if that fails.
+    fn step(&self, work: impl FnOnce(&mut Live) -> Result<(), End>) {
+        let mut state = self.state.lock();
+        let Ok(live) = &mut *state else { return };
+        let Err(end) = work(live) else { return };
+        if let Ok(Live { manager, lane, role, .. }) =
+            std::mem::replace(&mut *state, Err(end.clone()))
+        {
+            // The manager goes here and now, and with it the token by which events come.
+            drop(manager);
+            if let Some(lane) = lane {
+                lane.discard();
+            }
+            if let Role::Caller(caller) = role {
+                caller.purge(&end);
+            }
+        }
+        drop(state);
+        self.owner.on_end(self, &end);
+    }
+}
+
+impl Live {
+    /// Does whatever can be done without waiting.
+    fn advance(&mut self, endpoint: &Endpoint) -> Result<(), End> {
+        loop {
+            if self.lane.is_none() {
+                self.lane = self.manager.connect()?;
+            }
+            let Some(lane) = self.lane.as_deref_mut() else { return Ok(()) };
+            let outcome = match &mut self.role {
+                Role::Caller(caller) => {
+                    caller.advance(lane, endpoint.peer, endpoint.owner.handler())
+                }
+                Role::Callee(callee) => {
+                    callee.advance(lane, endpoint.peer, endpoint.owner.handler())
+                }
+            };
+            match outcome {
+                Ok(()) => return Ok(()),
+                Err(end) => self.recover(end)?,
+            }
+        }
+    }
+
+    /// Starts the queue again on another lane, if this one failed before it carried anything.
+    fn recover(&mut self, end: End) -> Result<(), End> {
+        let is_unused = matches!(&self.role, Role::Caller(caller) if !caller.has_sent());
+        if !is_unused || !self.manager.has_another_lane() {
+            return Err(end);
+        }
+        if let Some(lane) = self.lane.take() {
+            lane.discard();
+        }
+        Ok(())
+    }
+}
+
+impl Source for Endpoint {
+    fn on_event(&self) {
+        self.step(|live| live.advance(self));
+    }
+
+    fn on_tick(&self, now: Instant) -> bool {
+        let mut is_busy = false;
+        self.step(|live| {
+            if live.deadline.is_some_and(|deadline| now >= deadline) {
+                return Err(End::Aborted);
+            }
+            is_busy = live.manager.check(now)? || live.deadline.is_some();
+            is_busy |= match &mut live.role {
+                Role::Caller(caller) => caller.trim(),
+                Role::Callee(callee) => callee.trim(),
+            };
+            Ok(())
+        });
+        is_busy
+    }
+}

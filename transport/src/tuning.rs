@@ -1,0 +1,51 @@
+//! Every choice that depends on the processor. No result does.
+
+use crate::Result;
+use crate::api::Values;
+use std::ptr;
+use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
+
+crate::settings! {
+    PROCESSOR: c"processor" = c"auto",
+        c"The processor that copies are tuned for: auto, generic or zen4 (Zen 3 and 4)";
+}
+
+pub struct Tuning {
+    /// Whether `rep movsb` crawls when the destination lies just past the source within a page.
+    pub has_slow_aliased_copies: bool,
+    /// Messages from this length are written into a ring past the caches.
+    pub stream_from: usize,
+}
+
+pub const GENERIC: Tuning = Tuning { has_slow_aliased_copies: false, stream_from: usize::MAX };
+pub const ZEN_4: Tuning = Tuning { has_slow_aliased_copies: true, stream_from: 4 << 10 };
+
+/// Relaxed: it only ever points to a constant.
+static CURRENT: AtomicPtr<Tuning> = AtomicPtr::new(ptr::from_ref(&GENERIC).cast_mut());
+
+impl Tuning {
+    #[inline(always)]
+    pub fn current() -> &'static Self {
+        // SAFETY: only static references are stored.
+        unsafe { &*CURRENT.load(Relaxed) }
+    }
+
+    pub fn make_current(&'static self) {
+        CURRENT.store(ptr::from_ref(self).cast_mut(), Relaxed);
+    }
+
+    pub(crate) fn read(values: Values) -> Result<&'static Self> {
+        values.parse(&PROCESSOR, "auto, generic or zen4", |name| match (name, family()) {
+            ("zen4", _) | ("auto", Some(0x19)) => Some(&ZEN_4),
+            ("generic" | "auto", _) => Some(&GENERIC),
+            _ => None,
+        })
+    }
+}
+
+fn family() -> Option<u8> {
+    #[cfg(target_arch = "x86_64")]
+    return raw_cpuid::CpuId::new().get_feature_info().map(|cpu| cpu.family_id());
+    #[cfg(not(target_arch = "x86_64"))]
+    None
+}

@@ -1,0 +1,118 @@
+//! Remote memory access over a connection. Several of these queues share one, with its messages.
+
+use super::bounce::PAGE_BYTES;
+use super::connection::Connection;
+use super::memory::Domain;
+use super::send_queue::Operation;
+use super::word;
+use crate::Result;
+use crate::api::{
+    Access, Capabilities, Destination, Direction, Full, Order, Registration, RemoteAddress, Rma,
+    RmaDomain, RmaOp, Serial,
+};
+use parking_lot::Mutex;
+use std::sync::Arc;
+
+impl RmaDomain for Arc<Domain> {
+    fn capabilities(&self) -> Capabilities {
+        Capabilities {
+            order: Order::Messages,
+            has_atomics: self.port.has_atomics(),
+            largest_copy: PAGE_BYTES,
+            largest_transfer: self.port.attributes.max_msg_sz as usize,
+        }
+    }
+
+    unsafe fn register(&self, start: usize, bytes: usize, access: Access) -> Result<Registration> {
+        // SAFETY: passed on.
+        Ok(unsafe { self.region(start, bytes, access) }?.registration(start, ()))
+    }
+
+    fn new_word(&self, log: &mut dyn FnMut(String)) -> Result<(Registration, bool)> {
+        word::new(self, self.config.device_memory_retries, log)
+    }
+}
+
+pub struct RmaQueue {
+    connection: Arc<Connection>,
+    outstanding: Mutex<Outstanding>,
+}
+
+#[derive(Default)]
+struct Outstanding {
+    /// The newest request that fills or frees a buffer, or proves a write.
+    awaited: Serial,
+    /// The last byte written, if nothing has followed. A write's own completion says only that the
+    /// target's NIC has it; a read or a message behind it proves that it is in memory.
+    unproven: Option<RemoteAddress>,
+}
+
+impl RmaQueue {
+    pub fn new(connection: Arc<Connection>) -> Self {
+        Self { connection, outstanding: Mutex::default() }
+    }
+}
+
+impl Rma for RmaQueue {
+    fn domain(&self) -> &dyn RmaDomain {
+        &self.connection.domain
+    }
+
+    unsafe fn try_issue(&self, remote: RemoteAddress, op: &mut RmaOp) -> Result<(), Full> {
+        let (mut outstanding, [write, read]) =
+            (self.outstanding.lock(), [Operation::Write, Operation::Read].map(|it| it(remote)));
+        // SAFETY: passed on.
+        let serial = self.connection.add(|queue| unsafe {
+            match op {
+                RmaOp::Put(bytes, fill) => queue.add_copy(write, *bytes, fill),
+                RmaOp::Get(bytes, to) => queue.add_fetch(read, *bytes, to),
+                RmaOp::InPlace(Direction::Put, local, bytes) => {
+                    queue.add_in_place(write, local, bytes)
+                }
+                RmaOp::InPlace(Direction::Get, local, bytes) => {
+                    queue.add_in_place(read, local, bytes)
+                }
+                RmaOp::Atomic(atomic, result) => {
+                    let to = || result.map_or(Destination::Nowhere, Destination::Address);
+                    queue.add_fetch(Operation::Atomic(remote, *atomic), size_of::<u64>(), to)
+                }
+            }
+        })?;
+        (outstanding.awaited, outstanding.unproven) = match op {
+            RmaOp::Put(bytes, _) => (outstanding.awaited, Some(remote.plus(*bytes - 1))),
+            RmaOp::InPlace(Direction::Put, _, bytes) => {
+                (serial, Some(remote.plus(bytes.len() - 1)))
+            }
+            _ => (serial, None),
+        };
+        Ok(())
+    }
+
+    fn try_flush(&self, at_target: bool) -> Result<Serial, Full> {
+        let mut outstanding = self.outstanding.lock();
+        if let Some(proof) = outstanding.unproven.filter(|_| at_target).map(Operation::Read) {
+            // SAFETY: there is no destination.
+            let awaited = self
+                .connection
+                .add(|it| unsafe { it.add_fetch(proof, 1, || Destination::Nowhere) })?;
+            *outstanding = Outstanding { awaited, unproven: None };
+        }
+        self.connection.add(|queue| queue.post().map(|()| Some(0)))?;
+        Ok(outstanding.awaited)
+    }
+
+    fn has_completed(&self, serial: Serial) -> bool {
+        self.connection.has_completed(serial)
+    }
+
+    fn leave_flush_to_message(&self) {
+        self.outstanding.lock().unproven = None;
+    }
+
+    fn halt(&self, discards: bool) {
+        self.connection.halt();
+        if discards {
+            *self.outstanding.lock() = Outstanding::default();
+        }
+    }
+}

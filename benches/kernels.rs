@@ -2,7 +2,7 @@
 
 use criterion::{Criterion, Throughput, criterion_group, criterion_main};
 use ferry_ffi::{Basic, Family, ReduceOp};
-use ferry_osc::memory::layout::{Cursor, Run, copy, zip};
+use ferry_osc::memory::layout::{Cursor, Run, copy_layout};
 use ferry_osc::memory::reduce::{Element, Reduction};
 use ferry_transport::shm::SharedRing;
 use ferry_transport::shm::ring::{Envelope, KnownHead};
@@ -40,9 +40,7 @@ fn layouts(criterion: &mut Criterion) {
             bencher.iter(|| {
                 let mut from = Cursor::contiguous(from.as_ptr() as usize, BYTES);
                 // SAFETY: the run covers half of `to`.
-                zip(&mut Cursor::new(once(black_box(run))), &mut from, BYTES, |blocks| unsafe {
-                    copy(blocks)
-                });
+                unsafe { copy_layout(&mut Cursor::new(once(black_box(run))), &mut from, BYTES) };
             });
         });
     }

@@ -15,6 +15,7 @@ Name = tuple[str, ...]
 # Each may use only those after it.
 OSC_ORDER = [
     "component",
+    "alloc_mem",
     "window",
     "observe",
     "sync",

@@ -30,11 +30,39 @@ pub struct Object {
 /// `opal_list_t`.
 #[repr(C)]
 pub struct List {
-    _objects: [Object; 2],
-    _first: usize,
-    pub last: usize,
-    _is_free: i32,
+    _object: Object,
+    pub sentinel: ListItem,
     pub length: usize,
+}
+
+/// `opal_list_item_t`.
+#[repr(C)]
+pub struct ListItem {
+    _object: Object,
+    pub next: *mut Self,
+    pub previous: *mut Self,
+    _is_free: i32,
+}
+
+impl ListItem {
+    /// It has no class, so Open MPI must never release it.
+    pub fn between(previous: *mut Self, next: *mut Self) -> Self {
+        Self { _object: Object { _class: 0, references: 1.into() }, next, previous, _is_free: 0 }
+    }
+}
+
+/// `mca_base_component_list_item_t`.
+#[repr(C)]
+pub struct ComponentListItem {
+    pub item: ListItem,
+    pub component: *mut BaseComponent,
+}
+
+/// The beginning of `mca_base_framework_t`.
+#[repr(C)]
+pub struct Framework {
+    _settings: [usize; 10],
+    pub components: List,
 }
 
 /// `opal_datatype_t`, with which every `MPI_Datatype` begins.
@@ -116,8 +144,23 @@ pub struct BaseComponent {
     pub name: [u8; 64],
     pub version: [c_int; 3],
     pub open_close_query: [usize; 3],
-    pub register: extern "C" fn() -> c_int,
+    pub register: Option<extern "C" fn() -> c_int>,
     pub flags_and_reserved: [u8; 32],
+}
+
+impl BaseComponent {
+    pub const BLANK: Self = Self {
+        mca_version: [2, 1, 0],
+        project: [0; 16],
+        project_version: [0; 3],
+        framework: [0; 32],
+        framework_version: [0; 3],
+        name: [0; 64],
+        version: [0; 3],
+        open_close_query: [0; 3],
+        register: None,
+        flags_and_reserved: [0; 32],
+    };
 }
 
 #[cfg(test)]
@@ -125,6 +168,7 @@ mod tests {
     use super::*;
     use crate::component::RawComponent;
     use crate::module::ModuleTable;
+    use crate::mpool::{PoolComponent, PoolModule};
     use std::mem::offset_of;
 
     /// Debian ships the private headers, so its compiler can confirm each number.
@@ -138,7 +182,26 @@ mod tests {
             (field("opal_class_t", "cls_construct"), offset_of!(ObjectClass, construct)),
             (field("opal_class_t", "cls_destruct"), offset_of!(ObjectClass, destruct)),
             (field("opal_info_t", "super.opal_list_length"), offset_of!(List, length)),
-            (field("opal_list_t", "opal_list_sentinel.opal_list_prev"), offset_of!(List, last)),
+            (
+                field("opal_list_t", "opal_list_sentinel.opal_list_prev"),
+                offset_of!(List, sentinel.previous),
+            ),
+            (
+                field("opal_list_t", "opal_list_sentinel.opal_list_next"),
+                offset_of!(List, sentinel.next),
+            ),
+            (
+                field("mca_base_component_list_item_t", "cli_component"),
+                offset_of!(ComponentListItem, component),
+            ),
+            (
+                field("mca_base_framework_t", "framework_components"),
+                offset_of!(Framework, components),
+            ),
+            (field("mca_mpool_base_component_t", "mpool_query"), offset_of!(PoolComponent, query)),
+            (field("mca_mpool_base_module_t", "mpool_alloc"), offset_of!(PoolModule, allocate)),
+            (field("mca_mpool_base_module_t", "mpool_free"), offset_of!(PoolModule, free)),
+            (size("mca_mpool_base_module_t"), size_of::<PoolModule>()),
             (size("opal_object_t"), size_of::<Object>()),
             (field("opal_object_t", "obj_reference_count"), offset_of!(Object, references)),
             (size("opal_datatype_t"), size_of::<Datatype>()),
@@ -194,6 +257,8 @@ mod tests {
             "ompi_config.h",
             "ompi/win/win.h",
             "ompi/request/request.h",
+            "opal/mca/base/base.h",
+            "opal/mca/mpool/mpool.h",
             "opal/datatype/opal_datatype.h",
             "opal/datatype/opal_datatype_internal.h",
         ];

@@ -3,7 +3,7 @@
 use crate::abi::{self, BaseComponent, Handle};
 use crate::error::catch_panic;
 use crate::{Comm, InsideMpi, Parameter, Result, Win, ompi, say};
-use crate::{Window, module};
+use crate::{MemoryPool, Window, module, mpool};
 use std::cell::UnsafeCell;
 use std::ffi::{c_int, c_void};
 use std::sync::Once;
@@ -32,6 +32,7 @@ pub struct Creation<'call> {
 
 pub trait Component: 'static {
     type Window: Window;
+    type Pool: MemoryPool;
 
     const NAME: &str;
     const VERSION: [i32; 3];
@@ -75,19 +76,17 @@ impl ComponentTable {
     pub const fn new<C: Component>() -> Self {
         Self(UnsafeCell::new(RawComponent {
             base: BaseComponent {
-                mca_version: [2, 1, 0],
                 project: padded("ompi"),
                 project_version: [4, 1, 0],
                 framework: padded("osc"),
                 framework_version: [3, 0, 0],
                 name: padded(C::NAME),
                 version: C::VERSION,
-                open_close_query: [0; 3],
-                register: register::<C>,
-                flags_and_reserved: [0; 32],
+                register: Some(register::<C>),
+                ..BaseComponent::BLANK
             },
             metadata: [0; 9],
-            init,
+            init: init::<C>,
             query: query::<C>,
             select: select::<C>,
             finalize: finalize::<C>,
@@ -123,7 +122,14 @@ extern "C" fn register<C: Component>() -> c_int {
     catch_panic(register).unwrap_or(abi::ERR_NOT_AVAILABLE)
 }
 
-extern "C" fn init(_progress_threads: bool, _mpi_threads: bool) -> c_int {
+extern "C" fn init<C: Component>(_progress_threads: bool, _mpi_threads: bool) -> c_int {
+    let init = || {
+        // SAFETY: Open MPI calls this as MPI starts, once all its frameworks are open.
+        unsafe { mpool::join::<C::Pool>(padded(C::NAME)) };
+        Ok(())
+    };
+    // Windows work without the pool.
+    catch_panic(init).unwrap_or_else(|error| error.print());
     abi::SUCCESS
 }
 
@@ -188,8 +194,12 @@ unsafe extern "C" fn select<C: Component>(
 
 extern "C" fn finalize<C: Component>() -> c_int {
     let finalize = || {
-        // SAFETY: Open MPI calls this as MPI finalizes, and `select` has installed every window.
-        unsafe { module::free_forgotten::<C::Window>() };
+        // SAFETY: Open MPI calls this as MPI finalizes, before it closes any framework. `select` has
+        // installed every window.
+        unsafe {
+            mpool::leave();
+            module::free_forgotten::<C::Window>();
+        }
         C::finalize();
         Ok(abi::SUCCESS)
     };

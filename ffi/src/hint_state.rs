@@ -59,7 +59,7 @@ impl Win<'_> {
     pub fn key_list(self) -> Option<KeyList> {
         // SAFETY: an info begins with a list.
         let list = unsafe { self.info().cast::<List>().as_ref() }?;
-        Some(KeyList { last: list.last, length: list.length })
+        Some(KeyList { last: list.sentinel.previous as usize, length: list.length })
     }
 
     pub(crate) fn has_keys(self) -> bool {

@@ -21,21 +21,21 @@ unsafe impl<T: Send> Sync for MpiMutex<T> {}
 
 pub struct MpiMutexGuard<'a, T> {
     owner: &'a MpiMutex<T>,
-    _mpi: InsideMpi<'a>,
+    pub mpi: InsideMpi<'a>,
     has_mutex: bool,
 }
 
 impl<T: Default> Default for MpiMutex<T> {
     fn default() -> Self {
-        Self {
-            mutex: RawMutex::INIT,
-            is_held: AtomicBool::new(false),
-            value: UnsafeCell::default(),
-        }
+        Self::new(T::default())
     }
 }
 
 impl<T> MpiMutex<T> {
+    pub fn new(value: T) -> Self {
+        Self { mutex: RawMutex::INIT, is_held: AtomicBool::new(false), value: value.into() }
+    }
+
     #[inline(always)]
     pub fn lock<'a>(&'a self, mpi: InsideMpi<'a>) -> MpiMutexGuard<'a, T> {
         let has_mutex = mpi.is_multithreaded();
@@ -47,7 +47,7 @@ impl<T> MpiMutex<T> {
             "two threads are inside MPI below MPI_THREAD_MULTIPLE"
         );
         self.is_held.store(true, Relaxed);
-        MpiMutexGuard { owner: self, _mpi: mpi, has_mutex }
+        MpiMutexGuard { owner: self, mpi, has_mutex }
     }
 
     pub fn try_lock<'a>(&'a self, mpi: InsideMpi<'a>) -> Option<MpiMutexGuard<'a, T>> {
@@ -55,7 +55,7 @@ impl<T> MpiMutex<T> {
         let is_free = if has_mutex { self.mutex.try_lock() } else { !self.is_held.load(Relaxed) };
         is_free.then(|| {
             self.is_held.store(true, Relaxed);
-            MpiMutexGuard { owner: self, _mpi: mpi, has_mutex }
+            MpiMutexGuard { owner: self, mpi, has_mutex }
         })
     }
 }

@@ -1,6 +1,6 @@
 //! Finds Open MPI's functions and globals by name.
 
-use crate::abi::{BaseComponent, Datatype, Handle, ObjectClass};
+use crate::abi::{BaseComponent, Datatype, Framework, Handle, ObjectClass};
 use ferry_cabi::{Library, RTLD_LAZY, symbols};
 use std::ffi::{c_char, c_int, c_void};
 use std::ptr::NonNull;
@@ -70,6 +70,7 @@ symbols! {
             *const BaseComponent, *const c_char, *const c_char,
             c_int, *mut c_void, c_int, c_int, c_int, c_int, *mut c_void
         ) -> c_int;
+        mca_mpool_base_alloc(usize, Handle, *const c_char) -> *mut c_void;
         ompi_datatype_get_single_predefined_type_from_args(Handle) -> Handle;
         ompi_group_count_local_peers(Handle) -> c_int;
         ompi_group_have_remote_peers(Handle) -> bool;
@@ -89,6 +90,7 @@ symbols! {
         ompi_mpi_errors_are_fatal: Handle,
         ompi_mpi_group_null: Handle,
         ompi_request_empty: Handle,
+        opal_mpool_base_framework: *mut Framework,
         opal_progress_yield_when_idle: *const bool,
         opal_uses_threads: *const bool,
         opal_datatype_basicDatatypes: *const *const Datatype,

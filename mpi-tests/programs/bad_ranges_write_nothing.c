@@ -2,6 +2,7 @@
 // gives MPI_ERR_RMA_RANGE through the window's handler, says where, and changes neither side. Valid
 // operations around it take effect.
 // ranks: 2
+// also: osc_ferry_alloc_mem=1
 // also: osc_ferry_single_copy=0
 // also: mpi_param_check=0
 #include "check.h"

@@ -1,6 +1,7 @@
 // A rank may fork with operations under way: a child that exits, system(), and a child that lingers
 // until ferry has stopped. Operations still reach the parent's pages, which are then copy-on-write.
 // ranks: 2
+// also: osc_ferry_alloc_mem=1
 #include "check.h"
 #include <sys/wait.h>
 #include <unistd.h>

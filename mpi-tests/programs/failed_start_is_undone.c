@@ -38,7 +38,7 @@ int pthread_create(pthread_t *thread, const pthread_attr_t *attributes, void *(*
     return OR_REFUSE(pthread_create, EAGAIN, thread, attributes, run, argument);
 }
 
-/* Rank 1 must be left with that many threads and segments. */
+/* Rank 1 must be left with that many threads for messages, and that many segments. */
 static void fail_step(const char *function, int calls_spared, MPI_Aint allocate, int threads, int segments)
 {
     MPI_Win win;
@@ -53,7 +53,7 @@ static void fail_step(const char *function, int calls_spared, MPI_Aint allocate,
     CHECK(code != MPI_SUCCESS, "the window was created");
     if (rank == 1) {
         CHECK(refused > 0, "the step was not reached");
-        same("threads", calls_spared, ferry_threads(), threads);
+        same("threads", calls_spared, ferry_threads() - threads_named("ferry-huge"), threads);
         same("segments", calls_spared, ferry_segments(), segments);
     }
 }

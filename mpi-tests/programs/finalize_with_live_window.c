@@ -11,7 +11,8 @@ static void run(int flavor)
     if (flavor == ALLOCATE) {
         MPI_Win_allocate(16, sizeof(int), MPI_INFO_NULL, MPI_COMM_WORLD, &base, &win);
     } else {
-        MPI_Alloc_mem(16, MPI_INFO_NULL, &base);
+        static int memory[4];
+        base = memory;
         MPI_Win_create(base, 16, sizeof(int), MPI_INFO_NULL, MPI_COMM_WORLD, &win);
     }
     MPI_Win_lock(MPI_LOCK_EXCLUSIVE, 1 - rank, 0, win);

@@ -1,6 +1,7 @@
 // Two ranks each set a flag, flush, and read the other's flag. At least one must see the other's,
 // which a processor guarantees only if the flush has a fence.
 // ranks: 2
+// also: osc_ferry_alloc_mem=1
 // needs: shm
 #include "check.h"
 

@@ -1,6 +1,7 @@
 // Whole-array accumulates and single-element fetch-and-adds, all MPI_SUM, hit the same ints at
 // the same time, from the owner too, and no update is lost.
 // ranks: 3
+// also: osc_ferry_alloc_mem=1
 #include "check.h"
 
 enum { N = 512 };

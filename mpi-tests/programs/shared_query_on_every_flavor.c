@@ -2,6 +2,7 @@
 // for the others. MPI_PROC_NULL stands for the first rank with such memory.
 // beyond the standard
 // ranks: 4
+// also: osc_ferry_alloc_mem=1
 #include "check.h"
 
 static long bytes_of(int owner) { return owner ? 8 + 64 * owner : 0; }
@@ -17,7 +18,7 @@ static void run(int flavor)
     MPI_Win_fence(0, w.win);
     for (int owner = 0; owner < size; owner++) {
         int is_near = strcmp(transports, "shm") == 0 || (strstr(transports, "shm") && owner % 2 == rank % 2);
-        int is_reached = flavor != DYNAMIC && (owner == rank || (flavor == ALLOCATE && is_near));
+        int is_reached = flavor != DYNAMIC && (owner == rank || ((flavor == ALLOCATE || uses_alloc_mem()) && is_near));
         MPI_Win_shared_query(w.win, owner, &bytes, &unit, &base);
         same("size", owner, bytes, is_reached ? bytes_of(owner) : 0);
         same("unit", owner, unit, 1);

@@ -1,6 +1,7 @@
 // Three threads per rank, each on its own communicator, create, use and free windows at the
 // same time, starting with the very first window of the process.
 // ranks: 2
+// also: osc_ferry_alloc_mem=1
 #include "check.h"
 #include <pthread.h>
 

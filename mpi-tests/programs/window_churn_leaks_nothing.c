@@ -2,6 +2,7 @@
 // under 256 bytes of heap per cycle (plus 32 KiB of slack). Needs Linux and glibc 2.33.
 // beyond the standard
 // ranks: 2
+// also: osc_ferry_alloc_mem=1
 #include "check.h"
 #include <dirent.h>
 #include <malloc.h>

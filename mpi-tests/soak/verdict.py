@@ -6,7 +6,7 @@ from statistics import median
 
 from plan import RANKS, Case, victim
 
-FLAVORS = {"Create", "Allocate", "Dynamic", "Shared"}
+FLAVORS = {"Create", "Allocate", "Dynamic", "CreateOnAllocMem", "DynamicOnAllocMem", "Shared"}
 # By how much each may rise from one quarter of a job to the next. Memory is in KiB.
 SLACK = {"descriptors": 0, "threads": 0, "mappings": 2, "heap": 64, "resident": 8192}
 # In fewer, caches that are still filling would pass for leaks.

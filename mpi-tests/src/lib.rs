@@ -47,7 +47,7 @@ pub fn run_seeded(
     let seeds = argument(1).unwrap_or(seeds.start)..argument(2).unwrap_or(end);
     let universe = start(Threading::Single);
     let world = universe.world();
-    for flavor in [Flavor::Create, Flavor::Allocate, Flavor::Dynamic] {
+    for flavor in Flavor::ALL.into_iter().filter(|&flavor| flavor != Flavor::Shared) {
         let mut window = Window::new(&world, flavor, bytes).expect("errors are fatal");
         seeds.clone().for_each(|seed| check(&world, &mut window, seed));
     }

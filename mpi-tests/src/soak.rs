@@ -12,7 +12,6 @@ use mpi::traits::{Communicator, CommunicatorCollectives, Root};
 use mpi_sys::*;
 use std::time::{Duration, Instant};
 
-const FLAVORS: [Flavor; 4] = [Flavor::Create, Flavor::Allocate, Flavor::Dynamic, Flavor::Shared];
 /// Untouched room at the end of a window. The largest exceeds the reserve, so it is mapped anew.
 const PADDINGS: [usize; 4] = [0, 8, 1 << 20, 40 << 20];
 const IMPOSSIBLE_BYTES: usize = 1 << 55;
@@ -24,7 +23,7 @@ const ATTEMPTS: usize = 100;
 pub fn churn(seed: u64, threads: usize, duration: Duration) {
     let universe = start_returning_errors(threads);
     let (world, rng, began) = (universe.world(), &mut Rng::with_seed(seed), Instant::now());
-    let mut flavors = FLAVORS.into_iter().cycle();
+    let mut flavors = Flavor::ALL.into_iter().cycle();
     for round in 1.. {
         let mut lives: Vec<_> =
             flavors.by_ref().take(threads).map(|flavor| Life::new(&world, flavor, rng)).collect();
@@ -37,7 +36,7 @@ pub fn churn(seed: u64, threads: usize, duration: Duration) {
         drop(lives);
         world.barrier();
         println!("usage {} {}", world.rank(), usage::describe().expect("/proc is readable"));
-        let mut is_over = round * threads >= FLAVORS.len() && began.elapsed() >= duration;
+        let mut is_over = round * threads >= Flavor::ALL.len() && began.elapsed() >= duration;
         world.process_at_rank(0).broadcast_into(&mut is_over);
         if is_over {
             break;
@@ -54,7 +53,7 @@ pub fn until_lost(seed: u64, threads: usize) {
     let universe = start_returning_errors(threads);
     let (world, rng) = (universe.world(), &mut Rng::with_seed(seed));
     // A shared window would not span hosts.
-    let mut window = open(&world, FLAVORS[rng.usize(..3)], Program::BYTES);
+    let mut window = open(&world, Flavor::ALL[rng.usize(..Flavor::ALL.len() - 1)], Program::BYTES);
     let meeting_place = open(&world, Flavor::Allocate, 0);
     let mut program = Program::new(&world);
     (program.threads, program.meeting_place) = (rng.usize(1..=threads), Some(&meeting_place));

@@ -56,6 +56,13 @@ int finish(void)
     return all + failures != 0;
 }
 
+void *alloc_mem(MPI_Aint bytes)
+{
+    void *base;
+    MPI_Alloc_mem(bytes, MPI_INFO_NULL, &base);
+    return base;
+}
+
 void nap_ms(long ms)
 {
     struct timespec t = {ms / 1000, ms % 1000 * 1000000};
@@ -82,6 +89,8 @@ void for_each_flavor(int end, void (*run)(int flavor))
     }
 }
 
+int uses_alloc_mem(void) { return getenv("OMPI_MCA_osc_ferry_alloc_mem") != NULL; }
+
 struct window open_window(int flavor, MPI_Aint bytes, MPI_Comm comm)
 {
     struct window w = {.flavor = flavor};
@@ -92,7 +101,10 @@ struct window open_window(int flavor, MPI_Aint bytes, MPI_Comm comm)
     if (flavor == ALLOCATE) {
         MPI_Win_allocate(bytes, 1, info, comm, &w.base, &w.win);
     } else {
-        MPI_Alloc_mem(bytes, MPI_INFO_NULL, &w.base);
+        if (uses_alloc_mem())
+            MPI_Alloc_mem(bytes, MPI_INFO_NULL, &w.base);
+        else
+            w.base = malloc(bytes);
         memset(w.base, 0, bytes);
         if (flavor == CREATE) {
             MPI_Win_create(w.base, bytes, 1, info, comm, &w.win);
@@ -115,7 +127,7 @@ void close_window(struct window *w, MPI_Comm comm)
         MPI_Win_detach(w->win, w->base);
     MPI_Win_free(&w->win);
     if (w->flavor != ALLOCATE)
-        MPI_Free_mem(w->base);
+        uses_alloc_mem() ? (void)MPI_Free_mem(w->base) : free(w->base);
 }
 
 void begin_local(MPI_Win win)

@@ -22,6 +22,7 @@ void start(void);
 void start_threaded(void);
 /* Finalizes, and returns the exit status. */
 int finish(void);
+void *alloc_mem(MPI_Aint bytes);
 void nap_ms(long ms);
 /* The empty group if MPI_COMM_WORLD has no such rank. */
 MPI_Group only_rank(int member);
@@ -40,6 +41,8 @@ struct window {
 
 /* A key that open_window() sets to "true", or NULL. */
 extern const char *window_hints;
+/* Whether the run sets osc_ferry_alloc_mem. If not, open_window() gives malloc's memory to windows. */
+int uses_alloc_mem(void);
 /* A window of zeros. */
 struct window open_window(int flavor, MPI_Aint bytes, MPI_Comm comm);
 void close_window(struct window *w, MPI_Comm comm);
@@ -53,11 +56,14 @@ const char *hint_of(MPI_Win win, const char *key);
 /* Whether code at this address belongs to ferry. */
 int is_in_ferry(const void *address);
 /* How many of this process's threads, and how many of its shared segments, are ferry's. */
+int threads_named(const char *name);
 int ferry_threads(void);
 int ferry_segments(void);
 /* How much of those segments it maps, and how much in all. */
 long ferry_mapped_bytes(void);
 long address_space(void);
+/* A figure of /proc/self/smaps_rollup, such as "Rss", in bytes. */
+long memory_figure(const char *name);
 /* Grows whenever one of those threads runs. */
 long ferry_thread_turns(void);
 

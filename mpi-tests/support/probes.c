@@ -31,7 +31,8 @@ static int lines_with(const char *pattern, const char *text)
     return count;
 }
 
-int ferry_threads(void) { return lines_with("/proc/self/task/*/comm", "ferry-"); }
+int threads_named(const char *name) { return lines_with("/proc/self/task/*/comm", name); }
+int ferry_threads(void) { return threads_named("ferry-"); }
 
 long ferry_thread_turns(void)
 {
@@ -84,6 +85,18 @@ long ferry_mapped_bytes(void)
     long bytes;
     segments(&bytes);
     return bytes;
+}
+
+long memory_figure(const char *name)
+{
+    char line[200];
+    long kib = -1;
+    FILE *file = fopen("/proc/self/smaps_rollup", "r");
+    while (fgets(line, sizeof line, file))
+        if (strncmp(line, name, strlen(name)) == 0 && line[strlen(name)] == ':')
+            kib = atol(line + strlen(name) + 1);
+    fclose(file);
+    return 1024 * kib;
 }
 
 long address_space(void)

@@ -1,5 +1,6 @@
 //! The symbol that Open MPI looks for.
 
+use crate::alloc_mem::SharedPool;
 use crate::window::{self, Window};
 use crate::{observe, runtime, settings};
 use ferry_ffi::{Component, ComponentTable, Creation, Parameter, Result};
@@ -18,6 +19,7 @@ const fn number(digits: &str) -> i32 {
 
 impl Component for Ferry {
     type Window = Window;
+    type Pool = SharedPool;
 
     const NAME: &str = "ferry";
     const VERSION: [i32; 3] = [

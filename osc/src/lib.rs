@@ -2,6 +2,7 @@
 //!
 //! `docs/architecture.md` gives the order of the modules, and follows one put through them.
 
+mod alloc_mem;
 mod component;
 mod epoch;
 pub mod memory;
@@ -25,7 +26,7 @@ mod primitives {
     pub use ferry_ffi::progress::{run_once, yields_when_idle};
     pub use parking_lot::Mutex;
     pub use std::sync::Arc;
-    pub use std::sync::atomic::{AtomicI32, AtomicU32, AtomicU64, AtomicUsize, Ordering, fence};
+    pub use std::sync::atomic::{AtomicI32, AtomicU32, AtomicU64, Ordering, fence};
 
     /// Whether an atomic read-modify-write orders all accesses, as `fence(SeqCst)` does.
     pub const EXCHANGE_IS_FENCE: bool = cfg!(target_arch = "x86_64");

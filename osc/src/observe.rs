@@ -64,7 +64,8 @@ pub fn print(why_no_rma: Option<&str>) {
     let lacks_rma =
         |it: &Transport| *it != Transport::Shm && !it.has_rma() && has_any(row(*it, true));
     if has_any(row(Transport::Shm, false)) || has_any(row(Transport::Shm, true)) {
-        text += "\n  faster: memory from MPI_Win_allocate takes loads and stores on one host";
+        text += "\n  faster: windows on memory from MPI_Alloc_mem or MPI_Win_allocate take loads and \
+                 stores on one host";
     }
     if counts[row(RMA_TRANSPORT, true)][ATOMICS][0] > 0 {
         text +=

@@ -12,6 +12,9 @@ ferry_transport::settings! {
     SINGLE_COPY: c"single_copy" = c"1",
         c"1: where the kernel allows it, copy straight to and from the private memory of another \
           rank on the same host. 0: never";
+    ALLOC_MEM: c"alloc_mem" = c"1",
+        c"1: MPI_Alloc_mem gives shared memory, and the ranks of a host reach created and dynamic \
+          windows on shared memory by loads and stores. 0: neither";
     CHECKS: c"checks" = c"normal",
         c"normal: a mistake in the program is an error. lenient: those with an evident meaning give one \
           warning for each kind, and are carried out. An access out of range is always an error";
@@ -42,6 +45,7 @@ pub enum Checks {
 pub struct Settings {
     pub transports: registry::Config,
     pub single_copy: bool,
+    pub alloc_mem: bool,
     pub checks: Checks,
     pub verbose: bool,
     pub stats: bool,
@@ -54,6 +58,7 @@ impl Settings {
         Ok(Self {
             transports: registry::Config::read(values)?,
             single_copy: values.flag(&SINGLE_COPY)?,
+            alloc_mem: values.flag(&ALLOC_MEM)?,
             checks: values.parse(&CHECKS, "normal or lenient", |name| match name {
                 "normal" => Some(Checks::Normal),
                 "lenient" => Some(Checks::Lenient),

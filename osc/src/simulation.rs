@@ -257,5 +257,6 @@ fn peer_list(
         table: table.into(),
         common_block: None,
         are_exposed: false.into(),
+        keeps_pages_up_to: 0,
     }
 }

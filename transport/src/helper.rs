@@ -2,6 +2,8 @@
 
 use crate::{Error, Result};
 use nix::sys::signal::{SigSet, SigmaskHow, Signal};
+use std::ffi::{CStr, c_void};
+use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -62,14 +64,65 @@ fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<JoinHandle<
             std::process::abort();
         }
     };
+    start_without_signals(|| Builder::new().name(name.into()).spawn(run))
+}
+
+fn start_without_signals<T>(start: impl FnOnce() -> io::Result<T>) -> Result<T> {
     let mut blocked = SigSet::all();
     FAULTS.into_iter().for_each(|fault| blocked.remove(fault));
     // A thread inherits its creator's mask, so there is no moment at which it lacks this one.
     let mask = blocked.thread_swap_mask(SigmaskHow::SIG_SETMASK);
     let mask = mask.map_err(Error::system("block signals"))?;
-    let thread = Builder::new().name(name.into()).spawn(run);
+    let thread = start();
     mask.thread_set_mask().map_err(Error::system("unblock signals"))?;
     thread.map_err(Error::system("start a helper thread"))
+}
+
+/// A thread that costs little address space. glibc reserves 64 MiB for each thread that calls `malloc`
+/// or `free`, as the standard library's all do. Dropping this waits for its end.
+pub struct BareThread(libc::pthread_t);
+
+impl BareThread {
+    const STACK: usize = 128 << 10;
+
+    pub(crate) fn start(name: &CStr, work: fn()) -> Result<Self> {
+        extern "C" fn run(work: *mut c_void) -> *mut c_void {
+            // SAFETY: `start` has made the pointer from such a function.
+            unsafe { std::mem::transmute::<*mut c_void, fn()>(work)() };
+            std::ptr::null_mut()
+        }
+        // SAFETY: the attributes are initialised before their use, and glibc's function has that type.
+        start_without_signals(|| unsafe {
+            let (mut attributes, mut thread) = (std::mem::zeroed(), 0);
+            libc::pthread_attr_init(&mut attributes);
+            // It counts the program's thread-local variables, which lie on the stack too.
+            let least: Option<extern "C" fn(&libc::pthread_attr_t) -> usize> = std::mem::transmute(
+                libc::dlsym(libc::RTLD_DEFAULT, c"__pthread_get_minstack".as_ptr()),
+            );
+            if let Some(least) = least.map(|least| least(&attributes)) {
+                libc::pthread_attr_setstacksize(&mut attributes, least + Self::STACK);
+            }
+            let error = libc::pthread_create(&mut thread, &attributes, run, work as *mut c_void);
+            libc::pthread_attr_destroy(&mut attributes);
+            if error != 0 {
+                return Err(io::Error::from_raw_os_error(error));
+            }
+            libc::pthread_setname_np(thread, name.as_ptr());
+            Ok(Self(thread))
+        })
+    }
+
+    pub(crate) fn is_current(&self) -> bool {
+        // SAFETY: the call has no preconditions.
+        self.0 == unsafe { libc::pthread_self() }
+    }
+}
+
+impl Drop for BareThread {
+    fn drop(&mut self) {
+        // SAFETY: the thread has been neither joined nor detached.
+        unsafe { libc::pthread_join(self.0, std::ptr::null_mut()) };
+    }
 }
 
 /// Since Linux 6.12 a waking thread with a shorter slice preempts the one that is computing on its

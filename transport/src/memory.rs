@@ -50,6 +50,11 @@ pub fn available() -> u64 {
     host.and_then(|host| Some(host.mem_available? + host.swap_free)).unwrap_or(u64::MAX)
 }
 
+/// Whether the kernel charges memory when it is reserved, and refuses what it could not provide.
+pub fn is_commit_strict() -> bool {
+    std::fs::read_to_string("/proc/sys/vm/overcommit_memory").is_ok_and(|mode| mode.trim() == "2")
+}
+
 fn control_group_limit() -> Option<(u64, u64)> {
     let groups = procfs::process::Process::myself().and_then(|process| process.cgroups()).ok()?;
     let limits = groups.into_iter().filter_map(|group| {

@@ -146,7 +146,8 @@ fn stats_count_each_route(site: Site) {
         loads and stores 4 puts 1000024 bytes loads and stores 1 gets 4 bytes loads and stores 2 atomics 8 bytes \
         shm single copy 1 puts 1000000 bytes \
         shm messages 3 puts 24 bytes shm messages 1 gets 4 bytes shm messages 2 atomics 8 bytes \
-        faster: memory from MPI_Win_allocate takes loads and stores on one open_mpi";
+        faster: windows on memory from MPI_Alloc_mem or MPI_Win_allocate take loads and stores on \
+        one host";
     let on_one_host = words(job());
     assert!(on_one_host.contains(expected), "{on_one_host}");
     let expected = "TCP messages 8 puts 2000048 bytes TCP messages 2 gets 8 bytes \

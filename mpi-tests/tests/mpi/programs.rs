@@ -4,8 +4,8 @@
 //! - `// with: [PARAMETER=VALUE...] [-- ARGUMENT...]`: for its run.
 //! - `// also: [PARAMETER=VALUE...] [-- ARGUMENT...]`: one more run, with these.
 //! - `// prints: TEXT`: expected on stderr, which must otherwise hold nothing from ferry.
-//! - `// needs: sessions`, `one host`, `two hosts`, `shm`, `tcp`, `verbs` or `no verbs`: it is no
-//!   test of other set-ups.
+//! - `// needs: sessions`, `one host`, `two hosts`, `shm`, `tcp`, `verbs`, `no verbs` or
+//!   `huge pages`: it is no test of other set-ups.
 
 use crate::job::Job;
 use crate::open_mpi::{OpenMpi, in_project};
@@ -30,6 +30,13 @@ fn meets(site: Site, need: &str) -> bool {
         "shm" => site.rig == Rig::OneHost,
         "tcp" => matches!(site.rig, Rig::Loopback | Rig::TwoHosts),
         "no verbs" => !site.rig.has_verbs(),
+        "huge pages" => {
+            let setting = |path| std::fs::read_to_string(path).unwrap_or("[never]".into());
+            let release = setting("/proc/sys/kernel/osrelease");
+            let version = release.split('.').map_while(|number| number.parse::<u32>().ok());
+            !setting("/sys/kernel/mm/transparent_hugepage/enabled").contains("[never]")
+                && version.ge([6, 1])
+        }
         "verbs" => site.rig.has_verbs(),
         _ => panic!("unknown need: {need}"),
     }
@@ -45,9 +52,13 @@ pub fn trials(site: Site) -> Vec<Trial> {
     let runs = sources.into_iter().flat_map(|source| {
         let first = directives(&source, "with").pop().unwrap_or_default();
         let mut variants: Vec<_> = [first].into_iter().chain(directives(&source, "also")).collect();
-        // Single copy is part of shm, which the other two rigs cover.
-        let tries_single_copy = matches!(site.rig, Rig::OneHost | Rig::TwoHosts);
-        variants.retain(|variant| tries_single_copy || !variant.contains("single_copy"));
+        // Both are part of shm. Two ranks on two hosts would not use it.
+        let has_shm = site.rig == Rig::OneHost
+            || (site.rig == Rig::TwoHosts && directives(&source, "ranks")[0] != "2");
+        let is_about_shm = |it: &str| it.contains("single_copy") || it.contains("alloc_mem");
+        let first = variants.remove(0);
+        variants.retain(|variant| has_shm || !is_about_shm(variant));
+        variants.insert(0, first);
         variants.retain(|variant| site.rig.has_verbs() || !variant.contains("ferry_nic_locks"));
         variants.into_iter().map(move |variant| (source.clone(), variant))
     });

@@ -1,6 +1,6 @@
 //! The value that stands for a checked operation on every path, and the one function that applies it.
 
-use super::layout::{Place, copy, copy_bytes, zip};
+use super::layout::{Place, copy_bytes, copy_layout};
 use super::reduce::{self, Reduction};
 use ferry_transport::api::Direction;
 use std::ops::Range;
@@ -121,7 +121,8 @@ impl<T: Place, B: Place> Op<T, B> {
             // SAFETY: passed on.
             return unsafe { self.apply_strided(base, lock) };
         };
-        let (Op { action, bytes, operand, compare, result, .. }, target) = (&op, base + op.target);
+        let (Op { action, bytes, operand, compare, result, .. }, target) =
+            (&op, base.wrapping_add(op.target));
         let _held = match action.is_atomic().then(|| lock(op.span.clone())) {
             Some(None) => return false,
             held => held,
@@ -156,10 +157,11 @@ impl<T: Place, B: Place> Op<T, B> {
         let Some(reduction) = action.reduction() else {
             let mut local = self.local().cursor(0, bytes);
             // SAFETY: passed on.
-            let copy = |blocks: &_| unsafe { copy(blocks) };
-            match action.direction().expect("a compare-and-swap is dense") {
-                Direction::Put => zip(&mut target, &mut local, bytes, copy),
-                Direction::Get => zip(&mut local, &mut target, bytes, copy),
+            unsafe {
+                match action.direction().expect("a compare-and-swap is dense") {
+                    Direction::Put => copy_layout(&mut target, &mut local, bytes),
+                    Direction::Get => copy_layout(&mut local, &mut target, bytes),
+                }
             }
             return true;
         };
@@ -177,7 +179,7 @@ impl<T: Place, B: Place> Op<T, B> {
             // SAFETY: passed on.
             unsafe {
                 if let Some((result, old)) = &mut fetch {
-                    zip(result, old, piece, |blocks| copy(blocks));
+                    copy_layout(result, old, piece);
                 }
                 reduction.apply(&mut target, &mut operand, piece);
             }

@@ -1,7 +1,7 @@
 //! Which offsets of one rank's part of a window are in range.
 
 use super::regions::Regions;
-use crate::memory::layout::Run;
+use crate::memory::layout::{Run, Runs};
 use parking_lot::{RwLock, RwLockReadGuard};
 use std::cell::Cell;
 use std::ops::Range;
@@ -82,16 +82,12 @@ impl View<'_> {
 
     /// The offsets that enclose the runs, if all are in range.
     #[inline(always)]
-    pub fn covered_span(&self, mut runs: impl Iterator<Item = Run>) -> Option<Range<usize>> {
-        runs.try_fold(Range { start: usize::MAX, end: 0 }, |all, run| {
-            let span = run.span().filter(|_| self.covers(run))?;
-            Some(all.start.min(span.start)..all.end.max(span.end))
-        })
-    }
-
-    /// A stretch of attached bytes that has just been looked up.
-    pub fn last_region(&self) -> Option<Range<usize>> {
-        let Self::Attached(_, last) = self else { return None };
-        Some(last.get().0..last.get().1).filter(|region| !region.is_empty())
+    pub fn covered_span(&self, runs: impl Runs) -> Option<Range<usize>> {
+        let mut all = Range { start: usize::MAX, end: 0 };
+        for run in runs.clone() {
+            let span = run.span()?;
+            all = all.start.min(span.start)..all.end.max(span.end);
+        }
+        (self.holds(&all) || { runs }.all(|run| self.covers(run))).then_some(all)
     }
 }

@@ -1,9 +1,11 @@
 //! Control messages: what an origin asks of a target besides moving data.
 
-use super::wire::OperationHeader;
+use super::wire::{OperationHeader, RequestHeader, WindowId};
 use crate::shared::{GateAnswer, GateCommand, Signal};
 use ferry_ffi::LockKind;
-use ferry_transport::api::Direction;
+use ferry_transport::api::{Direction, Link};
+use std::io::Write;
+use std::ops::Range;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 /// It travels as an operation does, in order with the others.
@@ -29,7 +31,7 @@ pub enum Command {
     RevokeKey {
         start: usize,
     },
-    /// Offers the target its half of a single copy. A `SplitOffer` follows.
+    /// Offers the target its share of a long copy. A `SplitOffer` follows.
     SplitCopy(Direction),
     /// Touches nothing, and fetches one byte: whether the runs that follow are in range.
     CheckRange,
@@ -44,6 +46,25 @@ pub struct SplitOffer {
     /// An address in the origin's process.
     pub origin: usize,
     pub bytes: usize,
+    /// The length of each chunk but the last.
+    pub chunk: usize,
+}
+
+impl SplitOffer {
+    /// Nothing depends on an offer, so it is dropped if there is no room.
+    pub fn send(&self, link: &dyn Link, window: WindowId, direction: Direction) {
+        let header = RequestHeader { window, origin: 0 };
+        let command = Command::SplitCopy(direction).encode();
+        let parts = [header.as_bytes(), command.as_bytes(), self.as_bytes()];
+        let mut fill = |mut room: &mut [u8]| parts.iter().for_each(|part| _ = room.write(part));
+        _ = link.try_call(parts.iter().map(|part| part.len()).sum(), 0, &mut fill, None);
+    }
+
+    /// The bytes of each chunk.
+    pub fn chunks(&self) -> impl DoubleEndedIterator<Item = Range<usize>> + ExactSizeIterator {
+        let starts = (0..self.bytes).step_by(self.chunk.max(1));
+        starts.map(|start| start..start + self.chunk.min(self.bytes - start))
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -109,7 +130,7 @@ impl Command {
             Self::Gate(GateCommand::Watch(side)) => (16, side.into(), 0, 0),
             Self::Gate(GateCommand::Turn(side)) => (17, side.into(), 0, 0),
         };
-        OperationHeader { action: [Self::FIRST_CODE + code, detail, 0], runs: 0, bytes, offset }
+        OperationHeader { action: [Self::FIRST_CODE + code, detail, 0], has_runs: 0, bytes, offset }
     }
 
     /// `None` for an action, and for a command that does not fit a window of `ranks`.

@@ -1,9 +1,9 @@
 //! Where a long operation is cut into pieces. The target applies each by itself, so a cut through an
 //! element would let another accumulate see half of it.
 
-use crate::memory::layout::{Cursor, Run, RunList, Runs};
+use crate::memory::layout::{Cursor, Run, RunEncoder, Runs};
 
-/// A piece ends at the first element boundary after this many runs.
+/// Any link takes a request with this many runs.
 pub const RUNS_IN_PIECE: usize = 128;
 /// No scalar that lies at its natural alignment crosses a multiple of this.
 const WIDEST_ALIGNMENT: usize = 16;
@@ -19,29 +19,42 @@ pub struct Cut {
 }
 
 impl Cut {
+    /// A piece ends at the first element boundary after this many runs.
+    pub fn most_runs(self) -> usize {
+        RUNS_IN_PIECE.max(self.piece / 128)
+    }
+
     /// Passes the next piece of the `left` bytes, and returns its runs and its length.
-    pub fn next_piece(self, target: &mut Cursor<impl Runs>, left: usize) -> (RunList, usize) {
-        let (mut runs, mut bytes) = (RunList::new(), 0);
+    pub fn next_piece(self, target: &mut Cursor<impl Runs>, left: usize) -> (RunEncoder, usize) {
+        let (mut runs, mut count, mut bytes) = (RunEncoder::default(), 0, 0);
+        let longest = if left <= self.piece { left } else { self.piece - self.piece % self.grain };
         loop {
+            target.pass_while(
+                #[inline(always)]
+                |run| {
+                    let fits = count < self.most_runs() && run.bytes() < longest - bytes;
+                    if fits {
+                        (count, bytes) = (count + 1, bytes + run.bytes());
+                        runs.push(run);
+                    }
+                    fits
+                },
+            );
             let room = match self.record {
-                None => self.room_for_elements(left, bytes, runs.len()),
-                Some(_) if bytes == left || runs.len() == RUNS_IN_PIECE => 0,
+                None if count < self.most_runs() => longest - bytes,
+                None => bytes.next_multiple_of(self.grain) - bytes,
+                Some(_) if count == self.most_runs() => 0,
                 Some(record) => self.room_for_blocks(record, target.peek(), left, bytes),
             };
             if room == 0 {
                 return (runs, bytes);
             }
             let run = target.take(room);
-            bytes += run.bytes();
+            (count, bytes) = (count + 1, bytes + run.bytes());
             runs.push(run);
-        }
-    }
-
-    fn room_for_elements(self, left: usize, bytes: usize, runs: usize) -> usize {
-        match runs < RUNS_IN_PIECE {
-            true if left <= self.piece => left - bytes,
-            true => self.piece - self.piece % self.grain - bytes,
-            false => bytes.next_multiple_of(self.grain) - bytes,
+            if bytes == longest {
+                return (runs, bytes);
+            }
         }
     }
 

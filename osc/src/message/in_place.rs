@@ -15,7 +15,7 @@ const PUT_HEAD: usize = size_of::<RequestHeader>() + OperationHeader::BYTES;
 fn locate(view: &View, header: OperationHeader, action: Action, bytes: usize) -> Option<*mut u8> {
     let span = header.offset..header.offset.checked_add(bytes)?;
     let is_fit =
-        header == OperationHeader::new(action, header.offset, 0, bytes) && bytes == padded(bytes);
+        header == OperationHeader::new(action, header.offset, bytes) && bytes == padded(bytes);
     (is_fit && view.holds(&span)).then(|| (view.base() + span.start) as *mut u8)
 }
 

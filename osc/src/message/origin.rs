@@ -16,13 +16,15 @@ pub use writer::{Entry, Transfer, Writer};
 use super::command::Command;
 use super::keys::RemoteKeyCache;
 use super::wire::{OperationHeader, OriginId, ReplyHeader, RequestHeader, WindowId};
+use crate::shared::RegionReader;
 use ferry_ffi::{Class, FlushScope, InsideMpi, MpiMutex, Result};
 use ferry_transport::api::{Arriving, Full, Link, MessageSizes, Payload, ProcessId, Rma, Serial};
 use inbound::Inbound;
 use parking_lot::Mutex;
+use std::ops::Range;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
-use writer::Outbound;
+use writer::{Occasion, Outbound};
 use zerocopy::IntoBytes;
 
 /// Operations up to this long, either way, wait in a batch for others to share their request.
@@ -46,6 +48,8 @@ pub struct Origin {
     pub backlog: Arc<Backlog>,
     state: State,
     apply: Option<OriginApply>,
+    /// Set at once, for a dynamic window on this host. Nothing is waited for under its lock.
+    pub regions: OnceLock<Box<MpiMutex<RegionReader>>>,
     /// Both are set when a key is first asked for.
     pub rma: OnceLock<Box<dyn Rma>>,
     pub keys: OnceLock<Arc<Mutex<RemoteKeyCache>>>,
@@ -75,9 +79,9 @@ impl Origin {
         backlog: &Arc<Backlog>,
         apply: Option<OriginApply>,
     ) -> Self {
-        let (sizes, backlog, (state, rma, keys)) =
+        let (sizes, backlog, (state, regions, rma, keys)) =
             (link.sizes(), backlog.clone(), Default::default());
-        Self { header, window, rank, link, sizes, backlog, apply, state, rma, keys }
+        Self { header, window, rank, link, sizes, backlog, apply, state, regions, rma, keys }
     }
 
     pub(super) fn id(&self) -> OriginId {
@@ -114,17 +118,19 @@ impl Origin {
     }
 
     /// Sends a command that fetches nothing, ahead of what is batched.
-    pub fn try_send_now(&self, command: Command, tail: &[u8]) -> Result<(), Full> {
-        self.try_call(OperationHeader::BYTES + tail.len(), None, None, |operation| {
-            let (header, rest) = operation.split_at_mut(OperationHeader::BYTES);
-            header.copy_from_slice(command.encode().as_bytes());
-            rest.copy_from_slice(tail);
-        })
+    pub fn try_send_now(&self, command: Command) -> Result<(), Full> {
+        let fill = |room: &mut [u8]| room.copy_from_slice(command.encode().as_bytes());
+        self.try_call(OperationHeader::BYTES, None, None, fill)
     }
 
     /// Whether the origin would now apply a lone operation itself.
     pub fn applies_itself(&self) -> bool {
         self.apply.as_ref().is_some_and(OriginApply::is_target_absent)
+    }
+
+    /// Whether the target's table shows that all of `span` is attached.
+    pub fn finds_attached(&self, mpi: InsideMpi, span: &Range<usize>) -> bool {
+        self.regions.get().is_some_and(|regions| regions.lock(mpi).holds(span))
     }
 
     fn is_answered(&self, serial: u64) -> bool {
@@ -160,7 +166,7 @@ impl Origin {
         let issued = self.state.issued.load(Ordering::Relaxed);
         if !self.is_answered(issued) {
             Writer { origin: self, outbound: self.state.outbound.lock(mpi) }
-                .try_send_batch(true)?;
+                .try_send_batch(Occasion::Flush)?;
         }
         Ok(Ticket { request: if at_target { issued } else { last_fetch }, rma })
     }
@@ -238,7 +244,7 @@ impl Origin {
         let mut writer = Writer { origin: self, outbound: self.state.outbound.lock(mpi) };
         // Applying operations here takes a system call for each, so those gather too.
         if self.is_answered(writer.outbound.sent) && !self.applies_itself() {
-            _ = writer.try_send_batch(true);
+            _ = writer.try_send_batch(Occasion::Flush);
         }
         if writer.outbound.has_batch() {
             drop(writer);
@@ -292,8 +298,8 @@ impl Origin {
             }
         }
         let mut writer = Writer { origin: self, outbound };
-        let mut is_done =
-            writer.try_send_batch(true).is_ok() && self.is_answered(writer.outbound.sent);
+        let mut is_done = writer.try_send_batch(Occasion::Flush).is_ok()
+            && self.is_answered(writer.outbound.sent);
         if let Some(rma) = self.rma.get() {
             is_done &= rma.try_flush(true).is_ok_and(|serial| rma.has_completed(serial));
             self.retire(

@@ -28,6 +28,13 @@ struct Edge {
     ends: SmallVec<[usize; 1]>,
 }
 
+pub struct Detached {
+    /// Of the region.
+    pub end: usize,
+    /// The bytes that are no longer attached.
+    pub uncovered: SmallVec<[Range<usize>; 1]>,
+}
+
 impl Regions {
     pub fn attach(&mut self, start: usize, size: usize) -> Result {
         let end = start.checked_add(size).filter(|_| size <= isize::MAX as usize);
@@ -43,11 +50,11 @@ impl Regions {
     }
 
     /// Detaches the shortest region that begins at `start`, which takes the least from under an
-    /// access. Returns the bytes that are no longer attached.
-    pub fn detach(&mut self, start: usize) -> Result<SmallVec<[Range<usize>; 1]>> {
+    /// access.
+    pub fn detach(&mut self, start: usize) -> Result<Detached> {
         let end = self.edges.get_mut(&start).and_then(|edge| edge.ends.pop());
         let end = end.ok_or_else(|| error!(Base, "no memory is attached at {start:#x}"))?;
-        let (mut uncovered, mut bare_from) = (SmallVec::new(), None);
+        let (mut uncovered, mut bare_from) = (SmallVec::<[_; 1]>::new(), None);
         for (&address, edge) in self.edges.range_mut(start..=end) {
             uncovered.extend(bare_from.take().map(|from| from..address));
             if address == end {
@@ -66,7 +73,7 @@ impl Regions {
             }
         }
         uncovered.iter().for_each(|bytes| self.uncover(bytes));
-        Ok(uncovered)
+        Ok(Detached { end, uncovered })
     }
 
     fn edge(&mut self, address: usize) -> &mut Edge {
@@ -157,7 +164,7 @@ mod tests {
         let mut regions = attached(&[(10, 10)]);
         assert_eq!(regions.attach(50, usize::MAX).unwrap_err().class(), Class::Size);
         for start in [11, 20] {
-            assert_eq!(regions.detach(start).unwrap_err().class(), Class::Base);
+            assert_eq!(regions.detach(start).err().unwrap().class(), Class::Base);
         }
         assert!(regions.covers(10..20) && !regions.covers(9..10));
     }
@@ -179,7 +186,7 @@ mod tests {
                     }
                     (None, Some(index)) => {
                         plain.swap_remove(index);
-                        prop_assert_eq!(bytes_of(&regions.detach(start).unwrap()), &before - &bytes_of(&plain));
+                        prop_assert_eq!(bytes_of(&regions.detach(start).unwrap().uncovered), &before - &bytes_of(&plain));
                     }
                     (None, None) => prop_assert!(regions.detach(start).is_err()),
                 }

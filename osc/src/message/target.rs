@@ -5,20 +5,20 @@ use super::command::{Command, GateReply, SplitOffer};
 use super::keys::{SharedDomain, WindowKeys};
 use super::local_peer::LocalPeer;
 use super::lock_proxy::LockProxy;
+use super::regions::Detached;
 use super::wire::{
     OperationHeader, ReplyHeader, Status, WORD, decode_op, reply_bytes, result_bytes,
 };
-use crate::memory::layout::{Place, Run, RunSlice};
+use crate::memory::layout::{EncodedRuns, Place, Run};
 use crate::memory::reduce::is_swappable;
 use crate::memory::{Action, Op};
 use crate::shared::Control;
 use ferry_ffi::{Result, error};
 use ferry_transport::api::{Direction, Sender};
 use parking_lot::Mutex;
-use smallvec::SmallVec;
 use std::ops::Range;
 use std::sync::OnceLock;
-use zerocopy::{FromBytes, Immutable, IntoBytes, Unalign};
+use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 /// What one rank offers through a window.
 pub struct TargetWindow {
@@ -60,12 +60,9 @@ impl TargetWindow {
         regions.write().attach(base, size)
     }
 
-    /// Returns the bytes that are no longer attached.
-    pub fn detach(&self, base: usize) -> Result<SmallVec<[Range<usize>; 1]>> {
+    pub fn detach(&self, base: usize) -> Result<Detached> {
         let Bounds::Attached(regions) = &self.bounds else { return Err(not_dynamic()) };
-        // The lock keeps out the requests that would set the known region again.
-        let mut regions = regions.write();
-        regions.detach(base).inspect(|_| self.control.single_copy.known_region.set(0..0))
+        regions.write().detach(base)
     }
 
     /// Applies `operations`, fills `results`, and records the first failure in `outcome`. An operation
@@ -88,9 +85,6 @@ impl TargetWindow {
             outcome.status = Status::Malformed as u32;
             results.fill(0);
         }
-        if let Some(region) = view.last_region() {
-            self.control.single_copy.known_region.set(region);
-        }
     }
 
     /// Returns the operations that follow, and how much of `results` it has written.
@@ -103,20 +97,16 @@ impl TargetWindow {
         results: &mut [u8],
         outcome: &mut ReplyHeader,
     ) -> Option<(&'a [u8], usize)> {
-        let (header, rest) = OperationHeader::read_from_prefix(operations).ok()?;
-        let (runs, mut rest) =
-            <[Unalign<Run>]>::ref_from_prefix_with_elems(rest, header.runs.into()).ok()?;
+        let (header, mut rest) = OperationHeader::read_from_prefix(operations).ok()?;
+        let runs = header.split_runs(&mut rest)?;
         if let Some(command) = Command::decode(&header, self.ranks) {
-            let written =
-                self.handle_command(from, view, command, RunSlice::new(runs), &mut rest, results)?;
+            let written = self.handle_command(from, view, command, runs, &mut rest, results)?;
             return Some((rest, written));
         }
         let op = decode_op(&header, &mut rest, results)?;
-        let (status, start) = match runs.first() {
-            None => (self.apply(view, &op, header.offset)?, header.offset),
-            Some(first) => {
-                (self.apply_to_runs(view, op.clone(), RunSlice::new(runs))?, first.get().start)
-            }
+        let (status, start) = match header.has_runs {
+            0 => (self.apply(view, &op, header.offset)?, header.offset),
+            _ => (self.apply_to_runs(view, op.clone(), runs)?, { runs }.next()?.start),
         };
         let result = &mut results[..reply_bytes(op.action, op.bytes)];
         if status != Status::Done {
@@ -132,7 +122,7 @@ impl TargetWindow {
     }
 
     #[inline(never)]
-    fn apply_to_runs(&self, view: &View, op: Op<usize>, runs: RunSlice) -> Option<Status> {
+    fn apply_to_runs(&self, view: &View, op: Op<usize>, runs: EncodedRuns) -> Option<Status> {
         self.apply(view, &op, runs)
     }
 
@@ -141,7 +131,13 @@ impl TargetWindow {
     fn apply<T: Place>(&self, view: &View, op: &Op<usize>, target: T) -> Option<Status> {
         let Op { action, bytes, record, operand, compare, result, .. } = *op;
         check_shape(action, bytes, target)?;
-        let Some(span) = view.covered_span(target.runs(0, bytes)) else {
+        let span = match target.contiguous() {
+            Some(start) => {
+                start.checked_add(bytes).map(|end| start..end).filter(|it| view.holds(it))
+            }
+            None => view.covered_span(target.runs(0, bytes)),
+        };
+        let Some(span) = span else {
             return Some(Status::OutOfRange);
         };
         let op = Op { action, bytes, target, span, record, operand, compare, result };
@@ -158,7 +154,7 @@ impl TargetWindow {
         from: Sender,
         view: &View,
         command: Command,
-        runs: RunSlice,
+        runs: EncodedRuns,
         rest: &mut &[u8],
         results: &mut [u8],
     ) -> Option<usize> {
@@ -197,10 +193,12 @@ impl TargetWindow {
             Command::SplitCopy(direction) => {
                 let offer =
                     SplitOffer::read_from_bytes(rest.split_off(..size_of::<SplitOffer>())?).ok()?;
-                self.control
-                    .single_copy
-                    .split
-                    .accept(offer.number, || copy_half(view, from, direction, &offer));
+                let mut chunks = offer.chunks();
+                self.control.split_copy.accept(offer.number, || {
+                    chunks
+                        .next_back()
+                        .is_some_and(|it| copy_chunk(view, from, direction, &offer, it))
+                });
             }
         }
         Some(0)
@@ -217,29 +215,43 @@ fn check_shape<T: Place>(action: Action, bytes: usize, target: T) -> Option<()> 
     let element = action.element_bytes(bytes);
     let block = action.reduction().filter(|it| it.needs_whole_elements()).map_or(1, |_| element);
     let divides = |divisor: usize, bytes: usize| {
-        divisor == 1 || divisor == bytes || bytes.is_multiple_of(divisor)
+        if divisor.is_power_of_two() {
+            bytes & (divisor - 1) == 0
+        } else {
+            bytes.is_multiple_of(divisor)
+        }
     };
     let is_swap = matches!(action, Action::CompareAndSwap);
     (bytes > 0
         && divides(element, bytes)
         && (!is_swap || (T::IS_ONE_ADDRESS && is_swappable(bytes))))
     .then_some(())?;
-    let mut runs = target.runs(0, bytes).filter(|_| !T::IS_ONE_ADDRESS);
-    let left = runs.try_fold(bytes, |left, run| {
+    if T::IS_ONE_ADDRESS {
+        return Some(());
+    }
+    let mut left = bytes;
+    for run in target.runs(0, bytes) {
         let bytes = run.length.checked_mul(run.count).filter(|&bytes| bytes > 0)?;
-        left.checked_sub(bytes).filter(|_| divides(block, run.length))
-    })?;
-    (T::IS_ONE_ADDRESS || left == 0).then_some(())
+        left = left.checked_sub(bytes).filter(|_| divides(block, run.length))?;
+    }
+    (left == 0).then_some(())
 }
 
-fn copy_half(view: &View, from: Sender, direction: Direction, offer: &SplitOffer) -> bool {
-    let (own, bytes) = (view.base().wrapping_add(offer.offset), offer.bytes);
-    let memory = from.memory.filter(|_| view.covers(Run::contiguous(offer.offset, bytes)));
+fn copy_chunk(
+    view: &View,
+    from: Sender,
+    direction: Direction,
+    offer: &SplitOffer,
+    chunk: Range<usize>,
+) -> bool {
+    let (own, theirs) = (view.base().wrapping_add(offer.offset), offer.origin);
+    let [own, theirs] = [own, theirs].map(|start| start.wrapping_add(chunk.start));
+    let memory = from.memory.filter(|_| view.covers(Run::contiguous(offer.offset, offer.bytes)));
     // SAFETY: the range is exposed, and the origin waits with its buffer.
     memory.is_some_and(|memory| unsafe {
         match direction {
-            Direction::Put => memory.read(offer.origin, own, bytes).is_ok(),
-            Direction::Get => memory.write(offer.origin, own, bytes).is_ok(),
+            Direction::Put => memory.read(theirs, own, chunk.len()).is_ok(),
+            Direction::Get => memory.write(theirs, own, chunk.len()).is_ok(),
         }
     })
 }

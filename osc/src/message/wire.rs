@@ -4,6 +4,7 @@
 //! its runs, and its operand. A reply is a [`ReplyHeader`] and, for each operation that fetches, a
 //! [`Status`] and the data. Operands and data are padded to whole words.
 
+use crate::memory::layout::{EncodedRuns, RunEncoder};
 use crate::memory::reduce::{Element, Reduction};
 use crate::memory::{Action, Op};
 use ferry_ffi::ReduceOp;
@@ -38,8 +39,8 @@ pub struct RequestHeader {
 #[repr(C)]
 pub struct OperationHeader {
     pub action: [u8; 3],
-    /// How many runs follow. With none, the bytes lie together at `offset`.
-    pub runs: u8,
+    /// If zero, the bytes lie together at `offset`. If not, that is the length of the runs that follow.
+    pub has_runs: u8,
     pub bytes: u32,
     pub offset: usize,
 }
@@ -84,7 +85,7 @@ impl Status {
 impl OperationHeader {
     pub const BYTES: usize = size_of::<Self>();
 
-    pub fn new(action: Action, offset: usize, runs: usize, bytes: usize) -> Self {
+    pub fn new(action: Action, offset: usize, bytes: usize) -> Self {
         let action = match action {
             Action::Put => [1, 0, 0],
             Action::Get => [2, 0, 0],
@@ -92,7 +93,17 @@ impl OperationHeader {
             Action::GetAccumulate(with) => [4, with.element.code(), with.op as u8],
             Action::CompareAndSwap => [5, 0, 0],
         };
-        Self { action, runs: runs as u8, bytes: bytes as u32, offset }
+        Self { action, has_runs: 0, bytes: bytes as u32, offset }
+    }
+
+    pub fn with_runs(self, runs: &RunEncoder) -> Self {
+        Self { has_runs: 1, offset: runs.as_bytes().len(), ..self }
+    }
+
+    /// Splits its runs off `rest`.
+    #[inline(always)]
+    pub fn split_runs<'a>(&self, rest: &mut &'a [u8]) -> Option<EncodedRuns<'a>> {
+        rest.split_off(..if self.has_runs == 0 { 0 } else { self.offset }).map(EncodedRuns::new)
     }
 
     /// `None` for a command.

@@ -1,6 +1,7 @@
 //! An [`Origin`], with the waiting that it leaves to its caller.
 
-use crate::memory::layout::{Run, Runs};
+use crate::memory::Op;
+use crate::memory::layout::{RunEncoder, Runs};
 use crate::message::{Command, Entry, Origin, RUNS_IN_PIECE, Ticket, Writer};
 use crate::runtime::wait;
 use ferry_ffi::{FlushScope, InsideMpi, Result};
@@ -32,31 +33,38 @@ impl<'a> Channel<'a> {
     }
 
     /// Adds an entry behind the operations so far. It may stay in the batch until a flush.
-    #[inline(always)]
-    pub fn add(self, mut entry: Entry) -> Result {
-        let mut writer = self.writer();
+    #[inline(never)]
+    fn add(self, mut writer: Writer, mut entry: Entry) -> Result {
         let _reserved = writer.reserve(entry.bytes())?;
-        if writer.try_add(&mut entry).is_err() {
-            self.add_when_room(writer, entry);
-        }
+        self.retry(|| writer.try_add(&mut entry));
         Ok(())
     }
 
-    #[cold]
-    #[inline(never)]
-    fn add_when_room(self, mut writer: Writer, mut entry: Entry) {
-        self.retry(|| writer.try_add(&mut entry));
+    /// # Safety
+    /// As for [`Entry::dense`].
+    #[inline(always)]
+    pub unsafe fn add_dense(self, op: &Op<usize>) -> Result {
+        let mut writer = self.writer();
+        writer.note_span(&op.span);
+        // SAFETY: passed on.
+        unsafe {
+            if writer.try_batch(Entry::dense(op)) {
+                Ok(())
+            } else {
+                self.add(writer, Entry::dense(op))
+            }
+        }
     }
 
     /// The same for a command that fetches nothing and must not fail.
     pub fn add_command(self, writer: &mut Writer, command: Command) {
-        let mut entry = Entry::command(command, &[]);
+        let mut entry = Entry::command(command, None);
         self.retry(|| writer.try_add(&mut entry));
     }
 
     /// Sends a command at once, ahead of what is batched.
     pub fn send_now(self, command: Command) {
-        self.retry(|| self.origin.try_send_now(command, &[]));
+        self.retry(|| self.origin.try_send_now(command));
     }
 
     /// Sends what is batched, and returns what completes all operations so far, as far as `scope`.
@@ -94,10 +102,12 @@ impl<'a> Channel<'a> {
     }
 
     /// Sends a command that fetches an answer, and waits for that.
-    pub fn ask<T: FromBytes>(self, command: Command, runs: &[Run]) -> Result<T> {
+    pub fn ask<T: FromBytes>(self, command: Command, runs: Option<&RunEncoder>) -> Result<T> {
         let mut answer = T::new_zeroed();
         // SAFETY: the wait outlasts the fetch, also if it fails.
-        self.add(unsafe { Entry::command(command, runs).fetching(&raw mut answer) })?;
+        self.add(self.writer(), unsafe {
+            Entry::command(command, runs).fetching(&raw mut answer)
+        })?;
         self.drain().map(|()| answer)
     }
 
@@ -106,7 +116,7 @@ impl<'a> Channel<'a> {
         let mut answers: Vec<T> = channels.iter().map(|_| T::new_zeroed()).collect();
         for (channel, answer) in channels.iter().zip(&mut answers) {
             // SAFETY: every channel is drained below, before the answers move.
-            let mut entry = unsafe { Entry::command(command, &[]).fetching(answer) };
+            let mut entry = unsafe { Entry::command(command, None).fetching(answer) };
             let mut writer = channel.writer();
             channel.retry(|| writer.try_add(&mut entry));
             drop(writer);
@@ -123,9 +133,10 @@ impl<'a> Channel<'a> {
     /// Asks the target whether it has all those offsets.
     pub fn is_in_range(self, mut runs: impl Runs) -> Result<bool> {
         loop {
-            let piece: Vec<Run> = runs.by_ref().take(RUNS_IN_PIECE).collect();
-            if piece.is_empty() || self.ask::<u8>(Command::CheckRange, &piece)? == 0 {
-                return Ok(piece.is_empty());
+            let piece: RunEncoder = runs.by_ref().take(RUNS_IN_PIECE).collect();
+            let is_done = piece.as_bytes().is_empty();
+            if is_done || self.ask::<u8>(Command::CheckRange, Some(&piece))? == 0 {
+                return Ok(is_done);
             }
         }
     }

@@ -84,7 +84,7 @@ impl Peers {
 }
 
 fn ask_for_key(channel: Channel, question: Command) -> Result<KeyGrant> {
-    let (grant, origin) = (channel.ask(question, &[])?, channel.origin);
+    let (grant, origin) = (channel.ask(question, None)?, channel.origin);
     // The answer has settled whether the link has remote memory access.
     if origin.rma.get().is_none() {
         origin.link.open_rma().map(|rma| origin.rma.set(rma));

@@ -9,6 +9,7 @@ mod peer;
 mod peer_list;
 mod rma;
 mod single_copy;
+mod split_copy;
 
 pub use channel::Channel;
 pub use flush::order_memory;
@@ -16,6 +17,7 @@ pub use loss::LossWatch;
 pub use nic::NicWord;
 pub use peer::{AtomicPath, DataPath, LockPath, Peer};
 pub use peer_list::{PeerList, Peers};
+pub use split_copy::SPLIT_MAPPED_FROM;
 
 use crate::memory::Op;
 use crate::memory::layout::{Place, Run};
@@ -23,7 +25,7 @@ use crate::message::{Entry, Transfer, out_of_range};
 use crate::runtime::{ProgressAgent, wait};
 use ferry_ffi::{InsideMpi, Result, error};
 use ferry_transport::api::PayloadToken;
-use single_copy::SINGLE_COPY_FROM;
+
 use std::iter::once;
 use std::sync::Arc;
 
@@ -73,17 +75,22 @@ impl<'a> PeerRef<'a> {
         // SAFETY: passed on.
         unsafe {
             let is_done = match path {
-                DataPath::Mapped { base } => self.apply(op, base),
-                DataPath::Regions => self.check_attached(op).map(|()| self.apply(op, 0))?,
+                DataPath::Mapped { base } => self.apply(op, base).map(|()| true)?,
+                DataPath::Regions => {
+                    self.check_attached(op).and_then(|()| self.apply(op, 0)).map(|()| true)?
+                }
+                _ if self.has_shared_regions() && self.try_shared_regions(op)? => {
+                    return Ok(DataPath::Regions);
+                }
                 DataPath::SingleCopy { .. } => {
-                    op.bytes >= SINGLE_COPY_FROM && self.try_single_copy(op)?
+                    op.bytes > Entry::LONGEST_BATCHED && self.try_single_copy(op)?
                 }
                 DataPath::Rma => self.try_rma(op)?,
                 DataPath::Messages => false,
             };
             match op.as_dense().filter(|op| op.bytes <= Entry::LONGEST_DENSE) {
                 _ if is_done => return Ok(path),
-                Some(op) => self.channel().add(Entry::dense(&op))?,
+                Some(op) => self.channel().add_dense(&op)?,
                 None => self.send_in_pieces(op)?,
             }
         }
@@ -91,10 +98,35 @@ impl<'a> PeerRef<'a> {
     }
 
     #[inline(never)]
-    unsafe fn apply(self, op: &Op<impl Place>, base: usize) -> bool {
+    unsafe fn apply(self, op: &Op<impl Place>, base: usize) -> Result {
+        // SAFETY: passed on.
+        if op.bytes >= SPLIT_MAPPED_FROM && unsafe { self.try_split_mapped(op, base) }? {
+            return Ok(());
+        }
         let stripes = &self.peer().control.as_ref().expect("the rank is mapped").stripes;
         // SAFETY: passed on.
-        unsafe { op.apply(base, |span| Some(stripes.lock(span))) }
+        unsafe { op.apply(base, |span| Some(stripes.lock(span))) };
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn has_shared_regions(self) -> bool {
+        self.peer().control.is_some_and(|control| control.regions.has_shared())
+    }
+
+    /// Applies it by loads and stores, if it is for regions of a dynamic window that can be mapped.
+    /// It must not overtake a message.
+    #[inline(never)]
+    unsafe fn try_shared_regions(self, op: &Op<impl Place>) -> Result<bool> {
+        let origin = self.channel().origin;
+        let Some(regions) = origin.regions.get().filter(|_| !origin.has_messages_in_flight())
+        else {
+            return Ok(false);
+        };
+        let mut regions = regions.lock(self.mpi);
+        let shift = regions.shift(&op.span, || op.target.runs(0, op.bytes));
+        // SAFETY: the target is attached, and mapped while the lock is held; the rest is passed on.
+        shift.map_or(Ok(false), |shift| unsafe { self.apply(op, shift) }.map(|()| true))
     }
 
     /// Returns once the link has finished with the operand.
@@ -107,6 +139,7 @@ impl<'a> PeerRef<'a> {
             self.check_attached(op)?;
         }
         let mut writer = channel.writer();
+        writer.note_span(&op.span);
         let _reserved = writer.reserve(transfer.longest_piece())?;
         while channel.retry(|| writer.try_add_piece(&mut transfer)) > 0 {
             // Or the helper would take this thread for absent, and compete with it for the replies.
@@ -134,11 +167,7 @@ impl<'a> PeerRef<'a> {
                 let view = window.view();
                 view.covers(whole) || view.covered_span(runs()).is_some()
             }
-            Peer { control: Some(control), .. }
-                if control.single_copy.known_region.holds(&op.span) =>
-            {
-                true
-            }
+            _ if self.channel().origin.finds_attached(self.mpi, &op.span) => true,
             _ => self.channel().is_in_range(once(whole))? || self.channel().is_in_range(runs())?,
         };
         let start = || runs().next().map_or(op.span.start, |run| run.start);

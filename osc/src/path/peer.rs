@@ -13,7 +13,8 @@ pub enum DataPath {
     Mapped {
         base: usize,
     },
-    /// The same for this rank's own part of a dynamic window, whose offsets are addresses.
+    /// The same for this rank's own part of a dynamic window, whose offsets are addresses. Whatever
+    /// its path, another rank of the host is reached like this in the regions that are shared memory.
     Regions,
     /// Long puts and gets are copied by the kernel, and the rest is messages. Offset zero is at
     /// `remote_base` in the peer's process.

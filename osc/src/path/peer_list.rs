@@ -3,7 +3,8 @@
 use super::peer::{AtomicPath, DataPath, LockPath, Peer};
 use crate::message::{Dispatcher, LocalPeer, Origin, OriginApply, TargetWindow, WindowId};
 use crate::runtime::PeerTable;
-use crate::shared::Control;
+use crate::shared::{Control, RegionReader};
+use ferry_ffi::MpiMutex;
 use ferry_transport::api::{Link, SingleCopy};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
@@ -17,6 +18,8 @@ pub struct PeerList {
     /// Whether the program may know where the others' memory is mapped. Relaxed: the user orders
     /// `MPI_Win_shared_query` before `MPI_Win_free`.
     pub are_exposed: AtomicBool,
+    /// The memory of a rank keeps its pages after the window if it is no longer than this.
+    pub keeps_pages_up_to: usize,
 }
 
 impl Drop for PeerList {
@@ -24,8 +27,9 @@ impl Drop for PeerList {
         let are_exposed = self.are_exposed.load(Relaxed);
         let unmap = |(rank, address, size): (usize, usize, usize)| {
             if let Some(peer) = self.table.shm_peer(rank).filter(|_| address != 0) {
+                let exposed = if are_exposed && size > self.keeps_pages_up_to { size } else { 0 };
                 // SAFETY: each address has been mapped once, and the window is going.
-                unsafe { peer.heap().unmap(address, if are_exposed { size } else { 0 }) };
+                unsafe { peer.heap().unmap(address, exposed) };
             }
         };
         self.common_block.map(unmap);
@@ -101,7 +105,15 @@ impl Peers {
             });
         let link = loopback.or(self.table().link(rank)).expect("it is another rank").clone();
         // SAFETY: see `new`.
-        unsafe { self.dispatcher.add_origin([self.id, self[rank].window], rank, link, apply) }
+        let origin =
+            unsafe { self.dispatcher.add_origin([self.id, self[rank].window], rank, link, apply) };
+        let on_host = self[rank].control.zip(self.table().shm_peer(rank));
+        if let Some((control, peer)) = on_host.filter(|_| is_dynamic && loopback.is_none()) {
+            // SAFETY: the block is the peer's, and nothing uses an origin once the window is gone.
+            let reader = unsafe { RegionReader::new(control, peer.clone()) };
+            origin.regions.get_or_init(|| Box::new(MpiMutex::new(reader)));
+        }
+        origin
     }
 }
 

@@ -19,7 +19,7 @@ use crate::shared::Stripes;
 use ferry_ffi::{Error, Result, error};
 use ferry_transport::memory::Limits;
 use ferry_transport::registry::Network;
-use ferry_transport::shm::{Heap, Node};
+use ferry_transport::shm::{Heap, Node, huge_pages, pool};
 use guard::{Guard, Service};
 use parking_lot::Mutex;
 use std::io::ErrorKind;
@@ -83,6 +83,7 @@ impl Runtime {
     pub fn drop_reserve(&self) {
         self.forget_ended();
         self.node.drop_reserve();
+        pool::drop_reserve();
     }
 
     /// If it fails, the next window tries again.
@@ -109,11 +110,14 @@ impl Runtime {
     }
 }
 
-/// Ends every thread and mapping, after a `last_look` at the runtime. The next window starts afresh.
+/// Ends every thread and mapping, but for the program's blocks from `MPI_Alloc_mem`, after a
+/// `last_look` at the runtime. The next window starts afresh.
 pub fn stop(last_look: impl FnOnce(&Runtime)) {
     ProgressAgent::stop();
     RUNTIME.lease(|| Err(())).ok().inspect(|runtime| last_look(runtime));
     RUNTIME.stop();
+    pool::drop_reserve();
+    huge_pages::stop();
 }
 
 pub fn transport_error(cause: ferry_transport::Error) -> Error {

@@ -166,8 +166,8 @@ impl PeerTable {
         Some(&self.connections[rank].as_ref()?.link)
     }
 
-    pub fn shm_peer(&self, rank: usize) -> Option<&shm::Peer> {
-        self.connections[rank].as_ref()?.shm.as_deref()
+    pub fn shm_peer(&self, rank: usize) -> Option<&Arc<shm::Peer>> {
+        self.connections[rank].as_ref()?.shm.as_ref()
     }
 
     pub fn uses_network(&self) -> bool {
@@ -178,8 +178,9 @@ impl PeerTable {
     /// unmappings at that time.
     pub fn mapped_as_of(&self, mut blocks: impl Iterator<Item = Location>) -> Option<u32> {
         let known = self.mapped_arenas.lock();
-        (self.mapped.len() == 1 || blocks.all(|block| known.serials.contains(&block.arena())))
-            .then_some(known.unmappings)
+        (self.mapped.len() == 1
+            || blocks.all(|block| known.serials.contains(&block.arena.serial())))
+        .then_some(known.unmappings)
     }
 
     pub fn note_mapped(&self, blocks: impl Iterator<Item = Location>, unmappings: u32) {
@@ -187,7 +188,7 @@ impl PeerTable {
         if std::mem::replace(&mut known.unmappings, unmappings) != unmappings {
             known.serials.clear();
         }
-        known.serials.extend(blocks.map(|block| block.arena()));
+        known.serials.extend(blocks.map(|block| block.arena.serial()));
     }
 }
 

@@ -1,5 +1,5 @@
 //! Handles this process's messages: on its own threads while they are inside MPI, and on a helper
-//! while they are not. Windows that every rank can map never start it.
+//! while they are not. Windows that every rank can map need no helper.
 
 use super::guard::{Guard, Lease, Service};
 use super::{Runtime, transport_error};
@@ -9,6 +9,7 @@ use ferry_ffi::{InsideMpi, Result};
 use ferry_transport::Helper;
 use ferry_transport::registry::Network;
 use ferry_transport::shm::{self, Node};
+use parking_lot::Mutex;
 use std::ptr;
 use std::sync::atomic::{AtomicPtr, Ordering};
 use std::sync::{Arc, LazyLock, OnceLock};
@@ -19,7 +20,7 @@ static AGENT: LazyLock<Guard<ProgressAgent>> = LazyLock::new(Guard::default);
 static RUNNING: AtomicPtr<ProgressAgent> = AtomicPtr::new(ptr::null_mut());
 
 pub struct ProgressAgent {
-    _helper: Helper,
+    helper: Mutex<Option<Helper>>,
     node: Arc<Node>,
     network: Arc<OnceLock<Network>>,
     dispatcher: Arc<Dispatcher>,
@@ -27,11 +28,24 @@ pub struct ProgressAgent {
 
 impl ProgressAgent {
     pub fn lease(runtime: &Runtime) -> Result<Lease<'static, Self>> {
+        let agent = Self::lease_without_helper(runtime)?;
+        if let helper @ None = &mut *agent.helper.lock() {
+            let started = shm::start_helper(agent.node.clone(), agent.dispatcher.clone());
+            *helper = Some(started.map_err(transport_error)?);
+        }
+        Ok(agent)
+    }
+
+    /// For messages on which nothing depends.
+    pub fn lease_without_helper(runtime: &Runtime) -> Result<Lease<'static, Self>> {
         AGENT.lease(|| {
             let (node, dispatcher) = (runtime.node.clone(), runtime.dispatcher.clone());
-            let helper =
-                shm::start_helper(node.clone(), dispatcher.clone()).map_err(transport_error)?;
-            Ok(Self { _helper: helper, node, network: runtime.network.clone(), dispatcher })
+            Ok(Self {
+                helper: Mutex::default(),
+                node,
+                network: runtime.network.clone(),
+                dispatcher,
+            })
         })
     }
 

@@ -3,9 +3,11 @@
 
 mod gate;
 mod holdoff;
-mod known_region;
 mod line;
 mod lock;
+mod region_reader;
+mod region_table;
+mod region_writer;
 mod signals;
 mod split_copy;
 mod stripes;
@@ -13,11 +15,15 @@ mod stripes;
 pub use gate::{Entries, Gate, GateAnswer, GateCommand, GateUser, Side};
 pub use holdoff::{Holdoff, next_allowance};
 pub use lock::{FairLock, Held, LockRequest, LockState, LockWord, QueuePlace};
+pub use region_reader::RegionReader;
+pub use region_table::Region;
+pub use region_writer::RegionWriter;
 pub use signals::{Signal, Signals};
+pub use split_copy::Turn;
 pub use stripes::Stripes;
 
-use known_region::KnownRegion;
 use line::Line;
+use region_table::RegionTable;
 use signals::SignalWords;
 use split_copy::SplitCopy;
 use std::sync::atomic::{AtomicIsize, AtomicU64, Ordering};
@@ -38,7 +44,8 @@ pub struct Block {
     pub lock: Line<FairLock>,
     pub from_peers: Line<FromPeers>,
     pub own: Line<Own>,
-    pub single_copy: Line<SingleCopy>,
+    pub split_copy: Line<SplitCopy>,
+    pub regions: Line<RegionTable>,
     pub stripes: Stripes,
 }
 
@@ -56,12 +63,6 @@ pub struct Own {
     /// How many locks of the window it holds or awaits. Others read it only once it has died.
     pub locks: AtomicIsize,
     pub entries: Entries,
-}
-
-#[repr(C)]
-pub struct SingleCopy {
-    pub split: SplitCopy,
-    pub known_region: KnownRegion,
 }
 
 /// The address of one rank's block.

@@ -1,41 +1,67 @@
-//! Lets a target that is idle inside MPI copy half of a large transfer, while the origin copies the
-//! other. If it has not begun by then, the origin takes that half back, and waits for nobody.
+//! Deals out the chunks of a long copy. The origin takes them from the front, and a target that is
+//! idle inside MPI from the back. The origin waits only for a chunk that the target has begun.
 
 use crate::primitives::{AtomicU64, Ordering};
 
 const FREE: u64 = 0;
-const OFFERED: u64 = 1;
-const TAKEN: u64 = 2;
-const COPIED: u64 = 3;
-const STATES: u64 = 4;
+/// How many chunks nobody has taken.
+const UNTAKEN: u64 = 0xff;
+/// Set while the target copies one.
+const BUSY: u64 = 0x100;
+const NUMBER_SHIFT: u32 = 9;
+/// So that no offer looks like [`FREE`].
+const OFFERED: u64 = 1 << 63;
+
+/// What the origin has to do next.
+pub enum Turn {
+    Copy,
+    Wait,
+    /// The offer has ended.
+    Done,
+}
 
 /// One offer at a time. It holds the offer's number and its state.
 #[derive(Default)]
 #[repr(C)]
 pub struct SplitCopy(AtomicU64);
 
-/// All orderings are AcqRel, Acquire or Release: whoever has the half next sees the other's copy.
+/// All changes are AcqRel: the target sees the origin's buffer, and the origin the target's copies.
 impl SplitCopy {
     /// `number` must differ from that of every earlier offer, whose message may still be on its way.
-    pub fn offer(&self, number: u64) -> bool {
-        self.change(FREE, number * STATES + OFFERED)
+    pub fn offer(&self, number: u64, chunks: u8) -> bool {
+        self.update(|word| (word == FREE).then_some(tag(number) | u64::from(chunks))).is_ok()
     }
 
-    /// Runs `copy`, which says whether it succeeded, unless the offer has been taken back.
-    pub fn accept(&self, number: u64, copy: impl FnOnce() -> bool) {
-        let number = number.wrapping_mul(STATES);
-        if self.change(number + OFFERED, number + TAKEN) {
-            self.0.store(number + if copy() { COPIED } else { OFFERED }, Ordering::Release);
+    /// Runs `copy` for each chunk that the target gets, until that fails and gives its chunk back.
+    pub fn accept(&self, number: u64, mut copy: impl FnMut() -> bool) {
+        let is_open = |word| word & !UNTAKEN == tag(number) && word & UNTAKEN > 0;
+        while self.update(|word| is_open(word).then(|| word - 1 + BUSY)).is_ok() {
+            let is_copied = copy();
+            self.0.fetch_sub(BUSY - u64::from(!is_copied), Ordering::AcqRel);
+            if !is_copied {
+                return;
+            }
         }
     }
 
-    /// Ends the offer, and says whether the target has copied the half. `None` while it is doing so.
-    pub fn try_settle(&self) -> Option<bool> {
-        let word = self.0.load(Ordering::Acquire);
-        (word % STATES != TAKEN && self.change(word, FREE)).then_some(word % STATES == COPIED)
+    pub fn next_turn(&self) -> Turn {
+        let take = |word| match word & (BUSY | UNTAKEN) {
+            0 => Some(FREE),
+            BUSY => None,
+            _ => Some(word - 1),
+        };
+        match self.update(take) {
+            Ok(word) if word & UNTAKEN > 0 => Turn::Copy,
+            Ok(_) => Turn::Done,
+            Err(_) => Turn::Wait,
+        }
     }
 
-    fn change(&self, from: u64, to: u64) -> bool {
-        self.0.compare_exchange(from, to, Ordering::AcqRel, Ordering::Acquire).is_ok()
+    fn update(&self, change: impl FnMut(u64) -> Option<u64>) -> Result<u64, u64> {
+        self.0.fetch_update(Ordering::AcqRel, Ordering::Acquire, change)
     }
+}
+
+fn tag(number: u64) -> u64 {
+    OFFERED | number << NUMBER_SHIFT
 }

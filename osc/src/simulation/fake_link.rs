@@ -225,6 +225,10 @@ impl SingleCopy for FakeLink {
         unsafe { self.copy(remote, local, bytes) }
     }
 
+    fn pays_from(&self) -> usize {
+        self.sizes.batch
+    }
+
     fn is_absent(&self) -> bool {
         self.one_in(2)
     }

@@ -1,7 +1,7 @@
 //! Random operations of one origin on its own share of one target, and what each must give.
 
 use super::{RANKS, WORDS, World, mpi};
-use crate::memory::layout::{Run, RunSlice};
+use crate::memory::layout::{EncodedRuns, Run, RunEncoder};
 use crate::memory::reduce::{Element, Reduction};
 use crate::memory::{Action, Op};
 use crate::path::DataPath;
@@ -9,7 +9,6 @@ use ferry_ffi::{Basic, Family, FlushScope, ReduceOp, Result};
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use zerocopy::Unalign;
 
 pub const SHARE: usize = WORDS / RANKS;
 /// In the words of a buffer that no operation may write.
@@ -36,15 +35,10 @@ pub fn reduction(op: ReduceOp) -> &'static Reduction {
 }
 
 /// The runs of those words, which count from `first`.
-fn runs_of(first: usize, words: &[usize], block: usize) -> Vec<Unalign<Run>> {
+fn runs_of(first: usize, words: &[usize], block: usize) -> RunEncoder {
     let run = |blocks: &[usize]| {
         let stride = blocks.get(block).map_or(0, |&next| 8 * (next as isize - blocks[0] as isize));
-        Unalign::new(Run {
-            start: first + 8 * blocks[0],
-            length: 8 * block,
-            count: blocks.len() / block,
-            stride,
-        })
+        Run { start: first + 8 * blocks[0], length: 8 * block, count: blocks.len() / block, stride }
     };
     words.chunks(2 * block).map(run).collect()
 }
@@ -120,19 +114,24 @@ impl Stream {
             return unsafe { peer.issue(&op) };
         }
         let local = |start| {
-            [Unalign::new(Run { start, length: 8, count: words.len(), stride: 8 * gap as isize })]
+            RunEncoder::from_iter([Run {
+                start,
+                length: 8,
+                count: words.len(),
+                stride: 8 * gap as isize,
+            }])
         };
         let (target, operand, result) =
             (runs_of(first, &words, block), local(operand), local(result));
-        let target = (RunSlice::new(&target), span_of(first, &words));
+        let target = (EncodedRuns::new(target.as_bytes()), span_of(first, &words));
         // SAFETY: likewise.
         unsafe {
             peer.issue(&Op::new(
                 action,
                 bytes,
                 target,
-                RunSlice::new(&operand),
-                RunSlice::new(&result),
+                EncodedRuns::new(operand.as_bytes()),
+                EncodedRuns::new(result.as_bytes()),
             ))
         }
     }

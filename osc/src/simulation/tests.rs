@@ -180,7 +180,7 @@ fn keys_die_with_a_detach_and_are_asked_for_again() {
                 stream.flush(&world, FlushScope::Target);
             }
             assert_eq!(domain.live_keys(), 1 + usize::from(setup.uses_nic));
-            peers.revoke_keys(mpi(), &peers.window.detach(*base).unwrap());
+            peers.revoke_keys(mpi(), &peers.window.detach(*base).unwrap().uncovered);
             assert_eq!(domain.live_keys(), usize::from(setup.uses_nic));
             // SAFETY: the memory outlives the window.
             unsafe { peers.window.attach(*base, 8 * WORDS) }.unwrap();

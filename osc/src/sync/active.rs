@@ -1,8 +1,8 @@
 //! The barrier of a fence, and the signals of post, start, complete and wait.
 
 use crate::epoch::Hold;
-use crate::message::Command;
-use crate::path::{PeerRef, Peers, order_memory};
+use crate::message::{Command, Ticket};
+use crate::path::{Channel, DataPath, PeerRef, Peers, order_memory};
 use crate::primitives::run_once;
 use crate::shared::{Control, Signal, Signals};
 use ferry_ffi::{FlushScope, Group, InsideMpi, MpiMutex, Ranks, Result, error};
@@ -45,18 +45,18 @@ impl ActiveState {
     }
 
     /// Completes this rank's operations, and returns their outcome, after a dissemination barrier.
-    /// No rank then has anything left to write to this one's control block, which is why
+    /// No rank has anything left to write to this one's control block if it `needs_answer`, which is why
     /// `MPI_Win_free` may reuse it.
     ///
     /// A rank that finds another lost goes on and says so. Then all that are left fail, and none hangs.
-    pub fn barrier(&self, mpi: InsideMpi, peers: &Peers) -> Result<Result> {
+    pub fn barrier(&self, mpi: InsideMpi, peers: &Peers, needs_answer: bool) -> Result<Result> {
         let barrier = {
             let mut state = self.0.lock(mpi);
             state.barriers = state.barriers.wrapping_add(1);
             state.barriers
         };
         let (ranks, own) = (peers.len(), signals(peers, &peers.window.control));
-        let (outcome, has_signalled) = flush_for_barrier(mpi, peers, barrier);
+        let (outcome, has_signalled) = flush_for_barrier(mpi, peers, barrier, needs_answer);
         let mut lost =
             outcome.as_ref().err().and_then(|_| peers.discard_lost(mpi)).map(|rank| rank as u32);
         for round in 0..ranks.next_power_of_two().ilog2() as u8 {
@@ -90,27 +90,17 @@ impl ActiveState {
         Ok(())
     }
 
-    /// A target's own wait sees to it that the operations are applied. So the origin waits for an
-    /// answer only to fetches, or if the caller `needs_answer`.
+    /// A target's own wait sees to it that the operations are applied, unless the caller `needs_answer`.
     pub fn complete(&self, mpi: InsideMpi, peers: &Peers, needs_answer: bool) -> Result {
         let targets = std::mem::take(&mut self.0.lock(mpi).targets);
         let sent = targets.iter().filter_map(|rank| {
             peers[rank].hold.set(Hold::Nothing);
-            let Some(channel) = peers[rank].used_channel(mpi) else {
+            let is_needed = |it: &Channel| peers[rank].control.is_none() || !it.origin.is_idle();
+            let Some(channel) = peers[rank].used_channel(mpi).filter(is_needed) else {
                 send_signal(mpi, peers, rank, Signal::Completed);
                 return None;
             };
-            let mut writer = channel.writer();
-            channel.add_command(&mut writer, Command::Signal(Signal::Completed));
-            let needs_answer = needs_answer || channel.origin.link.failure().is_some();
-            if !needs_answer {
-                channel.retry(|| writer.try_send_unconfirmed());
-            }
-            drop(writer);
-            Some((
-                channel,
-                channel.send(if needs_answer { FlushScope::Target } else { FlushScope::Origin }),
-            ))
+            Some((channel, send_with_signal(peers, channel, Signal::Completed, needs_answer)))
         });
         let outcome = peers.finish_all(mpi, sent).inspect_err(|_| _ = peers.discard_lost(mpi));
         self.0.lock(mpi).targets = targets;
@@ -159,7 +149,12 @@ impl ActiveState {
 
 /// Completes this rank's operations. If only the first round's partner has any, that round's signal
 /// goes behind them in the same message, and this says so.
-fn flush_for_barrier(mpi: InsideMpi, peers: &Peers, barrier: u32) -> (Result, bool) {
+fn flush_for_barrier(
+    mpi: InsideMpi,
+    peers: &Peers,
+    barrier: u32,
+    needs_answer: bool,
+) -> (Result, bool) {
     let partner = peers[(peers.rank + 1) % peers.len()].used_channel(mpi).filter(|partner| {
         let is_idle_or_partner =
             |origin: &Arc<_>| Arc::ptr_eq(origin, partner.origin) || origin.is_idle();
@@ -170,6 +165,28 @@ fn flush_for_barrier(mpi: InsideMpi, peers: &Peers, barrier: u32) -> (Result, bo
     let Some(partner) = partner else { return (peers.flush_all(mpi, FlushScope::Target), false) };
     order_memory(FlushScope::Target);
     let arrival = Signal::Arrived { round: 0, barrier, lost: None };
-    partner.add_command(&mut partner.writer(), Command::Signal(arrival));
-    (partner.flush(FlushScope::Target), true)
+    // A third rank could leave the barrier, and reach the partner before these operations.
+    let ticket = send_with_signal(peers, partner, arrival, needs_answer || peers.len() > 2);
+    (peers.finish_all(mpi, once((partner, ticket))), true)
+}
+
+/// Sends a signal behind the operations, and returns what to wait for. The target applies them before
+/// it sees the signal, so that is only the fetches, unless the caller `needs_answer` or the target
+/// may refuse something.
+fn send_with_signal(peers: &Peers, channel: Channel, signal: Signal, needs_answer: bool) -> Ticket {
+    let (Channel { mpi, origin }, mut writer) = (channel, channel.writer());
+    channel.add_command(&mut writer, Command::Signal(signal));
+    let (span, is_dynamic) = (writer.take_span(), peers.window.is_dynamic());
+    let needs_answer = needs_answer
+        || origin.link.failure().is_some()
+        || is_dynamic && span.is_some_and(|span| !origin.finds_attached(mpi, &span));
+    // After a fence the next operation may follow at once. If it takes another path, it has to know
+    // when these have been applied.
+    let is_overtaken =
+        matches!(signal, Signal::Arrived { .. }) && peers[origin.rank].data != DataPath::Messages;
+    if !(needs_answer || is_dynamic || is_overtaken) {
+        channel.retry(|| writer.try_send_unconfirmed());
+    }
+    drop(writer);
+    channel.send(if needs_answer { FlushScope::Target } else { FlushScope::Origin })
 }

@@ -162,7 +162,7 @@ impl WindowLocks<'_> {
     fn ask_proxy(self, rank: usize, kind: LockKind) -> Result<Option<Held>> {
         let channel = PeerRef::new(self.mpi, self.peers, rank).channel();
         match channel
-            .ask::<u8>(Command::Lock(kind), &[])
+            .ask::<u8>(Command::Lock(kind), None)
             .inspect_err(|_| channel.discard_if_lost())?
         {
             reply if reply == LockReply::NotYet as u8 => Ok(None),

@@ -3,15 +3,15 @@
 use super::Window;
 use super::lenient::Mistake;
 use crate::epoch::Epoch;
-use ferry_ffi::{ActiveTarget, Assertions, Flavor, Group, InsideMpi, Result, error};
+use ferry_ffi::{ActiveTarget, Assertions, Group, InsideMpi, Result, error};
 
 impl ActiveTarget for Window {
     fn fence(&self, mpi: InsideMpi, assertions: Assertions) -> Result {
         if let Err(error) = self.allow_barrier(mpi, "MPI_Win_fence") {
             self.tolerate(Mistake::FENCE_INSIDE_EPOCH, error)?;
-            return self.active.barrier(mpi, &self.peers)?;
+            return self.active.barrier(mpi, &self.peers, true)?;
         }
-        let outcome = self.active.barrier(mpi, &self.peers);
+        let outcome = self.active.barrier(mpi, &self.peers, false);
         self.epochs.access.set(if assertions.no_succeed() { Epoch::Closed } else { Epoch::Fenced });
         outcome?
     }
@@ -32,10 +32,8 @@ impl ActiveTarget for Window {
                 error!(RmaSync, "MPI_Win_complete without MPI_Win_start"),
             );
         }
-        // The target of a dynamic window may refuse an operation, and a lenient one may free the
-        // window without the wait that would apply them.
-        let needs_answer = self.flavor == Flavor::Dynamic || self.is_lenient();
-        let outcome = self.active.complete(mpi, &self.peers, needs_answer);
+        // A lenient target may free the window without the wait that would apply the operations.
+        let outcome = self.active.complete(mpi, &self.peers, self.is_lenient());
         self.epochs.access.set(Epoch::Closed);
         outcome
     }

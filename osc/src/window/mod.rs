@@ -18,6 +18,7 @@ use crate::epoch::Epochs;
 use crate::path::{DataPath, Peer, Peers};
 use crate::runtime::ProgressBudget;
 use crate::settings::Settings;
+use crate::shared::Region;
 use crate::sync::ActiveState;
 use create::Local;
 use ferry_ffi::{Class, Flavor, InsideMpi, PROC_NULL, Result, Segment, Win, error};
@@ -71,14 +72,28 @@ impl ferry_ffi::Window for Window {
     }
 
     unsafe fn attach(&self, base: usize, size: usize) -> Result {
+        let writer = self.local.regions.get().map(|writer| writer.lock());
         // SAFETY: passed on; `detach` revokes the keys.
-        unsafe { self.peers.window.attach(base, size) }
+        unsafe { self.peers.window.attach(base, size) }?;
+        if let Some(mut writer) = writer {
+            writer.add(Region {
+                start: base,
+                end: base + size,
+                location: self.local.locate(base, size),
+            });
+        }
+        Ok(())
     }
 
     fn detach(&self, mpi: InsideMpi, base: usize) -> Result {
-        match self.peers.window.detach(base) {
+        let writer = self.local.regions.get().map(|writer| writer.lock());
+        let detached = self.peers.window.detach(base);
+        if let (Some(mut writer), Ok(detached)) = (writer, &detached) {
+            writer.remove(base, detached.end);
+        }
+        match detached {
             Ok(detached) if self.peers.table().uses_network() => {
-                self.peers.revoke_keys(mpi, &detached)
+                self.peers.revoke_keys(mpi, &detached.uncovered)
             }
             Err(error) if error.class() == Class::Base => {
                 self.tolerate(Mistake::STRAY_DETACH, error)?
@@ -96,7 +111,7 @@ impl ferry_ffi::Window for Window {
             outcome = self.end_access_epochs(mpi);
         }
         // Returning this would keep the window alive here while the other ranks free theirs.
-        if let Err(unreported) = outcome.and(self.active.barrier(mpi, &self.peers)?) {
+        if let Err(unreported) = outcome.and(self.active.barrier(mpi, &self.peers, true)?) {
             unreported.print();
         }
         Ok(())

@@ -95,7 +95,7 @@ impl PassiveTarget for Window {
     fn flush_all(&self, mpi: InsideMpi, scope: FlushScope) -> Result {
         if !self.epochs.is_any_locked() {
             self.tolerate(Mistake::FLUSH_WITHOUT_LOCK, error!(RmaSync, "a flush needs a lock"))?;
-        } else if !self.local.takes_messages() {
+        } else if !self.local.takes_messages {
             self.flush_all_budget.spend(mpi);
         }
         self.peers.flush_all(mpi, scope)

@@ -3,7 +3,7 @@
 use super::Window;
 use crate::memory::reduce::Reduction;
 use crate::memory::{Action, Op};
-use crate::path::{AtomicPath, DataPath, Peer, order_memory};
+use crate::path::{AtomicPath, DataPath, Peer, SPLIT_MAPPED_FROM, order_memory};
 use ferry_ffi::{Accumulate, Buffer, CompareAndSwap, FlushScope, Shortcuts, Target};
 
 impl Window {
@@ -27,6 +27,11 @@ impl Window {
     }
 }
 
+#[inline(always)]
+fn is_short(op: &Op<usize>) -> bool {
+    op.bytes < SPLIT_MAPPED_FROM
+}
+
 impl Shortcuts for Window {
     fn has_shortcuts(&self) -> bool {
         !self.settings().stats
@@ -37,7 +42,7 @@ impl Shortcuts for Window {
         // SAFETY: passed on.
         unsafe {
             self.try_mapped(target.rank, |peer| {
-                self.dense_transfer(peer, Action::Put, origin, target)
+                self.dense_transfer(peer, Action::Put, origin, target).filter(is_short)
             })
         }
     }
@@ -47,7 +52,7 @@ impl Shortcuts for Window {
         // SAFETY: passed on.
         unsafe {
             self.try_mapped(target.rank, |peer| {
-                self.dense_transfer(peer, Action::Get, result, target)
+                self.dense_transfer(peer, Action::Get, result, target).filter(is_short)
             })
         }
     }
@@ -91,7 +96,7 @@ impl Shortcuts for Window {
     fn try_flush_all(&self, scope: FlushScope) -> bool {
         let is_done = self.flush_all_budget.try_spend()
             || (self.epochs.is_any_locked()
-                && self.local.takes_messages()
+                && self.local.takes_messages
                 && self.peers.dispatcher.backlog.is_empty()
                 && self.peers.own().budget.try_spend());
         if is_done {

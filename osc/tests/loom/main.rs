@@ -8,14 +8,14 @@ mod gate;
 mod guard;
 #[path = "../../src/shared/holdoff.rs"]
 mod holdoff;
-#[path = "../../src/shared/known_region.rs"]
-mod known_region;
 #[path = "../../src/shared/line.rs"]
 mod line;
 #[path = "../../src/shared/lock.rs"]
 mod lock;
 #[path = "../../../transport/tests/support/loom_primitives.rs"]
 mod primitives;
+#[path = "../../src/shared/region_table.rs"]
+mod region_table;
 #[path = "../../src/shared/signals.rs"]
 mod signals;
 #[path = "../../src/shared/split_copy.rs"]

@@ -1,10 +1,10 @@
 //! loom fails a test on any access to `Data` that the word under test does not order.
 
-use crate::known_region::KnownRegion;
 use crate::memory::ATOMIC_PIECE as PIECE;
 use crate::primitives::{AtomicU64, model, race};
+use crate::region_table::{self, Directory, Region, RegionTable, Slot};
 use crate::signals::{Signal, SignalWords, Signals};
-use crate::split_copy::SplitCopy;
+use crate::split_copy::{SplitCopy, Turn};
 use crate::stripes::Stripes;
 use loom::cell::UnsafeCell;
 use loom::thread::yield_now;
@@ -92,39 +92,53 @@ fn each_signal_publishes_what_its_sender_did() {
 }
 
 #[test]
-fn the_bounds_of_two_known_regions_never_mix() {
-    model(|| {
-        let known = Rc::new(KnownRegion::default());
-        known.set(10..20);
-        let [(), (), ()] = race(&known, |known, index| match index {
-            0 => assert!(!known.holds(&(22..28))),
-            1 => known.set(30..40),
-            _ => known.set(12..18),
+fn the_bounds_of_two_regions_never_mix() {
+    const OLD: Range<usize> = 16..20;
+    const NEW: Range<usize> = 19..23;
+    let region = |Range { start, end }| Region { start, end, ..Region::default() };
+    let directory = Directory { capacity: 2, levels: 1 << 2, ..Directory::default() };
+    model(move || {
+        let shared = Rc::new(<(RegionTable, [Slot; 2])>::default());
+        region_table::insert(&shared.1, region(OLD));
+        shared.0.change(|| directory);
+        let [(), ()] = race(&shared, move |(table, slots), index| match index {
+            0 => table.change(|| {
+                assert!(region_table::remove(slots, OLD.start, OLD.end).is_some());
+                region_table::insert(slots, region(NEW));
+                directory
+            }),
+            _ => {
+                let version = table.version();
+                let found = table.find(version, 19, |_| Some(slots));
+                assert!(found.is_none_or(|it| it == region(if version == 2 { OLD } else { NEW })));
+            }
         });
-        assert!(known.holds(&(30..40)) != known.holds(&(12..18)));
-        assert!(!known.holds(&(29..31)) && !known.holds(&(39..41)) && !known.holds(&(10..12)));
+        assert_eq!(shared.0.find(4, 19, |_| Some(&shared.1)), Some(region(NEW)));
     });
 }
 
 #[test]
-fn the_half_of_a_split_copy_is_copied_once_and_only_for_its_own_offer() {
-    for succeeds in [false, true] {
+fn each_chunk_of_a_split_copy_is_copied_once_and_only_for_its_own_offer() {
+    for successes in 0..3 {
         model(move || {
-            let shared = Rc::new(<(SplitCopy, Data)>::default());
-            assert!(shared.0.offer(2) && !shared.0.offer(3));
-            let [(), ()] = race(&shared, move |(split, half), index| {
+            let shared = Rc::new(<(SplitCopy, [Data; 2])>::default());
+            assert!(shared.0.offer(2, 2) && !shared.0.offer(3, 2));
+            let [(), ()] = race(&shared, move |(split, chunks), index| {
+                let copy = |chunk: &Data| chunk.count() == 1;
                 if index == 0 {
-                    split.accept(1, || unreachable!("it was taken back"));
-                    return split.accept(2, || succeeds && half.count() == 1);
+                    split.accept(1, || unreachable!("it has ended"));
+                    let mut chunks = chunks.iter().rev().take(successes);
+                    return split.accept(2, || chunks.next().is_some_and(copy));
                 }
-                let is_copied = loop {
-                    match split.try_settle() {
-                        Some(is_copied) => break is_copied,
-                        None => yield_now(),
+                let mut own = chunks.iter();
+                loop {
+                    match split.next_turn() {
+                        Turn::Copy => assert!(own.next().is_some_and(copy)),
+                        Turn::Wait => yield_now(),
+                        Turn::Done => break,
                     }
-                };
-                assert_eq!(half.count(), 1 + u32::from(is_copied));
-                assert!(split.offer(3));
+                }
+                assert!(chunks.iter().all(|chunk| chunk.count() == 2) && split.offer(3, 2));
             });
         });
     }

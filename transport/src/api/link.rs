@@ -72,6 +72,9 @@ pub trait SingleCopy: Send + Sync {
     /// The process must allow the write.
     unsafe fn write(&self, remote: usize, local: usize, bytes: usize) -> io::Result<()>;
 
+    /// From this length, a copy is quicker than a message and its reply.
+    fn pays_from(&self) -> usize;
+
     /// Whether the process has not polled for messages since it was last found not to.
     fn is_absent(&self) -> bool;
 }

@@ -1,9 +1,9 @@
 //! A part of a segment that is mapped as one, and that blocks of one class are cut from.
 
 use super::extents::FreeExtents;
-use super::mapping::{Mapping, free_pages};
+use super::location::{ArenaLocation, ArenaMapping};
+use super::mapping::free_pages;
 use std::ops::Range;
-use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 /// Data up to this long shares pages with other blocks, and keeps them when it is freed.
 pub const SMALL: usize = 16 << 10;
@@ -17,6 +17,8 @@ pub enum Class {
     Small,
     /// Whole pages, which go back to the kernel with their block.
     Large,
+    /// Whole pages that need not be zeros, and so may stay for the next block.
+    Reused,
 }
 
 impl Class {
@@ -26,28 +28,9 @@ impl Class {
     }
 }
 
-/// Tells a peer how to map an arena.
-#[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable)]
-#[repr(C)]
-pub struct ArenaLocation {
-    pub segment: i32,
-    /// Counts the owner's arenas from one. A later arena may take the same part of the segment.
-    pub serial: u32,
-    pub offset: usize,
-    pub length: usize,
-}
-
-impl ArenaLocation {
-    /// Its bytes in the segment.
-    pub fn part(&self) -> Range<usize> {
-        self.offset..self.offset + self.length
-    }
-}
-
 pub struct Arena {
     pub class: Class,
-    pub location: ArenaLocation,
-    mapping: Mapping,
+    mapping: ArenaMapping,
     free: FreeExtents,
     pub used: usize,
     /// The bytes from this address on are zeros, and need not be touched to make them so.
@@ -56,26 +39,30 @@ pub struct Arena {
 
 impl Arena {
     /// The mapping must hold zeros.
-    pub fn new(class: Class, location: ArenaLocation, mapping: Mapping) -> Self {
+    pub fn new(class: Class, mapping: ArenaMapping) -> Self {
         let (Range { start, end }, guard) = (mapping.range().clone(), class.overhead() / 2);
         let mut free = FreeExtents::default();
         free.give(start + guard..end - guard);
-        Self { class, location, mapping, free, used: 0, zeros_from: start }
+        Self { class, mapping, free, used: 0, zeros_from: start }
     }
 
     pub fn range(&self) -> &Range<usize> {
         self.mapping.range()
     }
 
-    pub fn unused(&self) -> usize {
-        self.location.length - self.used
+    pub fn location(&self) -> ArenaLocation {
+        self.mapping.location
     }
 
-    /// Returns the start of `length` zeros.
+    pub fn unused(&self) -> usize {
+        self.range().len() - self.used
+    }
+
+    /// Returns the start of `length` bytes, which are zeros unless the class is `Reused`.
     pub fn take(&mut self, length: usize, alignment: usize) -> Option<usize> {
         let start = self.free.take(length, alignment)?;
         self.used += length;
-        if self.class != Class::Large {
+        if matches!(self.class, Class::Control | Class::Small) {
             // SAFETY: the bytes are mapped, and belong to no other block.
             unsafe {
                 (start as *mut u8).write_bytes(0, self.zeros_from.saturating_sub(start).min(length))

@@ -4,8 +4,10 @@
 //! large and sparse, and only their arenas are mapped. A large block mostly has an arena of its own,
 //! of just its size. Empty arenas are unmapped, beyond the [`Reserve`].
 
-use super::arena::{Arena, ArenaLocation, Class, SMALL};
+use super::arena::{Arena, Class, SMALL};
 use super::extents::FreeExtents;
+use super::huge_pages::Candidate;
+use super::location::{ArenaLocation, ArenaMapping, Location};
 use super::mapping::{Mapping, free_pages};
 use super::reserve::{LEAST_SHARE, Reserve};
 use super::segment;
@@ -16,7 +18,6 @@ use std::collections::BTreeMap;
 use std::io;
 use std::ops::Range;
 use std::sync::Arc;
-use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 const FIRST_SEGMENT: usize = 4 << 20;
 /// Later segments triple the total, within these bounds, unless a block needs more.
@@ -26,7 +27,7 @@ const LEAST_ARENA: usize = 1 << 20;
 /// Linux allows a process 65,530.
 const MANY_ARENAS: usize = 64;
 /// Shorter private memory could have no huge page, and is slower to get than a block of an arena.
-const PRIVATE_FROM: usize = 2 << 20;
+pub const PRIVATE_FROM: usize = 2 << 20;
 /// Two cache lines, which x86-64 fetches together. As many follow the program's data unused, so
 /// that a small overrun is harmless.
 const GRANULE: usize = 128;
@@ -38,6 +39,8 @@ pub enum Purpose {
     Data,
     /// Data that no peer will map. It gets transparent huge pages where `malloc`'s memory would.
     PrivateData,
+    /// Data that need not start as zeros, in whole pages.
+    UninitialisedData,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -46,21 +49,6 @@ pub enum Fit {
     Roomy,
     /// In the least address space, here and in the peers, and never private.
     Exact,
-}
-
-/// Tells a peer where a block is. Zeros stand for private memory.
-#[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable)]
-#[repr(C)]
-pub struct Location {
-    pub(super) arena: ArenaLocation,
-    pub(super) offset: usize,
-}
-
-impl Location {
-    /// Names the block's arena among all that its owner ever has. A peer maps an arena as one.
-    pub fn arena(&self) -> u32 {
-        self.arena.serial
-    }
 }
 
 #[derive(Default)]
@@ -87,16 +75,19 @@ struct Segment {
     free: FreeExtents,
 }
 
-/// Memory that starts as zeros. Dropping it lets the heap reuse it, so every peer must have finished
-/// with it by then.
+/// Memory that starts as zeros, unless its purpose says otherwise. Dropping it lets the heap reuse
+/// it, so every peer must have finished with it by then.
 pub struct Block {
     heap: Arc<Heap>,
     range: Range<usize>,
     source: Source,
+    /// Whether dropping it gives its pages back to the kernel.
+    frees_pages: bool,
+    huge_pages: Option<Candidate>,
 }
 
 enum Source {
-    Arena(Class),
+    Arena,
     Private { _mapping: Box<Mapping> },
 }
 
@@ -114,12 +105,14 @@ impl Heap {
             return Err(refused(io::ErrorKind::OutOfMemory.into()));
         }
         let alignment = alignment.max(if bytes >= page { page } else { GRANULE });
+        let pages = (bytes + GRANULE).next_multiple_of(page);
         let (class, length, alignment) = match purpose {
             Purpose::Control => (Class::Control, bytes.max(1).next_multiple_of(GRANULE), alignment),
+            Purpose::UninitialisedData => (Class::Reused, pages, alignment.max(page)),
             _ if bytes <= SMALL => {
                 (Class::Small, (bytes + GRANULE).next_multiple_of(GRANULE), alignment)
             }
-            _ => (Class::Large, (bytes + GRANULE).next_multiple_of(page), alignment.max(page)),
+            _ => (Class::Large, pages, alignment.max(page)),
         };
         // Mappings begin at a page.
         let room = (length + alignment.saturating_sub(page)).next_multiple_of(page);
@@ -138,17 +131,21 @@ impl Heap {
                         arena.take(length, alignment).expect("the new arena has room")
                     }
                 };
-                (start, Source::Arena(class))
+                (start, Source::Arena)
             };
         state.live_bytes += length;
-        Ok(Block { heap: self.clone(), range: start..start + length, source })
+        drop(state);
+        let (range, is_shared) = (start..start + length, matches!(source, Source::Arena));
+        let huge_pages =
+            (is_shared && class != Class::Control).then(|| Candidate::new(&range)).flatten();
+        let frees_pages = is_shared && class == Class::Large;
+        Ok(Block { heap: self.clone(), range, source, frees_pages, huge_pages })
     }
 
-    /// Where a peer finds the byte at `address`, if that lies in this heap's shared memory.
-    pub fn locate(&self, address: usize) -> Option<Location> {
-        let mut state = self.state.lock();
-        let arena = state.arena_at(address)?;
-        Some(Location { arena: arena.location, offset: address - arena.range().start })
+    /// The addresses of the arenas that have blocks.
+    pub(super) fn used_arenas(&self) -> Vec<Range<usize>> {
+        let state = self.state.lock();
+        state.arenas.values().filter(|it| it.used > 0).map(|it| it.range().clone()).collect()
     }
 
     pub fn live_bytes(&self) -> usize {
@@ -176,7 +173,7 @@ impl State {
         let (address, start) = self.arenas.iter_mut().find_map(|(&address, arena)| {
             let suits = arena.class == class
                 && arena.unused() >= length
-                && (fit == Fit::Roomy || is_small(arena.location.segment));
+                && (fit == Fit::Roomy || is_small(arena.location().segment));
             Some((address, suits.then(|| arena.take(length, alignment))??))
         })?;
         self.empty.retain(|&empty| empty != address);
@@ -197,7 +194,10 @@ impl State {
         self.last_serial = self.last_serial.checked_add(1).unwrap_or(1);
         let location = ArenaLocation { segment, serial: self.last_serial, offset, length };
         let address = mapping.range().start;
-        Ok(self.arenas.entry(address).or_insert(Arena::new(class, location, mapping)))
+        Ok(self
+            .arenas
+            .entry(address)
+            .or_insert(Arena::new(class, ArenaMapping::new(location, mapping))))
     }
 
     fn least_arena(&self, class: Class) -> usize {
@@ -254,7 +254,7 @@ impl State {
 
     fn remove_oldest_empty(&mut self) {
         let arena = self.arenas.remove(&self.empty.remove(0)).expect("it is listed while it lives");
-        let location = arena.location;
+        let location = arena.location();
         drop(arena);
         self.segments.retain_mut(|segment| {
             segment.id != location.segment
@@ -269,19 +269,29 @@ impl Block {
     }
 
     pub fn location(&self) -> Location {
-        self.heap.locate(self.address()).unwrap_or_default()
+        Location::of(self.range.clone())
+    }
+
+    pub(super) fn length(&self) -> usize {
+        self.range.len()
+    }
+
+    /// Drops a block of [`Purpose::UninitialisedData`], which would otherwise keep its pages.
+    pub(super) fn free_with_pages(mut self) {
+        self.frees_pages = true;
     }
 }
 
 impl Drop for Block {
     fn drop(&mut self) {
-        if let Source::Arena(Class::Large) = self.source {
+        self.huge_pages = None;
+        if self.frees_pages {
             // SAFETY: the pages are this block's alone, and its users have finished.
             unsafe { free_pages(&self.range) };
         }
         let mut state = self.heap.state.lock();
         state.live_bytes -= self.range.len();
-        if let Source::Arena(_) = self.source {
+        if let Source::Arena = self.source {
             state.give(self.range.clone(), self.heap.reserve.share());
         }
     }

@@ -3,8 +3,10 @@
 //! All go through libc, which UCX and Open MPI patch. Their registration caches would otherwise keep
 //! a NIC reading and writing pages that the process no longer has.
 
+use super::huge_page_policy;
 use rustix::param::page_size;
-use std::io;
+use std::fs::File;
+use std::io::{self, Read};
 use std::ops::Range;
 use std::ptr;
 
@@ -15,8 +17,11 @@ pub struct Mapping(Range<usize>);
 impl Mapping {
     /// Zeros that no other process can map. `length` must be whole pages.
     pub fn private(length: usize) -> io::Result<Self> {
-        let (access, flags) =
-            (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
+        Self::anonymous(length, libc::PROT_READ | libc::PROT_WRITE)
+    }
+
+    fn anonymous(length: usize, access: libc::c_int) -> io::Result<Self> {
+        let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
         // SAFETY: the kernel chooses an unused address.
         Self::new(unsafe { libc::mmap(ptr::null_mut(), length, access, flags, -1, 0) }, length)
     }
@@ -28,10 +33,28 @@ impl Mapping {
         if part.is_empty() || part.end > length {
             return Err(io::ErrorKind::InvalidInput.into());
         }
-        // SAFETY: the kernel chooses an unused address.
-        let mut whole = Self::new(unsafe { libc::shmat(id, ptr::null(), 0) }, length)?;
-        whole.shrink_to(whole.0.start + part.start..whole.0.start + part.end)?;
+        let aligned =
+            huge_page_policy::size_for(part.len()).and_then(|it| Self::aligned(id, length, it));
+        let (mut whole, start) = match aligned {
+            Some(aligned) => aligned,
+            None => {
+                // SAFETY: the kernel chooses an unused address.
+                let start = unsafe { libc::shmat(id, ptr::null(), 0) };
+                (Self::new(start, length)?, start as usize)
+            }
+        };
+        whole.shrink_to(start + part.start..start + part.end)?;
         Ok(whole)
+    }
+
+    /// A mapping that holds the segment, and the address of that. A huge page must lie at a multiple
+    /// of its size both in the segment and here.
+    fn aligned(id: i32, length: usize, alignment: usize) -> Option<(Self, usize)> {
+        let room = Self::anonymous(length + alignment, libc::PROT_NONE).ok()?;
+        let start = room.0.start.next_multiple_of(alignment);
+        // SAFETY: it replaces only a part of `room`, which nothing uses.
+        let attached = unsafe { libc::shmat(id, start as _, libc::SHM_REMAP) };
+        (attached as usize == start).then_some((room, start))
     }
 
     fn new(start: *mut libc::c_void, length: usize) -> io::Result<Self> {
@@ -124,4 +147,44 @@ pub unsafe fn free_pages(pages: &Range<usize>) {
 pub unsafe fn announce_freed(pages: &Range<usize>) {
     // SAFETY: on shared memory this advice changes no contents.
     unsafe { advise(pages, libc::MADV_DONTNEED) };
+}
+
+/// Sets the lowest bit of an entry of `found` if that page, counted from `start`, is in memory.
+pub fn find_resident(start: usize, found: &mut [u8]) -> bool {
+    // SAFETY: the call writes a byte for each page, and touches none of them.
+    unsafe { libc::mincore(start as _, found.len() * page_size(), found.as_mut_ptr()) == 0 }
+}
+
+/// Visits the mappings that have been given `MADV_HUGEPAGE`. It allocates nothing.
+pub fn for_each_advised(mut visit: impl FnMut(Range<usize>)) {
+    let Ok(mut file) = File::open("/proc/self/smaps") else { return };
+    // Only a file's name makes a line longer, and its start is all that is read.
+    let (mut piece, mut line, mut length, mut mapping) = ([0; 4096], [0; 256], 0, 0..0);
+    while let Ok(bytes @ 1..) = file.read(&mut piece) {
+        for &byte in &piece[..bytes] {
+            if byte != b'\n' {
+                if length < line.len() {
+                    (line[length], length) = (byte, length + 1);
+                }
+                continue;
+            }
+            let mut words = line[..std::mem::take(&mut length)].split(|&byte| byte == b' ');
+            match words.next().and_then(|word| str::from_utf8(word).ok()).unwrap_or("") {
+                "VmFlags:" if words.any(|flag| flag == b"hg") => visit(mapping.clone()),
+                word => {
+                    let number = |text| usize::from_str_radix(text, 16).ok();
+                    let bounds =
+                        word.split_once('-').and_then(|(a, b)| Some(number(a)?..number(b)?));
+                    mapping = bounds.unwrap_or(mapping);
+                }
+            }
+        }
+    }
+}
+
+/// Has the kernel move the pages into a huge one. It leaves pages alone that a NIC has pinned.
+pub fn collapse(pages: &Range<usize>) -> io::Result<()> {
+    // SAFETY: the advice changes no contents, and fails where nothing is mapped.
+    let is_done = unsafe { advise(pages, libc::MADV_COLLAPSE) };
+    if is_done { Ok(()) } else { Err(io::Error::last_os_error()) }
 }

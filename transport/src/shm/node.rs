@@ -15,6 +15,10 @@ use std::sync::atomic::Ordering;
 /// The most messages that one poll takes from a ring, so that a flood cannot keep its caller.
 const BURST: usize = 64;
 
+/// A reply up to this long is made first and then written in one go. Its caller polls the line, and
+/// would take it back between one store and the next.
+const SHORT_REPLY: u16 = 512;
+
 const POLLS_PER_INSPECTION: u32 = 4096;
 
 pub struct Node {
@@ -23,9 +27,17 @@ pub struct Node {
     mailbox: Block,
     /// By [`Address::number`], which is how envelopes name their sender.
     peers: RwLock<FxHashMap<i32, Arc<Peer>>>,
-    /// The right to read each ring, with the sender of its last message.
-    request_reader: Mutex<Option<Arc<Peer>>>,
-    reply_reader: Mutex<Option<Arc<Peer>>>,
+    request_reader: Mutex<Reader>,
+    reply_reader: Mutex<Reader>,
+}
+
+/// The right to read a ring.
+#[derive(Default)]
+struct Reader {
+    /// Of the last message.
+    sender: Option<Arc<Peer>>,
+    /// To the first request, if that has been served and its caller has had no room.
+    reply: Vec<u8>,
 }
 
 impl Node {
@@ -79,7 +91,7 @@ impl Node {
     /// Unmaps those of the `ended` peers that nothing else holds.
     pub fn disconnect(&self, ended: &[ProcessId]) {
         for reader in [&self.request_reader, &self.reply_reader] {
-            reader.lock().take_if(|sender| ended.contains(&sender.id()));
+            reader.lock().sender.take_if(|sender| ended.contains(&sender.id()));
         }
         let mut peers = self.peers.write();
         peers.retain(|_, peer| Arc::strong_count(peer) > 1 || !ended.contains(&peer.id()));
@@ -141,46 +153,67 @@ impl Node {
 
     pub(super) fn handle_messages(&self, handler: &impl Handler) -> usize {
         let mailbox = self.mailbox();
-        let replies = self.drain(&mailbox.replies, &self.reply_reader, |peer, _, reply| {
+        let replies = self.drain(&mailbox.replies, &self.reply_reader, |peer, _, reply, _| {
             handler.on_reply(peer.id(), reply);
             true
         });
-        let requests =
-            self.drain(&mailbox.requests, &self.request_reader, |peer, envelope, request| {
+        let requests = self.drain(
+            &mailbox.requests,
+            &self.request_reader,
+            |peer, envelope, request, reply| {
                 mailbox.poll_state.set_serving(true);
                 let from = Sender { id: peer.id(), memory: peer.single_copy() };
                 let serve = |reply: &mut [u8]| handler.serve(from, request, reply);
-                let served = peer.try_reply(envelope.reply_length, serve);
+                let served = try_serve(peer, envelope.reply_length, reply, serve);
                 mailbox.poll_state.set_serving(false);
                 served
-            });
+            },
+        );
         replies + requests
     }
 
     fn drain(
         &self,
         ring: &SharedRing,
-        reader: &Mutex<Option<Arc<Peer>>>,
-        mut handle: impl FnMut(&Peer, Envelope, &[u8]) -> bool,
+        reader: &Mutex<Reader>,
+        mut handle: impl FnMut(&Peer, Envelope, &[u8], &mut Vec<u8>) -> bool,
     ) -> usize {
         if !ring.is_ready() {
             return 0;
         }
-        let Some(mut sender) = reader.try_lock() else {
+        let Some(mut reader) = reader.try_lock() else {
             // The reader may be the helper, which shares this core.
             std::thread::yield_now();
             return 0;
         };
+        let Reader { sender, reply } = &mut *reader;
         let mut read = |envelope: Envelope, payload: &[u8]| {
             if sender.as_ref().is_none_or(|peer| peer.number() != envelope.sender) {
                 *sender = self.peers.read().get(&envelope.sender).cloned();
             }
             // Peers connect before they call, so an unknown sender has ended since.
-            sender.as_ref().is_none_or(|peer| handle(peer, envelope, payload))
+            let is_done = sender.as_ref().is_none_or(|peer| handle(peer, envelope, payload, reply));
+            if is_done {
+                reply.clear();
+            }
+            is_done
         };
         // SAFETY: the reader's lock is held.
         (0..BURST).take_while(|_| unsafe { ring.pop(&mut read) }).count()
     }
+}
+
+/// Returns false if the caller has no room for the reply. A short one then stays in `held`.
+#[inline(always)]
+fn try_serve(peer: &Peer, length: u16, held: &mut Vec<u8>, serve: impl FnOnce(&mut [u8])) -> bool {
+    if length > SHORT_REPLY {
+        return peer.try_reply(length, serve);
+    }
+    if held.is_empty() {
+        held.resize(length.into(), 0);
+        serve(held);
+    }
+    length == 0 || peer.try_reply(length, |reply| reply.copy_from_slice(held))
 }
 
 impl Drop for Node {

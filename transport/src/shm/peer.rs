@@ -1,12 +1,12 @@
 //! Another process on this host.
 
-use super::heap::Location;
+use super::location::Location;
 use super::mailbox::Mailbox;
 use super::peer_heap::PeerHeap;
 use super::records::MAX_MESSAGE;
 use super::reserve::Reserve;
 use super::ring::{Envelope, KnownHead};
-use super::single_copy::transfer;
+use super::single_copy::{self, transfer};
 use crate::api::{Fill, Full, Link, MessageSizes, Payload, ProcessId, SingleCopy};
 use crate::copy::move_bytes;
 use crate::{Error, Result};
@@ -147,10 +147,6 @@ impl Peer {
 
     /// Runs `serve` only once there is room for its reply.
     pub(super) fn try_reply(&self, length: u16, serve: impl FnOnce(&mut [u8])) -> bool {
-        if length == 0 {
-            serve(&mut []);
-            return true;
-        }
         let envelope = Envelope { sender: self.own_number, length, reply_length: 0 };
         let served = self.mailbox().replies.push(&self.reply_head, envelope, serve);
         if !served {
@@ -184,6 +180,14 @@ impl Peer {
                 size_of_val(&owner),
             )?;
         }
+        // SAFETY: as above.
+        single_copy::calibrate(|| unsafe {
+            _ = self.read(
+                self.address.mailbox_address,
+                &raw mut owner as usize,
+                size_of_val(&owner),
+            )
+        });
         self.passed_probe.store(true, Ordering::Relaxed);
         Ok(())
     }
@@ -263,6 +267,10 @@ impl SingleCopy for Peer {
     unsafe fn write(&self, remote: usize, local: usize, bytes: usize) -> io::Result<()> {
         // SAFETY: passed on.
         unsafe { transfer(libc::process_vm_writev, self.address.pid, remote, local, bytes) }
+    }
+
+    fn pays_from(&self) -> usize {
+        single_copy::pays_from()
     }
 
     fn is_absent(&self) -> bool {

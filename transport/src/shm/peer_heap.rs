@@ -1,11 +1,12 @@
 //! The arenas of one peer that this process maps.
 
-use super::arena::SMALL;
-use super::heap::Location;
+use super::location::{ArenaMapping, Location};
 use super::mapping::{Mapping, announce_freed};
 use super::reserve::Reserve;
 use crate::{Error, Result};
 use parking_lot::Mutex;
+use rustix::param::page_size;
+use rustix::process::{Resource, getrlimit};
 use std::io;
 use std::sync::Arc;
 
@@ -16,8 +17,7 @@ pub struct PeerHeap {
 }
 
 struct MappedArena {
-    serial: u32,
-    mapping: Mapping,
+    mapping: ArenaMapping,
     users: usize,
 }
 
@@ -26,33 +26,49 @@ impl PeerHeap {
         Self { reserve, arenas: Mutex::default() }
     }
 
-    /// The address here of one of the peer's blocks, which is valid until [`Self::unmap`].
-    pub fn map(&self, Location { arena, offset }: Location) -> Result<usize> {
-        if arena.length == 0 {
+    /// The address here of a byte that the peer has located, which is valid until [`Self::unmap`].
+    pub fn map(&self, location @ Location { arena, offset }: Location) -> Result<usize> {
+        if !location.is_shared() {
             // The peer took itself to be alone. As a lack of memory, this has it try again.
             return Err(Error::Attach(io::Error::new(io::ErrorKind::OutOfMemory, "it is private")));
         }
         let mut arenas = self.arenas.lock();
-        if let Some(mapped) = arenas.iter_mut().rfind(|mapped| mapped.serial == arena.serial) {
+        if let Some(mapped) = arenas.iter_mut().rfind(|mapped| mapped.mapping.location == arena) {
             mapped.users += 1;
             return Ok(mapped.mapping.range().start + offset);
         }
         let mapping = Mapping::of_segment(arena.segment, arena.part()).map_err(Error::Attach)?;
         mapping.exclude_from_dumps();
+        self.reserve.count_mapping(arena.length);
         let address = mapping.range().start + offset;
-        arenas.push(MappedArena { serial: arena.serial, mapping, users: 1 });
+        arenas.push(MappedArena { mapping: ArenaMapping::new(arena, mapping), users: 1 });
         Ok(address)
     }
 
-    /// Undoes one [`Self::map`]. `exposed` is the block's size if the program may know the address,
-    /// and so may have had it registered with a NIC, and zero if not.
+    /// The same for memory that the caller has another way to. Under `ulimit -v` the program may
+    /// need the address space for itself, so such arenas get a sixteenth of it at most.
+    pub fn try_map(&self, location: Location) -> Option<usize> {
+        let is_mapped =
+            || self.arenas.lock().iter().any(|it| it.mapping.location == location.arena);
+        let is_affordable = || {
+            let limit = getrlimit(Resource::As).current;
+            limit.is_none_or(|limit| {
+                self.reserve.mapped_bytes() + location.arena.length <= limit as usize / 16
+            })
+        };
+        (location.is_shared() && (is_mapped() || is_affordable()))
+            .then(|| self.map(location).ok())?
+    }
+
+    /// Undoes one [`Self::map`]. `exposed` counts the bytes there whose pages the peer may free, if
+    /// the program may know the address, and so may have had it registered with a NIC.
     ///
     /// # Safety
     /// `address` must be from that call, and nothing may use it afterwards.
     pub unsafe fn unmap(&self, address: usize, exposed: usize) {
-        if exposed > SMALL {
-            // SAFETY: the block is mapped, and one of that size begins at a page.
-            unsafe { announce_freed(&(address..address + exposed)) };
+        if exposed > 0 {
+            // SAFETY: the bytes are mapped, and so is the whole of their first page.
+            unsafe { announce_freed(&(address - address % page_size()..address + exposed)) };
         }
         let mut arenas = self.arenas.lock();
         let index = arenas.iter().rposition(|mapped| mapped.mapping.range().contains(&address));
@@ -81,9 +97,16 @@ impl PeerHeap {
             let goes = total > bytes && mapped.users == 0;
             if goes {
                 total -= unused(mapped);
-                self.reserve.count_unmapping();
+                self.reserve.count_unmapping(unused(mapped));
             }
             !goes
         });
+    }
+}
+
+impl Drop for PeerHeap {
+    fn drop(&mut self) {
+        let arenas = self.arenas.get_mut().iter();
+        self.reserve.forget_mappings(arenas.map(|it| it.mapping.range().len()).sum());
     }
 }

@@ -9,11 +9,12 @@ const TOTAL: usize = 64 << 20;
 /// No share is smaller, so that small windows stay cheap among any number of ranks.
 pub const LEAST_SHARE: usize = 4 << 20;
 
-/// Relaxed: both counts only steer caching, and publish nothing.
+/// Relaxed: the counts only steer caching, and publish nothing.
 #[derive(Default)]
 pub struct Reserve {
     peers: AtomicUsize,
     unmappings: AtomicU32,
+    mapped_bytes: AtomicUsize,
 }
 
 impl Reserve {
@@ -26,8 +27,23 @@ impl Reserve {
         self.peers.store(peers, Relaxed);
     }
 
-    pub fn count_unmapping(&self) {
+    pub fn count_mapping(&self, bytes: usize) {
+        self.mapped_bytes.fetch_add(bytes, Relaxed);
+    }
+
+    pub fn count_unmapping(&self, bytes: usize) {
         self.unmappings.fetch_add(1, Relaxed);
+        self.forget_mappings(bytes);
+    }
+
+    /// For the arenas of a peer that has ended, which no window will ask for again.
+    pub fn forget_mappings(&self, bytes: usize) {
+        self.mapped_bytes.fetch_sub(bytes, Relaxed);
+    }
+
+    /// Of all peers' arenas.
+    pub fn mapped_bytes(&self) -> usize {
+        self.mapped_bytes.load(Relaxed)
     }
 
     /// How often an arena of a peer has been unmapped, modulo 2^32.

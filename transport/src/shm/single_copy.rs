@@ -2,9 +2,38 @@
 
 use libc::{c_ulong, iovec, pid_t};
 use std::io;
+use std::sync::OnceLock;
+use std::time::{Duration, Instant};
 
 type Call =
     unsafe extern "C" fn(pid_t, *const iovec, c_ulong, *const iovec, c_ulong, c_ulong) -> isize;
+
+/// What a short message and its reply take, and how many bytes add a nanosecond to that.
+const ROUND_TRIP: Duration = Duration::from_nanos(400);
+const BYTES_PER_NANOSECOND: usize = 5;
+/// A message shorter than the first costs no more than an empty one.
+const PAYS_FROM_BOUNDS: [usize; 2] = [256, 32 << 10];
+
+static PAYS_FROM: OnceLock<usize> = OnceLock::new();
+
+/// Times a short copy, once. That takes from 0.4 to several microseconds, as the processor, the kernel
+/// and the hypervisor have it.
+pub fn calibrate(mut copy: impl FnMut()) {
+    PAYS_FROM.get_or_init(|| {
+        let times = (0..8).map(|_| {
+            let began = Instant::now();
+            copy();
+            began.elapsed()
+        });
+        let excess = times.min().unwrap_or_default().saturating_sub(ROUND_TRIP).as_nanos() as usize;
+        (excess * BYTES_PER_NANOSECOND).clamp(PAYS_FROM_BOUNDS[0], PAYS_FROM_BOUNDS[1])
+    });
+}
+
+/// See `SingleCopy::pays_from`.
+pub fn pays_from() -> usize {
+    PAYS_FROM.get().map_or(PAYS_FROM_BOUNDS[1], |&bytes| bytes)
+}
 
 /// Repeats `process_vm_readv` or `process_vm_writev` until all is copied: one call moves a little
 /// under 2 GiB at most.

@@ -37,14 +37,35 @@ pub unsafe fn copy_bytes(to: usize, from: usize, length: usize) {
 /// # Safety
 /// Every block must be readable on one side and writable on the other.
 #[inline(always)]
-pub unsafe fn copy(blocks: &Strided) {
+unsafe fn copy(blocks: &Strided) {
+    let Strided { to, from, length, to_stride, from_stride, .. } = *blocks;
     // SAFETY: passed on.
     unsafe {
         match blocks.count {
-            1 => copy_bytes(blocks.to, blocks.from, blocks.length),
-            _ => copy_many(blocks),
+            1 => copy_bytes(to, from, length),
+            // Open MPI describes a list of single elements two or three at a time.
+            2..=4 if length == 8 => blocks.for_each_of_few(|to, from| ends::<u64>(to, from, 8)),
+            2..=4 if length == 4 => blocks.for_each_of_few(|to, from| ends::<u32>(to, from, 4)),
+            2 => blocks.for_each_of_few(|to, from| copy_bytes(to, from, length)),
+            count => copy_many(&Strided { to, from, length, count, to_stride, from_stride }),
         }
     }
+}
+
+/// Copies the next `bytes` of one layout into another.
+///
+/// # Safety
+/// Those must be readable on one side and writable on the other.
+#[inline(always)]
+pub unsafe fn copy_layout(to: &mut Cursor<impl Runs>, from: &mut Cursor<impl Runs>, bytes: usize) {
+    // SAFETY: passed on.
+    zip(
+        to,
+        from,
+        bytes,
+        #[inline(always)]
+        |blocks| unsafe { copy(blocks) },
+    );
 }
 
 /// Fills `room` with the next bytes of `from`.
@@ -54,7 +75,7 @@ pub unsafe fn copy(blocks: &Strided) {
 pub unsafe fn pack(room: &mut [u8], from: &mut Cursor<impl Runs>) {
     let mut to = Cursor::contiguous(room.as_mut_ptr() as usize, room.len());
     // SAFETY: passed on.
-    zip(&mut to, from, room.len(), |blocks| unsafe { copy(blocks) });
+    unsafe { copy_layout(&mut to, from, room.len()) };
 }
 
 /// # Safety
@@ -62,12 +83,45 @@ pub unsafe fn pack(room: &mut [u8], from: &mut Cursor<impl Runs>) {
 pub unsafe fn unpack(data: &[u8], to: &[Run]) {
     let mut from = Cursor::contiguous(data.as_ptr() as usize, data.len());
     // SAFETY: passed on.
-    zip(&mut Cursor::new(to.iter().copied()), &mut from, data.len(), |blocks| unsafe {
-        copy(blocks)
-    });
+    unsafe {
+        match to {
+            [Run { start, count: 1, .. }] => copy_bytes(*start, data.as_ptr() as usize, data.len()),
+            _ => copy_layout(&mut Cursor::new(to.iter().copied()), &mut from, data.len()),
+        }
+    }
 }
 
+/// A store to a line that another core has waits for it, and holds up the stores behind it. The
+/// processor does not see far-flung ones coming, so their lines are asked for a group ahead.
+#[inline(never)]
 unsafe fn copy_many(blocks: &Strided) {
+    const GROUP: usize = 16;
+    const LINE: usize = 64;
+    let mut rest = *blocks;
+    while rest.count > GROUP && rest.length <= LINE && rest.to_stride.unsigned_abs() >= 2 * LINE {
+        let group = Strided { count: GROUP, ..rest };
+        rest.to = rest.to.wrapping_add_signed(rest.to_stride * GROUP as isize);
+        rest.from = rest.from.wrapping_add_signed(rest.from_stride * GROUP as isize);
+        rest.count -= GROUP;
+        Strided { count: rest.count.min(GROUP), ..rest }.for_each(|to, _| prefetch_for_writing(to));
+        // SAFETY: passed on.
+        unsafe { copy_each(&group) };
+    }
+    // SAFETY: passed on.
+    unsafe { copy_each(&rest) };
+}
+
+#[inline(always)]
+fn prefetch_for_writing(_address: usize) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: the instruction changes no memory, and faults at no address.
+    unsafe {
+        std::arch::asm!("prefetchw [{}]", in(reg) _address, options(nostack, readonly, preserves_flags))
+    };
+}
+
+#[inline(always)]
+unsafe fn copy_each(blocks: &Strided) {
     let length = blocks.length;
     // SAFETY: passed on. Each arm is a loop of its own, with the choice made outside it.
     unsafe {
@@ -91,15 +145,17 @@ mod tests {
 
     #[test]
     fn blocks_of_every_short_length_are_copied_and_the_gaps_are_not() {
-        let from: Vec<u8> = (1..=255).collect();
-        for (length, count) in (1..80).flat_map(|length| [(length, 1), (length, 3)]) {
-            let mut to = vec![0_u8; 400];
+        let from: Vec<u8> = (0..4000).map(|index| 1 + (index % 251) as u8).collect();
+        for (length, count) in
+            (1..80).flat_map(|length| [1, 2, 3, 4, 5, 40].map(|count| (length, count)))
+        {
+            let mut to = vec![0_u8; 6000];
             let mut blocks = Strided::contiguous(to.as_mut_ptr() as _, from.as_ptr() as _, length);
-            (blocks.count, blocks.to_stride, blocks.from_stride) = (count, 101, length as isize);
-            // SAFETY: three blocks fit both vectors.
+            (blocks.count, blocks.to_stride, blocks.from_stride) = (count, 141, length as isize);
+            // SAFETY: the blocks fit both vectors.
             unsafe { copy(&blocks) };
             for (index, &byte) in to.iter().enumerate() {
-                let (block, offset) = (index / 101, index % 101);
+                let (block, offset) = (index / 141, index % 141);
                 let copied = block < count && offset < length;
                 assert_eq!(byte, if copied { from[block * length + offset] } else { 0 });
             }

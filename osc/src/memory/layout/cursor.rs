@@ -31,6 +31,23 @@ impl Strided {
         Self { to, from, length, count: 1, to_stride: 0, from_stride: 0 }
     }
 
+    #[inline(always)]
+    fn reversed(self) -> Self {
+        let Self { to, from, to_stride, from_stride, .. } = self;
+        Self { to: from, from: to, to_stride: from_stride, from_stride: to_stride, ..self }
+    }
+
+    /// The same as [`Self::for_each`], without a loop, for two to four blocks.
+    #[inline(always)]
+    pub fn for_each_of_few(&self, mut each: impl FnMut(usize, usize)) {
+        for index in (0..4).take_while(|&index| index < 2 || (index as usize) < self.count) {
+            each(
+                self.to.wrapping_add_signed(self.to_stride * index),
+                self.from.wrapping_add_signed(self.from_stride * index),
+            );
+        }
+    }
+
     /// Calls `each` with the two addresses of every block.
     #[inline(always)]
     pub fn for_each(&self, mut each: impl FnMut(usize, usize)) {
@@ -66,6 +83,19 @@ impl<R: Runs> Cursor<R> {
         run
     }
 
+    /// If the current run is over, passes whole ones for as long as `accept` does, which must turn down
+    /// the last. This is the tight loop for irregular layouts.
+    #[inline(always)]
+    pub fn pass_while(&mut self, mut accept: impl FnMut(Run) -> bool) {
+        if self.current.count == 0 {
+            let next = self.rest.find(
+                #[inline(always)]
+                |run| !accept(*run),
+            );
+            self.current = next.expect("a layout is as long as its size says");
+        }
+    }
+
     /// Passes `bytes`, and returns their runs.
     pub fn take_runs(&mut self, mut bytes: usize) -> RunList {
         let mut runs = RunList::new();
@@ -88,9 +118,7 @@ impl<R: Runs> Cursor<R> {
     /// The rest of the current block if that is begun, and otherwise of the current run.
     #[inline]
     pub fn peek(&mut self) -> Run {
-        if self.current.count == 0 {
-            self.current = self.rest.next().expect("a layout is as long as its size says");
-        }
+        self.pass_while(|_| false);
         match self.used {
             0 => self.current,
             used => Run::contiguous(self.current.start + used, self.current.length - used),
@@ -121,6 +149,27 @@ pub fn zip(
     mut bytes: usize,
     mut kernel: impl FnMut(&Strided),
 ) {
+    if bytes == 0 {
+        return;
+    }
+    if let Some(start) = to.take_contiguous(bytes) {
+        return zip_with_contiguous(
+            start,
+            from,
+            bytes,
+            #[inline(always)]
+            |blocks| kernel(&blocks),
+        );
+    }
+    if let Some(start) = from.take_contiguous(bytes) {
+        return zip_with_contiguous(
+            start,
+            to,
+            bytes,
+            #[inline(always)]
+            |blocks| kernel(&blocks.reversed()),
+        );
+    }
     while bytes > 0 {
         let (a, b) = (to.peek(), from.peek());
         let length = a.length.min(b.length).min(bytes);
@@ -136,6 +185,40 @@ pub fn zip(
         to.advance(length, count);
         from.advance(length, count);
         bytes -= length * count;
+    }
+}
+
+#[inline(always)]
+fn zip_with_contiguous(
+    mut to: usize,
+    from: &mut Cursor<impl Runs>,
+    bytes: usize,
+    mut kernel: impl FnMut(Strided),
+) {
+    let end = to + bytes;
+    let blocks = |to, Run { start, length, count, stride }| Strided {
+        to,
+        from: start,
+        length,
+        count,
+        to_stride: length as isize,
+        from_stride: stride,
+    };
+    while to < end {
+        from.pass_while(
+            #[inline(always)]
+            |run| {
+                let is_before_end = run.bytes() < end - to;
+                if is_before_end {
+                    kernel(blocks(to, run));
+                    to += run.bytes();
+                }
+                is_before_end
+            },
+        );
+        let run = from.take(end - to);
+        kernel(blocks(to, run));
+        to += run.bytes();
     }
 }
 

@@ -109,6 +109,34 @@ struct Loop {
 impl Iterator for Walk<'_> {
     type Item = Run;
 
+    /// Keeps its place in registers while the steps are blocks.
+    #[inline(always)]
+    fn find<P: FnMut(&Run) -> bool>(&mut self, mut is_wanted: P) -> Option<Run> {
+        loop {
+            let Self { steps, mut next, base, .. } = *self;
+            while let Some(Step::Blocks {
+                offset,
+                length: length @ 1..,
+                count: count @ 1..,
+                stride,
+            }) = steps.get(next)
+            {
+                next += 1;
+                let run =
+                    joined(Run { start: base.wrapping_add_signed(offset), length, count, stride });
+                if is_wanted(&run) {
+                    self.next = next;
+                    return Some(run);
+                }
+            }
+            self.next = next;
+            let run = self.next()?;
+            if is_wanted(&run) {
+                return Some(run);
+            }
+        }
+    }
+
     #[inline]
     fn next(&mut self) -> Option<Run> {
         if self.only.is_some() {

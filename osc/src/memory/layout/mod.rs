@@ -6,12 +6,14 @@
 mod copy;
 mod cursor;
 mod datatype;
+mod encoded;
 mod place;
 
-pub use copy::{copy, copy_bytes, pack, unpack};
+pub use copy::{copy_bytes, copy_layout, pack, unpack};
 pub use cursor::{Cursor, RunList, Strided, zip};
 pub use datatype::Layout;
-pub use place::{Place, RunSlice};
+pub use encoded::{EncodedRuns, RunEncoder};
+pub use place::Place;
 
 use std::ops::Range;
 use zerocopy::{FromBytes, Immutable, IntoBytes};

@@ -3,9 +3,9 @@
 
 use super::cursor::Cursor;
 use super::datatype::{Layout, Walk};
+use super::encoded::EncodedRuns;
 use super::{Run, Runs};
 use std::iter::{Once, once};
-use zerocopy::Unalign;
 
 pub trait Place: Copy {
     type Runs: Runs;
@@ -34,7 +34,7 @@ impl Place for usize {
 
     #[inline(always)]
     fn runs(self, base: usize, bytes: usize) -> Once<Run> {
-        once(Run::contiguous(base + self, bytes))
+        once(Run::contiguous(base.wrapping_add(self), bytes))
     }
 }
 
@@ -51,20 +51,7 @@ impl<'call> Place for Layout<'call> {
     }
 }
 
-#[derive(Clone, Copy)]
-pub struct RunSlice<'a> {
-    runs: &'a [Unalign<Run>],
-    base: usize,
-}
-
-impl<'a> RunSlice<'a> {
-    #[inline]
-    pub fn new(runs: &'a [Unalign<Run>]) -> Self {
-        Self { runs, base: 0 }
-    }
-}
-
-impl Place for RunSlice<'_> {
+impl Place for EncodedRuns<'_> {
     type Runs = Self;
 
     fn contiguous(self) -> Option<usize> {
@@ -73,16 +60,6 @@ impl Place for RunSlice<'_> {
 
     #[inline]
     fn runs(self, base: usize, _bytes: usize) -> Self {
-        Self { base, ..self }
-    }
-}
-
-impl Iterator for RunSlice<'_> {
-    type Item = Run;
-
-    #[inline]
-    fn next(&mut self) -> Option<Run> {
-        let run = self.runs.split_off_first()?.get();
-        Some(Run { start: self.base.wrapping_add(run.start), ..run })
+        self.at(base)
     }
 }

@@ -55,8 +55,6 @@ pub struct Kernel {
     portable: Many,
     #[cfg(target_arch = "x86_64")]
     avx2: Many,
-    #[cfg(target_arch = "x86_64")]
-    avx512: Many,
 }
 
 impl Kernel {
@@ -66,8 +64,6 @@ impl Kernel {
             portable: many::<T, C>,
             #[cfg(target_arch = "x86_64")]
             avx2: many_avx2::<T, C>,
-            #[cfg(target_arch = "x86_64")]
-            avx512: many_avx512::<T, C>,
         }
     }
 
@@ -82,9 +78,7 @@ impl Kernel {
     /// The loops that this processor can run, fastest first.
     fn loops(&self) -> impl Iterator<Item = Many> {
         [
-            // Processors from before VBMI2 lower their clock for wide vectors.
-            #[cfg(target_arch = "x86_64")]
-            is_x86_feature_detected!("avx512vbmi2").then_some(self.avx512),
+            // AVX-512 is slower: each of its loads from a buffer of `malloc` spans two cache lines.
             #[cfg(target_arch = "x86_64")]
             is_x86_feature_detected!("avx2").then_some(self.avx2),
             Some(self.portable),
@@ -131,13 +125,6 @@ unsafe fn many<T: Copy, C: Combine<T>>(blocks: &Strided) {
 #[cfg(target_arch = "x86_64")]
 #[target_feature(enable = "avx2")]
 unsafe fn many_avx2<T: Copy, C: Combine<T>>(blocks: &Strided) {
-    // SAFETY: passed on.
-    unsafe { many::<T, C>(blocks) }
-}
-
-#[cfg(target_arch = "x86_64")]
-#[target_feature(enable = "avx512vbmi2")]
-unsafe fn many_avx512<T: Copy, C: Combine<T>>(blocks: &Strided) {
     // SAFETY: passed on.
     unsafe { many::<T, C>(blocks) }
 }

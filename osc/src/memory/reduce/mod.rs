@@ -9,7 +9,7 @@ mod table;
 
 pub use table::Element;
 
-use super::layout::{Cursor, Runs, copy, copy_bytes, zip};
+use super::layout::{Cursor, Runs, copy_bytes, copy_layout, zip};
 use ferry_ffi::{Basic, Datatype, Family, HandleMap, OpHandle, ReduceOp};
 use kernel::Kernel;
 
@@ -119,7 +119,7 @@ impl Reduction {
                     let many = kernel.many();
                     zip(target, origin, bytes, |blocks| many(blocks));
                 }
-                None if self.has_operand() => zip(target, origin, bytes, |blocks| copy(blocks)),
+                None if self.has_operand() => copy_layout(target, origin, bytes),
                 None => {}
             }
         }
@@ -141,10 +141,10 @@ impl Reduction {
             let packed = |start| Cursor::contiguous(start, piece);
             // SAFETY: both copies have room for the piece; the rest is passed on.
             unsafe {
-                zip(&mut packed(values), &mut target.clone(), piece, |blocks| copy(blocks));
-                zip(&mut packed(operands), origin, piece, |blocks| copy(blocks));
+                copy_layout(&mut packed(values), &mut target.clone(), piece);
+                copy_layout(&mut packed(operands), origin, piece);
                 self.apply_contiguous(values, operands, piece);
-                zip(target, &mut packed(values), piece, |blocks| copy(blocks));
+                copy_layout(target, &mut packed(values), piece);
             }
             bytes -= piece;
         }

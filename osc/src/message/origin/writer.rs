@@ -2,7 +2,7 @@
 
 use super::inbound::Fetch;
 use super::{BATCH, Origin};
-use crate::memory::layout::{Cursor, Place, Run, RunList, copy_bytes, pack};
+use crate::memory::layout::{Cursor, EncodedRuns, Place, Run, RunEncoder, copy_bytes, pack};
 use crate::memory::{Action, Op};
 use crate::message::command::Command;
 use crate::message::cut::Cut;
@@ -27,6 +27,8 @@ pub(super) struct Outbound {
     batch: Vec<u8>,
     batch_bytes: usize,
     batch_reply_bytes: usize,
+    /// Those of the batch. They are awaited once it is sent.
+    fetches: Vec<Fetch>,
     /// The serial number of the last request.
     pub sent: u64,
     /// Whether the last request gets no reply, so that there is no telling when it is applied.
@@ -34,6 +36,8 @@ pub(super) struct Outbound {
     pub is_in_backlog: bool,
     /// Requests up to this long need no further reservation.
     reserved: usize,
+    /// Encloses the targets of the operations since [`Writer::take_span`].
+    span: Option<Range<usize>>,
     /// Encloses the remote memory accesses that may be unflushed, if the transport reorders them.
     rma_span: Range<usize>,
 }
@@ -58,6 +62,17 @@ impl Outbound {
         true
     }
 
+    /// The batch must have room.
+    #[inline(always)]
+    fn append(&mut self, bytes: usize, reply_bytes: usize, fetch: Option<Fetch>) -> &mut [u8] {
+        if let Some(fetch) = fetch {
+            self.fetches.push(fetch);
+        }
+        self.batch_bytes += bytes;
+        self.batch_reply_bytes += reply_bytes;
+        &mut self.batch[self.batch_bytes - bytes..self.batch_bytes]
+    }
+
     pub fn has_batch(&self) -> bool {
         self.batch_bytes > 0
     }
@@ -66,8 +81,18 @@ impl Outbound {
     pub fn discard_batch(&mut self) -> u64 {
         self.sent += u64::from(self.has_batch());
         (self.batch_bytes, self.batch_reply_bytes) = (0, 0);
+        self.fetches.clear();
         self.sent
     }
+}
+
+/// Why a batch is sent.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Occasion {
+    MoreFollows,
+    Flush,
+    /// The same, but it is to get no reply.
+    Unconfirmed,
 }
 
 /// One operation or command of a request.
@@ -82,6 +107,8 @@ pub struct Entry<'a> {
 }
 
 impl<'a> Entry<'a> {
+    /// The most bytes of a put or get that wait in the batch.
+    pub const LONGEST_BATCHED: usize = BATCH - OperationHeader::BYTES;
     /// The most bytes that [`Self::dense`] takes.
     pub const LONGEST_DENSE: usize = 16 << 10;
 
@@ -95,7 +122,7 @@ impl<'a> Entry<'a> {
         let is_swap = matches!(action, Action::CompareAndSwap);
         let part = |address, is_used| (address, if is_used { bytes } else { 0 });
         Self {
-            header: OperationHeader::new(action, target, 0, bytes),
+            header: OperationHeader::new(action, target, bytes),
             parts: [part(operand, action.has_operand()), part(compare, is_swap)],
             reply_bytes: reply_bytes(action, bytes),
             // SAFETY: passed on.
@@ -106,10 +133,11 @@ impl<'a> Entry<'a> {
         }
     }
 
-    /// A command that fetches nothing. It has at most 255 runs.
-    pub fn command(command: Command, runs: &'a [Run]) -> Self {
-        let header = OperationHeader { runs: runs.len() as u8, ..command.encode() };
-        let parts = [(runs.as_ptr() as usize, size_of_val(runs)), (0, 0)];
+    /// A command that fetches nothing.
+    pub fn command(command: Command, runs: Option<&'a RunEncoder>) -> Self {
+        let header = runs.map_or(command.encode(), |runs| command.encode().with_runs(runs));
+        let runs = runs.map_or(&[][..], RunEncoder::as_bytes);
+        let parts = [(runs.as_ptr() as usize, runs.len()), (0, 0)];
         Self { header, parts, reply_bytes: 0, fetch: None, _parts: PhantomData }
     }
 
@@ -120,6 +148,20 @@ impl<'a> Entry<'a> {
         // SAFETY: passed on.
         let fetch = unsafe { Fetch::new(bytes, [Run::contiguous(answer as usize, bytes)].into()) };
         Self { reply_bytes: result_bytes(bytes), fetch: Some(fetch), ..self }
+    }
+
+    /// `body` is what follows its header.
+    #[inline(always)]
+    fn write_body(
+        [(first, first_bytes), (second, second_bytes)]: [(usize, usize); 2],
+        body: &mut [u8],
+    ) {
+        assert!(first_bytes + second_bytes <= body.len());
+        // SAFETY: the entry's maker vouches for the parts, and the body has room for them.
+        unsafe {
+            copy_bytes(body.as_mut_ptr() as usize, first, first_bytes);
+            copy_bytes(body.as_mut_ptr() as usize + first_bytes, second, second_bytes);
+        }
     }
 
     /// In the request.
@@ -137,11 +179,19 @@ pub struct Transfer<P: Place> {
     target: Cursor<P::Runs>,
     operand: Cursor<P::Runs>,
     result: Option<Cursor<P::Runs>>,
-    /// The piece that has found no room: its runs, its length, its fetch, and the address of its
-    /// operand if that is not copied.
-    piece: Option<(RunList, usize, Option<Fetch>, Option<usize>)>,
+    /// The next to be added.
+    piece: Piece,
     /// Shared with the link while that reads the operand.
     pub token: Option<Arc<PayloadToken>>,
+}
+
+#[derive(Default)]
+struct Piece {
+    runs: RunEncoder,
+    bytes: usize,
+    fetch: Option<Fetch>,
+    /// The address of its operand, if that is not copied.
+    in_place: Option<usize>,
 }
 
 impl<P: Place> Transfer<P> {
@@ -149,26 +199,41 @@ impl<P: Place> Transfer<P> {
     /// As for [`Entry::dense`], but the operand must stay readable while `token` has other owners.
     pub unsafe fn new(op: &Op<P>, origin: &Origin) -> Self {
         let Op { action, bytes, record, .. } = *op;
-        Self {
+        let mut transfer = Self {
             action,
             left: bytes,
             cut: Cut { piece: origin.sizes.piece, grain: action.element_bytes(bytes), record },
             target: op.target.cursor(0, bytes),
             operand: op.operand.cursor(0, bytes),
             result: action.fetches().then(|| op.result.cursor(0, bytes)),
-            piece: None,
+            piece: Piece::default(),
             token: None,
-        }
+        };
+        transfer.cut_piece();
+        transfer
+    }
+
+    fn cut_piece(&mut self) {
+        let (runs, bytes) = self.cut.next_piece(&mut self.target, self.left);
+        // SAFETY: see `new`.
+        let fetch =
+            self.result.as_mut().map(|it| unsafe { Fetch::new(bytes, it.take_runs(bytes)) });
+        let may_stay = self.action.has_operand() && bytes >= PAYLOAD_FROM && bytes == padded(bytes);
+        let in_place = may_stay.then(|| self.operand.take_contiguous(bytes)).flatten();
+        self.piece = Piece { runs, bytes, fetch, in_place };
     }
 
     /// Whether it travels whole, so that the target's own range check comes before any write.
     pub fn is_one_piece(&self) -> bool {
-        self.cut.next_piece(&mut self.target.clone(), self.left).1 == self.left
+        self.piece.bytes == self.left
     }
 
     /// No piece takes more of a request.
     pub fn longest_piece(&self) -> usize {
-        let runs = usize::from(u8::MAX).min(self.left) * size_of::<Run>();
+        let runs = match self.is_one_piece() {
+            true => self.piece.runs.as_bytes().len(),
+            false => (self.cut.most_runs() + self.cut.grain) * RunEncoder::LONGEST,
+        };
         OperationHeader::BYTES
             + runs
             + padded(operand_bytes(self.action, self.left.min(self.cut.piece)))
@@ -197,35 +262,57 @@ impl Writer<'_> {
     }
 
     #[inline(always)]
+    pub fn note_span(&mut self, span: &Range<usize>) {
+        let all = self.outbound.span.get_or_insert(span.clone());
+        *all = all.start.min(span.start)..all.end.max(span.end);
+    }
+
+    /// What encloses the spans that have been noted since the last call.
+    pub fn take_span(&mut self) -> Option<Range<usize>> {
+        self.outbound.span.take()
+    }
+
+    /// The hot path: adds the entry to the batch, unless anything else would have to be done first.
+    #[inline(always)]
+    pub fn try_batch(&mut self, entry: Entry) -> bool {
+        let (Origin { state, sizes, rma, .. }, outbound) = (self.origin, &mut *self.outbound);
+        let (bytes, reply_bytes) = (entry.bytes(), entry.reply_bytes);
+        let end = outbound.batch_bytes + bytes;
+        let fits = end.max(outbound.batch_reply_bytes + reply_bytes) <= sizes.batch
+            && bytes.max(reply_bytes) <= BATCH
+            && end <= outbound.batch.len().min(outbound.reserved)
+            && rma.get().is_none();
+        if fits {
+            state.issued.store(outbound.sent + 1, Ordering::Relaxed);
+            if entry.fetch.is_some() {
+                state.last_fetch.store(outbound.sent + 1, Ordering::Relaxed);
+            }
+            let (head, body) = outbound
+                .append(bytes, reply_bytes, entry.fetch)
+                .split_at_mut(OperationHeader::BYTES);
+            head.copy_from_slice(entry.header.as_bytes());
+            Entry::write_body(entry.parts, body);
+        }
+        fits
+    }
+
     pub fn try_add(&mut self, entry: &mut Entry) -> Result<(), Full> {
-        let [(first, first_bytes), (second, second_bytes)] = entry.parts;
-        let (header, body_bytes) = (entry.header, entry.bytes() - OperationHeader::BYTES);
-        // SAFETY: the entry's maker vouches for the parts, and the body has room for them.
-        self.try_add_with(
-            header,
-            body_bytes,
-            Some(entry.reply_bytes),
-            &mut entry.fetch,
-            None,
-            move |body| unsafe {
-                copy_bytes(body.as_mut_ptr() as usize, first, first_bytes);
-                copy_bytes(body.as_mut_ptr() as usize + first_bytes, second, second_bytes);
-            },
-        )
+        let Entry { header, parts, reply_bytes, .. } = *entry;
+        let (body_bytes, fill) =
+            (entry.bytes() - OperationHeader::BYTES, |body: &mut _| Entry::write_body(parts, body));
+        self.try_add_with(header, body_bytes, Some(reply_bytes), &mut entry.fetch, None, fill)
     }
 
     /// Returns how many bytes are left.
     pub fn try_add_piece(&mut self, transfer: &mut Transfer<impl Place>) -> Result<usize, Full> {
-        let Transfer { action, left, cut, target, operand, result, piece, token } = transfer;
-        let (runs, bytes, fetch, in_place) = piece.get_or_insert_with(|| {
-            let (runs, bytes) = cut.next_piece(target, *left);
-            // SAFETY: see `Transfer::new`.
-            let fetch = result.as_mut().map(|it| unsafe { Fetch::new(bytes, it.take_runs(bytes)) });
-            let may_stay = action.has_operand() && bytes >= PAYLOAD_FROM && bytes == padded(bytes);
-            (runs, bytes, fetch, may_stay.then(|| operand.take_contiguous(bytes)).flatten())
-        });
-        let (bytes, list) = (*bytes, if runs[0].length == *bytes { &[] } else { &runs[..] });
-        let header = OperationHeader::new(*action, runs[0].start, list.len(), bytes);
+        let Transfer { action, left, operand, piece, token, .. } = transfer;
+        let Piece { ref runs, bytes, ref mut fetch, in_place } = *piece;
+        let (header, list) = match EncodedRuns::new(runs.as_bytes()).next() {
+            Some(run) if run.length == bytes => {
+                (OperationHeader::new(*action, run.start, bytes), &[][..])
+            }
+            _ => (OperationHeader::new(*action, 0, bytes).with_runs(runs), runs.as_bytes()),
+        };
         // SAFETY: see `Transfer::new`.
         let payload = in_place.map(|start| unsafe {
             Payload::new(from_raw_parts(start as _, bytes), token.get_or_insert_default())
@@ -242,13 +329,16 @@ impl Writer<'_> {
             payload,
             |body| {
                 let (head, room) = body.split_at_mut(size_of_val(list));
-                head.copy_from_slice(list.as_bytes());
+                head.copy_from_slice(list);
                 // SAFETY: see `Transfer::new`.
                 unsafe { pack(&mut room[..packed], operand) };
             },
         )?;
-        (*piece, *left) = (None, *left - bytes);
-        Ok(*left)
+        transfer.left -= bytes;
+        if transfer.left > 0 {
+            transfer.cut_piece();
+        }
+        Ok(transfer.left)
     }
 
     /// `fill` writes what follows the header, and is called at most once. Only an entry with a
@@ -276,7 +366,7 @@ impl Writer<'_> {
         if is_alone
             || (batch_bytes + bytes).max(batch_reply_bytes + reply_bytes) > origin.sizes.batch
         {
-            self.try_send_batch(true)?;
+            self.try_send_batch(Occasion::MoreFollows)?;
         }
 
         let serial = self.outbound.sent + 1;
@@ -285,35 +375,44 @@ impl Writer<'_> {
         if let Some(rma) = origin.rma.get() {
             self.try_follow_rma(&**rma)?;
         }
-        if let Some(fetch) = fetch.take() {
-            origin.state.inbound.lock().fetches.push_back(fetch);
+        if fetch.is_some() {
             origin.state.last_fetch.store(serial, Ordering::Relaxed);
         }
         if is_alone {
+            if let Some(fetch) = fetch.take() {
+                origin.state.inbound.lock().fetches.push_back(fetch);
+            }
             origin.try_call(bytes, reply, payload, fill)?;
             self.outbound.count_request(reply.is_some());
         } else {
-            let Outbound { batch, batch_bytes, batch_reply_bytes, .. } = &mut *self.outbound;
-            fill(&mut batch[*batch_bytes..][..bytes]);
-            *batch_bytes += bytes;
-            *batch_reply_bytes += reply_bytes;
+            fill(self.outbound.append(bytes, reply_bytes, fetch.take()));
         }
         Ok(())
     }
 
     /// Sends the batch without asking for a reply, unless it fetches. No flush may be under way.
     pub fn try_send_unconfirmed(&mut self) -> Result<(), Full> {
-        self.try_send_batch(self.outbound.batch_reply_bytes > 0)?;
+        let fetches = self.outbound.batch_reply_bytes > 0;
+        self.try_send_batch(if fetches { Occasion::Flush } else { Occasion::Unconfirmed })?;
         self.origin.state.issued.store(self.outbound.sent, Ordering::Relaxed);
         Ok(())
     }
 
     #[inline(never)]
-    pub(super) fn try_send_batch(&mut self, wants_reply: bool) -> Result<(), Full> {
-        let (origin, outbound) = (self.origin, &mut *self.outbound);
+    pub(super) fn try_send_batch(&mut self, occasion: Occasion) -> Result<(), Full> {
+        let wants_reply = occasion != Occasion::Unconfirmed;
+        let (origin, mpi, outbound) = (self.origin, self.outbound.mpi, &mut *self.outbound);
         let (batch, sent) = (&outbound.batch[..outbound.batch_bytes], outbound.sent);
         if batch.is_empty() {
             return Ok(());
+        }
+        if !outbound.fetches.is_empty() {
+            let awaited = &mut origin.state.inbound.lock().fetches;
+            // The buffers of a lost target's fetches may be gone.
+            if origin.link.failure().is_some() {
+                outbound.fetches.clear();
+            }
+            awaited.extend(outbound.fetches.drain(..));
         }
         let on_reply = |results: &[u8]| {
             origin.state.inbound.lock().receive(
@@ -326,9 +425,14 @@ impl Writer<'_> {
         };
         // It must not overtake a request that is on its way.
         let is_next = wants_reply && !outbound.is_unconfirmed && origin.is_answered(sent);
-        let apply = origin.apply.as_ref().filter(|apply| is_next && apply.is_target_absent());
+        let apply = origin.apply.as_ref().filter(|apply| {
+            is_next
+                && (apply.is_target_absent()
+                    || occasion == Occasion::Flush && apply.is_quicker(batch))
+        });
+        let is_attached = |span: &_| origin.finds_attached(mpi, span);
         // SAFETY: operations reach a batch only once they are checked.
-        if apply.and_then(|apply| unsafe { apply.serve(batch, on_reply) }).is_none() {
+        if apply.and_then(|apply| unsafe { apply.serve(batch, is_attached, on_reply) }).is_none() {
             let reply_bytes = wants_reply.then_some(outbound.batch_reply_bytes);
             origin.try_call(batch.len(), reply_bytes, None, |room| room.copy_from_slice(batch))?;
         }

@@ -1,6 +1,7 @@
 //! Requests that are nearly right never reach past the window, and never panic.
 
 use super::*;
+use crate::memory::layout::RunEncoder;
 use crate::message::in_place;
 use crate::message::regions::Regions;
 use crate::message::wire::{RequestHeader, operand_bytes, padded};
@@ -39,7 +40,12 @@ fn add_operation(rng: &mut Rng, first: usize, request: &mut Vec<u8>) -> usize {
         .iter()
         .fold(0_usize, |total, run| total.wrapping_add(run.length.wrapping_mul(run.count)));
     let bytes = if runs.is_empty() || rng.u8(..10) == 0 { number(rng, 33) } else { total } as u32;
-    let header = OperationHeader { action, runs: runs.len() as u8, bytes, offset: place(rng) };
+    let mut header = OperationHeader { action, has_runs: 0, bytes, offset: place(rng) };
+    let runs = RunEncoder::from_iter(runs);
+    if !runs.as_bytes().is_empty() {
+        header = header.with_runs(&runs);
+        header.offset -= if rng.u8(..20) == 0 { rng.usize(..17) } else { 0 };
+    }
     request.extend([header.as_bytes(), runs.as_bytes()].concat());
     let Some(action) = header.action() else { return result_bytes(1) * rng.usize(..2) };
     let bytes = bytes.min(1000) as usize;

@@ -6,6 +6,8 @@ use ferry_ffi::{Flavor, say};
 use ferry_transport::registry::RMA_TRANSPORT;
 
 pub fn explain_paths(flavor: Flavor, peers: &Peers, runtime: &Runtime) {
+    let maps_regions = flavor == Flavor::Dynamic && runtime.settings.alloc_mem;
+    let exception = if maps_regions { ", but for regions from MPI_Alloc_mem" } else { "" };
     let (id, own, flavor) = (peers.id, peers.rank, format!("{flavor:?}").to_lowercase());
     for (rank, (peer, connection)) in peers.iter().zip(&peers.table().connections).enumerate() {
         let path = match (connection, peer.data) {
@@ -14,7 +16,7 @@ pub fn explain_paths(flavor: Flavor, peers: &Peers, runtime: &Runtime) {
                 "shm, by loads and stores (same host, and ferry allocated the memory)".into()
             }
             (Some(Connection { shm: Some(_), single_copy, .. }), _) => format!(
-                "shm, by messages (same host, the program's own memory); single copy is {}",
+                "shm, by messages (same host, the program's own memory{exception}); single copy is {}",
                 single_copy.as_ref().map_or_else(|why| format!("off: {why}"), |_| "on".into())
             ),
             (Some(connection), _) => explain_network(connection, runtime),

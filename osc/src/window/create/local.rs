@@ -2,20 +2,26 @@
 
 use super::placement::Demand;
 use crate::message::{Bounds, TargetWindow, WindowId};
+use crate::path::SPLIT_MAPPED_FROM;
 use crate::runtime::{Lease, ProgressAgent, Runtime, transport_error};
-use crate::shared::{Control, MAX_RANKS};
+use crate::shared::{Control, MAX_RANKS, RegionWriter};
 use ferry_ffi::{Creation, Flavor, Result, error};
 use ferry_transport::api::Transport;
 use ferry_transport::shm::{Block, Fit, Location, Purpose};
+use parking_lot::Mutex;
 use std::iter::once;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 pub struct Local {
     pub id: WindowId,
     pub window: Arc<TargetWindow>,
+    /// For a dynamic window with other ranks on this host. Held across an attach or a detach.
+    pub regions: OnceLock<Box<Mutex<RegionWriter>>>,
     pub control: Block,
     pub memory: Option<Block>,
     pub demand: Demand,
+    /// Whether operations may come as messages. Offers to split a copy may come in any case.
+    pub takes_messages: bool,
     agent: Option<Lease<'static, ProgressAgent>>,
     pub runtime: Lease<'static, Runtime>,
 }
@@ -42,8 +48,14 @@ impl Local {
         }
         let runtime = Runtime::lease()?;
         let is_private = matches!(flavor, Flavor::Create | Flavor::Dynamic);
-        let agent =
-            (is_private && ranks > 1).then(|| ProgressAgent::lease(&runtime)).transpose()?;
+        let takes_messages = is_private && ranks > 1;
+        let agent = match flavor {
+            _ if takes_messages => Some(ProgressAgent::lease(&runtime)?),
+            Flavor::Allocate if ranks > 1 && creation.size >= SPLIT_MAPPED_FROM => {
+                Some(ProgressAgent::lease_without_helper(&runtime)?)
+            }
+            _ => None,
+        };
 
         let demand = Demand::new(&runtime, block.unwrap_or(0))?;
         let allocate = |bytes, alignment, purpose| {
@@ -75,20 +87,31 @@ impl Local {
             )
         };
         let (id, window) = runtime.dispatcher.add_window(window);
-        Ok(Self { id, window, control, memory, demand, agent, runtime })
+        Ok(Self {
+            id,
+            window,
+            regions: OnceLock::new(),
+            control,
+            memory,
+            demand,
+            takes_messages,
+            agent,
+            runtime,
+        })
     }
 
     /// For a window that turns out to need messages although its memory is ferry's.
     pub fn start_agent(&mut self) -> Result {
-        if self.agent.is_none() {
-            self.agent = Some(ProgressAgent::lease(&self.runtime)?);
+        if !self.takes_messages {
+            (self.agent, self.takes_messages) = (Some(ProgressAgent::lease(&self.runtime)?), true);
         }
         Ok(())
     }
 
-    #[inline(always)]
-    pub fn takes_messages(&self) -> bool {
-        self.agent.is_some()
+    /// Where the host's other ranks find memory that the program has given to the window.
+    pub fn locate(&self, base: usize, size: usize) -> Location {
+        let end = base.checked_add(size).filter(|_| self.runtime.settings.alloc_mem);
+        end.map_or(Location::default(), |end| Location::of(base..end))
     }
 
     /// The blocks that the other ranks on this host map.

@@ -19,6 +19,7 @@ use crate::epoch::Epochs;
 use crate::message::WindowId;
 use crate::path::DataPath;
 use crate::runtime::{PeerTable, Runtime};
+use crate::shared::RegionWriter;
 use crate::sync::lock_history;
 use ferry_ffi::{Creation, Flavor, Result};
 use ferry_transport::api::ProcessId;
@@ -75,6 +76,11 @@ pub fn create(creation: &Creation) -> Result<(Window, usize)> {
     }
     if local.runtime.settings.verbose {
         explain::explain_paths(*flavor, peers, &local.runtime);
+    }
+    if *flavor == Flavor::Dynamic && peers.table().mapped.len() > 1 {
+        // SAFETY: the block is this rank's, and `local` drops the writer first.
+        let writer = unsafe { RegionWriter::new(local.window.control, local.runtime.heap.clone()) };
+        local.regions.get_or_init(|| Box::new(writer.into()));
     }
     let base = if let DataPath::Mapped { base } = peers.own().data { base } else { 0 };
     Ok((window, base))
@@ -162,7 +168,7 @@ impl WindowDescriptor {
             guessed_table: guess.map_or(0, |table| table.fingerprint),
             process: local.runtime.node.address().id,
             control,
-            memory: memory.unwrap_or_default(),
+            memory: memory.unwrap_or_else(|| local.locate(creation.base, creation.size)),
             base: creation.base,
             size: creation.size,
             unit: creation.displacement_unit,

@@ -8,7 +8,7 @@ use crate::runtime::{PeerTable, transport_error};
 use crate::shared::{Control, MAX_NIC_LOCK_RANKS};
 use crate::window::hints::NicHints;
 use ferry_ffi::{Flavor, Result, say};
-use ferry_transport::shm::{Block, Location};
+use ferry_transport::shm::{Block, Location, SMALL};
 use std::sync::Arc;
 
 /// `nic` is what all ranks' hints ask for.
@@ -34,7 +34,9 @@ pub fn connect(
     };
     let (list, are_exposed) =
         (Vec::with_capacity(descriptors.len()), (flavor == Flavor::Shared).into());
-    let mut all = PeerList { list, table: table.clone(), common_block, are_exposed };
+    let keeps_pages_up_to = if placement == Placement::Given { 0 } else { SMALL };
+    let mut all =
+        PeerList { list, table: table.clone(), common_block, are_exposed, keeps_pages_up_to };
     let mut next_in_block = common_block.map(|(_, address, _)| address);
     for (rank, (theirs, connection)) in descriptors.iter().zip(&table.connections).enumerate() {
         let control = map(rank, theirs.control, Some(&local.control))?;
@@ -66,8 +68,11 @@ pub fn connect(
         });
         // Apart, so that a failure here finds the control block in the list.
         let base = match placement {
+            Placement::Given if flavor == Flavor::Dynamic => None,
+            Placement::Given if rank == table.rank => Some(theirs.base),
+            // Each rank decides alone: accumulates take the same stripes on every path.
             Placement::Given => {
-                (rank == table.rank && flavor == Flavor::Create).then_some(theirs.base)
+                table.shm_peer(rank).and_then(|it| it.heap().try_map(theirs.memory))
             }
             // As in other implementations, which programs have come to expect.
             Placement::Separate if flavor == Flavor::Shared && theirs.size == 0 => Some(0),

@@ -87,20 +87,22 @@ fn a_small_block_keeps_no_large_one_mapped() {
 #[test]
 fn an_oversized_block_leaves_the_reserve_alone() {
     let heap = Arc::default();
-    let arena = data(&heap, 16 * MIB).location().arena();
+    let arena = data(&heap, 16 * MIB).location().arena;
     drop(data(&heap, 100 * MIB));
-    assert_eq!(data(&heap, 9 * MIB).location().arena(), arena);
+    assert_eq!(data(&heap, 9 * MIB).location().arena, arena);
 }
 
 #[test]
 fn only_shared_addresses_have_a_location() {
     let heap = Arc::default();
     let block = data(&heap, 3 * MIB);
-    let (first, inner) = (block.location(), heap.locate(block.address() + MIB).unwrap());
-    assert_eq!((inner.arena(), inner.offset), (first.arena(), first.offset + MIB));
+    let start = block.address();
+    let (first, inner) = (block.location(), Location::of(start + MIB..start + 2 * MIB));
+    assert_eq!((inner.arena, inner.offset), (first.arena, first.offset + MIB));
+    assert!(inner.is_shared() && !Location::of(start..start + 64 * MIB).is_shared());
     let private = heap.allocate(3 * MIB, 1, Purpose::PrivateData, Fit::Roomy).unwrap();
-    assert!(heap.locate(private.address()).is_none());
-    assert!(heap.locate(&raw const block as usize).is_none());
+    assert!(!private.location().is_shared());
+    assert!(!Location::of(&raw const block as usize..&raw const block as usize + 1).is_shared());
 }
 
 #[test]

@@ -1,0 +1,243 @@
+//! A stand-in for `malloc` whose blocks the other processes of the host can map.
+//!
+//! It has a heap of its own, since its blocks outlive every node. Short blocks are the slots of a slab.
+//! No bookkeeping lies in the shared memory, so a page is first touched by the program.
+
+mod fork;
+
+use super::arena::SMALL;
+use super::heap::{Block, Fit, Heap, Purpose};
+use crate::memory;
+use parking_lot::{Mutex, MutexGuard};
+use rustix::param::page_size;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
+
+const LEAST_SLAB: usize = 64 << 10;
+const LEAST_SLOTS: usize = 8;
+/// As much as glibc's, whose blocks forgive an overrun of up to this much.
+const LEAST_ALIGNMENT: usize = 16;
+const SLACK: usize = 8;
+/// A freed block keeps its pages if it is as short as glibc's would have to be: up to the first of
+/// these, or up to the longest that has been freed before, within the second.
+const KEEPS_PAGES: [usize; 2] = [128 << 10, 32 << 20];
+
+/// Made by the first allocation. `None` if this process can have no pool.
+static POOL: OnceLock<Option<Mutex<Pool>>> = OnceLock::new();
+/// Whether this process is a forked child. Relaxed: set while that has one thread.
+static IS_CHILD: AtomicBool = AtomicBool::new(false);
+
+struct Pool {
+    heap: Arc<Heap>,
+    /// By address.
+    slabs: BTreeMap<usize, Slab>,
+    /// The slot length and the address of each slab that has a free slot.
+    with_room: BTreeSet<(usize, usize)>,
+    keeps_pages_up_to: usize,
+    /// `malloc` decides whether to promise more.
+    longest: usize,
+}
+
+/// A long block is a slab of one slot.
+struct Slab {
+    block: Block,
+    slot: usize,
+    slots: usize,
+    free: Vec<u16>,
+}
+
+/// `None` before the first allocation, and in a forked child, whose copies are no longer shared.
+fn existing() -> Option<MutexGuard<'static, Pool>> {
+    POOL.get()?.as_ref().filter(|_| !IS_CHILD.load(Relaxed)).map(Mutex::lock)
+}
+
+/// `None` if the caller has to use ordinary memory.
+pub fn allocate(bytes: usize, alignment: usize) -> Option<usize> {
+    POOL.get_or_init(|| {
+        // Segments are sparse, and would be charged in full.
+        (!memory::is_commit_strict() && fork::copy_pool_into_children())
+            .then(|| Pool::new(memory::Limits::of_this_process().host() as usize).into())
+    });
+    let mut pool = existing()?;
+    pool.allocate(bytes, alignment).or_else(|| {
+        pool.drop_reserve();
+        None
+    })
+}
+
+/// Does nothing for an address that is not from [`allocate`].
+pub fn free(address: usize) {
+    existing().map(|mut pool| pool.free(address));
+}
+
+/// Unmaps all that holds no block.
+pub fn drop_reserve() {
+    if let Some(mut pool) = existing() {
+        pool.drop_reserve();
+    }
+}
+
+/// The addresses that have not been freed.
+pub fn live_blocks() -> Vec<usize> {
+    existing().map_or(Vec::new(), |pool| pool.slabs.values().flat_map(Slab::taken).collect())
+}
+
+impl Pool {
+    fn new(longest: usize) -> Self {
+        let (heap, slabs, with_room) = Default::default();
+        Self { heap, slabs, with_room, keeps_pages_up_to: KEEPS_PAGES[0], longest }
+    }
+
+    fn allocate(&mut self, bytes: usize, alignment: usize) -> Option<usize> {
+        (bytes <= self.longest && alignment.is_power_of_two()).then_some(())?;
+        if bytes > SMALL || alignment > page_size() {
+            return self.add_slab(bytes, 1, alignment).map(Slab::take);
+        }
+        // Eight lengths to each doubling.
+        let step = ((bytes + SLACK).next_power_of_two() / 16).max(LEAST_ALIGNMENT).max(alignment);
+        let slot = (bytes + SLACK).next_multiple_of(step);
+        let lowest = self.slabs_with_room(slot).next();
+        let slab = match lowest {
+            Some(start) => self.slabs.get_mut(&start)?,
+            None => self.add_slab(slot, (LEAST_SLAB / slot).max(LEAST_SLOTS), 1)?,
+        };
+        let (address, key) = (slab.take(), (slot, slab.block.address()));
+        if slab.free.is_empty() {
+            slab.free = Vec::new();
+            self.with_room.remove(&key);
+        }
+        Some(address)
+    }
+
+    /// Lowest first, which lets the higher ones run empty.
+    fn slabs_with_room(&self, slot: usize) -> impl Iterator<Item = usize> + use<'_> {
+        self.with_room.range((slot, 0)..=(slot, usize::MAX)).map(|&(_, start)| start)
+    }
+
+    fn add_slab(&mut self, slot: usize, slots: usize, alignment: usize) -> Option<&mut Slab> {
+        let purpose = Purpose::UninitialisedData;
+        let block = self.heap.allocate(slot * slots, alignment, purpose, Fit::Roomy).ok()?;
+        let (start, free) = (block.address(), (0..slots as u16).rev().collect());
+        self.with_room.extend((slots > 1).then_some((slot, start)));
+        Some(self.slabs.entry(start).or_insert(Slab { block, slot, slots, free }))
+    }
+
+    fn free(&mut self, address: usize) -> Option<()> {
+        let (&start, slab) = self.slabs.range_mut(..=address).next_back()?;
+        let Slab { slot, slots, .. } = *slab;
+        if slots == 1 {
+            return self.slabs.remove(&address).map(|slab| self.free_long(slab.block));
+        }
+        (address - start < slot * slots).then_some(())?;
+        slab.free.push(((address - start) as u32 / slot as u32) as u16);
+        match slab.free.len() {
+            1 => _ = self.with_room.insert((slot, start)),
+            // The last one stays, for a program that allocates and frees one block over and over.
+            free if free == slots && self.slabs_with_room(slot).nth(1).is_some() => {
+                self.with_room.remove(&(slot, start));
+                self.slabs.remove(&start);
+            }
+            _ => {}
+        }
+        Some(())
+    }
+
+    fn free_long(&mut self, block: Block) {
+        if block.length() > self.keeps_pages_up_to {
+            if block.length() <= KEEPS_PAGES[1] {
+                self.keeps_pages_up_to = block.length();
+            }
+            block.free_with_pages();
+        }
+    }
+
+    fn drop_reserve(&mut self) {
+        let Self { slabs, with_room, .. } = self;
+        with_room.retain(|(_, start)| {
+            slabs[start].free.len() < slabs[start].slots || slabs.remove(start).is_none()
+        });
+        self.heap.drop_reserve();
+    }
+}
+
+impl Slab {
+    fn take(&mut self) -> usize {
+        self.block.address() + self.slot * usize::from(self.free.pop().expect("it has room"))
+    }
+
+    fn taken(&self) -> impl Iterator<Item = usize> {
+        let free = BTreeSet::from_iter(self.free.iter().map(|&index| usize::from(index)));
+        let taken = (0..self.slots).filter(move |index| !free.contains(index));
+        taken.map(|index| self.block.address() + index * self.slot)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::Location;
+    use super::super::mapping::find_resident;
+    use super::*;
+    use proptest::prelude::*;
+
+    fn is_resident(address: usize) -> bool {
+        let mut found = [0];
+        find_resident(address, &mut found) && found[0] & 1 != 0
+    }
+
+    #[test]
+    fn a_long_block_keeps_its_pages_only_once_one_as_long_has_been_freed() {
+        let mut pool = Pool::new(usize::MAX);
+        for (bytes, stays) in [
+            (100 << 10, true),
+            (5 << 20, false),
+            (5 << 20, true),
+            (40 << 20, false),
+            (40 << 20, false),
+        ] {
+            let address = pool.allocate(bytes, 8).unwrap();
+            // SAFETY: the block is longer than that.
+            unsafe { (address as *mut u8).write_volatile(1) };
+            pool.free(address);
+            assert_eq!(is_resident(address), stays, "{bytes} bytes");
+        }
+    }
+
+    #[test]
+    fn what_malloc_must_decide_is_declined() {
+        let mut pool = Pool::new(1 << 30);
+        for (bytes, alignment) in [(2 << 30, 8), (usize::MAX, 8), (8, 24), (8, 0), (8, 1 << 62)] {
+            assert_eq!(pool.allocate(bytes, alignment), None);
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig::with_cases(32))]
+        #[test]
+        fn blocks_are_shared_aligned_and_apart_and_leave_nothing(
+            steps in prop::collection::vec((0..18_u32, any::<usize>(), 0..15_u32, 1..30_usize), 1..200)
+        ) {
+            let (mut pool, mut live) = (Pool::new(usize::MAX), BTreeMap::new());
+            for (scale, random, alignment, count) in steps {
+                for _ in 0..count {
+                    if random % 3 == 0 && let Some(&address) = live.keys().nth(random % live.len().max(1)) {
+                        live.remove(&address);
+                        prop_assert!(pool.free(address).is_some());
+                        continue;
+                    }
+                    let bytes = 1 + random % (1 << scale);
+                    let address = pool.allocate(bytes, 1 << alignment).unwrap();
+                    prop_assert!(address.is_multiple_of(16 << alignment.saturating_sub(4)));
+                    prop_assert!(Location::of(address..address + bytes + SLACK).is_shared());
+                    let before = live.range(..address + bytes + SLACK).next_back();
+                    prop_assert!(before.is_none_or(|(_, &end)| end <= address));
+                    live.insert(address, address + bytes + SLACK);
+                }
+            }
+            prop_assert!(pool.slabs.values().flat_map(Slab::taken).eq(live.keys().copied()));
+            live.keys().for_each(|&address| _ = pool.free(address));
+            pool.drop_reserve();
+            prop_assert!(pool.slabs.is_empty() && pool.heap.used_arenas().is_empty());
+        }
+    }
+}

@@ -91,6 +91,8 @@ impl World {
         let sizes = MessageSizes {
             piece: [200, 1000, 16 << 10][rng.usize(..3)],
             batch: 512 << rng.u8(..4),
+            batch_entries: [3, 16, usize::MAX][rng.usize(..3)],
+            batched: 2048,
             reserved: 4608,
         };
         let mut memory = vec![vec![0_u64; WORDS]; RANKS];
@@ -236,6 +238,7 @@ fn peer_list(
             hold: Default::default(),
             budget: Default::default(),
             posts_used: Default::default(),
+            offers_to_skip: Default::default(),
             origin: Default::default(),
         }
     };

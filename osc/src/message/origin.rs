@@ -24,11 +24,8 @@ use parking_lot::Mutex;
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
-use writer::{Occasion, Outbound};
+use writer::Outbound;
 use zerocopy::IntoBytes;
-
-/// Operations up to this long, either way, wait in a batch for others to share their request.
-const BATCH: usize = 2048;
 
 /// A point in an origin's stream of operations, to wait for.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -68,6 +65,8 @@ struct State {
     answered: AtomicU64,
     /// Whether `inbound` holds an error. Relaxed: set before `answered`, and read after it.
     has_error: AtomicBool,
+    /// See [`Origin::begins_alone`]. Relaxed: it only chooses a path.
+    has_begun: AtomicBool,
 }
 
 impl Origin {
@@ -123,6 +122,19 @@ impl Origin {
         self.try_call(OperationHeader::BYTES, None, None, fill)
     }
 
+    /// Whether this has not been asked since the last flush, so that an operation may be a lone one.
+    pub fn begins_alone(self: &Arc<Self>, mpi: InsideMpi) -> bool {
+        // The backlog is how a flush of all targets finds this one.
+        let _writer = self.writer(mpi);
+        let had_begun = self.state.has_begun.load(Ordering::Relaxed);
+        self.state.has_begun.store(true, Ordering::Relaxed);
+        !had_begun
+    }
+
+    pub fn note_flush(&self) {
+        self.state.has_begun.store(false, Ordering::Relaxed);
+    }
+
     /// Whether the origin would now apply a lone operation itself.
     pub fn applies_itself(&self) -> bool {
         self.apply.as_ref().is_some_and(OriginApply::is_target_absent)
@@ -158,6 +170,7 @@ impl Origin {
 
     /// Sends what is batched, and returns what completes all operations so far, as far as `scope`.
     pub fn try_flush(&self, mpi: InsideMpi, scope: FlushScope) -> Result<Ticket, Full> {
+        self.note_flush();
         // Read first: a fetch that another thread adds later may stay in the batch. A message's
         // operand is copied at once, so only fetches matter at the origin.
         let (last_fetch, at_target) =
@@ -166,7 +179,7 @@ impl Origin {
         let issued = self.state.issued.load(Ordering::Relaxed);
         if !self.is_answered(issued) {
             Writer { origin: self, outbound: self.state.outbound.lock(mpi) }
-                .try_send_batch(Occasion::Flush)?;
+                .try_send_batch(true)?;
         }
         Ok(Ticket { request: if at_target { issued } else { last_fetch }, rma })
     }
@@ -244,7 +257,7 @@ impl Origin {
         let mut writer = Writer { origin: self, outbound: self.state.outbound.lock(mpi) };
         // Applying operations here takes a system call for each, so those gather too.
         if self.is_answered(writer.outbound.sent) && !self.applies_itself() {
-            _ = writer.try_send_batch(Occasion::Flush);
+            _ = writer.try_send_batch(true);
         }
         if writer.outbound.has_batch() {
             drop(writer);
@@ -298,8 +311,8 @@ impl Origin {
             }
         }
         let mut writer = Writer { origin: self, outbound };
-        let mut is_done = writer.try_send_batch(Occasion::Flush).is_ok()
-            && self.is_answered(writer.outbound.sent);
+        let mut is_done =
+            writer.try_send_batch(true).is_ok() && self.is_answered(writer.outbound.sent);
         if let Some(rma) = self.rma.get() {
             is_done &= rma.try_flush(true).is_ok_and(|serial| rma.has_completed(serial));
             self.retire(

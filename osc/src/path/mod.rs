@@ -24,7 +24,7 @@ use crate::memory::layout::{Place, Run};
 use crate::message::{Entry, Transfer, out_of_range};
 use crate::runtime::{ProgressAgent, wait};
 use ferry_ffi::{InsideMpi, Result, error};
-use ferry_transport::api::PayloadToken;
+use ferry_transport::api::{LEAST_SINGLE_COPY, PayloadToken};
 
 use std::iter::once;
 use std::sync::Arc;
@@ -83,7 +83,7 @@ impl<'a> PeerRef<'a> {
                     return Ok(DataPath::Regions);
                 }
                 DataPath::SingleCopy { .. } => {
-                    op.bytes > Entry::LONGEST_BATCHED && self.try_single_copy(op)?
+                    op.bytes >= LEAST_SINGLE_COPY && self.try_single_copy(op)?
                 }
                 DataPath::Rma => self.try_rma(op)?,
                 DataPath::Messages => false,

@@ -4,7 +4,7 @@ use crate::epoch::HoldCell;
 use crate::message::{Origin, WindowId};
 use crate::runtime::ProgressBudget;
 use crate::shared::Control;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, AtomicU8};
 use std::sync::{Arc, OnceLock};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -68,6 +68,8 @@ pub struct Peer {
     pub budget: ProgressBudget,
     /// The parity of the peer's posts that access epochs have used. Relaxed: those follow one another.
     pub posts_used: AtomicBool,
+    /// Long copies that are not offered to it. Relaxed: it only chooses a path.
+    pub offers_to_skip: AtomicU8,
     /// Made by the first message.
     pub origin: OnceLock<Arc<Origin>>,
 }

@@ -11,6 +11,13 @@ use std::ops::Range;
 const LONG: usize = 32 << 10;
 
 impl PeerRef<'_> {
+    /// A stream is quicker through the ring, which both cores work at once, if the target polls.
+    fn is_quicker_than_a_message(self) -> bool {
+        let origin = self.channel().origin;
+        !origin.has_messages_in_flight()
+            && (origin.begins_alone(self.mpi) || origin.applies_itself())
+    }
+
     /// Returns false if messages must take over, as they do where the kernel refuses this memory.
     ///
     /// # Safety
@@ -26,7 +33,7 @@ impl PeerRef<'_> {
         // MPI lets it overtake earlier operations, but no other path does, so programs rely on it.
         if op.bytes >= LONG {
             channel.drain()?;
-        } else if op.bytes < memory.pays_from() || channel.origin.has_messages_in_flight() {
+        } else if op.bytes < memory.pays_from() || !self.is_quicker_than_a_message() {
             return Ok(false);
         }
         self.check_attached(&op)?;

@@ -18,6 +18,9 @@ pub const SPLIT_MAPPED_FROM: usize = 256 << 10;
 const MAPPED_CHUNKS: Range<usize> = 4..64;
 const MAPPED_CHUNK: usize = 64 << 10;
 
+/// A target that has taken no chunk is probably still busy at the next few copies.
+const SKIPS_AFTER_REFUSAL: u8 = 3;
+
 /// Relaxed: it only has to differ each time.
 static OFFERS: AtomicU64 = AtomicU64::new(1);
 
@@ -61,6 +64,10 @@ impl PeerRef<'_> {
         let (Some(link), Some(control)) = (peers.table().link(rank), &peer.control) else {
             return Ok(copy(0..op.bytes));
         };
+        if let Some(left) = peer.offers_to_skip.load(Ordering::Relaxed).checked_sub(1) {
+            peer.offers_to_skip.store(left, Ordering::Relaxed);
+            return Ok(copy(0..op.bytes));
+        }
         let offer = SplitOffer {
             number: OFFERS.fetch_add(1, Ordering::Relaxed) * MAX_RANKS as u64 + peers.rank as u64,
             offset: op.target,
@@ -78,7 +85,11 @@ impl PeerRef<'_> {
         loop {
             match split.next_turn() {
                 Turn::Copy => is_copied = is_copied && chunks.next().is_some_and(&copy),
-                Turn::Done => return Ok(is_copied),
+                Turn::Done => {
+                    let skips = if chunks.len() == 0 { SKIPS_AFTER_REFUSAL } else { 0 };
+                    peer.offers_to_skip.store(skips, Ordering::Relaxed);
+                    return Ok(is_copied);
+                }
                 Turn::Wait if !backoff.is_completed() => backoff.snooze(),
                 Turn::Wait if link.probe_for_loss() => return Err(peers.lost(rank)),
                 Turn::Wait => backoff.snooze(),

@@ -95,6 +95,7 @@ impl ActiveState {
         let targets = std::mem::take(&mut self.0.lock(mpi).targets);
         let sent = targets.iter().filter_map(|rank| {
             peers[rank].hold.set(Hold::Nothing);
+            peers[rank].origin.get().inspect(|origin| origin.note_flush());
             let is_needed = |it: &Channel| peers[rank].control.is_none() || !it.origin.is_idle();
             let Some(channel) = peers[rank].used_channel(mpi).filter(is_needed) else {
                 send_signal(mpi, peers, rank, Signal::Completed);

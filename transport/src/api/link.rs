@@ -58,9 +58,16 @@ pub struct MessageSizes {
     pub piece: usize,
     /// How much of short operations is worth gathering into one message.
     pub batch: usize,
+    /// The same, in operations.
+    pub batch_entries: usize,
+    /// Operations up to this long, either way, wait for others to share their request.
+    pub batched: usize,
     /// After any [`Link::reserve`], the room for requests of up to this length stays for good.
     pub reserved: usize,
 }
+
+/// [`SingleCopy::pays_from`] is never less: a shorter message costs no more than an empty one.
+pub const LEAST_SINGLE_COPY: usize = 256;
 
 /// The private memory of another process on this host, which the kernel copies to and from.
 pub trait SingleCopy: Send + Sync {

@@ -9,7 +9,9 @@ mod setting;
 mod transport;
 
 pub use handler::{Arriving, Handler, Sender};
-pub use link::{Link, MessageSizes, Payload, PayloadToken, Reservation, SingleCopy};
+pub use link::{
+    LEAST_SINGLE_COPY, Link, MessageSizes, Payload, PayloadToken, Reservation, SingleCopy,
+};
 pub use rma::*;
 pub use setting::{Setting, Values};
 pub use transport::{Fabrics, Transport, Transports};

@@ -52,8 +52,15 @@ impl Link for Peer {
         self.id
     }
 
+    /// A message costs a system call on each side, which is more than copying a whole batch.
     fn sizes(&self) -> MessageSizes {
-        MessageSizes { piece: 256 << 10, batch: 4 << 10, reserved: SHORT_HEADER }
+        MessageSizes {
+            piece: 256 << 10,
+            batch: 16 << 10,
+            batch_entries: usize::MAX,
+            batched: 8 << 10,
+            reserved: SHORT_HEADER,
+        }
     }
 
     fn reserve(&self, length: usize) -> Result<Reservation> {

@@ -17,6 +17,8 @@ use std::time::{Duration, Instant};
 
 /// Between two looks at the candidates. It doubles while nothing is touched.
 const PAUSES: Range<Duration> = Duration::from_millis(20)..Duration::from_millis(500);
+/// The first pause where only some memory wants huge pages: finding out which takes milliseconds.
+const PAUSE_BEFORE_ADVICE: Duration = Duration::from_millis(200);
 /// A pause also lasts this many times as long as the last look, which grows with the candidates.
 const PAUSE_PER_LOOK: u32 = 50;
 /// For a page that the kernel finds busy. One that a NIC has pinned stays so.
@@ -50,6 +52,10 @@ static STATE: Mutex<State> =
     Mutex::new(State { blocks: BTreeMap::new(), pause: None, thread: None });
 static CHANGED: Condvar = Condvar::new();
 
+fn first_pause(policy: &Policy) -> Duration {
+    if policy.is_for_all { PAUSES.start } else { PAUSE_BEFORE_ADVICE }
+}
+
 fn lock() -> MutexGuard<'static, State> {
     STATE.lock().unwrap_or_else(PoisonError::into_inner)
 }
@@ -67,7 +73,8 @@ impl Candidate {
             state.thread = Some(BareThread::start(c"ferry-huge", watch).ok()?);
         }
         state.blocks.insert(start, vec![Page { stage: Stage::Untouched, tries: 0 }; count]);
-        if state.pause.replace(PAUSES.start) != Some(PAUSES.start) {
+        let pause = POLICY.as_ref().map(first_pause);
+        if std::mem::replace(&mut state.pause, pause) != pause {
             CHANGED.notify_one();
         }
         Some(Self(start))
@@ -127,7 +134,7 @@ fn look(policy: &Policy) -> Duration {
         page.stage = if is_busy && page.tries < TRIES { Stage::Wanted } else { Stage::Done };
     });
     if has_touched {
-        lock().pause = Some(PAUSES.start);
+        lock().pause = Some(first_pause(policy));
     }
     least_pause
 }

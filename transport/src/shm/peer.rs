@@ -200,7 +200,13 @@ impl Link for Peer {
 
     /// The peer can start on one batch while the next is gathered, and a message costs it little.
     fn sizes(&self) -> MessageSizes {
-        MessageSizes { piece: 16 << 10, batch: 512, reserved: usize::MAX }
+        MessageSizes {
+            piece: 16 << 10,
+            batch: 4 << 10,
+            batch_entries: 16,
+            batched: 2 << 10,
+            reserved: usize::MAX,
+        }
     }
 
     fn try_call(

@@ -1,5 +1,6 @@
 //! Copies between the private memory of two processes, by the kernel.
 
+use crate::api::LEAST_SINGLE_COPY;
 use libc::{c_ulong, iovec, pid_t};
 use std::io;
 use std::sync::OnceLock;
@@ -11,8 +12,6 @@ type Call =
 /// What a short message and its reply take, and how many bytes add a nanosecond to that.
 const ROUND_TRIP: Duration = Duration::from_nanos(400);
 const BYTES_PER_NANOSECOND: usize = 5;
-/// A message shorter than the first costs no more than an empty one.
-const PAYS_FROM_BOUNDS: [usize; 2] = [256, 32 << 10];
 
 static PAYS_FROM: OnceLock<usize> = OnceLock::new();
 
@@ -26,13 +25,13 @@ pub fn calibrate(mut copy: impl FnMut()) {
             began.elapsed()
         });
         let excess = times.min().unwrap_or_default().saturating_sub(ROUND_TRIP).as_nanos() as usize;
-        (excess * BYTES_PER_NANOSECOND).clamp(PAYS_FROM_BOUNDS[0], PAYS_FROM_BOUNDS[1])
+        (excess * BYTES_PER_NANOSECOND).max(LEAST_SINGLE_COPY)
     });
 }
 
 /// See `SingleCopy::pays_from`.
 pub fn pays_from() -> usize {
-    PAYS_FROM.get().map_or(PAYS_FROM_BOUNDS[1], |&bytes| bytes)
+    PAYS_FROM.get().map_or(usize::MAX, |&bytes| bytes)
 }
 
 /// Repeats `process_vm_readv` or `process_vm_writev` until all is copied: one call moves a little

@@ -16,7 +16,7 @@ pub const WINDOW_BYTES: usize = 4 << 20;
 /// What a message counts for besides its bytes, so that the number of tiny ones is bounded too.
 const OVERHEAD: usize = 256;
 /// Room for a header of this length stays reserved for good.
-pub const SHORT_HEADER: usize = 4608;
+pub const SHORT_HEADER: usize = (16 << 10) + 512;
 
 /// Told once that a message's buffers are free: because it has been sent, or why it never will be.
 /// It may not call the endpoint.

@@ -1,10 +1,8 @@
-//! An origin applies a lone operation itself, by single copy, if that is quicker than a message or
-//! its target computes.
+//! An origin applies a lone operation itself, by single copy, while its target computes.
 //!
 //! The target's helper shares a core with the computation, and the scheduler may keep it waiting for
 //! milliseconds.
 
-use super::BATCH;
 use crate::memory::{Action, Op};
 use crate::message::wire::{OperationHeader, Status, decode_op, reply_bytes};
 use crate::shared::Control;
@@ -18,7 +16,7 @@ use zerocopy::{FromBytes, IntoBytes};
 /// A copy within one page succeeds or fails as a whole. No page is smaller.
 const PAGE: usize = 4096;
 
-type Room = SmallVec<[u8; BATCH]>;
+type Room = SmallVec<[u8; 2048]>;
 
 pub struct OriginApply {
     pub memory: Arc<dyn SingleCopy>,
@@ -33,15 +31,6 @@ pub struct OriginApply {
 impl OriginApply {
     pub(super) fn is_target_absent(&self) -> bool {
         self.is_oversubscribed || self.memory.is_absent()
-    }
-
-    /// Whether a request begins with a put or get that would take longer as a message.
-    #[inline(always)]
-    pub(super) fn is_quicker(&self, operations: &[u8]) -> bool {
-        OperationHeader::read_from_prefix(operations).is_ok_and(|(header, _)| {
-            header.bytes as usize >= self.memory.pays_from()
-                && header.action().is_some_and(|action| !action.is_atomic())
-        })
     }
 
     /// Serves a request, if it is one contiguous operation, and passes its results to `on_reply`.

@@ -1,7 +1,7 @@
 //! Turns operations into requests: short ones share one, and a long one is cut into several.
 
+use super::Origin;
 use super::inbound::Fetch;
-use super::{BATCH, Origin};
 use crate::memory::layout::{Cursor, EncodedRuns, Place, Run, RunEncoder, copy_bytes, pack};
 use crate::memory::{Action, Op};
 use crate::message::command::Command;
@@ -10,7 +10,7 @@ use crate::message::wire::{
     OperationHeader, ReplyHeader, RequestHeader, operand_bytes, padded, reply_bytes, result_bytes,
 };
 use ferry_ffi::{MpiMutexGuard, Result, error};
-use ferry_transport::api::{Full, Order, Payload, PayloadToken, Reservation, Rma};
+use ferry_transport::api::{Full, MessageSizes, Order, Payload, PayloadToken, Reservation, Rma};
 use std::marker::PhantomData;
 use std::ops::Range;
 use std::slice::from_raw_parts;
@@ -27,6 +27,7 @@ pub(super) struct Outbound {
     batch: Vec<u8>,
     batch_bytes: usize,
     batch_reply_bytes: usize,
+    batch_entries: usize,
     /// Those of the batch. They are awaited once it is sent.
     fetches: Vec<Fetch>,
     /// The serial number of the last request.
@@ -68,9 +69,20 @@ impl Outbound {
         if let Some(fetch) = fetch {
             self.fetches.push(fetch);
         }
+        self.batch_entries += 1;
         self.batch_bytes += bytes;
         self.batch_reply_bytes += reply_bytes;
         &mut self.batch[self.batch_bytes - bytes..self.batch_bytes]
+    }
+
+    fn clear_batch(&mut self) {
+        (self.batch_bytes, self.batch_reply_bytes, self.batch_entries) = (0, 0, 0);
+    }
+
+    #[inline(always)]
+    fn can_join_batch(&self, bytes: usize, reply_bytes: usize, sizes: &MessageSizes) -> bool {
+        (self.batch_bytes + bytes).max(self.batch_reply_bytes + reply_bytes) <= sizes.batch
+            && self.batch_entries < sizes.batch_entries
     }
 
     pub fn has_batch(&self) -> bool {
@@ -80,19 +92,10 @@ impl Outbound {
     /// Counts the batch as sent, without sending it. Returns `sent`.
     pub fn discard_batch(&mut self) -> u64 {
         self.sent += u64::from(self.has_batch());
-        (self.batch_bytes, self.batch_reply_bytes) = (0, 0);
+        self.clear_batch();
         self.fetches.clear();
         self.sent
     }
-}
-
-/// Why a batch is sent.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Occasion {
-    MoreFollows,
-    Flush,
-    /// The same, but it is to get no reply.
-    Unconfirmed,
 }
 
 /// One operation or command of a request.
@@ -107,8 +110,6 @@ pub struct Entry<'a> {
 }
 
 impl<'a> Entry<'a> {
-    /// The most bytes of a put or get that wait in the batch.
-    pub const LONGEST_BATCHED: usize = BATCH - OperationHeader::BYTES;
     /// The most bytes that [`Self::dense`] takes.
     pub const LONGEST_DENSE: usize = 16 << 10;
 
@@ -277,10 +278,10 @@ impl Writer<'_> {
     pub fn try_batch(&mut self, entry: Entry) -> bool {
         let (Origin { state, sizes, rma, .. }, outbound) = (self.origin, &mut *self.outbound);
         let (bytes, reply_bytes) = (entry.bytes(), entry.reply_bytes);
-        let end = outbound.batch_bytes + bytes;
-        let fits = end.max(outbound.batch_reply_bytes + reply_bytes) <= sizes.batch
-            && bytes.max(reply_bytes) <= BATCH
-            && end <= outbound.batch.len().min(outbound.reserved)
+
+        let fits = outbound.can_join_batch(bytes, reply_bytes, sizes)
+            && bytes.max(reply_bytes) <= sizes.batched
+            && outbound.batch_bytes + bytes <= outbound.batch.len().min(outbound.reserved)
             && rma.get().is_none();
         if fits {
             state.issued.store(outbound.sent + 1, Ordering::Relaxed);
@@ -360,13 +361,12 @@ impl Writer<'_> {
             head.copy_from_slice(header.as_bytes());
             fill(body);
         };
-        let Outbound { batch_bytes, batch_reply_bytes, .. } = *self.outbound;
-        let is_alone =
-            payload.is_some() || bytes.max(reply_bytes) > BATCH || !self.outbound.make_room(bytes);
-        if is_alone
-            || (batch_bytes + bytes).max(batch_reply_bytes + reply_bytes) > origin.sizes.batch
-        {
-            self.try_send_batch(Occasion::MoreFollows)?;
+
+        let is_alone = payload.is_some()
+            || bytes.max(reply_bytes) > origin.sizes.batched
+            || !self.outbound.make_room(bytes);
+        if is_alone || !self.outbound.can_join_batch(bytes, reply_bytes, &origin.sizes) {
+            self.try_send_batch(true)?;
         }
 
         let serial = self.outbound.sent + 1;
@@ -392,15 +392,13 @@ impl Writer<'_> {
 
     /// Sends the batch without asking for a reply, unless it fetches. No flush may be under way.
     pub fn try_send_unconfirmed(&mut self) -> Result<(), Full> {
-        let fetches = self.outbound.batch_reply_bytes > 0;
-        self.try_send_batch(if fetches { Occasion::Flush } else { Occasion::Unconfirmed })?;
+        self.try_send_batch(self.outbound.batch_reply_bytes > 0)?;
         self.origin.state.issued.store(self.outbound.sent, Ordering::Relaxed);
         Ok(())
     }
 
     #[inline(never)]
-    pub(super) fn try_send_batch(&mut self, occasion: Occasion) -> Result<(), Full> {
-        let wants_reply = occasion != Occasion::Unconfirmed;
+    pub(super) fn try_send_batch(&mut self, wants_reply: bool) -> Result<(), Full> {
         let (origin, mpi, outbound) = (self.origin, self.outbound.mpi, &mut *self.outbound);
         let (batch, sent) = (&outbound.batch[..outbound.batch_bytes], outbound.sent);
         if batch.is_empty() {
@@ -425,18 +423,14 @@ impl Writer<'_> {
         };
         // It must not overtake a request that is on its way.
         let is_next = wants_reply && !outbound.is_unconfirmed && origin.is_answered(sent);
-        let apply = origin.apply.as_ref().filter(|apply| {
-            is_next
-                && (apply.is_target_absent()
-                    || occasion == Occasion::Flush && apply.is_quicker(batch))
-        });
+        let apply = origin.apply.as_ref().filter(|apply| is_next && apply.is_target_absent());
         let is_attached = |span: &_| origin.finds_attached(mpi, span);
         // SAFETY: operations reach a batch only once they are checked.
         if apply.and_then(|apply| unsafe { apply.serve(batch, is_attached, on_reply) }).is_none() {
             let reply_bytes = wants_reply.then_some(outbound.batch_reply_bytes);
             origin.try_call(batch.len(), reply_bytes, None, |room| room.copy_from_slice(batch))?;
         }
-        (outbound.batch_bytes, outbound.batch_reply_bytes) = (0, 0);
+        outbound.clear_batch();
         outbound.count_request(wants_reply);
         Ok(())
     }

@@ -64,6 +64,7 @@ pub fn connect(
             hold: Default::default(),
             budget: Default::default(),
             posts_used: Default::default(),
+            offers_to_skip: Default::default(),
             origin: Default::default(),
         });
         // Apart, so that a failure here finds the control block in the list.

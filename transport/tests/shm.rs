@@ -8,11 +8,13 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 /// Answers with the request's first byte, and expects the replies to count up.
 #[derive(Default)]
 struct Echo {
+    served: AtomicUsize,
     replies: AtomicUsize,
 }
 
 impl Handler for Echo {
     fn serve(&self, _: Sender, request: &[u8], reply: &mut [u8]) {
+        self.served.fetch_add(1, Relaxed);
         reply.fill(request[0]);
     }
 
@@ -63,6 +65,24 @@ fn nodes_that_flood_each_other_both_finish() {
         }
     });
     assert!(sides.iter().all(|(_, _, echo)| echo.replies.load(Relaxed) == 2000));
+}
+
+#[test]
+fn a_request_is_served_once_though_its_reply_finds_no_room() {
+    const CALLS: usize = 5000;
+    let [(caller, peer), (callee, _way_back)] = pair();
+    let (echo, mut sent, mut stalls) = (Echo::default(), 0, 0);
+    while echo.replies.load(Relaxed) < CALLS {
+        while sent < CALLS && peer.try_call(1, 200, &mut |it| it.fill(sent as u8), None).is_ok() {
+            sent += 1;
+        }
+        if callee.poll(&echo) == 0 {
+            stalls += usize::from(echo.served.load(Relaxed) < sent);
+            caller.poll(&echo);
+        }
+    }
+    assert!(stalls > 0, "the ring of replies was never full");
+    assert_eq!(echo.served.load(Relaxed), CALLS);
 }
 
 #[test]

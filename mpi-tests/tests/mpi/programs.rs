@@ -4,8 +4,8 @@
 //! - `// with: [PARAMETER=VALUE...] [-- ARGUMENT...]`: for its run.
 //! - `// also: [PARAMETER=VALUE...] [-- ARGUMENT...]`: one more run, with these.
 //! - `// prints: TEXT`: expected on stderr, which must otherwise hold nothing from ferry.
-//! - `// needs: sessions`, `one host`, `two hosts`, `shm`, `tcp`, `verbs`, `no verbs` or
-//!   `huge pages`: it is no test of other set-ups.
+//! - `// needs: sessions`, `one host`, `two hosts`, `shm`, `tcp`, `verbs`, `no verbs`,
+//!   `two cores` or `huge pages`: it is no test of other set-ups.
 
 use crate::job::Job;
 use crate::open_mpi::{OpenMpi, in_project};
@@ -30,6 +30,7 @@ fn meets(site: Site, need: &str) -> bool {
         "shm" => site.rig == Rig::OneHost,
         "tcp" => matches!(site.rig, Rig::Loopback | Rig::TwoHosts),
         "no verbs" => !site.rig.has_verbs(),
+        "two cores" => std::thread::available_parallelism().is_ok_and(|cores| cores.get() > 1),
         "huge pages" => {
             let setting = |path| std::fs::read_to_string(path).unwrap_or("[never]".into());
             let release = setting("/proc/sys/kernel/osrelease");

@@ -1,5 +1,6 @@
 // On an allocated window, operations on predefined types neither allocate nor make a system call:
-// they run on a thread that the kernel would kill for one.
+// they run on a thread that the kernel would kill for one. The target stays outside MPI, where it takes
+// no part of a long copy: an origin that waits for such a part yields its core.
 // ranks: 2
 // needs: shm
 #include "check.h"
@@ -9,7 +10,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-enum { N = 100000 };
+enum { N = 100000, AWAY = 1, DONE };
 static struct window w;
 static _Thread_local long allocations;
 static long allocations_seen = -1;
@@ -46,13 +47,24 @@ int main(void)
 {
     pthread_t thread;
     start_threaded();
-    w = open_window(ALLOCATE, N * sizeof(long), MPI_COMM_WORLD);
+    w = open_window(ALLOCATE, (N + 1) * sizeof(long), MPI_COMM_WORLD);
+    volatile long *state = (long *)w.base + N;
+    long seen = 0;
     if (rank == 0) {
         MPI_Win_lock_all(0, w.win);
+        while (seen != AWAY) {
+            MPI_Get(&seen, 1, MPI_LONG, 1, N * sizeof seen, 1, MPI_LONG, w.win);
+            MPI_Win_flush(1, w.win);
+        }
         pthread_create(&thread, NULL, operate_strictly, NULL);
         pthread_join(thread, NULL);
+        seen = DONE;
+        MPI_Put(&seen, 1, MPI_LONG, 1, N * sizeof seen, 1, MPI_LONG, w.win);
         MPI_Win_unlock_all(w.win);
         same("allocations, or -1 for a system call", 0, allocations_seen, 0);
+    } else {
+        for (*state = AWAY; *state != DONE;)
+            nap_ms(1);
     }
     close_window(&w, MPI_COMM_WORLD);
     return finish();

@@ -169,7 +169,9 @@ impl Job {
         };
         command.arg(in_project("scripts/launch")).arg("--plugin").arg(plugin_folder());
         if !self.environment.contains_key("OMPI_MCA_pml") {
-            command.args(["--btl", if hosts.is_some() { "self,vader,tcp" } else { "self,vader" }]);
+            // A job's own list goes here too: in 5.0, `-x` does not reach spawned processes.
+            let usual = if hosts.is_some() { "self,vader,tcp" } else { "self,vader" };
+            command.args(["--btl", self.environment.get("OMPI_MCA_btl").map_or(usual, |it| it)]);
         }
         if let Some(hosts) = hosts {
             command.args(["--hosts", &(hosts.replace(',', ":2,") + ":2")]);

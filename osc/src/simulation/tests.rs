@@ -97,9 +97,10 @@ fn short_puts_share_a_message_or_need_none() {
         assert!((0..16).all(|at| put(at) == setup.path));
         world.ranks[0].peers[1].flush(mpi(), FlushScope::Target).unwrap();
         assert_eq!(world.words(1)[..17], [&[7; 16][..], &[0]].concat());
+        let batches = 16_usize.div_ceil(world.links[0][1].sizes().batch_entries);
         assert_eq!(
             world.links[0][1].traffic.lock().calls - before,
-            usize::from(setup.path == DataPath::Messages)
+            if setup.path == DataPath::Messages { batches } else { 0 }
         );
     }
 }

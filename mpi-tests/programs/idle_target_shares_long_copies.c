@@ -3,14 +3,16 @@
 // ranks: 2
 // needs: shm
 // needs: two cores
-// also: osc_ferry_alloc_mem=1
+// with: osc_ferry_processor=generic
+// also: osc_ferry_processor=generic osc_ferry_alloc_mem=1
 #define _GNU_SOURCE
 #include "check.h"
+#include <sched.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
-enum { N = 5 << 20, MARGIN = 64, IGNORED = 20000 };
+enum { N = 5 << 20, MARGIN = 64, IGNORED = 20000, ROUNDS = 5000 };
 static char buffer[N + 2 * MARGIN];
 static _Atomic long long_copies[2]; /* reads, writes */
 
@@ -59,9 +61,9 @@ static void share(int flavor)
     for (int k = 0; k < 6; k++) {
         /* On a busy machine the target does not always run at the right moment. */
         int round = 0, bytes = (int[]){(256 << 10) + 1, 1000003, N - 1}[k / 2];
-        while (!move(&w, k % 2, bytes, round) && ++round < 500) {
+        while (!move(&w, k % 2, bytes, round) && ++round < ROUNDS) {
         }
-        CHECK(round < 500, "the target never helps with %d bytes", bytes);
+        CHECK(round < ROUNDS, "the target never helps with %d bytes", bytes);
     }
     close_window(&w, MPI_COMM_WORLD);
 }
@@ -92,10 +94,22 @@ static void ignore_offers(void)
     close_window(&w, MPI_COMM_WORLD);
 }
 
+/* A busy machine may run both ranks on one core, where they never work at once. */
+static void take_own_core(void)
+{
+    cpu_set_t cores;
+    sched_getaffinity(0, sizeof cores, &cores);
+    for (int core = 0, seen = 0; core < CPU_SETSIZE; core++)
+        if (CPU_ISSET(core, &cores) && seen++ != rank)
+            CPU_CLR(core, &cores);
+    sched_setaffinity(0, sizeof cores, &cores);
+}
+
 int main(void)
 {
     start();
     ignore_offers();
+    take_own_core();
     for_each_flavor(FLAVORS, share);
     return finish();
 }

@@ -4,6 +4,7 @@ use crate::{Error, Result};
 use nix::sys::signal::{SigSet, SigmaskHow, Signal};
 use std::ffi::{CStr, c_void};
 use std::io;
+use std::os::unix::thread::JoinHandleExt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -32,7 +33,7 @@ pub struct Helper {
 impl Helper {
     /// Repeats `round`, which is told how to ask whether it must stop. `wake` must end its sleep.
     pub(crate) fn start(
-        name: &str,
+        name: &CStr,
         wake: impl Fn() + Send + Sync + 'static,
         mut round: impl FnMut(&dyn Fn() -> bool) + Send + 'static,
     ) -> Result<Self> {
@@ -56,7 +57,7 @@ impl Drop for Helper {
     }
 }
 
-fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>> {
+fn spawn(name: &CStr, work: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>> {
     let run = move || {
         ask_for_short_slices();
         // Peers would wait for ever on a helper that had died quietly.
@@ -64,7 +65,11 @@ fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<JoinHandle<
             std::process::abort();
         }
     };
-    start_without_signals(|| Builder::new().name(name.into()).spawn(run))
+    let thread = start_without_signals(|| Builder::new().spawn(run))?;
+    // `Builder::name` would take effect only once the thread has run.
+    // SAFETY: the thread has been neither joined nor detached.
+    unsafe { libc::pthread_setname_np(thread.as_pthread_t(), name.as_ptr()) };
+    Ok(thread)
 }
 
 fn start_without_signals<T>(start: impl FnOnce() -> io::Result<T>) -> Result<T> {

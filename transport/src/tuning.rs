@@ -15,10 +15,14 @@ pub struct Tuning {
     pub has_slow_aliased_copies: bool,
     /// Messages from this length are written into a ring past the caches.
     pub stream_from: usize,
+    /// A mapped copy shorter than this is too quick for the kernel to be of help with a part of it.
+    pub split_from: usize,
 }
 
-pub const GENERIC: Tuning = Tuning { has_slow_aliased_copies: false, stream_from: usize::MAX };
-pub const ZEN_4: Tuning = Tuning { has_slow_aliased_copies: true, stream_from: 4 << 10 };
+pub const GENERIC: Tuning =
+    Tuning { has_slow_aliased_copies: false, stream_from: usize::MAX, split_from: 0 };
+pub const ZEN_4: Tuning =
+    Tuning { has_slow_aliased_copies: true, stream_from: 4 << 10, split_from: 4 << 20 };
 
 /// Relaxed: it only ever points to a constant.
 static CURRENT: AtomicPtr<Tuning> = AtomicPtr::new(ptr::from_ref(&GENERIC).cast_mut());

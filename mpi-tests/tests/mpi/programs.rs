@@ -50,6 +50,10 @@ pub fn trials(site: Site) -> Vec<Trial> {
         list("mpi-tests/programs").chain(list("mpi-tests/src/bin")).collect();
     sources.sort();
     sources.retain(|source| directives(source, "needs").iter().all(|need| meets(site, need)));
+    // 5.0 has TCP on two hosts too, and CI has no time to run every program on both.
+    if site.open_mpi == OpenMpi::V5 && site.rig == Rig::Loopback {
+        sources.retain(|source| directives(source, "needs").iter().any(|need| need == "one host"));
+    }
     let runs = sources.into_iter().flat_map(|source| {
         let first = directives(&source, "with").pop().unwrap_or_default();
         let mut variants: Vec<_> = [first].into_iter().chain(directives(&source, "also")).collect();

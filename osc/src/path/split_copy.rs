@@ -9,6 +9,7 @@ use crate::primitives::Backoff;
 use crate::shared::{MAX_RANKS, Turn};
 use ferry_ffi::Result;
 use ferry_transport::api::Direction;
+use ferry_transport::tuning::Tuning;
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -32,7 +33,8 @@ impl PeerRef<'_> {
     #[inline(never)]
     pub(super) unsafe fn try_split_mapped(self, op: &Op<impl Place>, base: usize) -> Result<bool> {
         let table = self.peers.table();
-        let can_help = !table.is_oversubscribed
+        let can_help = op.bytes >= Tuning::current().split_from
+            && !table.is_oversubscribed
             && table.connections[self.rank].as_ref().is_some_and(|it| it.single_copy.is_ok());
         let (true, Some(op), Some(direction)) = (can_help, op.as_dense(), op.action.direction())
         else {

@@ -97,7 +97,8 @@ fn the_bounds_of_two_regions_never_mix() {
     const NEW: Range<usize> = 19..23;
     let region = |Range { start, end }| Region { start, end, ..Region::default() };
     let directory = Directory { capacity: 2, levels: 1 << 2, ..Directory::default() };
-    model(move || {
+    // Each of the many words may be read stale, and a third preemption makes that take a minute.
+    crate::primitives::model_up_to(2, move || {
         let shared = Rc::new(<(RegionTable, [Slot; 2])>::default());
         region_table::insert(&shared.1, region(OLD));
         shared.0.change(|| directory);

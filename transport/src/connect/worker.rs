@@ -49,7 +49,7 @@ impl Worker {
         let queue_tokens = queue_tokens.map_err(Error::system("watch the device"))?;
         let (round, sleeper) =
             (helper_round(reactor.clone(), queue.clone(), polls.clone()), reactor.clone());
-        let helper = Some(Helper::start("ferry-net", move || sleeper.wake(), round)?);
+        let helper = Some(Helper::start(c"ferry-net", move || sleeper.wake(), round)?);
         Ok(Self { reactor, providers, queue, queue_tokens, polls, helper })
     }
 

@@ -34,5 +34,5 @@ pub fn start_helper(node: Arc<Node>, handler: Arc<impl Handler>) -> Result<Helpe
         };
         spin_policy.work(|| mailbox.poll_state.polls() == polls, serve);
     };
-    Helper::start("ferry-shm", move || sleeper.mailbox().doorbell.ring(), round)
+    Helper::start(c"ferry-shm", move || sleeper.mailbox().doorbell.ring(), round)
 }

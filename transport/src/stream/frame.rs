@@ -209,3 +209,20 @@ impl Arriving for Diversion<'_> {
         moved
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_large_buffer_is_freed_only_when_it_is_empty_and_has_been_idle() {
+        let mut buffer = Buffer::default();
+        buffer.room(4 * READ_AHEAD).unwrap()[0] = 7;
+        assert!(buffer.trim() && !buffer.bytes.is_empty(), "it was just used");
+        buffer.commit(1);
+        assert!(!buffer.trim() && buffer.data() == [7]);
+        buffer.consume(1);
+        buffer.trim();
+        assert_eq!((buffer.bytes.capacity(), buffer.trim()), (0, false));
+    }
+}

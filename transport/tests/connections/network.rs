@@ -73,6 +73,7 @@ fn a_network_stops_although_a_peer_never_answers(_: ConnectMethod) {
     let ([client, _server], link, requests) = pair();
     let _stall = requests.0.lock();
     link.try_call(1, 1, &mut |request| request.fill(0), None).unwrap();
-    let stopping = std::thread::spawn(|| drop(client));
-    eventually(|| stopping.is_finished());
+    let (stopped, has_stopped) = std::sync::mpsc::channel();
+    std::thread::spawn(move || (drop(client), stopped.send(())));
+    has_stopped.recv_timeout(std::time::Duration::from_secs(20)).expect("it stops");
 }

@@ -64,7 +64,11 @@ pub fn race<S: 'static, T: 'static, const N: usize>(
 }
 
 pub fn model(check: impl Fn() + Sync + Send + 'static) {
+    model_up_to(3, check);
+}
+
+pub fn model_up_to(preemptions: usize, check: impl Fn() + Sync + Send + 'static) {
     let mut builder = loom::model::Builder::new();
-    builder.preemption_bound = Some(3);
+    builder.preemption_bound = Some(preemptions);
     builder.check(check);
 }

@@ -154,3 +154,14 @@ pub fn decode_op(
     let op = Op::dense(action, 0, bytes, operand, result);
     Some(Op { record: Some(bytes), compare: operand + bytes, ..op })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_swap_carries_two_values_a_put_one_and_a_get_none() {
+        let actions = [Action::CompareAndSwap, Action::Put, Action::Get];
+        assert_eq!(actions.map(|action| operand_bytes(action, 16)), [32, 16, 0]);
+    }
+}

@@ -16,6 +16,7 @@ Name = tuple[str, ...]
 OSC_ORDER = [
     "component",
     "alloc_mem",
+    "races",
     "window",
     "observe",
     "sync",
@@ -25,11 +26,13 @@ OSC_ORDER = [
     "settings",
     "message",
     "shared",
+    "gpu",
     "memory",
     "primitives",
 ]
 TRANSPORT_FOR_OSC = [
     "api",
+    "registration",
     "registry",
     "shm",
     "memory",

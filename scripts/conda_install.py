@@ -1,13 +1,19 @@
-"""Installs conda-forge packages into a prefix, on a machine without conda."""
+"""Installs conda-forge packages into a prefix, on a machine without conda.
+
+usage: conda_install.py PREFIX [--no-deps] SPEC...
+"""
 
 import asyncio
 import sys
 
-from rattler import VirtualPackage, install, solve
+from rattler import MatchSpec, VirtualPackage, install, solve
 
 
-async def main(prefix: str, *specs: str) -> None:
+async def main(prefix: str, *arguments: str) -> None:
+    specs = [MatchSpec(argument) for argument in arguments if argument != "--no-deps"]
     records = await solve(["conda-forge"], specs, virtual_packages=VirtualPackage.detect())
+    if "--no-deps" in arguments:
+        records = [record for record in records if any(spec.matches(record) for spec in specs)]
     await install(records, prefix, show_progress=False)
 
 

@@ -1,7 +1,7 @@
 //! Mirrors of Open MPI's private structures, as far as ferry reads them. They are the same in
-//! every 4.1 and 5.0 release that is not a debug build.
+//! every 4.1 and 5.0 release that is not a debug build, and on the branch of 6.0.
 
-use std::ffi::{c_char, c_int, c_void};
+use std::ffi::{c_int, c_void};
 
 /// Any MPI handle: Open MPI's are pointers.
 pub type Handle = *mut c_void;
@@ -23,14 +23,14 @@ pub struct ObjectClass {
 /// `opal_object_t`.
 #[repr(C)]
 pub struct Object {
-    _class: usize,
+    pub class: *const ObjectClass,
     pub references: std::sync::atomic::AtomicI32,
 }
 
 /// `opal_list_t`.
 #[repr(C)]
 pub struct List {
-    _object: Object,
+    pub object: Object,
     pub sentinel: ListItem,
     pub length: usize,
 }
@@ -47,7 +47,8 @@ pub struct ListItem {
 impl ListItem {
     /// It has no class, so Open MPI must never release it.
     pub fn between(previous: *mut Self, next: *mut Self) -> Self {
-        Self { _object: Object { _class: 0, references: 1.into() }, next, previous, _is_free: 0 }
+        let object = Object { class: std::ptr::null(), references: 1.into() };
+        Self { _object: object, next, previous, _is_free: 0 }
     }
 }
 
@@ -69,8 +70,9 @@ pub struct Framework {
 #[repr(C)]
 pub struct Datatype {
     _object: Object,
+    /// 6.0 has 32 bits of them, and these are the low ones.
     pub flags: u16,
-    _id: u16,
+    _more_flags_or_id: u16,
     _types_used: u32,
     pub size: usize,
     pub true_lb: isize,
@@ -78,7 +80,7 @@ pub struct Datatype {
     pub lb: isize,
     pub ub: isize,
     _counts: [usize; 2],
-    _name: [c_char; 64],
+    _name: [u8; 64],
     _description: Description,
     pub optimised: Description,
     _element_counts: usize,
@@ -111,6 +113,17 @@ pub struct Entry {
 
 pub const ENTRY_LOOP: u16 = 0;
 pub const ENTRY_END_LOOP: u16 = 1;
+/// The length of `opal_datatype_basicDatatypes`.
+pub const ENTRY_KINDS_IN_6: u16 = 29;
+
+/// `opal_cstring_t`, of 5.0 and later.
+#[repr(C)]
+pub struct CountedString {
+    pub object: Object,
+    _length: usize,
+    _padding: u8,
+    pub text: [u8; 0],
+}
 
 /// The last fields of `ompi_win_t`, whose beginning differs between releases.
 #[repr(C)]
@@ -128,10 +141,21 @@ pub const COMBINER_F90_INTEGER: c_int = 16;
 pub const ERRHANDLER_TYPE_WIN: c_int = 2;
 pub const REQUEST_GENERALISED: c_int = 2;
 pub const REQUEST_WIN: c_int = 3;
+/// What `ompi_request_t` adds to its parent class.
+pub const REQUEST_OWN_BYTES: usize = 104;
 
+pub const VAR_TYPE_UNSIGNED_LONG_LONG: c_int = 3;
 pub const VAR_TYPE_STRING: c_int = 5;
 pub const VAR_SCOPE_READ_ONLY: c_int = 1;
 pub const VAR_LEVEL_USER_DETAIL: c_int = 1;
+
+pub const PVAR_CLASS_COUNTER: c_int = 6;
+pub const PVAR_CLASS_AGGREGATE: c_int = 7;
+pub const PVAR_BOUND_TO_NO_OBJECT: c_int = 0;
+pub const PVAR_READ_ONLY: c_int = 0x80;
+pub const PVAR_CONTINUOUS: c_int = 0x100;
+pub const PVAR_HANDLE_BIND: c_int = 0;
+pub const PVAR_HANDLE_UNBIND: c_int = 3;
 
 /// `mca_base_component_2_1_0_t`.
 #[repr(C)]
@@ -163,106 +187,32 @@ impl BaseComponent {
     };
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::component::RawComponent;
-    use crate::module::ModuleTable;
-    use crate::mpool::{PoolComponent, PoolModule};
-    use std::mem::offset_of;
+pub const OSC_INTERFACE_OF_6: [c_int; 3] = [4, 0, 0];
 
-    /// Debian ships the private headers, so its compiler can confirm each number.
-    #[test]
-    fn mirrors_match_debians_private_headers() {
-        let win_tail = |field| format!("offsetof(ompi_win_t, {field}) - (sizeof(ompi_win_t) - 32)");
-        let field = |of, field| format!("offsetof({of}, {field})");
-        let size = |of| format!("sizeof({of})");
-        let facts = [
-            (field("opal_class_t", "cls_sizeof"), offset_of!(ObjectClass, size)),
-            (field("opal_class_t", "cls_construct"), offset_of!(ObjectClass, construct)),
-            (field("opal_class_t", "cls_destruct"), offset_of!(ObjectClass, destruct)),
-            (field("opal_info_t", "super.opal_list_length"), offset_of!(List, length)),
-            (
-                field("opal_list_t", "opal_list_sentinel.opal_list_prev"),
-                offset_of!(List, sentinel.previous),
-            ),
-            (
-                field("opal_list_t", "opal_list_sentinel.opal_list_next"),
-                offset_of!(List, sentinel.next),
-            ),
-            (
-                field("mca_base_component_list_item_t", "cli_component"),
-                offset_of!(ComponentListItem, component),
-            ),
-            (
-                field("mca_base_framework_t", "framework_components"),
-                offset_of!(Framework, components),
-            ),
-            (field("mca_mpool_base_component_t", "mpool_query"), offset_of!(PoolComponent, query)),
-            (field("mca_mpool_base_module_t", "mpool_alloc"), offset_of!(PoolModule, allocate)),
-            (field("mca_mpool_base_module_t", "mpool_free"), offset_of!(PoolModule, free)),
-            (size("mca_mpool_base_module_t"), size_of::<PoolModule>()),
-            (size("opal_object_t"), size_of::<Object>()),
-            (field("opal_object_t", "obj_reference_count"), offset_of!(Object, references)),
-            (size("opal_datatype_t"), size_of::<Datatype>()),
-            (field("opal_datatype_t", "flags"), offset_of!(Datatype, flags)),
-            (field("opal_datatype_t", "size"), offset_of!(Datatype, size)),
-            (field("opal_datatype_t", "true_lb"), offset_of!(Datatype, true_lb)),
-            (field("opal_datatype_t", "true_ub"), offset_of!(Datatype, true_ub)),
-            (field("opal_datatype_t", "lb"), offset_of!(Datatype, lb)),
-            (field("opal_datatype_t", "ub"), offset_of!(Datatype, ub)),
-            (field("opal_datatype_t", "opt_desc"), offset_of!(Datatype, optimised)),
-            (field("dt_type_desc_t", "used"), offset_of!(Description, used)),
-            (field("dt_type_desc_t", "desc"), offset_of!(Description, entries)),
-            (size("dt_elem_desc_t"), size_of::<Entry>()),
-            (field("ddt_elem_desc_t", "common.type"), offset_of!(Entry, kind)),
-            (field("ddt_elem_desc_t", "count"), offset_of!(Entry, count)),
-            (field("ddt_elem_desc_t", "blocklen"), offset_of!(Entry, block_length)),
-            (field("ddt_elem_desc_t", "extent"), offset_of!(Entry, extent)),
-            (field("ddt_elem_desc_t", "disp"), offset_of!(Entry, displacement)),
-            (field("ddt_loop_desc_t", "loops"), offset_of!(Entry, block_length)),
-            (field("ddt_loop_desc_t", "extent"), offset_of!(Entry, displacement)),
-            ("32".into(), size_of::<WinTail>()),
-            (win_tail("error_handler"), offset_of!(WinTail, errhandler)),
-            (win_tail("errhandler_type"), offset_of!(WinTail, errhandler_type)),
-            (win_tail("w_osc_module"), offset_of!(WinTail, module)),
-            (size("opal_infosubscriber_t") + "-" + &field("opal_infosubscriber_t", "s_info"), 8),
-            (size("ompi_request_t") + "-" + &field("ompi_request_t", "req_mpi_object"), 8),
-            (size("opal_free_list_item_t") + "-" + &field("ompi_request_t", "req_type"), 0),
-            (size("mca_base_component_t"), size_of::<BaseComponent>()),
-            (
-                field("mca_base_component_t", "mca_register_component_params"),
-                offset_of!(BaseComponent, register),
-            ),
-            (size("ompi_osc_base_component_t"), size_of::<RawComponent>()),
-            (field("ompi_osc_base_component_t", "osc_init"), offset_of!(RawComponent, init)),
-            (size("ompi_osc_base_module_t"), size_of::<ModuleTable>()),
-            ("OPAL_DATATYPE_FLAG_COMMITTED".into(), DATATYPE_COMMITTED.into()),
-            ("OPAL_DATATYPE_FLAG_CONTIGUOUS".into(), DATATYPE_CONTIGUOUS.into()),
-            ("OPAL_DATATYPE_FLAG_NO_GAPS".into(), DATATYPE_NO_GAPS.into()),
-            ("OPAL_DATATYPE_LOOP".into(), ENTRY_LOOP.into()),
-            ("OPAL_DATATYPE_END_LOOP".into(), ENTRY_END_LOOP.into()),
-            ("OMPI_ERRHANDLER_TYPE_WIN".into(), ERRHANDLER_TYPE_WIN as usize),
-            ("MPI_COMBINER_F90_REAL".into(), COMBINER_F90_REAL as usize),
-            ("MPI_COMBINER_F90_COMPLEX".into(), COMBINER_F90_COMPLEX as usize),
-            ("MPI_COMBINER_F90_INTEGER".into(), COMBINER_F90_INTEGER as usize),
-            ("OMPI_REQUEST_GEN".into(), REQUEST_GENERALISED as usize),
-            ("OMPI_REQUEST_WIN".into(), REQUEST_WIN as usize),
-            ("-OPAL_ERR_NOT_AVAILABLE".into(), -ERR_NOT_AVAILABLE as usize),
-            ("MCA_BASE_VAR_TYPE_STRING".into(), VAR_TYPE_STRING as usize),
-            ("MCA_BASE_VAR_SCOPE_READONLY".into(), VAR_SCOPE_READ_ONLY as usize),
-            ("OPAL_INFO_LVL_2".into(), VAR_LEVEL_USER_DETAIL as usize),
-        ];
-        let headers = [
-            "ompi_config.h",
-            "ompi/win/win.h",
-            "ompi/request/request.h",
-            "opal/mca/base/base.h",
-            "opal/mca/mpool/mpool.h",
-            "opal/datatype/opal_datatype.h",
-            "opal/datatype/opal_datatype_internal.h",
-        ];
-        let claims = facts.iter().map(|(expression, value)| format!("{expression} == {value}"));
-        ferry_cabi::assert_in_c("mpicc.openmpi", &headers, claims);
-    }
+// Before 6.0 the displacement unit is an `int`. As the fourth argument it has a register to itself on
+// x86-64 and AArch64, so these types serve both, and the upper half is then to be ignored.
+type Query = unsafe extern "C" fn(Handle, *mut usize, usize, isize, Handle, Handle, c_int) -> c_int;
+type Select = unsafe extern "C" fn(
+    Handle,
+    *mut usize,
+    usize,
+    isize,
+    Handle,
+    Handle,
+    c_int,
+    *mut c_int,
+) -> c_int;
+
+/// `ompi_osc_base_component_2_0_0_t`.
+#[repr(C)]
+pub struct RawComponent {
+    pub base: BaseComponent,
+    pub metadata: [u32; 9],
+    pub init: extern "C" fn(bool, bool) -> c_int,
+    pub query: Query,
+    pub select: Select,
+    pub finalize: extern "C" fn() -> c_int,
 }
+
+#[cfg(test)]
+mod tests;

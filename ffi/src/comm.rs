@@ -6,7 +6,6 @@ use crate::error::checked;
 use crate::group::OwnedGroup;
 use crate::ompi::ompi;
 use std::ffi::c_int;
-use std::ptr;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 /// The user's communicator, for the length of the collective call that creates a window.
@@ -76,12 +75,17 @@ impl Comm {
         Ok(self.rank)
     }
 
+    /// Each rank's in `MPI_COMM_WORLD`, which must exist. Negative if it has none.
+    pub(crate) fn world_ranks(&self) -> Result<Vec<i32>> {
+        let mut ranks = Vec::new();
+        // SAFETY: it exists.
+        let world = unsafe { OwnedGroup::of(ompi().symbols.ompi_mpi_comm_world) }?;
+        world.find(self.group()?.0, &mut ranks)?;
+        Ok(ranks)
+    }
+
     fn group(&self) -> Result<OwnedGroup> {
-        let mut group = ptr::null_mut();
         // SAFETY: the handle is valid.
-        checked("MPI_Comm_group", unsafe {
-            (ompi().symbols.PMPI_Comm_group)(self.handle, &mut group)
-        })?;
-        Ok(OwnedGroup(group))
+        unsafe { OwnedGroup::of(self.handle) }
     }
 }

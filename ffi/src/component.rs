@@ -1,37 +1,19 @@
 //! The table that Open MPI loads, and the entry points that create windows.
 
+pub(crate) use crate::abi::RawComponent;
+
 use crate::abi::{self, BaseComponent, Handle};
+use crate::creation::Arguments;
 use crate::error::catch_panic;
-use crate::{Comm, InsideMpi, Parameter, Result, Win, ompi, say};
-use crate::{MemoryPool, Window, module, mpool};
+use crate::ompi::{self, Release};
+use crate::symbols::{self, Registry};
+use crate::{Counter, Created, Creation, MemoryPool, Parameter, Result, Win};
+use crate::{datatype, module, monitoring, mpool, say, world_rank};
 use std::cell::UnsafeCell;
-use std::ffi::{c_int, c_void};
-use std::sync::Once;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Flavor {
-    Create,
-    Allocate,
-    Dynamic,
-    Shared,
-}
-
-/// The arguments of a call that creates a window.
-pub struct Creation<'call> {
-    pub mpi: InsideMpi<'call>,
-    pub win: Win<'call>,
-    pub comm: Comm,
-    pub flavor: Flavor,
-    /// The user's memory, for [`Flavor::Create`].
-    pub base: usize,
-    pub size: usize,
-    pub displacement_unit: i32,
-    /// Whether the user gave hints.
-    pub has_info: bool,
-}
+use std::ffi::c_int;
+use std::sync::{Once, OnceLock};
 
 pub trait Component: 'static {
-    type Window: Window;
     type Pool: MemoryPool;
 
     const NAME: &str;
@@ -39,30 +21,16 @@ pub trait Component: 'static {
 
     fn table() -> &'static ComponentTable;
     fn parameters() -> &'static [Parameter];
+    fn counters() -> Vec<Counter>;
 
     /// How much it wants windows. Every rank must give the same answer.
     fn priority() -> i32;
 
-    /// Collective. Returns the window and the address of this rank's memory in it.
-    fn create(creation: &Creation) -> Result<(Self::Window, usize)>;
+    /// Collective. Ends in [`Creation::install`], or leaves the window to another component.
+    fn create(creation: &Creation) -> Result<Created>;
 
     /// Every window has been freed. MPI Sessions may start the component again afterwards.
     fn finalize();
-}
-
-type Query = unsafe extern "C" fn(Win, *mut usize, usize, c_int, Handle, Handle, c_int) -> c_int;
-type Select =
-    unsafe extern "C" fn(Win, *mut usize, usize, c_int, Handle, Handle, c_int, *mut c_int) -> c_int;
-
-/// `ompi_osc_base_component_2_0_0_t`.
-#[repr(C)]
-pub(crate) struct RawComponent {
-    base: BaseComponent,
-    metadata: [u32; 9],
-    pub init: extern "C" fn(bool, bool) -> c_int,
-    query: Query,
-    select: Select,
-    finalize: extern "C" fn() -> c_int,
 }
 
 /// To be exported as `mca_osc_<name>_component`. Open MPI writes to it.
@@ -103,7 +71,7 @@ const fn padded<const N: usize>(text: &str) -> [u8; N] {
 /// Says once in a job, if the launcher tells ranks apart, that other components serve its windows.
 fn step_aside(why: &str) {
     static SAID: Once = Once::new();
-    if std::env::var("OMPI_COMM_WORLD_RANK").ok().is_none_or(|rank| rank == "0") {
+    if world_rank().is_none_or(|rank| rank == 0) {
         SAID.call_once(|| say(format_args!("stepping aside: {why}")));
     }
 }
@@ -111,12 +79,20 @@ fn step_aside(why: &str) {
 /// The first entry point in every version. If it declines, Open MPI calls no other.
 extern "C" fn register<C: Component>() -> c_int {
     let register = || {
-        if let Err(why) = ompi::adopt() {
-            step_aside(&why);
+        let is_idle = ompi::why_idle().is_some();
+        let adopted = if is_idle { Ok(()) } else { ompi::adopt() };
+        let lacks = |name| format!("this Open MPI has no symbol {name}");
+        let registry = adopted.and_then(|()| Registry::resolve(symbols::find).map_err(lacks));
+        let Ok(registry) = registry.inspect_err(|why| step_aside(why)) else {
             return Ok(abi::ERR_NOT_AVAILABLE);
+        };
+        let table = C::table().0.get().cast::<BaseComponent>();
+        if is_idle || ompi::ompi().release == Release::V6_0 {
+            // SAFETY: Open MPI registers components on one thread, and is not reading this one.
+            unsafe { (*table).framework_version = abi::OSC_INTERFACE_OF_6 };
         }
-        Win::learn_layout();
-        C::parameters().iter().for_each(|parameter| parameter.register(C::table().0.get().cast()));
+        C::parameters().iter().for_each(|parameter| parameter.register(&registry, table));
+        C::counters().into_iter().for_each(|counter| counter.register(&registry, table));
         Ok(abi::SUCCESS)
     };
     catch_panic(register).unwrap_or(abi::ERR_NOT_AVAILABLE)
@@ -124,8 +100,12 @@ extern "C" fn register<C: Component>() -> c_int {
 
 extern "C" fn init<C: Component>(_progress_threads: bool, _mpi_threads: bool) -> c_int {
     let init = || {
-        // SAFETY: Open MPI calls this as MPI starts, once all its frameworks are open.
-        unsafe { mpool::join::<C::Pool>(padded(C::NAME)) };
+        if ompi::why_idle().is_none() {
+            Win::learn_layout();
+            monitoring::look_up();
+            // SAFETY: Open MPI calls this as MPI starts, once all its frameworks are open.
+            unsafe { mpool::join::<C::Pool>(padded(C::NAME)) };
+        }
         Ok(())
     };
     // Windows work without the pool.
@@ -134,17 +114,27 @@ extern "C" fn init<C: Component>(_progress_threads: bool, _mpi_threads: bool) ->
 }
 
 extern "C" fn query<C: Component>(
-    win: Win,
+    win: Handle,
     _base: *mut usize,
     _size: usize,
-    _displacement_unit: c_int,
+    _displacement_unit: isize,
     _comm: Handle,
-    _info: *mut c_void,
+    info: Handle,
     _flavor: c_int,
 ) -> c_int {
     let priority = || {
-        if !win.looks_new() {
+        static READS_DATATYPES: OnceLock<bool> = OnceLock::new();
+        if let Some(why) = ompi::why_idle() {
+            step_aside(why);
+            return Ok(-1);
+        }
+        let (win, of_6) = (Win::new(win), ompi::ompi().of_6.as_ref());
+        if !win.looks_new() || (of_6.is_some() && win.info() != info) {
             step_aside("this Open MPI lays out its windows differently");
+            return Ok(-1);
+        }
+        if !READS_DATATYPES.get_or_init(|| of_6.is_none_or(datatype::reads_datatypes)) {
+            step_aside("this Open MPI describes its datatypes differently");
             return Ok(-1);
         }
         Ok(C::priority())
@@ -153,52 +143,32 @@ extern "C" fn query<C: Component>(
 }
 
 unsafe extern "C" fn select<C: Component>(
-    win: Win,
+    win: Handle,
     base: *mut usize,
     size: usize,
-    displacement_unit: c_int,
+    displacement_unit: isize,
     comm: Handle,
     _info: Handle,
     flavor: c_int,
     model: *mut c_int,
 ) -> c_int {
-    const WIN_UNIFIED: c_int = 0;
-    let create = || {
-        let flavor = [Flavor::Create, Flavor::Allocate, Flavor::Dynamic, Flavor::Shared]
-            [flavor as usize - 1];
-        // SAFETY: `comm` is the intracommunicator of the user's call. `base` is an input for a
-        // created window, null for a dynamic one and an output otherwise; `model` is an output.
-        unsafe {
-            let (comm, given) = (Comm::new(comm), if flavor == Flavor::Create { *base } else { 0 });
-            let creation = Creation {
-                mpi: InsideMpi::assume(),
-                win,
-                comm,
-                flavor,
-                base: given,
-                size,
-                displacement_unit,
-                has_info: win.has_keys(),
-            };
-            let (window, address) = C::create(&creation)?;
-            module::install(win, window);
-            if flavor != Flavor::Dynamic {
-                *base = address;
-            }
-            *model = WIN_UNIFIED;
-        }
-        Ok(abi::SUCCESS)
+    let displacement_unit = match ompi::ompi().release {
+        Release::V6_0 => displacement_unit,
+        _ => displacement_unit as c_int as isize,
     };
+    let win = Win::new(win);
+    let raw = Arguments { win, base, size, displacement_unit, comm, flavor, model };
+    // SAFETY: they are this call's arguments.
+    let create = || C::create(&unsafe { Creation::new(raw) }).map(|_| abi::SUCCESS);
     catch_panic(create).unwrap_or_else(|error| error.publish())
 }
 
 extern "C" fn finalize<C: Component>() -> c_int {
     let finalize = || {
-        // SAFETY: Open MPI calls this as MPI finalizes, before it closes any framework. `select` has
-        // installed every window.
+        // SAFETY: Open MPI calls this as MPI finalizes, before it closes any framework.
         unsafe {
             mpool::leave();
-            module::free_forgotten::<C::Window>();
+            module::free_forgotten();
         }
         C::finalize();
         Ok(abi::SUCCESS)

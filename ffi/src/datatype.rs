@@ -3,6 +3,10 @@
 //! Reading it in place costs no call, no allocation and no cache that a freed type could leave
 //! stale, and the layout is by construction the one that `MPI_Pack` and `MPI_Send` use.
 
+mod probe;
+
+pub(crate) use probe::reads_datatypes;
+
 use crate::abi::{self, Handle};
 use crate::ompi::ompi;
 use crate::predefined::{Basic, FAMILIES, Family};
@@ -96,11 +100,7 @@ impl<'call> Datatype<'call> {
     /// What it is, if it is predefined: named, or made by `MPI_Type_create_f90_*`.
     pub fn predefined(self) -> Option<Basic> {
         self.named().or_else(|| {
-            let envelope = ompi().symbols.PMPI_Type_get_envelope;
-            let mut combiner = 0;
-            // SAFETY: the type is usable, and the outputs are writable.
-            unsafe { envelope(self.0, &mut 0, &mut 0, &mut 0, &mut combiner) };
-            let family = match (combiner, self.size()) {
+            let family = match (self.combiner(), self.size()) {
                 (abi::COMBINER_F90_INTEGER, _) => Family::Signed,
                 // Open MPI makes the widest kinds from C's long double.
                 (abi::COMBINER_F90_REAL, 16) => Family::LongDouble,
@@ -111,6 +111,19 @@ impl<'call> Datatype<'call> {
             };
             Some(Basic { family, size: self.size() })
         })
+    }
+
+    fn combiner(self) -> i32 {
+        let (mut combiner, envelope) = (0, ompi().symbols.PMPI_Type_get_envelope);
+        // SAFETY: the type is usable, and the outputs are writable.
+        unsafe {
+            match ompi().of_6.as_ref().map(|it| it.PMPI_Type_get_envelope_c) {
+                // The other call is a fatal error on a type that was made with large counts.
+                Some(large) => large(self.0, &mut 0, &mut 0, &mut 0, &mut 0, &mut combiner),
+                None => envelope(self.0, &mut 0, &mut 0, &mut 0, &mut combiner),
+            }
+        };
+        combiner
     }
 
     /// The predefined type that it is built from, if there is just one.

@@ -14,6 +14,31 @@ pub(crate) struct OwnedGroup(pub Handle);
 unsafe impl Send for OwnedGroup {}
 
 impl OwnedGroup {
+    /// # Safety
+    /// `comm` must be a live communicator.
+    pub unsafe fn of(comm: Handle) -> Result<Self> {
+        let mut group = ptr::null_mut();
+        // SAFETY: passed on.
+        checked("MPI_Comm_group", unsafe { (ompi().symbols.PMPI_Comm_group)(comm, &mut group) })?;
+        Ok(Self(group))
+    }
+
+    /// Replaces the contents of `ranks` with the rank in this group of each member of the live group
+    /// `other`. It is negative for one that this group lacks.
+    pub fn find(&self, other: Handle, ranks: &mut Vec<i32>) -> Result {
+        let (symbols, mut size) = (&ompi().symbols, 0);
+        // SAFETY: the group is live.
+        checked("MPI_Group_size", unsafe { (symbols.PMPI_Group_size)(other, &mut size) })?;
+        ranks.clear();
+        ranks.extend((0..size).chain(0..size));
+        let (translated, members) = ranks.split_at_mut(size as usize);
+        let (from, to) = (members.as_ptr(), translated.as_mut_ptr());
+        // SAFETY: both arrays hold `size` ranks.
+        let code = unsafe { (symbols.PMPI_Group_translate_ranks)(other, size, from, self.0, to) };
+        ranks.truncate(size as usize);
+        checked("MPI_Group_translate_ranks", code)
+    }
+
     /// The group of one of its members.
     pub fn only(&self, rank: usize) -> Result<Self> {
         let (include, mut one) = (ompi().symbols.PMPI_Group_incl, ptr::null_mut());
@@ -85,22 +110,12 @@ impl Group {
         if self.handle.is_null() || self.handle == symbols.ompi_mpi_group_null {
             return Err(error!(Group, "the group is MPI_GROUP_NULL"));
         }
-        let (mut size, mut whole) = (0, ptr::null_mut());
-        // SAFETY: the group and the window are the live arguments of the user's call.
-        unsafe {
-            checked("MPI_Group_size", (symbols.PMPI_Group_size)(self.handle, &mut size))?;
-            checked("MPI_Win_get_group", (symbols.PMPI_Win_get_group)(self.win, &mut whole))?;
-        }
-        let whole = OwnedGroup(whole);
-        ranks.clear();
-        ranks.extend((0..size).chain(0..size));
-        let (translated, members) = ranks.split_at_mut(size as usize);
-        let (from, to) = (members.as_ptr(), translated.as_mut_ptr());
-        // SAFETY: both arrays hold `size` ranks.
-        let code =
-            unsafe { (symbols.PMPI_Group_translate_ranks)(self.handle, size, from, whole.0, to) };
-        ranks.truncate(size as usize);
-        checked("MPI_Group_translate_ranks", code)?;
+        let mut whole = ptr::null_mut();
+        // SAFETY: the window is the live argument of the user's call.
+        checked("MPI_Win_get_group", unsafe {
+            (symbols.PMPI_Win_get_group)(self.win, &mut whole)
+        })?;
+        OwnedGroup(whole).find(self.handle, ranks)?;
         match ranks.iter().position(|&rank| rank < 0) {
             Some(member) => Err(error!(Group, "member {member} of the group is not in the window")),
             None => Ok(()),

@@ -62,7 +62,7 @@ impl Win<'_> {
         Some(KeyList { last: list.sentinel.previous as usize, length: list.length })
     }
 
-    pub(crate) fn has_keys(self) -> bool {
-        self.key_list().is_some_and(|list| list.length > 0)
+    pub(crate) fn keys(self) -> usize {
+        self.key_list().map_or(0, |list| list.length)
     }
 }

@@ -2,11 +2,12 @@
 
 use crate::abi::Handle;
 use crate::error::{catch_panic, checked};
-use crate::ompi::ompi;
-use crate::{Result, Win};
-use crate::{Window, module};
+use crate::ompi::{Release, ompi};
+use crate::{Result, Win, module};
 use std::cell::RefCell;
 use std::ffi::{CStr, CString, c_char, c_int};
+use std::ptr;
+use std::sync::atomic::Ordering::Relaxed;
 
 /// 4.1 keeps the requested value of a hint under the key with this prefix, and reports that one.
 const REQUESTED_IN_4_1: &[u8] = b"_OMPI_IN_";
@@ -19,23 +20,30 @@ thread_local! {
     static CHOSEN: RefCell<CString> = RefCell::default();
 }
 
+/// A window that declares info keys.
+pub trait Hinted: 'static {
+    /// The value in effect, if it is not the one requested. There is no window for the hints that
+    /// are declared during its creation, nor if another component has built it.
+    fn overrule_hint(window: Option<&Self>, key: &CStr, requested: &CStr) -> Option<&'static CStr>;
+}
+
 impl Win<'_> {
-    /// Makes `MPI_Win_get_info` report `key`, with the value that [`Window::overrule_hint`] leaves
+    /// Makes `MPI_Win_get_info` report `key`, with the value that [`Hinted::overrule_hint`] leaves
     /// in effect now and after each `MPI_Win_set_info`. Passes the present value to `read`.
-    pub fn declare_hint<W: Window, T>(
+    pub fn declare_hint<W: Hinted, T>(
         self,
         key: &CStr,
         default: &CStr,
         read: impl FnOnce(&str) -> T,
     ) -> Result<T> {
-        if ompi().is_4_1 && key.count_bytes() > LONGEST_KEY_IN_4_1 {
+        if ompi().release == Release::V4_1 && key.count_bytes() > LONGEST_KEY_IN_4_1 {
             return Ok(self.declare_long_hint_in_4_1::<W, T>(key, default, read));
         }
         let subscribe = ompi().symbols.opal_infosubscribe_subscribe;
         // SAFETY: a window begins with an info subscriber. Open MPI copies both strings.
         let code = unsafe { subscribe(self.0, key.as_ptr(), default.as_ptr(), on_hint::<W>) };
         checked("opal_infosubscribe_subscribe", code)?;
-        if ompi().is_4_1
+        if ompi().release == Release::V4_1
             && let Ok(key) = CString::new([REQUESTED_IN_4_1, key.to_bytes()].concat())
         {
             // SAFETY: Open MPI gives each new window an info. It fails only if the key is absent.
@@ -44,7 +52,7 @@ impl Win<'_> {
         CHOSEN.with_borrow(|value| Ok(read(value.to_str().unwrap_or_default())))
     }
 
-    fn declare_long_hint_in_4_1<W: Window, T>(
+    fn declare_long_hint_in_4_1<W: Hinted, T>(
         self,
         key: &CStr,
         default: &CStr,
@@ -61,6 +69,22 @@ impl Win<'_> {
         read(value.to_str().unwrap_or_default())
     }
 
+    /// The `mpi_memory_alloc_kinds` of a new window. 6.0 sets it if the program has asked for any.
+    pub(crate) fn memory_kinds(self) -> Option<CString> {
+        let (get, key) = (ompi().of_6.as_ref()?.opal_info_get, c"mpi_memory_alloc_kinds");
+        let (mut value, mut found) = (ptr::null(), 0);
+        // SAFETY: Open MPI gives each new window an info. The call takes a reference to the value,
+        // which is never the last, since the info holds one too.
+        unsafe {
+            get(self.info(), key.as_ptr(), &mut value, &mut found);
+            (found != 0).then(|| {
+                // Relaxed: as Open MPI's own `OBJ_RELEASE`.
+                (*value).object.references.fetch_sub(1, Relaxed);
+                CStr::from_ptr((&raw const (*value).text).cast()).to_owned()
+            })
+        }
+    }
+
     pub(crate) fn info(self) -> Handle {
         let offset = ompi().symbols.opal_infosubscriber_t_class.size() - size_of::<Handle>();
         // SAFETY: a window begins with an info subscriber, which ends with its info.
@@ -73,14 +97,14 @@ impl Win<'_> {
     }
 }
 
-unsafe extern "C" fn on_hint<W: Window>(
+unsafe extern "C" fn on_hint<W: Hinted>(
     win: Handle,
     key: *const c_char,
     requested: *const c_char,
 ) -> *const c_char {
     let choose = || {
-        // SAFETY: Open MPI passes the subscribed window, whose module is null or ferry's, and two
-        // strings that outlive its use of the result.
+        // SAFETY: Open MPI passes the subscribed window, and two strings
+        // that outlive its use of the result.
         let (window, key, requested) = unsafe {
             (module::try_window::<W>(Win::new(win)), CStr::from_ptr(key), CStr::from_ptr(requested))
         };

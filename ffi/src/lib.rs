@@ -7,13 +7,17 @@
 mod abi;
 mod comm;
 mod component;
+mod counter;
+mod creation;
 mod datatype;
+pub mod delegate;
 mod error;
 mod group;
 mod handle_map;
 mod hint_state;
 mod info;
 mod module;
+mod monitoring;
 mod mpool;
 mod mutex;
 mod ompi;
@@ -23,22 +27,28 @@ pub mod progress;
 mod request;
 mod symbols;
 mod win;
+mod win_name;
 mod window;
 
 pub use comm::Comm;
-pub use component::{Component, ComponentTable, Creation, Flavor};
+pub use component::{Component, ComponentTable};
+pub use counter::Counter;
+pub use creation::{Created, Creation, Flavor};
 pub use datatype::{Datatype, Step, Steps};
 pub use error::{Class, Error, Result, say};
 pub use group::{Group, Ranks};
 pub use handle_map::HandleMap;
 pub use hint_state::{HintState, KeyList};
+pub use info::Hinted;
+pub use module::{is_watched, withdraw_shortcuts};
 pub use mpool::MemoryPool;
 pub use mutex::{MpiMutex, MpiMutexGuard};
-pub use ompi::InsideMpi;
+pub use ompi::{InsideMpi, has_mpi_4_1, world_rank};
 pub use parameter::Parameter;
 pub use predefined::{Basic, Family, OpHandle, ReduceOp};
 pub use request::Request;
 pub use win::Win;
+pub use win_name::WinName;
 pub use window::{
     Accumulate, ActiveTarget, Assertions, Buffer, Communication, CompareAndSwap, FlushScope,
     LockKind, PassiveTarget, Segment, Shortcuts, Target, Window,

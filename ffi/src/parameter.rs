@@ -1,7 +1,7 @@
 //! MCA parameters.
 
 use crate::abi::{self, BaseComponent};
-use crate::ompi::ompi;
+use crate::symbols::Registry;
 use std::ffi::{CStr, c_char};
 use std::ptr;
 use std::sync::atomic::{AtomicPtr, Ordering};
@@ -31,12 +31,12 @@ impl Parameter {
         unsafe { CStr::from_ptr(value) }.to_string_lossy().into_owned()
     }
 
-    pub(crate) fn register(&'static self, component: *const BaseComponent) {
+    pub(crate) fn register(&'static self, registry: &Registry, component: *const BaseComponent) {
         // Relaxed: see `value`.
         self.value.store(self.default.as_ptr().cast_mut(), Ordering::Relaxed);
         // SAFETY: the strings and the storage are static. Open MPI copies the default.
         unsafe {
-            (ompi().symbols.mca_base_component_var_register)(
+            (registry.mca_base_component_var_register)(
                 component,
                 self.name.as_ptr(),
                 self.help.as_ptr(),

@@ -118,7 +118,7 @@ const DATATYPES: [(Family, &str); 13] = [
         "unsigned_char unsigned_short unsigned unsigned_long unsigned_long_long \
                         uint8_t uint16_t uint32_t uint64_t byte character",
     ),
-    (Family::Logical, "c_bool cxx_bool logical logical1 logical2 logical4 logical8"),
+    (Family::Logical, "c_bool cxx_bool logical logical1 logical2 logical4 logical8 logical16"),
     (Family::Real, "short_float float double real dblprec real2 real4 real8 real16"),
     (Family::LongDouble, "long_double"),
     (

@@ -1,7 +1,7 @@
 //! Requests for operations that have not finished when their call returns.
 
 use crate::abi::{self, Handle};
-use crate::error::checked;
+use crate::error::{catch_panic, checked};
 use crate::ompi::ompi;
 use crate::{InsideMpi, Result, Win};
 use std::ffi::{c_int, c_void};
@@ -20,13 +20,35 @@ struct State {
     /// A request can outlive its window, so `win` is used only while this has an owner.
     win_is_live: Weak<()>,
     code: c_int,
+    on_wait: Option<Box<Work>>,
+}
+
+type Work = dyn FnOnce(InsideMpi) -> Result + Send;
+
+impl State {
+    fn set_outcome(&mut self, outcome: Result) {
+        self.code = match outcome {
+            Ok(()) => abi::SUCCESS,
+            Err(error) if self.win_is_live.strong_count() > 0 => self.win.raise(error, false),
+            Err(error) => error.publish(),
+        };
+    }
+
+    /// Only for Open MPI's callbacks, which run inside the user's call.
+    fn finish(&mut self) {
+        if let Some(work) = self.on_wait.take() {
+            // SAFETY: the token ends with the callback.
+            self.set_outcome(catch_panic(|| work(unsafe { InsideMpi::assume() })));
+        }
+    }
 }
 
 impl Request {
     pub(crate) fn start(win: Win, win_is_live: &Arc<()>) -> Result<(Self, Handle)> {
         let win_is_live = Arc::downgrade(win_is_live);
         let win = Win::new(win.0);
-        let state = State { handle: ptr::null_mut(), win, win_is_live, code: abi::SUCCESS };
+        let state =
+            State { handle: ptr::null_mut(), win, win_is_live, code: abi::SUCCESS, on_wait: None };
         let state = Box::into_raw(Box::new(state));
         let start = ompi().symbols.PMPI_Grequest_start;
         // SAFETY: the state lives until Open MPI calls `free`, which it does after completion.
@@ -40,14 +62,17 @@ impl Request {
     pub fn complete(self, _: InsideMpi, outcome: Result) {
         // SAFETY: Open MPI leaves the state alone until the request is complete.
         let state = unsafe { &mut *self.0 };
-        state.code = match outcome {
-            Ok(()) => abi::SUCCESS,
-            Err(error) if state.win_is_live.strong_count() > 0 => state.win.raise(error, false),
-            Err(error) => error.publish(),
-        };
+        state.set_outcome(outcome);
         let handle = state.handle;
         // SAFETY: the request is completed once, since this consumes the right to do so.
         unsafe { (ompi().symbols.PMPI_Grequest_complete)(handle) };
+    }
+
+    /// Leaves `work` to the call that waits for the request, tests it or frees it.
+    pub fn complete_on_wait(self, mpi: InsideMpi, work: Box<Work>) {
+        // SAFETY: as in `complete`.
+        unsafe { (*self.0).on_wait = Some(work) };
+        self.complete(mpi, Ok(()));
     }
 }
 
@@ -55,7 +80,8 @@ unsafe extern "C" fn query(state: *mut c_void, status: *mut c_void) -> c_int {
     // SAFETY: Open MPI passes the state that it was given, and an `MPI_Status`, whose third `int`
     // is `MPI_ERROR`. 4.1 takes the outcome from there alone.
     let state = unsafe {
-        let state = &*state.cast::<State>();
+        let state = &mut *state.cast::<State>();
+        state.finish();
         *status.cast::<c_int>().add(2) = state.code;
         state
     };
@@ -84,7 +110,7 @@ fn blame_window(state: &State) {
 
 unsafe extern "C" fn free(state: *mut c_void) -> c_int {
     // SAFETY: this is Open MPI's last use of the box from `start`.
-    drop(unsafe { Box::from_raw(state.cast::<State>()) });
+    unsafe { Box::from_raw(state.cast::<State>()) }.finish();
     abi::SUCCESS
 }
 

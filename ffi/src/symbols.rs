@@ -1,8 +1,10 @@
 //! Finds Open MPI's functions and globals by name.
 
-use crate::abi::{BaseComponent, Datatype, Framework, Handle, ObjectClass};
+use crate::abi::{BaseComponent, CountedString, Datatype, Framework, Handle, ObjectClass};
 use ferry_cabi::{Library, RTLD_LAZY, symbols};
-use std::ffi::{c_char, c_int, c_void};
+use std::ffi::{CStr, OsStr, c_char, c_int, c_void};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
 use std::ptr::NonNull;
 
 /// The global scope comes first, since an executable holds its own copies of the handles it names.
@@ -11,9 +13,29 @@ pub fn find(name: &str) -> Option<NonNull<c_void>> {
     ferry_cabi::find(&Library::this(), name).or_else(|| {
         // SAFETY: NOLOAD runs no initialiser. It only takes another reference to a library that is
         // loaded already, so that stays loaded after the reference is dropped.
-        let libmpi = unsafe { Library::open(Some("libmpi.so.40"), RTLD_LAZY | libc::RTLD_NOLOAD) };
+        let libmpi =
+            unsafe { Library::open(Some(loaded_libmpi()?), RTLD_LAZY | libc::RTLD_NOLOAD) };
         ferry_cabi::find(&libmpi.ok()?, name)
     })
+}
+
+/// The path of the library with MPI's C calls. The number that ends it depends on the release.
+fn loaded_libmpi() -> Option<PathBuf> {
+    unsafe extern "C" fn visit(it: *mut libc::dl_phdr_info, _: usize, found: *mut c_void) -> c_int {
+        // SAFETY: the loader passes a loaded object, which has a name, and the `Option` below.
+        let (path, found) =
+            unsafe { (CStr::from_ptr((*it).dlpi_name), &mut *found.cast::<Option<PathBuf>>()) };
+        let path = Path::new(OsStr::from_bytes(path.to_bytes()));
+        let name = path.file_name().unwrap_or_default().as_bytes();
+        if name.starts_with(b"libmpi.so") || name.starts_with(b"libmpi_abi.so") {
+            *found = Some(path.into());
+        }
+        found.is_some().into()
+    }
+    let mut found = None::<PathBuf>;
+    // SAFETY: `visit` is of the type that the call wants, and knows the type of `found`.
+    unsafe { libc::dl_iterate_phdr(Some(visit), (&raw mut found).cast()) };
+    found
 }
 
 /// The address of an `opal_class_t`.
@@ -34,12 +56,34 @@ impl ClassSymbol {
 }
 
 pub type InfoCallback = unsafe extern "C" fn(Handle, *const c_char, *const c_char) -> *const c_char;
+pub type CounterCallback = unsafe extern "C" fn(Handle, c_int, Handle, *mut c_int) -> c_int;
 pub type ProgressCallback = extern "C" fn() -> c_int;
 
 symbols! {
     /// What every version has, and enough to tell which one this is.
     Identification {
         PMPI_Get_library_version(*mut c_char, *mut c_int) -> c_int;
+    }
+}
+
+symbols! {
+    /// MPI 5.0's way to tell its standard ABI from a library's own.
+    AbiQuery {
+        PMPI_Abi_get_version(*mut c_int, *mut c_int) -> c_int;
+    }
+}
+
+symbols! {
+    /// What it takes to declare parameters and counters.
+    Registry {
+        mca_base_component_pvar_register(
+            *const BaseComponent, *const c_char, *const c_char, c_int, c_int, c_int, *mut c_void,
+            c_int, c_int, *const c_void, *const c_void, CounterCallback, *mut c_void
+        ) -> c_int;
+        mca_base_component_var_register(
+            *const BaseComponent, *const c_char, *const c_char,
+            c_int, *mut c_void, c_int, c_int, c_int, c_int, *mut c_void
+        ) -> c_int;
     }
 }
 
@@ -64,12 +108,10 @@ symbols! {
         PMPI_Group_incl(Handle, c_int, *const c_int, *mut Handle) -> c_int;
         PMPI_Group_size(Handle, *mut c_int) -> c_int;
         PMPI_Group_translate_ranks(Handle, c_int, *const c_int, Handle, *mut c_int) -> c_int;
+        PMPI_Initialized(*mut c_int) -> c_int;
         PMPI_Type_get_envelope(Handle, *mut c_int, *mut c_int, *mut c_int, *mut c_int) -> c_int;
         PMPI_Win_get_group(Handle, *mut Handle) -> c_int;
-        mca_base_component_var_register(
-            *const BaseComponent, *const c_char, *const c_char,
-            c_int, *mut c_void, c_int, c_int, c_int, c_int, *mut c_void
-        ) -> c_int;
+        PMPI_Win_get_name(Handle, *mut c_char, *mut c_int) -> c_int;
         mca_mpool_base_alloc(usize, Handle, *const c_char) -> *mut c_void;
         ompi_datatype_get_single_predefined_type_from_args(Handle) -> Handle;
         ompi_group_count_local_peers(Handle) -> c_int;
@@ -86,9 +128,11 @@ symbols! {
     }
     data {
         ompi_mpi_byte: Handle,
+        ompi_mpi_comm_world: Handle,
         ompi_mpi_datatype_null: Handle,
         ompi_mpi_errors_are_fatal: Handle,
         ompi_mpi_group_null: Handle,
+        ompi_osc_base_framework: *mut Framework,
         ompi_request_empty: Handle,
         opal_mpool_base_framework: *mut Framework,
         opal_progress_yield_when_idle: *const bool,
@@ -101,5 +145,22 @@ symbols! {
         opal_free_list_item_t_class: ClassSymbol,
         opal_infosubscriber_t_class: ClassSymbol,
         opal_object_t_class: ClassSymbol,
+    }
+}
+
+symbols! {
+    /// What ferry uses of 6.0 alone.
+    SymbolsOf6 {
+        PMPI_Type_commit(*mut Handle) -> c_int;
+        PMPI_Type_create_hindexed(c_int, *const c_int, *const isize, Handle, *mut Handle) -> c_int;
+        PMPI_Type_create_hvector(c_int, c_int, isize, Handle, *mut Handle) -> c_int;
+        PMPI_Type_free(*mut Handle) -> c_int;
+        PMPI_Type_get_envelope_c(Handle, *mut i64, *mut i64, *mut i64, *mut i64, *mut c_int) -> c_int;
+        opal_info_get(Handle, *const c_char, *mut *const CountedString, *mut c_int) -> c_int;
+    }
+    data {
+        ompi_mpi_int: Handle,
+        opal_hash_table_t_class: ClassSymbol,
+        opal_list_t_class: ClassSymbol,
     }
 }

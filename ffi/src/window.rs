@@ -1,7 +1,8 @@
 //! What a component implements for each window.
 
 use crate::{Datatype, Group, InsideMpi, OpHandle, Request, Result, Win};
-use std::ffi::{CStr, c_int};
+use std::any::Any;
+use std::ffi::c_int;
 
 /// Memory of the calling process. The address is zero for `MPI_BOTTOM`.
 #[derive(Clone, Copy)]
@@ -58,13 +59,25 @@ pub enum FlushScope {
 }
 
 /// `MPI_MODE_*` flags.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 #[repr(transparent)]
 pub struct Assertions(c_int);
 
 impl Assertions {
     pub fn no_check(self) -> bool {
         self.0 & 1 != 0
+    }
+
+    pub fn no_precede(self) -> bool {
+        self.0 & 2 != 0
+    }
+
+    pub fn no_put(self) -> bool {
+        self.0 & 4 != 0
+    }
+
+    pub fn no_store(self) -> bool {
+        self.0 & 8 != 0
     }
 
     pub fn no_succeed(self) -> bool {
@@ -99,9 +112,9 @@ pub trait Communication {
 
 pub trait ActiveTarget {
     fn fence(&self, mpi: InsideMpi, assertions: Assertions) -> Result;
-    fn start(&self, mpi: InsideMpi, targets: &Group) -> Result;
+    fn start(&self, mpi: InsideMpi, targets: &Group, assertions: Assertions) -> Result;
     fn complete(&self, mpi: InsideMpi) -> Result;
-    fn post(&self, mpi: InsideMpi, origins: &Group) -> Result;
+    fn post(&self, mpi: InsideMpi, origins: &Group, assertions: Assertions) -> Result;
     fn wait(&self, mpi: InsideMpi) -> Result;
     fn test(&self, mpi: InsideMpi) -> Result<bool>;
 }
@@ -138,9 +151,8 @@ pub trait Window:
     /// Follows a successful [`Self::free`].
     fn on_freed(&mut self, win: Win);
 
-    /// The value in effect, if it is not the one requested. There is no window yet for the hints
-    /// that are declared during its creation.
-    fn overrule_hint(window: Option<&Self>, key: &CStr, requested: &CStr) -> Option<&'static CStr>;
+    /// What hints are asked of: this window, or the one that it wraps.
+    fn innermost(&self) -> &dyn Any;
 
     /// Whether errors are printed even though the program handles them.
     fn is_verbose(&self) -> bool;

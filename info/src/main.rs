@@ -7,6 +7,7 @@ mod report;
 
 use launcher::Launcher;
 use report::Report;
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -59,7 +60,7 @@ fn examine(launcher: &Launcher) -> Result<ExitCode> {
     }
     for transport in TRANSPORTS {
         let report = launcher.run_ranks(&["--mca", "osc_ferry_transports", transport])?;
-        row(transport, &verdict(transport, &report))?;
+        row(transport, &verdict(transport, &report, &plain.hosts_without_rdma()))?;
     }
     Ok(if plain.transports().is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
@@ -82,14 +83,50 @@ fn rules_out_ferry(selection: &str) -> bool {
     !selection.is_empty() && names_ferry == selection.starts_with('^')
 }
 
-fn verdict(transport: &str, report: &Report) -> String {
+fn verdict(transport: &str, report: &Report, without_rdma: &BTreeSet<&str>) -> String {
     match report.transports() {
         Ok(used) if used == transport => "works".into(),
         Ok(used) => format!("was not tested: ferry used {used}"),
-        Err(why) => format!("does not work: {why}"),
+        Err(_) if transport == "verbs" && !without_rdma.is_empty() => {
+            let hosts = Vec::from_iter(without_rdma.iter().copied()).join(" or ");
+            format!("does not work: there is no RDMA device on {hosts}")
+        }
+        Err(why) => format!("does not work: {}", without_own_parameter(&why)),
     }
+}
+
+/// Leaves out of ferry's complaints that `osc_ferry_transports` names one transport only, since
+/// this program has set that and not the user.
+fn without_own_parameter(why: &str) -> String {
+    let cause = |line| match str::split_once(line, "osc_ferry_transports leaves no way") {
+        None => line,
+        Some((_, rest)) => match rest.split_once(": ") {
+            Some((_, cause)) => cause,
+            None if rest.ends_with("on another host") => "the ranks are on different hosts",
+            None => "it does not join the ranks",
+        },
+    };
+    let mut causes = Vec::from_iter(why.lines().map(cause));
+    causes.dedup();
+    causes.join("\n")
 }
 
 fn row(subject: &str, text: &str) -> io::Result<()> {
     writeln!(io::stdout(), "{subject:10}{}", text.replace('\n', &format!("\n{:10}", "")))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_parameter_that_picks_a_transport_is_not_blamed() {
+        let both_ranks = |end| {
+            let start = "osc_ferry_transports leaves no way to reach rank";
+            without_own_parameter(&format!("{start} 0, on {end}\n{start} 1, on {end}"))
+        };
+        assert_eq!(both_ranks("another host"), "the ranks are on different hosts");
+        assert_eq!(both_ranks("this host: no use: mlx5_0:1 is down"), "no use: mlx5_0:1 is down");
+        assert_eq!(without_own_parameter("cannot listen: no"), "cannot listen: no");
+    }
 }

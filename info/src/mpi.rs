@@ -36,9 +36,10 @@ pub struct Window<'a> {
 
 impl Mpi {
     pub fn start(libraries: &Path) -> Result<Self> {
-        // Debian keeps the library outside Open MPI's own folder, where the loader finds it.
-        let own = libraries.join("libmpi.so.40");
-        let file = if own.exists() { &own } else { Path::new("libmpi.so.40") };
+        // 4.1 and 5.0 share the number. Debian keeps the library outside Open MPI's own folder,
+        // where the loader finds it.
+        let own = ["libmpi.so.40", "libmpi.so"].map(|name| libraries.join(name));
+        let file = own.into_iter().find(|file| file.exists()).unwrap_or("libmpi.so.40".into());
         // SAFETY: Open MPI is made to be loaded, globally so that its components find it. MPI_Init
         // accepts null arguments.
         unsafe {

@@ -2,7 +2,8 @@
 
 use crate::Result;
 use crate::mpi::Mpi;
-use crate::report::{FINISHED, RANKS, STARTED};
+use crate::report::{FINISHED, NO_RDMA, RANKS, STARTED};
+use std::fs;
 use std::path::Path;
 
 /// Makes this program a rank. The folder of `libmpi` follows.
@@ -14,6 +15,9 @@ pub fn run(libraries: &Path) -> Result {
     let mpi = Mpi::start(libraries)?;
     let plugin = loaded_plugin()?;
     println!("{STARTED}{}", plugin.as_deref().unwrap_or_default());
+    if !fs::read_dir("/sys/class/infiniband").is_ok_and(|mut devices| devices.next().is_some()) {
+        println!("{NO_RDMA}{}", fs::read_to_string("/proc/sys/kernel/hostname")?.trim());
+    }
     // Ranks that choose different components would wait for each other for ever.
     if mpi.all(plugin.is_some())? {
         println!("{FINISHED}{}", try_window(&mpi)?.unwrap_or_default());
@@ -22,7 +26,7 @@ pub fn run(libraries: &Path) -> Result {
 }
 
 fn loaded_plugin() -> Result<Option<String>> {
-    let mappings = std::fs::read("/proc/self/maps")?;
+    let mappings = fs::read("/proc/self/maps")?;
     let mappings = String::from_utf8_lossy(&mappings);
     let mut files = mappings.lines().filter_map(|line| Some(&line[line.find('/')?..]));
     Ok(files.find(|file| file.ends_with("/mca_osc_ferry.so")).map(Into::into))

@@ -7,6 +7,8 @@ pub const RANKS: usize = 2;
 
 /// MPI has started. The plugin's file follows, if it is loaded.
 pub const STARTED: &str = "started:";
+/// The rank's host has no RDMA device. Its name follows.
+pub const NO_RDMA: &str = "no-rdma:";
 /// The window has carried data. Its `ferry_transports` follows, if it has one.
 pub const FINISHED: &str = "finished:";
 
@@ -46,10 +48,17 @@ impl Report {
         }
     }
 
+    pub fn hosts_without_rdma(&self) -> BTreeSet<&str> {
+        self.values(NO_RDMA).collect()
+    }
+
     /// The different things that followed `key`, if every rank printed it.
     fn said(&self, key: &str) -> Option<BTreeSet<&str>> {
-        let values = self.stdout.lines().filter_map(|line| Some(line.split_once(key)?.1));
-        (values.clone().count() == RANKS).then(|| values.collect())
+        (self.values(key).count() == RANKS).then(|| self.values(key).collect())
+    }
+
+    fn values(&self, key: &str) -> impl Iterator<Item = &str> {
+        self.stdout.lines().filter_map(move |line| Some(line.split_once(key)?.1))
     }
 
     fn failure(&self, what: &str) -> String {

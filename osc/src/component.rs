@@ -1,9 +1,8 @@
 //! The symbol that Open MPI looks for.
 
 use crate::alloc_mem::SharedPool;
-use crate::window::{self, Window};
-use crate::{observe, runtime, settings};
-use ferry_ffi::{Component, ComponentTable, Creation, Parameter, Result};
+use crate::{observe, races, runtime, settings, window};
+use ferry_ffi::{Component, ComponentTable, Counter, Created, Creation, Parameter, Result};
 
 #[unsafe(export_name = "mca_osc_ferry_component")]
 static TABLE: ComponentTable = ComponentTable::new::<Ferry>();
@@ -18,7 +17,6 @@ const fn number(digits: &str) -> i32 {
 }
 
 impl Component for Ferry {
-    type Window = Window;
     type Pool = SharedPool;
 
     const NAME: &str = "ferry";
@@ -36,15 +34,20 @@ impl Component for Ferry {
         &settings::PARAMETERS
     }
 
+    fn counters() -> Vec<Counter> {
+        observe::counters()
+    }
+
     fn priority() -> i32 {
         settings::priority()
     }
 
-    fn create(creation: &Creation) -> Result<(Window, usize)> {
-        window::create(creation)
+    fn create(creation: &Creation) -> Result<Created> {
+        window::create(creation, |window, address| races::install(creation, window, address))
     }
 
     fn finalize() {
+        races::finalize();
         window::HintReuse::forget_all();
         runtime::stop(|runtime| {
             if runtime.settings.stats {

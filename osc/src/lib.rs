@@ -5,10 +5,12 @@
 mod alloc_mem;
 mod component;
 mod epoch;
+mod gpu;
 pub mod memory;
 mod message;
 mod observe;
 mod path;
+mod races;
 mod runtime;
 mod settings;
 mod shared;

@@ -1,11 +1,13 @@
-//! The summary that `osc_ferry_stats` prints. With it on, windows have no shortcuts, which therefore
-//! need not count.
+//! The statistics: the summary that `osc_ferry_stats` prints, and the MPI_T variables. While either is
+//! in use, windows have no shortcuts, which therefore need not count.
 
 use crate::memory::Action;
 use crate::path::DataPath;
-use ferry_ffi::say;
+use ferry_ffi::{Counter, say, world_rank};
 use ferry_transport::api::Transport;
 use ferry_transport::registry::RMA_TRANSPORT;
+use parking_lot::Mutex;
+use std::array::from_fn;
 use std::fmt::Write;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -14,9 +16,15 @@ const ATOMICS: usize = 2;
 /// Loads and stores, and then for each transport its own way to memory and its messages.
 const ROWS: usize = 1 + 2 * Transport::ALL.len();
 
-/// Operations and bytes. Relaxed: they are read when MPI finalizes, after every other call.
-static COUNTS: [[[AtomicU64; 2]; KINDS.len()]; ROWS] =
+/// Operations and bytes.
+type Table<T> = [[[T; 2]; KINDS.len()]; ROWS];
+
+/// They only grow. Relaxed: each is read by itself.
+static COUNTS: Table<AtomicU64> =
     [const { [const { [const { AtomicU64::new(0) }; 2] }; KINDS.len()] }; ROWS];
+
+/// The counts at the last summary, which an earlier session has printed.
+static PRINTED: Mutex<Table<u64>> = Mutex::new([[[0; 2]; KINDS.len()]; ROWS]);
 
 fn row(transport: Transport, is_messages: bool) -> usize {
     1 + 2 * transport as usize + usize::from(is_messages)
@@ -35,26 +43,55 @@ pub fn count(action: Action, bytes: usize, path: DataPath, transport: Option<Tra
     total.fetch_add(bytes as u64, Relaxed);
 }
 
-/// Also starts the counts again.
+/// Each path that there is, with its row.
+fn paths() -> impl Iterator<Item = (String, usize)> {
+    let of_transports = Transport::ALL.into_iter().flat_map(|transport| {
+        let direct = match transport {
+            Transport::Shm => Some("shm single copy".into()),
+            _ => transport.has_rma().then(|| "RDMA".into()),
+        };
+        let messages = (format!("{} messages", transport.title()), row(transport, true));
+        direct.map(|title| (title, row(transport, false))).into_iter().chain([messages])
+    });
+    [("loads and stores".into(), 0)].into_iter().chain(of_transports)
+}
+
+/// Such as `tcp_messages_puts` and `tcp_messages_puts_bytes`.
+pub fn counters() -> Vec<Counter> {
+    let mut counters = Vec::new();
+    for (path, row) in paths() {
+        for (kind, [operations, bytes]) in KINDS.iter().zip(&COUNTS[row]) {
+            let name = format!("{path} {kind}").to_lowercase().replace(' ', "_");
+            let help = format!("{kind} that this process has made by {path}");
+            let (of_bytes, help_of_bytes) = (format!("{name}_bytes"), format!("Bytes in {help}"));
+            let help = format!("Number of {help}");
+            counters.extend([
+                Counter { name, help, is_aggregate: false, value: operations },
+                Counter { name: of_bytes, help: help_of_bytes, is_aggregate: true, value: bytes },
+            ]);
+        }
+    }
+    counters
+}
+
+/// Prints what has been counted since the last time.
 pub fn print(why_no_rma: Option<&str>) {
-    let counts = COUNTS
-        .each_ref()
-        .map(|row| row.each_ref().map(|kind| kind.each_ref().map(|it| it.swap(0, Relaxed))));
-    let rank = std::env::var("OMPI_COMM_WORLD_RANK");
+    let mut printed = PRINTED.lock();
+    let counts: Table<u64> = from_fn(|row| {
+        from_fn(|kind| {
+            from_fn(|index| {
+                let now = COUNTS[row][kind][index].load(Relaxed);
+                now - std::mem::replace(&mut printed[row][kind][index], now)
+            })
+        })
+    });
     let mut text = format!(
         "operations of {}",
-        rank.map_or("this process".into(), |rank| format!("rank {rank}"))
+        world_rank().map_or("this process".into(), |rank| format!("rank {rank}"))
     );
-    let titles = Transport::ALL.into_iter().flat_map(|transport| {
-        let title = transport.title();
-        [
-            if transport.has_rma() { "RDMA".into() } else { format!("{title} single copy") },
-            format!("{title} messages"),
-        ]
-    });
-    for (path, kinds) in ["loads and stores".into()].into_iter().chain(titles).zip(counts) {
+    for (path, row) in paths() {
         for (kind, [operations, bytes]) in
-            KINDS.iter().zip(kinds).filter(|(_, [count, _])| *count > 0)
+            KINDS.iter().zip(counts[row]).filter(|(_, [count, _])| *count > 0)
         {
             _ = write!(text, "\n  {path:16} {operations:12} {kind:7} {bytes:15} bytes");
         }

@@ -15,12 +15,20 @@ ferry_transport::settings! {
     ALLOC_MEM: c"alloc_mem" = c"1",
         c"1: MPI_Alloc_mem gives shared memory, and the ranks of a host reach created and dynamic \
           windows on shared memory by loads and stores. 0: neither";
+    GPU: c"gpu" = c"1",
+        c"1: once the process has loaded CUDA or HIP, ask it about every buffer. 0: take all memory for \
+          the host's, which is faster and crashes on GPU memory";
     CHECKS: c"checks" = c"normal",
         c"normal: a mistake in the program is an error. lenient: those with an evident meaning give one \
-          warning for each kind, and are carried out. An access out of range is always an error";
+          warning for each kind, and are carried out. An access out of range is always an error. \
+          races: as normal, and races between one-sided operations, buffers and windows are reported";
+    RACES_FATAL: c"races_fatal" = c"0",
+        c"1: the first race that osc_ferry_checks=races finds ends the job";
+    RACES_MEMORY: c"races_memory" = c"512",
+        c"How many MiB each rank may spend on finding races. Past that, it says what goes unchecked";
     VERBOSE: c"verbose" = c"0",
         c"0: print only fatal errors. 1 or more: also print which path each peer of a window got and \
-          why, and every error";
+          why, every error, and whom a wait of ten seconds is for";
     STATS: c"stats" = c"0",
         c"1: when MPI finalizes, each rank prints its operations and bytes by path, and what would \
           have been faster. Counting slows the fastest operations";
@@ -40,13 +48,18 @@ fn value(setting: &Setting) -> String {
 pub enum Checks {
     Normal,
     Lenient,
+    Races,
 }
 
 pub struct Settings {
     pub transports: registry::Config,
     pub single_copy: bool,
     pub alloc_mem: bool,
+    pub gpu: bool,
     pub checks: Checks,
+    pub races_fatal: bool,
+    /// In bytes.
+    pub races_memory: usize,
     pub verbose: bool,
     pub stats: bool,
 }
@@ -59,18 +72,30 @@ impl Settings {
             transports: registry::Config::read(values)?,
             single_copy: values.flag(&SINGLE_COPY)?,
             alloc_mem: values.flag(&ALLOC_MEM)?,
-            checks: values.parse(&CHECKS, "normal or lenient", |name| match name {
-                "normal" => Some(Checks::Normal),
-                "lenient" => Some(Checks::Lenient),
-                _ => None,
-            })?,
-            verbose: values.number(&VERBOSE, 0..=u32::MAX, "0 (quiet), or 1 or more")? > 0,
+            gpu: values.flag(&GPU)?,
+            checks: values.choice(
+                &CHECKS,
+                &[
+                    ("normal", Checks::Normal),
+                    ("lenient", Checks::Lenient),
+                    ("races", Checks::Races),
+                ],
+            )?,
+            races_fatal: values.flag(&RACES_FATAL)?,
+            races_memory: values.number(&RACES_MEMORY, 1..=1_usize << 24, "1 to 16777216 (MiB)")?
+                << 20,
+            verbose: values.is_verbose(&VERBOSE)?,
             stats: values.flag(&STATS)?,
         })
+    }
+
+    /// Whether ranks must answer each other's questions about every window.
+    pub fn is_observed(&self) -> bool {
+        self.verbose || self.checks == Checks::Races
     }
 }
 
 /// A bad value wins the window, so that creating it reports the mistake.
 pub fn priority() -> i32 {
-    value(&PRIORITY).trim().parse().unwrap_or(i32::MAX)
+    Values(value).number(&PRIORITY, i32::MIN..=i32::MAX, "").unwrap_or(i32::MAX)
 }

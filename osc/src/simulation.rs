@@ -87,6 +87,7 @@ impl World {
             has_atomics: true,
             largest_copy: 8 * rng.usize(4..200),
             largest_transfer: 8 * rng.usize(200..2000),
+            register_from: rng.usize(..4000),
         };
         let sizes = MessageSizes {
             piece: [200, 1000, 16 << 10][rng.usize(..3)],
@@ -197,7 +198,7 @@ impl World {
     }
 
     fn locks(&self, rank: usize) -> WindowLocks<'_> {
-        WindowLocks { mpi: mpi(), peers: &self.ranks[rank].peers, epochs: &self.ranks[rank].epochs }
+        WindowLocks::new(mpi(), &self.ranks[rank].peers, &self.ranks[rank].epochs)
     }
 
     fn words(&self, rank: usize) -> &[u64] {

@@ -43,7 +43,12 @@ impl Error {
         move |source| Self::System { action: action.into(), source: source.into() }
     }
 
-    /// The same for a step that pins memory, which names the limit if that may be the cause.
+    /// Whether freeing locked memory might help.
+    pub fn is_locked_memory(&self) -> bool {
+        matches!(self, Self::LockedMemory { .. })
+    }
+
+    /// The same as [`Self::system`] for a step that pins memory, which names the limit if that may be the cause.
     pub(crate) fn pinning(action: impl Into<String>) -> impl FnOnce(io::Error) -> Self {
         move |source| match (getrlimit(Resource::Memlock).current, source.raw_os_error()) {
             (Some(limit), Some(libc::ENOMEM | libc::EPERM)) => {

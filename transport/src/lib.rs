@@ -9,6 +9,7 @@ pub mod copy;
 mod error;
 mod helper;
 pub mod memory;
+pub mod registration;
 pub mod registry;
 pub mod shm;
 pub mod stream;

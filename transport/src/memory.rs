@@ -1,12 +1,27 @@
-//! How much memory this host can give.
+//! How much memory this host can give, and which pages it has given.
 //!
 //! Linux hands out address space freely and kills later, so a request that cannot be met has to be
 //! recognised beforehand.
 
 use procfs::{Current, Meminfo};
+use rustix::param::page_size;
+use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+/// Sets the lowest bit of an entry of `found` if that page, counted from `start`, is in memory.
+pub fn find_resident(start: usize, found: &mut [u8]) -> bool {
+    // SAFETY: the call writes a byte for each page, and touches none of them.
+    unsafe { libc::mincore(start as _, found.len() * page_size(), found.as_mut_ptr()) == 0 }
+}
+
+/// Whether loads from these addresses are known not to fault. Before Linux 5.14, none are.
+pub fn is_readable(bytes: Range<usize>) -> bool {
+    let start = bytes.start / page_size() * page_size();
+    // SAFETY: the call only maps pages as a load would, and fails where that would raise a signal.
+    unsafe { libc::madvise(start as _, bytes.end - start, libc::MADV_POPULATE_READ) == 0 }
+}
 
 /// The most memory, with swap, that a process can hold. What the system does not reveal counts as
 /// unlimited.

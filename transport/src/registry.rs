@@ -10,7 +10,8 @@ pub use crate::connect::{Contact, Network};
 
 crate::settings! {
     TRANSPORTS: c"transports" = c"shm,verbs,tcp",
-        c"The transports that ferry may use: a comma-separated list out of shm,verbs,tcp";
+        c"The transports that ferry may use: a comma-separated list out of shm,verbs,tcp, or ^ and \
+          those to leave out";
 }
 
 pub fn settings() -> impl Iterator<Item = &'static Setting> {
@@ -26,7 +27,7 @@ pub struct Config {
 
 impl Config {
     pub fn read(values: Values) -> Result<Self> {
-        let valid = "a comma-separated list out of shm,verbs,tcp";
+        let valid = "a comma-separated list out of shm,verbs,tcp, or ^ and those to leave out";
         Ok(Self {
             allowed: values.parse(&TRANSPORTS, valid, Transports::parse)?,
             tuning: Tuning::read(values)?,

@@ -39,11 +39,8 @@ impl Tuning {
     }
 
     pub(crate) fn read(values: Values) -> Result<&'static Self> {
-        values.parse(&PROCESSOR, "auto, generic or zen4", |name| match (name, family()) {
-            ("zen4", _) | ("auto", Some(0x19)) => Some(&ZEN_4),
-            ("generic" | "auto", _) => Some(&GENERIC),
-            _ => None,
-        })
+        let found = if family() == Some(0x19) { &ZEN_4 } else { &GENERIC };
+        values.choice(&PROCESSOR, &[("auto", found), ("generic", &GENERIC), ("zen4", &ZEN_4)])
     }
 }
 

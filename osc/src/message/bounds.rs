@@ -1,6 +1,7 @@
 //! Which offsets of one rank's part of a window are in range.
 
 use super::regions::Regions;
+use crate::gpu;
 use crate::memory::layout::{Run, Runs};
 use parking_lot::{RwLock, RwLockReadGuard};
 use std::cell::Cell;
@@ -43,9 +44,11 @@ impl View<'_> {
         }
     }
 
-    /// The offsets around `offset` that one remote key may cover: see [`Regions::part_at`].
+    /// The offsets around `offset` that one remote key may cover: see [`Regions::part_at`]. Memory on a
+    /// GPU gets none.
     pub fn part_at(&self, offset: usize) -> Option<Range<usize>> {
         match self {
+            _ if gpu::holds(self.base().wrapping_add(offset)) => None,
             Self::Fixed { size, .. } => (offset < *size).then_some(0..*size),
             Self::Attached(regions, _) => regions.part_at(offset),
         }

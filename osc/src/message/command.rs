@@ -35,6 +35,16 @@ pub enum Command {
     SplitCopy(Direction),
     /// Touches nothing, and fetches one byte: whether the runs that follow are in range.
     CheckRange,
+    /// For the race checker. That many bytes follow.
+    Note {
+        bytes: u32,
+    },
+    /// Fetches one byte, which shows that the earlier requests have been served.
+    Ping,
+    /// Fetches the target's `RankStatus` towards `rank`.
+    Inspect {
+        rank: u32,
+    },
 }
 
 /// See `shared::split_copy`.
@@ -129,6 +139,9 @@ impl Command {
             Self::Gate(GateCommand::Reopen(side)) => (15, side.into(), 0, 0),
             Self::Gate(GateCommand::Watch(side)) => (16, side.into(), 0, 0),
             Self::Gate(GateCommand::Turn(side)) => (17, side.into(), 0, 0),
+            Self::Note { bytes } => (18, 0, bytes, 0),
+            Self::Ping => (19, 0, 0, 0),
+            Self::Inspect { rank } => (20, 0, rank, 0),
         };
         OperationHeader { action: [Self::FIRST_CODE + code, detail, 0], has_runs: 0, bytes, offset }
     }
@@ -164,6 +177,9 @@ impl Command {
             15 => Self::Gate(GateCommand::Reopen(detail != 0)),
             16 => Self::Gate(GateCommand::Watch(detail != 0)),
             17 => Self::Gate(GateCommand::Turn(detail != 0)),
+            18 => Self::Note { bytes },
+            19 => Self::Ping,
+            20 if (bytes as usize) < ranks => Self::Inspect { rank: bytes },
             _ => return None,
         })
     }

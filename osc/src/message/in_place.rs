@@ -11,12 +11,20 @@ use zerocopy::{FromBytes, IntoBytes};
 /// What comes before the data of a lone put.
 const PUT_HEAD: usize = size_of::<RequestHeader>() + OperationHeader::BYTES;
 
-/// The address of the operation's bytes, if it is that `action` on so many, together and in range.
-fn locate(view: &View, header: OperationHeader, action: Action, bytes: usize) -> Option<*mut u8> {
+/// The address of the operation's bytes, if it is that `action` on so many, together and in range,
+/// and the kernel can reach them.
+fn locate(
+    window: &TargetWindow,
+    view: &View,
+    header: OperationHeader,
+    action: Action,
+    bytes: usize,
+) -> Option<*mut u8> {
     let span = header.offset..header.offset.checked_add(bytes)?;
     let is_fit =
         header == OperationHeader::new(action, header.offset, bytes) && bytes == padded(bytes);
-    (is_fit && view.holds(&span)).then(|| (view.base() + span.start) as *mut u8)
+    (is_fit && view.holds(&span) && !window.has_device_memory())
+        .then(|| (view.base() + span.start) as *mut u8)
 }
 
 /// Sends the reply of `length` bytes straight from the window, if the request is one such get.
@@ -29,7 +37,7 @@ pub fn send_get(
 ) -> Option<()> {
     let (view, bytes) = (window.view(), length.checked_sub(GET_HEAD)?);
     let header = OperationHeader::read_from_bytes(operations).ok()?;
-    let start = locate(&view, header, Action::Get, bytes)?;
+    let start = locate(window, &view, header, Action::Get, bytes)?;
     // SAFETY: the range is exposed for as long as the view lives.
     send(&ReplyHeader::of_lone_get(origin), unsafe { slice::from_raw_parts(start, bytes) });
     Some(())
@@ -39,7 +47,7 @@ pub fn send_get(
 pub fn receive_put(window: &TargetWindow, request: &mut dyn Arriving) -> Option<()> {
     let (view, bytes) = (window.view(), request.length().checked_sub(PUT_HEAD)?);
     let mut header = OperationHeader::read_from_suffix(request.start().get(..PUT_HEAD)?).ok()?.1;
-    let start = locate(&view, header, Action::Put, bytes)?;
+    let start = locate(window, &view, header, Action::Put, bytes)?;
     // SAFETY: the range is exposed for as long as the view lives.
     let moved = request.divert(PUT_HEAD, unsafe { slice::from_raw_parts_mut(start, bytes) });
     header.offset += moved;

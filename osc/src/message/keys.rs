@@ -5,16 +5,19 @@
 //! pins nothing. The owner remembers who has asked, and revokes the key before it lets it die: using
 //! a dead key would break the connection.
 
+mod cache;
+
+pub use cache::RemoteKeyCache;
+
 use ferry_transport::api::{Access, ProcessId, Registration, RemoteAddress, RemoteKey, RmaDomain};
+use ferry_transport::registration::{self, CHUNK, Chunker, KnownMemory};
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
+use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
-
-/// Larger memory is registered in chunks, so that touching a huge window does not pin all of it.
-const CHUNK: usize = 128 << 20;
 
 /// The chunk of `region` that holds `offset`. No aligned word lies in two.
 fn chunk_at(base: usize, region: Range<usize>, offset: usize) -> Range<usize> {
@@ -72,40 +75,16 @@ pub struct GrantedChunk {
     pub holders: BTreeSet<usize>,
 }
 
-/// The keys from one rank.
-#[derive(Default)]
-pub struct RemoteKeyCache {
-    by_start: BTreeMap<usize, KeyGrant>,
-    /// A key can be revoked before it has arrived, since the two travel on different connections.
-    pub revocations: u64,
-    /// The key to the rank's lock, if NICs work that.
-    pub lock: Option<KeyGrant>,
-}
-
-impl RemoteKeyCache {
-    pub fn find(&self, offset: usize) -> Option<KeyGrant> {
-        self.by_start
-            .range(..=offset)
-            .next_back()
-            .map(|(_, &grant)| grant)
-            .filter(|grant| offset < grant.end)
-    }
-
-    /// `revocations` is their count from before the grant was asked for.
-    pub fn keep(&mut self, grant: KeyGrant, revocations: u64) {
-        if grant.start < grant.end && revocations == self.revocations {
-            self.by_start.insert(grant.start, grant);
-        }
-    }
-}
-
 #[derive(Default)]
 pub struct WindowKeys {
     domain: SharedDomain,
     granted: Mutex<BTreeMap<usize, GrantedChunk>>,
+    chunker: Mutex<Chunker>,
     /// Revoked chunks of which a part is still attached, where an operation may be under way.
     retired: Mutex<Vec<GrantedChunk>>,
     caches: Mutex<FxHashMap<ProcessId, Arc<Mutex<RemoteKeyCache>>>>,
+    /// The long regions that are attached, by start and size, as the buffers of operations.
+    known: Mutex<FxHashMap<(usize, usize), Vec<KnownMemory>>>,
     /// The window's lock, if NICs work it.
     pub lock_word: Mutex<Option<Registration>>,
 }
@@ -130,32 +109,51 @@ impl WindowKeys {
         // Overlapping regions come and go, so the chunks that are out may not fit today's `region`.
         let before = granted.range(..=offset).next_back().map_or(0..0, |(_, it)| it.span.clone());
         let after = granted.range(offset + 1..).next().map_or(usize::MAX, |(&start, _)| start);
-        let chunk = chunk_at(base, region, offset);
-        let span = if offset < before.end {
-            before
+        let start = if offset < before.end {
+            before.start
         } else {
-            chunk.start.max(before.end)..chunk.end.min(after)
-        };
-        let register = || {
+            let chunk = chunk_at(base, region, offset);
             // SAFETY: passed on.
-            let region = unsafe {
-                self.domain.get()?.register(base + span.start, span.len(), Access::Remote)
+            let chunk = unsafe {
+                self.register(base, chunk.start.max(before.end)..chunk.end.min(after), offset)
             };
-            region
-                .inspect_err(|error| {
-                    ferry_ffi::say_once!(
-                        "{error}; such memory takes messages instead, which is slower"
-                    )
-                })
-                .ok()
+            granted.entry(chunk.span.start).or_insert(chunk).span.start
         };
-        let granted = granted.entry(span.start).or_insert_with(|| GrantedChunk {
-            span: span.clone(),
-            registration: register(),
-            holders: BTreeSet::new(),
+        let chunk = granted.get_mut(&start).expect("it was found or added");
+        chunk.holders.insert(rank);
+        KeyGrant::new(base, &chunk.span, chunk.registration.as_ref())
+    }
+
+    /// Registers the offsets `span`, or a part round `offset` if pinning all would fault in much.
+    ///
+    /// # Safety
+    /// As for [`Self::grant`].
+    unsafe fn register(&self, base: usize, mut span: Range<usize>, offset: usize) -> GrantedChunk {
+        let pin = |domain: &dyn RmaDomain, span: &mut Range<usize>| {
+            let needed = base + offset..base + offset + 1;
+            let chunk = self.chunker.lock().narrow(base + span.start..base + span.end, &needed);
+            *span = chunk.start - base..chunk.end - base;
+            // SAFETY: passed on.
+            let pin = || unsafe { domain.register(chunk.start, chunk.len(), Access::Remote) };
+            // Buffers can be copied at little cost, so their registrations give way.
+            let pinned = pin().or_else(|error| {
+                if error.is_locked_memory() && registration::release_all() {
+                    pin()
+                } else {
+                    Err(error)
+                }
+            });
+            let warn = |error: &_| {
+                ferry_ffi::say_once!("{error}; such memory takes messages instead, which is slower")
+            };
+            pinned.inspect_err(warn).ok()
+        };
+        let registration = self.domain.get().and_then(|domain| {
+            // SAFETY: passed on.
+            let on_demand = unsafe { domain.register_on_demand(base + span.start, span.len()) };
+            on_demand.or_else(|| pin(&**domain, &mut span))
         });
-        granted.holders.insert(rank);
-        KeyGrant::new(base, &span, granted.registration.as_ref())
+        GrantedChunk { span, registration, holders: BTreeSet::new() }
     }
 
     pub(super) fn grant_lock(&self) -> KeyGrant {
@@ -178,10 +176,30 @@ impl WindowKeys {
         retired.retain(|granted| is_attached(&granted.span));
     }
 
+    /// # Safety
+    /// The memory must stay valid until [`Self::remove_known`] or [`Self::clear`].
+    pub(super) unsafe fn add_known(&self, start: usize, bytes: usize) {
+        // SAFETY: passed on.
+        if let Some(memory) = unsafe { KnownMemory::new(start, bytes) } {
+            self.known.lock().entry((start, bytes)).or_default().push(memory);
+        }
+    }
+
+    pub(super) fn remove_known(&self, start: usize, bytes: usize) {
+        if bytes > registration::SHORT
+            && let Entry::Occupied(mut alike) = self.known.lock().entry((start, bytes))
+            && alike.get_mut().pop().is_some()
+            && alike.get().is_empty()
+        {
+            alike.remove();
+        }
+    }
+
     /// Kills every key.
     pub fn clear(&self) {
         self.granted.lock().clear();
         self.retired.lock().clear();
+        self.known.lock().clear();
         *self.lock_word.lock() = None;
     }
 
@@ -190,11 +208,7 @@ impl WindowKeys {
     }
 
     pub fn forget(&self, owner: ProcessId, start: usize) {
-        if let Some(cache) = self.caches.lock().get(&owner) {
-            let mut cache = cache.lock();
-            cache.by_start.remove(&start);
-            cache.revocations += 1;
-        }
+        self.caches.lock().get(&owner).inspect(|cache| cache.lock().forget(start));
     }
 }
 

@@ -12,6 +12,7 @@ mod in_place;
 mod keys;
 mod local_peer;
 mod lock_proxy;
+pub mod observer;
 mod origin;
 mod regions;
 mod target;
@@ -19,10 +20,13 @@ mod wire;
 
 pub use bounds::Bounds;
 pub use command::{Command, GateReply, LockReply, SplitOffer};
-pub use cut::RUNS_IN_PIECE;
+pub use cut::{Cut, RUNS_IN_PIECE};
 pub use dispatcher::Dispatcher;
 pub use keys::{KeyGrant, RemoteKeyCache, SharedDomain};
 pub use local_peer::LocalPeer;
-pub use origin::{Entry, Origin, OriginApply, Ticket, Transfer, Writer, lost, out_of_range};
+pub use origin::{
+    Entry, Origin, OriginApply, QUEUED_WHILE_CONNECTING, Ticket, Transfer, Writer, lost,
+    out_of_range,
+};
 pub use target::TargetWindow;
 pub use wire::WindowId;

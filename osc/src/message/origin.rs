@@ -11,7 +11,7 @@ mod writer;
 pub use apply::OriginApply;
 pub use backlog::{Backlog, Completion};
 pub use inbound::{lost, out_of_range};
-pub use writer::{Entry, Transfer, Writer};
+pub use writer::{Entry, QUEUED_WHILE_CONNECTING, Transfer, Writer};
 
 use super::command::Command;
 use super::keys::RemoteKeyCache;
@@ -47,7 +47,7 @@ pub struct Origin {
     apply: Option<OriginApply>,
     /// Set at once, for a dynamic window on this host. Nothing is waited for under its lock.
     pub regions: OnceLock<Box<MpiMutex<RegionReader>>>,
-    /// Both are set when a key is first asked for.
+    /// Both are set with the first key.
     pub rma: OnceLock<Box<dyn Rma>>,
     pub keys: OnceLock<Arc<Mutex<RemoteKeyCache>>>,
 }
@@ -145,6 +145,22 @@ impl Origin {
         self.regions.get().is_some_and(|regions| regions.lock(mpi).holds(span))
     }
 
+    /// Follows an answer, which has settled whether the link has remote memory access.
+    pub fn open_rma(&self) {
+        if self.rma.get().is_none() {
+            self.link.open_rma().map(|rma| self.rma.set(rma));
+        }
+    }
+
+    /// Takes in the key that was asked for while the link was connecting, if that has come.
+    #[inline(always)]
+    pub fn take_key_ahead(&self) {
+        let Some(keys) = self.keys.get().filter(|_| self.rma.get().is_none()) else { return };
+        if keys.lock().take_ahead(|request| self.is_answered(request)) {
+            self.open_rma();
+        }
+    }
+
     fn is_answered(&self, serial: u64) -> bool {
         self.state.answered.load(Ordering::Acquire) >= serial
     }
@@ -202,6 +218,7 @@ impl Origin {
 
     /// Follows a ticket that is done. Reports the first error that has not been reported.
     pub fn take_outcome(&self, ticket: Ticket) -> Result {
+        self.take_key_ahead();
         if ticket.rma > 0 {
             self.retire(
                 &mut self.state.inbound.lock(),

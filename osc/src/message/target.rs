@@ -5,19 +5,22 @@ use super::command::{Command, GateReply, SplitOffer};
 use super::keys::{SharedDomain, WindowKeys};
 use super::local_peer::LocalPeer;
 use super::lock_proxy::LockProxy;
+use super::observer::Observers;
 use super::regions::Detached;
 use super::wire::{
     OperationHeader, ReplyHeader, Status, WORD, decode_op, reply_bytes, result_bytes,
 };
+use crate::gpu;
 use crate::memory::layout::{EncodedRuns, Place, Run};
 use crate::memory::reduce::is_swappable;
 use crate::memory::{Action, Op};
 use crate::shared::Control;
-use ferry_ffi::{Result, error};
+use ferry_ffi::{Error, Result, error};
 use ferry_transport::api::{Direction, Sender};
 use parking_lot::Mutex;
 use std::ops::Range;
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 /// What one rank offers through a window.
@@ -25,10 +28,14 @@ pub struct TargetWindow {
     bounds: Bounds,
     pub control: Control,
     ranks: usize,
+    /// Relaxed: set before the window takes requests, or before the lock on the regions is taken to
+    /// attach that memory.
+    has_device_memory: AtomicBool,
     pub(super) lock_proxy: Mutex<LockProxy>,
     /// This host's ranks, the one with the gate first. Set once they are mapped, if other hosts have ranks.
     pub local_peers: OnceLock<Box<[LocalPeer]>>,
     pub keys: WindowKeys,
+    pub observers: Observers,
 }
 
 impl TargetWindow {
@@ -41,8 +48,18 @@ impl TargetWindow {
         ranks: usize,
         domain: SharedDomain,
     ) -> Self {
-        let (lock_proxy, local_peers) = Default::default();
-        Self { bounds, control, ranks, lock_proxy, local_peers, keys: WindowKeys::new(domain) }
+        let (lock_proxy, local_peers, observers) = Default::default();
+        let is_on_device = matches!(bounds, Bounds::Fixed { base, size: 1.. } if gpu::holds(base));
+        Self {
+            has_device_memory: is_on_device.into(),
+            bounds,
+            control,
+            ranks,
+            lock_proxy,
+            local_peers,
+            keys: WindowKeys::new(domain),
+            observers,
+        }
     }
 
     pub fn view(&self) -> View<'_> {
@@ -53,16 +70,30 @@ impl TargetWindow {
         matches!(self.bounds, Bounds::Attached(_))
     }
 
+    /// Whether any of its memory is, or has been, on a GPU.
+    #[inline(always)]
+    pub fn has_device_memory(&self) -> bool {
+        self.has_device_memory.load(Relaxed)
+    }
+
     /// # Safety
     /// The memory must stay valid until it is detached, and its keys are revoked.
     pub unsafe fn attach(&self, base: usize, size: usize) -> Result {
         let Bounds::Attached(regions) = &self.bounds else { return Err(not_dynamic()) };
-        regions.write().attach(base, size)
+        if gpu::holds(base) {
+            self.has_device_memory.store(true, Relaxed);
+        }
+        regions.write().attach(base, size)?;
+        // SAFETY: passed on.
+        unsafe { self.keys.add_known(base, size) };
+        Ok(())
     }
 
     pub fn detach(&self, base: usize) -> Result<Detached> {
         let Bounds::Attached(regions) = &self.bounds else { return Err(not_dynamic()) };
-        regions.write().detach(base)
+        let detached = regions.write().detach(base)?;
+        self.keys.remove_known(base, detached.end - base);
+        Ok(detached)
     }
 
     /// Applies `operations`, fills `results`, and records the first failure in `outcome`. An operation
@@ -141,10 +172,26 @@ impl TargetWindow {
             return Some(Status::OutOfRange);
         };
         let op = Op { action, bytes, target, span, record, operand, compare, result };
+        if self.has_device_memory() {
+            // SAFETY: as below.
+            let outcome = unsafe { self.apply_on_device(op) };
+            return Some(
+                outcome.inspect_err(Error::print).map_or(Status::DeviceFailed, |()| Status::Done),
+            );
+        }
         // SAFETY: the runs add up to `bytes`, and lie in memory that the user has exposed. The operand
         // and the result are separate parts of the request and the reply.
         unsafe { op.apply(view.base(), |span| Some(self.control.stripes.lock(span))) };
         Some(Status::Done)
+    }
+
+    /// # Safety
+    /// As for [`gpu::apply`].
+    #[cold]
+    pub unsafe fn apply_on_device(&self, op: Op<impl Place, impl Place>) -> Result {
+        let base = if let Bounds::Fixed { base, .. } = self.bounds { base } else { 0 };
+        // SAFETY: passed on.
+        unsafe { gpu::apply(&op, base, |span| self.control.stripes.lock(span)) }
     }
 
     /// Returns how much of `results` it has written.
@@ -185,6 +232,18 @@ impl TargetWindow {
                     |part| unsafe { self.keys.grant(rank as usize, view.base(), part, offset) };
                 return answer(results, || view.part_at(offset).map(grant).unwrap_or_default());
             }
+            Command::Note { bytes } => {
+                let read = |runs: EncodedRuns, room: &mut [u8]| {
+                    let address = room.as_mut_ptr() as usize;
+                    let get = Op::dense(Action::Get, 0, room.len(), address, address);
+                    self.apply_to_runs(view, get, runs) == Some(Status::Done)
+                };
+                self.observers.take_note(bytes as usize, rest, &read)?;
+            }
+            Command::Ping => return answer(results, || 0_u8),
+            Command::Inspect { rank } => {
+                return answer(results, || self.observers.status(rank as usize));
+            }
             Command::RequestLockKey => return answer(results, || self.keys.grant_lock()),
             Command::RevokeKey { start } => self.keys.forget(from.id, start),
             Command::Unlock => _ = self.lock_proxy.lock().unlock(lock, from.id),
@@ -205,7 +264,7 @@ impl TargetWindow {
     }
 }
 
-fn not_dynamic() -> ferry_ffi::Error {
+fn not_dynamic() -> Error {
     error!(RmaFlavor, "the window is not dynamic")
 }
 

@@ -73,11 +73,13 @@ pub enum Status {
     Done = 1,
     OutOfRange = 2,
     NoSuchWindow = 3,
+    /// The runtime could not copy to or from the GPU.
+    DeviceFailed = 4,
 }
 
 impl Status {
     pub fn decode(code: u64) -> Self {
-        let known = [Self::Done, Self::OutOfRange, Self::NoSuchWindow];
+        let known = [Self::Done, Self::OutOfRange, Self::NoSuchWindow, Self::DeviceFailed];
         known.into_iter().find(|&status| status as u64 == code).unwrap_or(Self::Malformed)
     }
 }

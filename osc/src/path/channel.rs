@@ -62,6 +62,11 @@ impl<'a> Channel<'a> {
         self.retry(|| writer.try_add(&mut entry));
     }
 
+    /// The same for a note. It waits for memory, since a lost note could raise a false alarm.
+    pub fn add_note(self, parts: [&[u8]; 2]) {
+        self.retry(|| self.add(self.writer(), Entry::note(parts)).map_err(|_| Full));
+    }
+
     /// Sends a command at once, ahead of what is batched.
     pub fn send_now(self, command: Command) {
         self.retry(|| self.origin.try_send_now(command));
@@ -73,7 +78,7 @@ impl<'a> Channel<'a> {
     }
 
     /// Fails if the target is lost first. No buffer is touched after that.
-    fn wait(self, ticket: Ticket) -> Result {
+    pub(super) fn wait(self, ticket: Ticket) -> Result {
         wait::until(self.mpi, || self.origin.poll(ticket), || self.origin.link.wake())
     }
 

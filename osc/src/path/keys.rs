@@ -3,7 +3,7 @@
 use super::PeerRef;
 use super::channel::Channel;
 use super::peer_list::Peers;
-use crate::message::{Command, KeyGrant, RemoteKeyCache};
+use crate::message::{Command, Entry, KeyGrant, RemoteKeyCache};
 use ferry_ffi::{InsideMpi, Result};
 use parking_lot::Mutex;
 use smallvec::SmallVec;
@@ -20,6 +20,7 @@ impl Peers {
     /// channel has remote memory access. Asks the target the first time.
     pub(super) fn keys(&self, channel: Channel, span: &Range<usize>) -> Result<Option<Grants>> {
         let cache = self.key_cache(channel);
+        channel.origin.take_key_ahead();
         let (mut grants, mut offset) = (SmallVec::new(), span.start);
         while offset < span.end {
             if grants.len() >= FEW_KEYS.max((offset - span.start) / WORTH_A_KEY + 1) {
@@ -44,7 +45,18 @@ impl Peers {
         Ok(Some(grants))
     }
 
-    /// The same for the target's lock, in a window whose locks NICs work.
+    /// Sends the first request for a key along with the operations, and does not wait for the answer.
+    pub(super) fn ask_for_key_ahead(&self, channel: Channel, offset: usize) {
+        let (cache, mut writer) = (self.key_cache(channel), channel.writer());
+        let Some(answer) = cache.lock().expect_ahead() else { return };
+        let question = Command::RequestKey { rank: self.rank as u32, offset };
+        // SAFETY: the origin keeps the cache, and that keeps the answer's place until it has come.
+        let mut entry = unsafe { Entry::command(question, None).fetching(answer) };
+        let request = channel.retry(|| writer.try_add_unawaited(&mut entry));
+        cache.lock().note_ahead(request);
+    }
+
+    /// As [`Self::keys`] for the target's lock, in a window whose locks NICs work.
     pub(super) fn lock_key(&self, channel: Channel) -> Result<KeyGrant> {
         let cache = self.key_cache(channel);
         let known = cache.lock().lock;
@@ -84,10 +96,5 @@ impl Peers {
 }
 
 fn ask_for_key(channel: Channel, question: Command) -> Result<KeyGrant> {
-    let (grant, origin) = (channel.ask(question, None)?, channel.origin);
-    // The answer has settled whether the link has remote memory access.
-    if origin.rma.get().is_none() {
-        origin.link.open_rma().map(|rma| origin.rma.set(rma));
-    }
-    Ok(grant)
+    channel.ask(question, None).inspect(|_| channel.origin.open_rma())
 }

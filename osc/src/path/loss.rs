@@ -38,17 +38,20 @@ impl LossWatch {
 
 impl Peers {
     /// Waits until `done`, or returns one of the `ranks` that it depends on once that is lost.
+    /// Calls `on_look` whenever it looks for lost ranks.
     pub fn await_ranks(
         &self,
         mpi: InsideMpi,
         done: impl Fn() -> bool,
         ranks: impl Iterator<Item = usize> + Clone,
+        on_look: impl Fn(),
     ) -> Result<(), usize> {
         let (lost, mut watch) = (Cell::new(None), LossWatch::new(LossWatch::INTERVAL));
         let look = || {
             let waited = watch.waited();
             if watch.is_due(waited, LossWatch::INTERVAL) {
                 lost.set(self.find_lost(ranks.clone()));
+                on_look();
             }
         };
         wait::until(mpi, || if done() { Some(Ok(())) } else { lost.get().map(Err) }, look)

@@ -10,6 +10,7 @@ mod peer_list;
 mod rma;
 mod single_copy;
 mod split_copy;
+mod staged;
 
 pub use channel::Channel;
 pub use flush::order_memory;
@@ -19,6 +20,7 @@ pub use peer::{AtomicPath, DataPath, LockPath, Peer};
 pub use peer_list::{PeerList, Peers};
 pub use split_copy::SPLIT_MAPPED_FROM;
 
+use crate::gpu;
 use crate::memory::Op;
 use crate::memory::layout::{Place, Run};
 use crate::message::{Entry, Transfer, out_of_range};
@@ -62,6 +64,13 @@ impl<'a> PeerRef<'a> {
     /// be as [`Op::apply`] needs them.
     #[inline(always)]
     pub unsafe fn issue(self, op: &Op<impl Place>) -> Result<DataPath> {
+        let is_staged = gpu::is_loaded() && staged::has_device_buffer(op);
+        // SAFETY: passed on.
+        unsafe { if is_staged { self.issue_staged(op) } else { self.issue_from_host(op) } }
+    }
+
+    #[inline(always)]
+    unsafe fn issue_from_host(self, op: &Op<impl Place>) -> Result<DataPath> {
         let is_for_nic = op.action.is_atomic()
             && self.peer().atomics == AtomicPath::Nic
             && op.action.element_bytes(op.bytes) == size_of::<u64>();
@@ -76,6 +85,10 @@ impl<'a> PeerRef<'a> {
         unsafe {
             let is_done = match path {
                 DataPath::Mapped { base } => self.apply(op, base).map(|()| true)?,
+                DataPath::Regions if self.peers.window.has_device_memory() => {
+                    self.check_attached(op)?;
+                    self.peers.window.apply_on_device(op.clone()).map(|()| true)?
+                }
                 DataPath::Regions => {
                     self.check_attached(op).and_then(|()| self.apply(op, 0)).map(|()| true)?
                 }

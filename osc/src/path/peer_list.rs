@@ -6,6 +6,7 @@ use crate::runtime::PeerTable;
 use crate::shared::{Control, RegionReader};
 use ferry_ffi::MpiMutex;
 use ferry_transport::api::{Link, SingleCopy};
+use ferry_transport::registration::KnownMemory;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
@@ -44,6 +45,8 @@ impl Drop for PeerList {
 
 /// The list, with what it takes to send them messages.
 pub struct Peers {
+    /// The window's memory, as the buffer of operations on any window. First, to go before the mappings.
+    _known: Option<KnownMemory>,
     pub all: PeerList,
     pub rank: usize,
     /// This rank's own part.
@@ -67,7 +70,15 @@ impl Peers {
         let uses_nic = all.list[0].lock == LockPath::Nic || all.list[0].atomics == AtomicPath::Nic;
         let loopbacks =
             all.table.loopbacks.iter().take_while(|_| uses_nic).map(|_| OnceLock::new());
-        Self { rank: all.table.rank, loopbacks: loopbacks.collect(), all, id, window, dispatcher }
+        let (rank, own) = (all.table.rank, &all.list[all.table.rank]);
+        let memory = match (all.common_block, own.data) {
+            (Some((_, start, bytes)), _) => Some((start, bytes)),
+            (None, DataPath::Mapped { base }) => Some((base, own.size)),
+            _ => None,
+        };
+        // SAFETY: passed on.
+        let _known = memory.and_then(|(start, bytes)| unsafe { KnownMemory::new(start, bytes) });
+        Self { _known, rank, loopbacks: loopbacks.collect(), all, id, window, dispatcher }
     }
 
     pub fn table(&self) -> &Arc<PeerTable> {

@@ -4,9 +4,13 @@ use super::PeerRef;
 use super::channel::Channel;
 use crate::memory::Op;
 use crate::memory::layout::{Cursor, Place, Runs, pack, unpack};
-use crate::message::Entry;
+use crate::message::{Entry, QUEUED_WHILE_CONNECTING};
 use ferry_ffi::Result;
-use ferry_transport::api::{Access, Destination, Direction, RemoteAddress, Rma, RmaOp};
+use ferry_transport::api::{
+    Access, Destination, Direction, Registration, RemoteAddress, Rma, RmaOp,
+};
+use ferry_transport::registration;
+use std::ops::Range;
 use std::sync::Arc;
 
 /// Each block at the target takes an operation of the NIC. Past this many, and below this average
@@ -30,6 +34,14 @@ impl PeerRef<'_> {
         let most = FEW_BLOCKS.max(left / LONG_BLOCK);
         if op.target.runs(0, left).try_fold(most, |most, run| most.checked_sub(run.count)).is_none()
         {
+            return Ok(false);
+        }
+        // Waiting for the key here would connect to one rank after another.
+        if left <= QUEUED_WHILE_CONNECTING
+            && channel.origin.rma.get().is_none()
+            && !channel.origin.link.try_connect()
+        {
+            self.peers.ask_for_key_ahead(channel, op.span.start);
             return Ok(false);
         }
         // It may not overtake them, and a short one need not wait.
@@ -90,14 +102,16 @@ impl Queue<'_> {
         let largest = self.rma.domain().capabilities().largest_copy;
         // SAFETY: passed on.
         unsafe {
+            let mut moved = 0;
             if bytes > largest
                 && let Some(address) = local.clone().take_contiguous(bytes)
-                && self.transfer_in_place(remote, address, bytes)
             {
-                local.take_contiguous(bytes);
-                return;
+                moved = self.transfer_in_place(remote, address..address + bytes);
+                if moved > 0 {
+                    local.take_contiguous(moved);
+                }
             }
-            for done in (0..bytes).step_by(largest) {
+            for done in (moved..bytes).step_by(largest) {
                 let (remote, bytes) = (remote.plus(done), largest.min(bytes - done));
                 match (self.direction, [0; PACKED_EARLY].get_mut(..bytes)) {
                     (Direction::Put, Some(early)) => {
@@ -113,32 +127,50 @@ impl Queue<'_> {
         }
     }
 
-    /// Registers the buffer for this one operation, since the user may free it afterwards and a cache
-    /// would not know. Returns false if the transport refuses.
+    /// Returns how much of the start of `buffer` it has moved without a copy.
     ///
     /// # Safety
     /// As for [`Self::transfer`].
-    unsafe fn transfer_in_place(
-        &self,
-        remote: RemoteAddress,
-        address: usize,
-        bytes: usize,
-    ) -> bool {
-        let Self { rma, direction, .. } = *self;
-        let access = if direction == Direction::Put { Access::Source } else { Access::Destination };
-        // SAFETY: the queue drops the registration when its last operation completes.
-        let registered = unsafe { rma.domain().register(address, bytes, access) }.map(Arc::new);
+    unsafe fn transfer_in_place(&self, remote: RemoteAddress, buffer: Range<usize>) -> usize {
+        let (largest, mut next) = (self.rma.domain().capabilities().largest_transfer, buffer.start);
+        while next < buffer.end
+            // SAFETY: passed on.
+            && let Some((end, local)) = unsafe { self.registration(&(next..buffer.end)) }
+        {
+            let end = end.min(buffer.end);
+            for start in (next..end).step_by(largest) {
+                let op = RmaOp::InPlace(self.direction, &local, start..end.min(start + largest));
+                // SAFETY: passed on.
+                unsafe { self.issue(remote.plus(start - buffer.start), op) };
+            }
+            next = end;
+        }
+        next - buffer.start
+    }
+
+    /// One that holds the start of `buffer`, and where it ends. `None` if copying is better, or if
+    /// the transport refuses. Memory that the user may free at any time gets one for this operation.
+    ///
+    /// # Safety
+    /// As for [`Self::transfer`].
+    unsafe fn registration(&self, buffer: &Range<usize>) -> Option<(usize, Arc<Registration>)> {
+        let domain = self.rma.domain();
+        let access =
+            if self.direction == Direction::Put { Access::Source } else { Access::Destination };
+        let for_once = || {
+            (buffer.len() >= domain.capabilities().register_from).then(|| {
+                // SAFETY: the queue drops the registration when its last operation completes.
+                let registered = unsafe { domain.register(buffer.start, buffer.len(), access) };
+                registered.map(|it| (buffer.end, Arc::new(it)))
+            })
+        };
+        // Known memory may be read-only, and then it counts as any other.
+        let known = registration::find(domain, buffer)
+            .filter(|found| found.as_ref().err().is_none_or(|error| error.is_locked_memory()));
         let warn = |error: &_| {
             ferry_ffi::say_once!("{error}; such buffers are copied instead, which is slower")
         };
-        let Ok(local) = registered.inspect_err(warn) else { return false };
-        let largest = rma.domain().capabilities().largest_transfer;
-        for done in (0..bytes).step_by(largest) {
-            let piece = address + done..address + bytes.min(done + largest);
-            // SAFETY: passed on.
-            unsafe { self.issue(remote.plus(done), RmaOp::InPlace(direction, &local, piece)) };
-        }
-        true
+        known.or_else(for_once)?.inspect_err(warn).ok()
     }
 }
 

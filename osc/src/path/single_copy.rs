@@ -36,7 +36,10 @@ impl PeerRef<'_> {
         } else if op.bytes < memory.pays_from() || !self.is_quicker_than_a_message() {
             return Ok(false);
         }
-        self.check_attached(&op)?;
+        // The target publishes no region that is on a GPU.
+        if self.peers.window.is_dynamic() && !channel.origin.finds_attached(self.mpi, &op.span) {
+            return Ok(false);
+        }
         let (remote, local) = (base + op.target, op.local());
         // SAFETY: the target has exposed that range, and the caller vouches for the buffer.
         let copy = |Range { start, end }| unsafe {

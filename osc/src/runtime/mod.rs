@@ -18,6 +18,7 @@ use crate::settings::Settings;
 use crate::shared::Stripes;
 use ferry_ffi::{Error, Result, error};
 use ferry_transport::memory::Limits;
+use ferry_transport::registration;
 use ferry_transport::registry::Network;
 use ferry_transport::shm::{Heap, Node, huge_pages, pool};
 use guard::{Guard, Service};
@@ -116,6 +117,7 @@ pub fn stop(last_look: impl FnOnce(&Runtime)) {
     ProgressAgent::stop();
     RUNTIME.lease(|| Err(())).ok().inspect(|runtime| last_look(runtime));
     RUNTIME.stop();
+    registration::release_all();
     pool::drop_reserve();
     huge_pages::stop();
 }

@@ -26,7 +26,7 @@ use line::Line;
 use region_table::RegionTable;
 use signals::SignalWords;
 use split_copy::SplitCopy;
-use std::sync::atomic::{AtomicIsize, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicIsize, AtomicU32, AtomicU64, Ordering};
 
 /// The most ranks in a window: each can hold a share of one lock.
 pub const MAX_RANKS: usize = lock::MAX_READERS;
@@ -55,6 +55,8 @@ pub struct FromPeers {
     signals: SignalWords,
     /// The host's, in the block of its first rank.
     pub gate: Gate,
+    /// How many notes of the race checker have been sent to this rank, if all ranks share its host.
+    pub notes: AtomicU64,
 }
 
 /// What only the block's own rank writes.
@@ -63,6 +65,10 @@ pub struct Own {
     /// How many locks of the window it holds or awaits. Others read it only once it has died.
     pub locks: AtomicIsize,
     pub entries: Entries,
+    /// How many barriers it has entered. Relaxed: the user orders a window's collective calls.
+    pub barriers: AtomicU32,
+    /// Whether it answers questions about long waits. Relaxed: they come seconds after it is set.
+    pub answers_questions: AtomicBool,
 }
 
 /// The address of one rank's block.

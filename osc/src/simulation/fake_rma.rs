@@ -166,7 +166,6 @@ impl FakeQueue {
                 Work::Get(bytes, Destination::Scattered(scatter), _) => {
                     scatter(std::slice::from_raw_parts(target(bytes), bytes))
                 }
-                Work::Get(_, Destination::Nowhere, _) => {}
                 Work::Atomic(atomic, result) => {
                     let word = target(8).cast::<u64>();
                     assert!(word.is_aligned());

@@ -1,5 +1,6 @@
 //! The barrier of a fence, and the signals of post, start, complete and wait.
 
+use super::stall::{Awaited, Stall};
 use crate::epoch::Hold;
 use crate::message::{Command, Ticket};
 use crate::path::{Channel, DataPath, PeerRef, Peers, order_memory};
@@ -16,7 +17,6 @@ pub struct ActiveState(MpiMutex<State>);
 
 #[derive(Default)]
 struct State {
-    barriers: u32,
     is_exposed: bool,
     /// The count of completions that ends the latest exposure epoch.
     completions_due: u32,
@@ -32,6 +32,10 @@ fn signals<'a>(peers: &Peers, control: &'a Control) -> Signals<'a> {
     unsafe { control.signals(peers.len()) }
 }
 
+fn next_barrier(peers: &Peers) -> u32 {
+    peers.window.control.own.barriers.load(Relaxed).wrapping_add(1)
+}
+
 fn send_signal(mpi: InsideMpi, peers: &Peers, rank: usize, signal: Signal) {
     match &peers[rank].control {
         Some(control) => signals(peers, control).deliver(signal),
@@ -44,17 +48,30 @@ impl ActiveState {
         self.0.lock(mpi).is_exposed
     }
 
+    /// The barrier of `MPI_Win_free`. A long wait asks no rank, since any may have left the window.
+    pub fn barrier(&self, mpi: InsideMpi, peers: &Peers, needs_answer: bool) -> Result<Result> {
+        Self::meet(mpi, peers, needs_answer, || {})
+    }
+
+    /// The barrier of `MPI_Win_fence`.
+    pub fn fence(&self, mpi: InsideMpi, peers: &Peers, needs_answer: bool) -> Result<Result> {
+        let stall = Stall::new(Awaited::Fence { barrier: next_barrier(peers) });
+        Self::meet(mpi, peers, needs_answer, || stall.look(mpi, peers))
+    }
+
     /// Completes this rank's operations, and returns their outcome, after a dissemination barrier.
     /// No rank has anything left to write to this one's control block if it `needs_answer`, which is why
     /// `MPI_Win_free` may reuse it.
     ///
     /// A rank that finds another lost goes on and says so. Then all that are left fail, and none hangs.
-    pub fn barrier(&self, mpi: InsideMpi, peers: &Peers, needs_answer: bool) -> Result<Result> {
-        let barrier = {
-            let mut state = self.0.lock(mpi);
-            state.barriers = state.barriers.wrapping_add(1);
-            state.barriers
-        };
+    fn meet(
+        mpi: InsideMpi,
+        peers: &Peers,
+        needs_answer: bool,
+        on_look: impl Fn(),
+    ) -> Result<Result> {
+        let barrier = next_barrier(peers);
+        peers.window.control.own.barriers.store(barrier, Relaxed);
         let (ranks, own) = (peers.len(), signals(peers, &peers.window.control));
         let (outcome, has_signalled) = flush_for_barrier(mpi, peers, barrier, needs_answer);
         let mut lost =
@@ -65,7 +82,8 @@ impl ActiveState {
             if round > 0 || !has_signalled {
                 send_signal(mpi, peers, to, Signal::Arrived { round, barrier, lost });
             }
-            let arrival = peers.await_ranks(mpi, || own.has_arrived(round, barrier), once(from));
+            let arrival =
+                peers.await_ranks(mpi, || own.has_arrived(round, barrier), once(from), &on_look);
             lost = lost.or(arrival.err().map(|rank| rank as u32)).or(own.lost_rank());
         }
         lost.map_or(Ok(outcome), |rank| Err(peers.lost(rank as usize)))
@@ -78,8 +96,14 @@ impl ActiveState {
         let own = signals(peers, &peers.window.control);
         for rank in targets.iter() {
             let used = peers[rank].posts_used.load(Relaxed);
+            let stall = Stall::new(Awaited::Post { rank });
             peers
-                .await_ranks(mpi, || own.post_parity(rank) != used, once(rank))
+                .await_ranks(
+                    mpi,
+                    || own.post_parity(rank) != used,
+                    once(rank),
+                    || stall.look(mpi, peers),
+                )
                 .map_err(|rank| peers.lost(rank))?;
         }
         for peer in targets.iter().map(|rank| &peers[rank]) {
@@ -134,7 +158,10 @@ impl ActiveState {
         let outcome = match broken_by {
             Some(rank) => Err(rank),
             None if waits || is_over() => {
-                peers.await_ranks(mpi, is_over, origins.iter()).map(|()| true)
+                let stall = Stall::new(Awaited::Completes { origins: &origins });
+                peers
+                    .await_ranks(mpi, is_over, origins.iter(), || stall.look(mpi, peers))
+                    .map(|()| true)
             }
             None => {
                 run_once(mpi);
@@ -182,9 +209,10 @@ fn send_with_signal(peers: &Peers, channel: Channel, signal: Signal, needs_answe
         || origin.link.failure().is_some()
         || is_dynamic && span.is_some_and(|span| !origin.finds_attached(mpi, &span));
     // After a fence the next operation may follow at once. If it takes another path, it has to know
-    // when these have been applied.
-    let is_overtaken =
-        matches!(signal, Signal::Arrived { .. }) && peers[origin.rank].data != DataPath::Messages;
+    // when these have been applied. So has the next fence, whose signal is a store on this host.
+    let peer = &peers[origin.rank];
+    let is_overtaken = matches!(signal, Signal::Arrived { .. })
+        && (peer.data != DataPath::Messages || peer.control.is_some());
     if !(needs_answer || is_dynamic || is_overtaken) {
         channel.retry(|| writer.try_send_unconfirmed());
     }

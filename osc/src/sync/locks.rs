@@ -3,6 +3,7 @@
 use super::gates::command_gates;
 use super::gating::Locks;
 use super::lock_history;
+use super::stall::Stall;
 use crate::epoch::Epochs;
 use crate::message::{Command, LockReply};
 use crate::path::{LockPath, LossWatch, NicWord, PeerRef, Peers, order_memory};
@@ -24,6 +25,8 @@ pub struct WindowLocks<'a> {
     pub mpi: InsideMpi<'a>,
     pub peers: &'a Peers,
     pub epochs: &'a Epochs,
+    /// Set for taking a lock.
+    pub stall: Option<&'a Stall<'a>>,
 }
 
 impl Locks for WindowLocks<'_> {
@@ -95,11 +98,21 @@ impl Locks for WindowLocks<'_> {
     }
 
     fn pause(&self, waited: Duration) {
+        self.look_at_stall();
         wait::pause(self.mpi, waited);
     }
 }
 
-impl WindowLocks<'_> {
+impl<'a> WindowLocks<'a> {
+    #[inline(always)]
+    pub fn new(mpi: InsideMpi<'a>, peers: &'a Peers, epochs: &'a Epochs) -> Self {
+        Self { mpi, peers, epochs, stall: None }
+    }
+
+    fn look_at_stall(self) {
+        self.stall.inspect(|stall| stall.look(self.mpi, self.peers));
+    }
+
     /// `place` is this rank's in the queue of a mapped lock.
     #[inline(never)]
     fn wait_for_lock(
@@ -130,6 +143,7 @@ impl WindowLocks<'_> {
             let mut look = || {
                 let waited = watch.waited();
                 on_wait(waited);
+                self.look_at_stall();
                 lost = self.find_lost_holder(path, &mut watch, waited);
                 waited
             };

@@ -3,6 +3,7 @@
 use super::Window;
 use super::access::{SWAP_BYTES, swap_op};
 use super::lenient::Mistake;
+use crate::gpu;
 use crate::memory::layout::{Layout, Place, copy_bytes};
 use crate::memory::reduce::{self, Element, Reduction};
 use crate::memory::{Action, Op};
@@ -53,6 +54,7 @@ impl Window {
             && op.action.has_operand()
             && let Some(Range { start: 0, end: length @ ..=Element::MAX_SIZE }) =
                 op.operand.at(0).span()
+            && !gpu::may_hold(op.operand, op.bytes)
         {
             // SAFETY: the operand spans that many bytes, and the copy has room for them.
             unsafe { copy_bytes(saved.as_mut_ptr() as usize, op.operand.address, length) };
@@ -65,7 +67,10 @@ impl Window {
 
     /// `None` if there is nothing to do.
     #[inline(always)]
-    fn check_accumulate<'a>(&self, call: Accumulate<'a>) -> Result<Option<Op<Layout<'a>>>> {
+    pub(super) fn check_accumulate<'a>(
+        &self,
+        call: Accumulate<'a>,
+    ) -> Result<Option<Op<Layout<'a>>>> {
         let remote = self.admit(call.target)?;
         let op = call
             .op

@@ -9,18 +9,20 @@ impl ActiveTarget for Window {
     fn fence(&self, mpi: InsideMpi, assertions: Assertions) -> Result {
         if let Err(error) = self.allow_barrier(mpi, "MPI_Win_fence") {
             self.tolerate(Mistake::FENCE_INSIDE_EPOCH, error)?;
-            return self.active.barrier(mpi, &self.peers, true)?;
+            return self.active.fence(mpi, &self.peers, true)?;
         }
-        let outcome = self.active.barrier(mpi, &self.peers, false);
+        let outcome = self.active.fence(mpi, &self.peers, false);
         self.epochs.access.set(if assertions.no_succeed() { Epoch::Closed } else { Epoch::Fenced });
         outcome?
     }
 
-    fn start(&self, mpi: InsideMpi, targets: &Group) -> Result {
+    /// `MPI_MODE_NOCHECK` changes nothing for start and post: the post that it vouches for has then
+    /// arrived already, and a program that asserts it on one side only still works.
+    fn start(&self, mpi: InsideMpi, targets: &Group, _: Assertions) -> Result {
         let before = self.epochs.access.get();
         if let Err(error) = self.epochs.open(Epoch::Started, "MPI_Win_start") {
             self.leave_fence_epoch(mpi, error)?;
-            return self.start(mpi, targets);
+            return self.start(mpi, targets, Assertions::default());
         }
         self.active.start(mpi, &self.peers, targets).inspect_err(|_| self.epochs.access.set(before))
     }
@@ -38,7 +40,7 @@ impl ActiveTarget for Window {
         outcome
     }
 
-    fn post(&self, mpi: InsideMpi, origins: &Group) -> Result {
+    fn post(&self, mpi: InsideMpi, origins: &Group, _: Assertions) -> Result {
         self.active.post(mpi, &self.peers, origins)
     }
 

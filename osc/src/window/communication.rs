@@ -82,7 +82,7 @@ impl Window {
     pub(super) unsafe fn issue<P: Place>(&self, mpi: InsideMpi, rank: i32, op: &Op<P>) -> Result {
         // SAFETY: passed on.
         let path = unsafe { PeerRef::new(mpi, &self.peers, rank as usize).issue(op) }?;
-        if self.settings().stats {
+        if self.settings().stats || ferry_ffi::is_watched() {
             let transport =
                 self.peers.table().connections[rank as usize].as_ref().map(|it| it.transport);
             observe::count(op.action, op.bytes, path, transport);
@@ -118,13 +118,24 @@ impl Window {
         buffer: Buffer,
         target: Target,
     ) -> Result {
-        let remote = self.admit(target)?;
-        let local = Layout::new(buffer.count, buffer.datatype, "origin")?.at(buffer.address);
-        let (to, from) = if action.fetches() { (local, remote) } else { (remote, local) };
-        let bytes @ 1.. = self.matched_bytes(to, from)? else { return Ok(()) };
-        let op = Op::new(action, bytes, self.locate(target, remote)?, local, local);
+        let Some(op) = self.check_transfer(action, buffer, target)? else { return Ok(()) };
         // SAFETY: the operation is checked; the rest is passed on.
         unsafe { self.issue(mpi, target.rank, &op) }?;
         self.flush_if_outside_epoch(mpi, target.rank)
+    }
+
+    /// `None` if there is nothing to do.
+    #[inline(always)]
+    pub(super) fn check_transfer<'a>(
+        &self,
+        action: Action,
+        buffer: Buffer<'a>,
+        target: Target<'a>,
+    ) -> Result<Option<Op<Layout<'a>>>> {
+        let remote = self.admit(target)?;
+        let local = Layout::new(buffer.count, buffer.datatype, "origin")?.at(buffer.address);
+        let (to, from) = if action.fetches() { (local, remote) } else { (remote, local) };
+        let bytes @ 1.. = self.matched_bytes(to, from)? else { return Ok(None) };
+        Ok(Some(Op::new(action, bytes, self.locate(target, remote)?, local, local)))
     }
 }

@@ -3,11 +3,19 @@
 use ferry_ffi::{Creation, Flavor, HintState, KeyList, Win};
 use ferry_transport::api::Transports;
 use parking_lot::Mutex;
+use std::ffi::CString;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 const KEPT: usize = 16;
 
-static SPARES: Mutex<Vec<(Flavor, Transports, HintState)>> = Mutex::new(Vec::new());
+static SPARES: Mutex<Vec<Spare>> = Mutex::new(Vec::new());
+
+struct Spare {
+    flavor: Flavor,
+    memory_kinds: Option<CString>,
+    transports: Transports,
+    state: HintState,
+}
 
 #[derive(Default)]
 pub struct HintReuse {
@@ -16,6 +24,8 @@ pub struct HintReuse {
     /// The keys as they were declared, if they are fit to pass on.
     declared: Option<KeyList>,
     may_pass_on: bool,
+    /// They are among the keys, and differ between sessions.
+    memory_kinds: Option<CString>,
     /// Relaxed: the user orders `MPI_Win_set_info` before `MPI_Win_free`.
     is_changed: AtomicBool,
 }
@@ -26,13 +36,16 @@ impl HintReuse {
             return Self::default();
         }
         let mut spares = SPARES.lock();
-        let spare = spares.iter().rposition(|&(flavor, ..)| flavor == creation.flavor);
+        let spare = spares.iter().rposition(|spare| {
+            spare.flavor == creation.flavor && spare.memory_kinds == creation.memory_kinds
+        });
         let inherited = spare.map(|index| {
-            let (_, transports, mut state) = spares.swap_remove(index);
+            let Spare { transports, mut state, .. } = spares.swap_remove(index);
             creation.win.swap_hints(&mut state);
             (transports, state)
         });
-        Self { inherited, may_pass_on: true, ..Self::default() }
+        let memory_kinds = creation.memory_kinds.clone();
+        Self { inherited, may_pass_on: true, memory_kinds, ..Self::default() }
     }
 
     /// What `ferry_transports` says, if the window has inherited its keys.
@@ -61,7 +74,12 @@ impl HintReuse {
             if spares.len() == KEPT {
                 spares.remove(0);
             }
-            spares.push((flavor, transports, state));
+            spares.push(Spare {
+                flavor,
+                memory_kinds: self.memory_kinds.take(),
+                transports,
+                state,
+            });
         }
     }
 

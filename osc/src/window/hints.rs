@@ -5,7 +5,7 @@
 
 use super::Window;
 use crate::path::{AtomicPath, LockPath};
-use ferry_ffi::{Creation, Flavor, Result, Win};
+use ferry_ffi::{Creation, Flavor, Hinted, Result, Win, has_mpi_4_1};
 use std::ffi::CStr;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
@@ -39,6 +39,14 @@ static STANDARD: [Hint; 5] = [
         is_valid: |value| matches!(value, "same_op" | "same_op_no_op"),
     },
 ];
+static GRANULARITY: Hint = Hint {
+    key: c"mpi_accumulate_granularity",
+    default: c"0",
+    is_valid: |value| value.parse::<u64>().is_ok(),
+};
+/// MPI's default, for programs that have asked for no kinds. A window's hints cannot change it.
+static MEMORY_KINDS: Hint =
+    Hint { key: c"mpi_memory_alloc_kinds", default: c"mpi,system", is_valid: |_| false };
 static NONCONTIGUOUS: Hint = flag(c"alloc_shared_noncontig");
 static ALIGNMENT: Hint = Hint {
     key: c"mpi_minimum_memory_alignment",
@@ -90,6 +98,12 @@ impl Hint {
 /// Declares the hints that the user may give.
 pub fn declare(creation: &Creation) -> Result<Hints> {
     STANDARD.iter().try_for_each(|hint| hint.declare(creation, |_| ()))?;
+    if has_mpi_4_1() {
+        GRANULARITY.declare(creation, |_| ())?;
+        if creation.memory_kinds.is_none() {
+            MEMORY_KINDS.declare(creation, |_| ())?;
+        }
+    }
     let mut hints = Hints::default();
     if matches!(creation.flavor, Flavor::Allocate | Flavor::Shared) {
         hints.alignment = ALIGNMENT.declare(creation, |value| value.parse().unwrap_or(1))?;
@@ -115,7 +129,14 @@ pub fn declare_outcomes(window: &Window, win: Win) -> Result {
     win.declare_hint::<Window, ()>(TRANSPORTS, window.peers.table().transports.names(), |_| ())
 }
 
-pub fn overrule(window: Option<&Window>, key: &CStr, requested: &CStr) -> Option<&'static CStr> {
+impl Hinted for Window {
+    fn overrule_hint(window: Option<&Self>, key: &CStr, requested: &CStr) -> Option<&'static CStr> {
+        window.inspect(|window| window.hint_reuse.note_change());
+        overrule(window, key, requested)
+    }
+}
+
+fn overrule(window: Option<&Window>, key: &CStr, requested: &CStr) -> Option<&'static CStr> {
     let truth = |is_on| if is_on { c"true" } else { c"false" };
     match window {
         _ if key == TRANSPORTS => {
@@ -129,7 +150,8 @@ pub fn overrule(window: Option<&Window>, key: &CStr, requested: &CStr) -> Option
         }
         _ => {}
     }
-    let others = [&NONCONTIGUOUS, &ALIGNMENT, &NIC_ATOMICS, &NIC_LOCKS];
+    let others =
+        [&GRANULARITY, &MEMORY_KINDS, &NONCONTIGUOUS, &ALIGNMENT, &NIC_ATOMICS, &NIC_LOCKS];
     let hint = STANDARD.iter().chain(others).find(|hint| hint.key == key)?;
     (!requested.to_str().is_ok_and(hint.is_valid)).then_some(hint.default)
 }

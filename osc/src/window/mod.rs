@@ -3,6 +3,7 @@
 mod access;
 mod accumulate;
 mod active;
+mod checking;
 mod communication;
 mod create;
 mod hint_reuse;
@@ -15,6 +16,7 @@ pub use create::create;
 pub use hint_reuse::HintReuse;
 
 use crate::epoch::Epochs;
+use crate::gpu;
 use crate::path::{DataPath, Peer, Peers};
 use crate::runtime::ProgressBudget;
 use crate::settings::Settings;
@@ -23,7 +25,7 @@ use crate::sync::ActiveState;
 use create::Local;
 use ferry_ffi::{Class, Flavor, InsideMpi, PROC_NULL, Result, Segment, Win, error};
 use lenient::Mistake;
-use std::ffi::CStr;
+use std::any::Any;
 use std::sync::atomic::Ordering::Relaxed;
 
 pub struct Window {
@@ -75,7 +77,8 @@ impl ferry_ffi::Window for Window {
         let writer = self.local.regions.get().map(|writer| writer.lock());
         // SAFETY: passed on; `detach` revokes the keys.
         unsafe { self.peers.window.attach(base, size) }?;
-        if let Some(mut writer) = writer {
+        // Other ranks reach by messages what is not published.
+        if let Some(mut writer) = writer.filter(|_| !gpu::holds(base)) {
             writer.add(Region {
                 start: base,
                 end: base + size,
@@ -132,9 +135,8 @@ impl ferry_ffi::Window for Window {
         self.hint_reuse.pass_on(win, self.flavor, self.peers.table().transports);
     }
 
-    fn overrule_hint(window: Option<&Self>, key: &CStr, requested: &CStr) -> Option<&'static CStr> {
-        window.inspect(|window| window.hint_reuse.note_change());
-        hints::overrule(window, key, requested)
+    fn innermost(&self) -> &dyn Any {
+        self
     }
 
     fn is_verbose(&self) -> bool {

@@ -7,7 +7,7 @@ use crate::path::{Peer, order_memory};
 use crate::runtime::ProgressAgent;
 use crate::shared::Held;
 use crate::sync::gating::{self, Locks};
-use crate::sync::{WindowLocks, lock_history};
+use crate::sync::{Awaited, Stall, WindowLocks, lock_history};
 use ferry_ffi::{
     Assertions, FlushScope, InsideMpi, LockKind, PROC_NULL, PassiveTarget, Result, error,
 };
@@ -105,7 +105,7 @@ impl PassiveTarget for Window {
 impl Window {
     #[inline(always)]
     fn locks<'a>(&'a self, mpi: InsideMpi<'a>) -> WindowLocks<'a> {
-        WindowLocks { mpi, peers: &self.peers, epochs: &self.epochs }
+        WindowLocks::new(mpi, &self.peers, &self.epochs)
     }
 
     /// For a rank that the window does not have.
@@ -124,12 +124,12 @@ impl Window {
         rank: usize,
         assertions: Assertions,
     ) -> Result {
+        let stall = Stall::new(Awaited::Lock { rank, kind });
+        let locks = WindowLocks { stall: Some(&stall), ..self.locks(mpi) };
         let hold = match kind {
             _ if assertions.no_check() => Ok(Hold::Unchecked),
-            LockKind::Shared => self.locks(mpi).acquire(rank, kind, |_| {}).map(Hold::of),
-            LockKind::Exclusive => {
-                gating::lock_exclusive(self.locks(mpi), rank).map(|()| Hold::Exclusive)
-            }
+            LockKind::Shared => locks.acquire(rank, kind, |_| {}).map(Hold::of),
+            LockKind::Exclusive => gating::lock_exclusive(locks, rank).map(|()| Hold::Exclusive),
         };
         peer.hold.set(hold.inspect_err(|_| self.epochs.end_lock(&peer.hold))?);
         Ok(())
@@ -138,7 +138,8 @@ impl Window {
     pub(super) fn take_all_locks(&self, mpi: InsideMpi, epoch: Epoch) {
         if epoch == Epoch::AllLocked {
             lock_history::note(lock_history::ALL);
-            gating::lock_all(self.locks(mpi));
+            let stall = Stall::new(Awaited::LockAll);
+            gating::lock_all(WindowLocks { stall: Some(&stall), ..self.locks(mpi) });
         }
     }
 }

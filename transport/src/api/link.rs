@@ -45,6 +45,11 @@ pub trait Link: Send + Sync {
         true
     }
 
+    /// Starts to connect if nothing has. Returns whether a call would not have to wait for that.
+    fn try_connect(&self) -> bool {
+        true
+    }
+
     /// A new queue of operations, if the link can have one. That is settled once a call is answered.
     fn open_rma(&self) -> Option<Box<dyn Rma>> {
         None

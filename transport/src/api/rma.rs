@@ -14,6 +14,15 @@ pub trait RmaDomain: Send + Sync {
     /// The memory must be usable as `access` says for as long as the result lives.
     unsafe fn register(&self, start: usize, bytes: usize, access: Access) -> Result<Registration>;
 
+    /// The same for [`Access::Remote`], but with no page pinned or faulted in. `None` if the device
+    /// cannot do that.
+    ///
+    /// # Safety
+    /// As for [`Self::register`].
+    unsafe fn register_on_demand(&self, _start: usize, _bytes: usize) -> Option<Registration> {
+        None
+    }
+
     /// Eight zeros that only remote atomics can reach, and whether they are in the NIC's own memory.
     fn new_word(&self, log: &mut dyn FnMut(String)) -> Result<(Registration, bool)>;
 }
@@ -61,6 +70,8 @@ pub struct Capabilities {
     pub largest_copy: usize,
     /// Of an operation in place.
     pub largest_transfer: usize,
+    /// From this length, registering a buffer for one operation is quicker than copying it.
+    pub register_from: usize,
 }
 
 /// What takes effect at the target in the order in which it is issued, without a flush.
@@ -127,7 +138,6 @@ pub enum Atomic {
 
 /// Where fetched bytes go.
 pub enum Destination {
-    Nowhere,
     Address(usize),
     /// It may not call the queue.
     Scattered(Box<Scatter>),

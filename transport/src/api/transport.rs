@@ -20,6 +20,14 @@ impl Transport {
         ["shm", "verbs", "tcp"][self as usize]
     }
 
+    /// In any letter case. Open MPI calls its own shared memory `sm` and `vader`.
+    fn named(name: &str) -> Option<Self> {
+        match name.to_ascii_lowercase().as_str() {
+            "sm" | "vader" => Some(Self::Shm),
+            name => Self::ALL.into_iter().find(|transport| transport.name() == name),
+        }
+    }
+
     /// As text spells it.
     pub fn title(self) -> &'static str {
         if self == Self::Tcp { "TCP" } else { self.name() }
@@ -58,9 +66,16 @@ impl Transports {
         &NAMES[self.0 as usize]
     }
 
-    pub fn parse(names: &str) -> Option<Self> {
-        let find = |name: &str| Transport::ALL.into_iter().find(|it| it.name() == name.trim());
-        names.split(',').try_fold(Self::default(), |set, name| Some(set.with(find(name)?)))
+    /// Reads a list as Open MPI reads one of components: `^` in front means all but these, and an
+    /// empty list means all. `None` if a name is unknown, or no transport is left.
+    pub fn parse(list: &str) -> Option<Self> {
+        let excludes = list.is_empty() || list.starts_with('^');
+        let names = list.trim_start_matches('^').split(',').map(str::trim);
+        let named = names
+            .filter(|name| !name.is_empty())
+            .try_fold(Self::default(), |set, name| Some(set.with(Transport::named(name)?)))?;
+        let chosen = Transport::ALL.into_iter().filter(|&it| named.has(it) != excludes);
+        Some(chosen.fold(Self::default(), Self::with)).filter(|&set| set != Self::default())
     }
 }
 
@@ -81,5 +96,27 @@ impl Fabrics {
     pub fn shared_with(self, other: Self) -> impl Iterator<Item = Transport> {
         let is_shared = move |index: usize| self.0[index] != 0 && self.0[index] == other.0[index];
         Transport::ALL.into_iter().filter(move |&transport| is_shared(transport as usize))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn lists_are_read_as_open_mpi_reads_them() {
+        for (list, expected) in [
+            ("tcp, shm", c"shm,tcp"),
+            ("SM,Verbs,", c"shm,verbs"),
+            ("vader", c"shm"),
+            ("^verbs", c"shm,tcp"),
+            ("^^sm,TCP", c"verbs"),
+            ("", c"shm,verbs,tcp"),
+        ] {
+            assert_eq!(Transports::parse(list).map(Transports::names), Some(expected), "{list}");
+        }
+        for list in ["smoke", "^smoke", "shm,^tcp", "^shm,verbs,tcp", ","] {
+            assert_eq!(Transports::parse(list), None, "{list}");
+        }
     }
 }

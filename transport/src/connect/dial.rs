@@ -4,11 +4,10 @@
 //! first attempt that the right listener answers wins, so a dead address costs one tick.
 
 use super::handshake::{ConnectMethod, Contact, Greeting, Partial};
-use super::provider::Provider;
+use super::provider::{MakeManager, Provider, Side};
 use super::reactor::{READ, Reactor, WRITE};
-use super::socket::WatchedSocket;
+use super::socket::{WatchedSocket, new_socket};
 use crate::stream::{End, EventToken, Lane, Manager};
-use socket2::{Domain, Socket, Type};
 use std::collections::VecDeque;
 use std::io;
 use std::net::SocketAddr;
@@ -42,24 +41,26 @@ struct Attempt {
 }
 
 impl Dial {
-    pub fn new(
+    pub fn maker(
         reactor: Arc<Reactor>,
         provider: Arc<dyn Provider>,
         token: Arc<EventToken>,
-        listener: &Contact,
+        listener: Contact,
         addresses: Vec<SocketAddr>,
-    ) -> Self {
-        Self {
-            reactor,
-            token,
-            provider,
-            listener: *listener,
-            untried: addresses.into(),
-            attempts: Vec::new(),
-            redials: REDIALS,
-            failures: Vec::new(),
-            winner: None,
-        }
+    ) -> MakeManager {
+        Box::new(move || {
+            Box::new(Self {
+                reactor: reactor.clone(),
+                token: token.clone(),
+                provider: provider.clone(),
+                listener,
+                untried: addresses.clone().into(),
+                attempts: Vec::new(),
+                redials: REDIALS,
+                failures: Vec::new(),
+                winner: None,
+            })
+        })
     }
 
     /// Starts one more attempt. Fails if none is left, running or to be started.
@@ -88,7 +89,7 @@ impl Dial {
     }
 
     fn open(&self, address: SocketAddr) -> io::Result<Arc<WatchedSocket>> {
-        let socket = Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)?;
+        let socket = new_socket(address)?;
         match socket.connect(&address.into()) {
             Err(error) if error.raw_os_error() != Some(libc::EINPROGRESS) => Err(error),
             _ => WatchedSocket::new(socket, self.reactor.clone(), self.token.number(), WRITE),
@@ -152,7 +153,12 @@ impl Manager for Dial {
                 Ok(true) => {
                     self.attempts.clear();
                     let Attempt { connection, address, .. } = attempt;
-                    let manager = self.provider.over_socket(connection, self.token.number(), true);
+                    let manager = self.provider.over_socket(
+                        connection,
+                        self.token.number(),
+                        self.listener.id(),
+                        Side::Caller,
+                    );
                     self.winner =
                         Some((manager.map_err(|cause| self.no_lane(address, &cause))?, address));
                     return self.advance_winner();

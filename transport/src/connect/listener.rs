@@ -2,14 +2,14 @@
 
 use super::handshake::{ConnectMethod, Contact, Greeting, MAX_ADDRESSES, Partial};
 use super::incoming::{Authenticator, Incoming};
-use super::provider::Provider;
+use super::provider::{Provider, Side};
 use super::reactor::READ;
-use super::socket::WatchedSocket;
+use super::socket::{WatchedSocket, new_socket, with_descriptor};
 use super::worker::Worker;
 use crate::stream::{EventToken, Interest, Source};
 use crate::{Error, Result};
 use parking_lot::Mutex;
-use socket2::{Domain, Socket, Type};
+use socket2::Socket;
 use std::collections::VecDeque;
 use std::io;
 use std::net::{IpAddr, SocketAddr};
@@ -28,7 +28,7 @@ const MAX_UNPROVEN: usize = 128;
 pub struct Listener {
     contact: Contact,
     acceptor: Arc<Acceptor>,
-    _cm_acceptor: Option<Box<dyn Send + Sync>>,
+    _cm_acceptor: Option<EventToken>,
 }
 
 struct Acceptor {
@@ -94,7 +94,7 @@ impl Listener {
             shortage: None,
         }));
         let (cm_address, _cm_acceptor) =
-            providers.iter().find_map(|it| it.listen_by_cm(&authenticator, &ips)).unzip();
+            providers.iter().find_map(|it| it.listen(&authenticator, &ips)).unzip();
         let contact = Contact::new(reactor.process, secret, addresses.into_iter(), cm_address);
         let acceptor = Arc::new(Acceptor { authenticator, providers, open });
         reactor.events.register(number, acceptor.clone());
@@ -118,7 +118,7 @@ fn listen_in(ip: IpAddr, ports: RangeInclusive<u16>) -> io::Result<(Socket, Sock
 }
 
 fn listen_at(address: SocketAddr) -> io::Result<(Socket, SocketAddr)> {
-    let socket = Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)?;
+    let socket = new_socket(address)?;
     // Or the last job's closed connections would hold a small range of ports for a minute.
     socket.set_reuse_address(true)?;
     socket.bind(&address.into())?;
@@ -155,7 +155,7 @@ impl Acceptor {
         let accept = move |token| {
             connection.reactor.change(&connection.socket, token, READ)?;
             connection.send_whole(answer.as_bytes())?;
-            provider.over_socket(connection, token, false)
+            provider.over_socket(connection, token, greeting.from, Side::Callee)
         };
         self.authenticator.admit(greeting.from, Box::new(accept));
         None
@@ -166,7 +166,7 @@ impl Acceptor {
         let mut turn = 0..MAX_UNPROVEN / 2;
         for listening in &open.sockets {
             while turn.next().is_some() {
-                let socket = match listening.accept() {
+                let socket = match with_descriptor(|| listening.accept()) {
                     Ok((socket, _)) => socket,
                     Err(error) => {
                         if is_shortage(&error) {

@@ -6,6 +6,7 @@
 mod config;
 mod dial;
 mod handshake;
+mod history;
 mod hot_socket;
 mod incoming;
 mod interfaces;
@@ -23,7 +24,7 @@ pub use incoming::{Authenticator, Incoming};
 pub use interfaces::{Filter, Selection};
 pub use listener::Listener;
 pub use network::Network;
-pub use provider::{CompletionQueue, Provider};
+pub use provider::{CompletionQueue, MakeManager, Provider, Side};
 pub use reactor::{LONGEST_DRAIN, READ, Reactor};
 pub use socket::WatchedSocket;
 pub use worker::Worker;

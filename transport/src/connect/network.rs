@@ -1,7 +1,7 @@
 //! One process's listener, its peers, and what their failures mean.
 
 use super::config::Config;
-use super::handshake::{ConnectMethod, Contact};
+use super::handshake::Contact;
 use super::incoming::Incoming;
 use super::interfaces::Interfaces;
 use super::listener::Listener;
@@ -101,7 +101,10 @@ impl Network {
     pub fn link(&self, &contact: &Contact, is_same_host: bool) -> Arc<dyn Link> {
         let shared = Arc::downgrade(&self.shared);
         let dial = move || shared.upgrade()?.endpoint(&contact, is_same_host);
-        let new = || Arc::new(Peer::new(contact.id(), Box::new(dial)));
+        let new = || {
+            self.worker.providers.iter().for_each(|provider| provider.expect_peer());
+            Arc::new(Peer::new(contact.id(), Box::new(dial)))
+        };
         self.shared.peers.lock().entry(contact.id()).or_insert_with(new).clone()
     }
 
@@ -149,17 +152,22 @@ impl Drop for Network {
         let callers = std::mem::take(&mut *self.shared.callers.lock());
         let callers = callers.values().flatten().filter_map(Weak::upgrade);
         endpoints.into_iter().chain(callers).for_each(|endpoint| endpoint.abort(End::Aborted));
+        // A queue pair drains only once both directions have ended, and no kernel sends its last
+        // messages for it, as for a socket.
+        if self.rma_domain().is_some() {
+            wait_until(&|| !self.worker.is_draining());
+        }
     }
 }
 
 impl Shared {
     fn endpoint(self: Arc<Self>, contact: &Contact, is_same_host: bool) -> Option<Arc<Endpoint>> {
         let addresses = self.interfaces.rank(contact.addresses(), is_same_host);
-        let transports = self.fabrics.shared_with(contact.fabrics);
-        let methods: Vec<_> =
-            transports.flat_map(|it| [ConnectMethod::Cm(it), ConnectMethod::Socket(it)]).collect();
-        let (worker, owner) =
-            (self.worker.upgrade()?, EndpointOwner { shared: self, is_caller: true });
+        let (worker, transports) =
+            (self.worker.upgrade()?, self.fabrics.shared_with(contact.fabrics));
+        let providers = transports.filter_map(|transport| worker.provider(transport));
+        let methods: Vec<_> = providers.flat_map(|provider| provider.methods()).collect();
+        let owner = EndpointOwner { shared: self, is_caller: true };
         Some(worker.endpoint(contact, addresses, &methods, Arc::new(owner)))
     }
 

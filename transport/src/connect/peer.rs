@@ -7,6 +7,7 @@ use crate::stream::{Completion, End, Endpoint, Message, SHORT_HEADER, Sending};
 use crate::{Error, Result};
 use smallvec::SmallVec;
 use std::cell::RefCell;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 thread_local! {
@@ -23,12 +24,15 @@ pub struct Peer {
     id: ProcessId,
     dial: Dial,
     endpoint: OnceLock<Option<Arc<Endpoint>>>,
+    /// Relaxed: it only spares the endpoint's lock.
+    has_connected: AtomicBool,
     failure: OnceLock<String>,
 }
 
 impl Peer {
     pub fn new(id: ProcessId, dial: Dial) -> Self {
-        Self { id, dial, endpoint: OnceLock::new(), failure: OnceLock::new() }
+        let (endpoint, has_connected, failure) = Default::default();
+        Self { id, dial, endpoint, has_connected, failure }
     }
 
     pub fn fail(&self, cause: &End) {
@@ -95,9 +99,9 @@ impl Link for Peer {
 
     /// Connects if nothing has yet, since only a connection shows that the peer is lost.
     fn probe_for_loss(&self) -> bool {
-        if self.endpoint.get().is_none() {
-            self.endpoint().inspect(|endpoint| endpoint.connect());
-        }
+        self.endpoint()
+            .filter(|endpoint| endpoint.try_connect())
+            .inspect(|endpoint| endpoint.probe());
         self.failure().is_some()
     }
 
@@ -107,6 +111,13 @@ impl Link for Peer {
 
     fn is_connected(&self) -> bool {
         self.existing_endpoint().is_some()
+    }
+
+    fn try_connect(&self) -> bool {
+        if !self.has_connected.load(Relaxed) && self.endpoint().is_none_or(|it| it.try_connect()) {
+            self.has_connected.store(true, Relaxed);
+        }
+        self.has_connected.load(Relaxed)
     }
 
     fn open_rma(&self) -> Option<Box<dyn Rma>> {

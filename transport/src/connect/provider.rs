@@ -1,14 +1,23 @@
 //! What a transport between hosts implements. `registry` lists those that exist.
 
-use super::handshake::Contact;
+use super::handshake::{ConnectMethod, Contact};
 use super::incoming::Authenticator;
 use super::reactor::Reactor;
 use super::socket::WatchedSocket;
-use crate::api::{RmaDomain, Transport};
+use crate::api::{ProcessId, RmaDomain, Transport};
 use crate::stream::{EventToken, Manager};
 use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
+
+/// Makes a manager that dials, as often as one is needed.
+pub type MakeManager = Box<dyn Fn() -> Box<dyn Manager> + Send>;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Side {
+    Caller,
+    Callee,
+}
 
 /// In each method, `token` is the number by which events reach the endpoint.
 pub trait Provider: Send + Sync {
@@ -28,32 +37,53 @@ pub trait Provider: Send + Sync {
         None
     }
 
+    /// Best first.
+    fn methods(&self) -> Vec<ConnectMethod> {
+        vec![ConnectMethod::Socket(self.transport())]
+    }
+
+    /// Says that one more process may connect, or be connected to.
+    fn expect_peer(&self) {}
+
     /// Makes a data lane, given a socket on which both sides have proved themselves. The socket is
     /// watched for reading.
     fn over_socket(
         &self,
         socket: Arc<WatchedSocket>,
         token: u64,
-        is_caller: bool,
+        peer: ProcessId,
+        side: Side,
     ) -> io::Result<Box<dyn Manager>>;
 
-    /// Listens by a connection manager of its own, for as long as the box lives.
-    fn listen_by_cm(
+    /// Admits callers that do not come by a socket. If it has a connection manager of its own, returns
+    /// where that listens, for as long as the token lives.
+    fn listen(
         &self,
         _authenticator: &Arc<Authenticator>,
         _addresses: &[IpAddr],
-    ) -> Option<(SocketAddr, Box<dyn Send + Sync>)> {
+    ) -> Option<(SocketAddr, EventToken)> {
         None
     }
 
-    /// The manager keeps the token.
+    /// `None` if this process or the listener lacks that manager.
     fn dial_by_cm(
         &self,
         _reactor: &Arc<Reactor>,
-        _token: Arc<EventToken>,
+        _token: u64,
         _listener: &Contact,
-    ) -> Option<Box<dyn Manager>> {
+    ) -> Option<MakeManager> {
         None
+    }
+
+    /// The caller's manager for one of its methods. It keeps the token.
+    fn manage(
+        &self,
+        _reactor: &Arc<Reactor>,
+        _token: &Arc<EventToken>,
+        _peer: ProcessId,
+        dial: MakeManager,
+    ) -> Box<dyn Manager> {
+        dial()
     }
 
     fn completion_queue(&self) -> Option<Arc<dyn CompletionQueue>> {

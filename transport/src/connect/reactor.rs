@@ -18,6 +18,9 @@ pub const WRITE: Interest = Interest { read: false, write: true };
 /// How long a discarded lane may take to deliver what it has accepted.
 pub const LONGEST_DRAIN: Duration = Duration::from_secs(2);
 
+/// The event of `Reactor::later`. No source has this token.
+const LATER: u64 = 0;
+
 const IDLE: u8 = 0;
 const ACTIVE: u8 = 2;
 
@@ -33,6 +36,8 @@ pub struct Reactor {
     epoll: OwnedFd,
     /// Ends the helper's sleep.
     wakeup: OwnedFd,
+    /// The tokens of [`Self::deliver_later`], and what makes epoll report them.
+    later: (Mutex<Vec<u64>>, OwnedFd),
     /// Held while events are delivered, so that one thread does it at a time. Inside is when
     /// epoll was last asked.
     delivery: Mutex<Instant>,
@@ -50,14 +55,18 @@ fn flags(interest: Interest) -> EventFlags {
 
 impl Reactor {
     pub fn new(process: ProcessId, timeout: Duration) -> io::Result<Self> {
+        let new_signal = || eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK);
+        let (epoll, later) = (epoll::create(epoll::CreateFlags::CLOEXEC)?, new_signal()?);
+        epoll::add(&epoll, &later, EventData::new_u64(LATER), EventFlags::IN)?;
         Ok(Self {
             process,
             timeout,
             events: EventTable::new(),
             drains: Arc::new(()),
             hot_socket: HotSocket::default(),
-            epoll: epoll::create(epoll::CreateFlags::CLOEXEC)?,
-            wakeup: eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?,
+            epoll,
+            wakeup: new_signal()?,
+            later: (Mutex::default(), later),
             delivery: Mutex::new(Instant::now()),
             activity: AtomicU8::new(IDLE),
         })
@@ -112,7 +121,25 @@ impl Reactor {
         if !events.is_empty() {
             self.note_traffic();
         }
-        events.iter().map(|event| self.events.deliver(event.u64)).count()
+        for event in events {
+            match event.u64 {
+                LATER => {
+                    let _ = rustix::io::read(&self.later.1, &mut [0; 8]);
+                    let tokens = std::mem::take(&mut *self.later.0.lock());
+                    tokens.into_iter().for_each(|token| self.events.deliver(token));
+                }
+                token => self.events.deliver(token),
+            }
+        }
+        events.len()
+    }
+
+    /// For a caller that holds one endpoint's lock, and has news for another.
+    pub fn deliver_later(&self, token: u64) {
+        self.later.0.lock().push(token);
+        // It fails only if such an event is pending already.
+        let _ = rustix::io::write(&self.later.1, &1_u64.to_ne_bytes());
+        self.note_traffic();
     }
 
     /// Sleeps until an event, a wake-up or the timeout.

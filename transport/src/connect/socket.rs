@@ -2,11 +2,30 @@
 
 use super::reactor::Reactor;
 use crate::stream::{End, Interest};
-use socket2::{Socket, TcpKeepalive};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use socket2::{Domain, Socket, TcpKeepalive, Type};
 use std::io;
+use std::net::SocketAddr;
 use std::os::fd::AsRawFd;
 use std::sync::Arc;
 use std::time::Duration;
+
+pub fn new_socket(address: SocketAddr) -> io::Result<Socket> {
+    with_descriptor(|| Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None))
+}
+
+/// If `open` meets the soft limit on descriptors, raises that to the hard one and tries again. Not
+/// sooner, since a program that uses `select` needs its descriptors below 1,024.
+pub fn with_descriptor<T>(open: impl Fn() -> io::Result<T>) -> io::Result<T> {
+    open().or_else(|error| {
+        if error.raw_os_error() != Some(libc::EMFILE) {
+            return Err(error);
+        }
+        let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
+        setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).or(Err(error))?;
+        open()
+    })
+}
 
 /// A non-blocking socket in the reactor's set. The connection manager and the data lane share it.
 pub struct WatchedSocket {

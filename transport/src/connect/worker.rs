@@ -2,11 +2,12 @@
 
 use super::dial::Dial;
 use super::handshake::{ConnectMethod, Contact};
+use super::history::{History, place_of};
 use super::provider::{CompletionQueue, Provider};
 use super::reactor::Reactor;
 use crate::api::{ProcessId, Transport};
 use crate::helper::{Helper, SpinPolicy};
-use crate::stream::{Endpoint, EventToken, Fallback, Manager, Owner};
+use crate::stream::{Endpoint, EventToken, Fallback, Owner};
 use crate::{Error, Result};
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -33,6 +34,7 @@ pub struct Worker {
     queue_tokens: Vec<EventToken>,
     /// Counts the program's polls. Relaxed: a stale count only costs time.
     polls: Arc<AtomicU32>,
+    history: Arc<History>,
     helper: Option<Helper>,
 }
 
@@ -50,11 +52,11 @@ impl Worker {
         let (round, sleeper) =
             (helper_round(reactor.clone(), queue.clone(), polls.clone()), reactor.clone());
         let helper = Some(Helper::start(c"ferry-net", move || sleeper.wake(), round)?);
-        Ok(Self { reactor, providers, queue, queue_tokens, polls, helper })
+        Ok(Self { reactor, providers, queue, queue_tokens, polls, history: Arc::default(), helper })
     }
 
     /// An endpoint for calls to a listener. It connects on first use, by the first of `methods` that
-    /// works. Sockets go to the first of `addresses` where that listener answers.
+    /// works, but for those known to fail. Sockets go to the first of `addresses` where that listener answers.
     pub fn endpoint(
         &self,
         listener: &Contact,
@@ -63,23 +65,21 @@ impl Worker {
         owner: Arc<dyn Owner>,
     ) -> Arc<Endpoint> {
         let (reactor, token) = (&self.reactor, Arc::new(self.reactor.events.reserve()));
-        let manager = |method: &ConnectMethod| -> Option<Box<dyn Manager>> {
-            match *method {
-                ConnectMethod::Cm(by) => {
-                    self.provider(by)?.dial_by_cm(reactor, token.clone(), listener)
+        let (mut methods, place) = (methods.to_vec(), place_of(listener));
+        place.inspect(|&place| self.history.revise(place, &mut methods));
+        let manager = |method: ConnectMethod| {
+            let (ConnectMethod::Cm(by) | ConnectMethod::Socket(by)) = method;
+            let provider = self.provider(by)?;
+            let dial = match method {
+                ConnectMethod::Cm(_) => provider.dial_by_cm(reactor, token.number(), listener)?,
+                ConnectMethod::Socket(_) => {
+                    let (reactor, provider) = (reactor.clone(), provider.clone());
+                    Dial::maker(reactor, provider, token.clone(), *listener, addresses.clone())
                 }
-                ConnectMethod::Socket(by) => {
-                    let (provider, addresses) = (self.provider(by)?.clone(), addresses.clone());
-                    Some(Box::new(Dial::new(
-                        reactor.clone(),
-                        provider,
-                        token.clone(),
-                        listener,
-                        addresses,
-                    )))
-                }
-            }
+            };
+            Some((method, provider.manage(reactor, &token, listener.id(), dial)))
         };
+        let (methods, managers): (Vec<_>, _) = methods.into_iter().filter_map(manager).unzip();
         let ends_with_tcp = methods.last() == Some(&ConnectMethod::Socket(Transport::Tcp));
         let told = self
             .providers
@@ -93,7 +93,9 @@ impl Worker {
                 owner.handler().on_tcp_fallback(&message);
             }
         };
-        let managers = Fallback::new(methods.iter().filter_map(manager).collect(), on_last_resort);
+        let history = self.history.clone();
+        let on_lane = move |failed| _ = place.inspect(|&it| history.note(it, &methods[..failed]));
+        let managers = Fallback::new(managers, on_last_resort, on_lane);
         let endpoint = Arc::new(Endpoint::caller(listener.id(), Box::new(managers), owner));
         reactor.events.register(token.number(), endpoint.clone());
         endpoint

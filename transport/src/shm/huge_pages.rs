@@ -6,8 +6,9 @@
 //! That thread never allocates: see [`BareThread`]. So it uses the standard library's locks.
 
 use super::huge_page_policy::{POLICY, Policy, size_for};
-use super::mapping::{collapse, find_resident, for_each_advised};
+use super::mapping::{collapse, for_each_advised};
 use crate::helper::BareThread;
+use crate::memory::find_resident;
 use rustix::param::page_size;
 use std::collections::BTreeMap;
 use std::io::ErrorKind;

@@ -149,12 +149,6 @@ pub unsafe fn announce_freed(pages: &Range<usize>) {
     unsafe { advise(pages, libc::MADV_DONTNEED) };
 }
 
-/// Sets the lowest bit of an entry of `found` if that page, counted from `start`, is in memory.
-pub fn find_resident(start: usize, found: &mut [u8]) -> bool {
-    // SAFETY: the call writes a byte for each page, and touches none of them.
-    unsafe { libc::mincore(start as _, found.len() * page_size(), found.as_mut_ptr()) == 0 }
-}
-
 /// Visits the mappings that have been given `MADV_HUGEPAGE`. It allocates nothing.
 pub fn for_each_advised(mut visit: impl FnMut(Range<usize>)) {
     let Ok(mut file) = File::open("/proc/self/smaps") else { return };

@@ -176,8 +176,8 @@ impl Slab {
 #[cfg(test)]
 mod tests {
     use super::super::Location;
-    use super::super::mapping::find_resident;
     use super::*;
+    use crate::memory::find_resident;
     use proptest::prelude::*;
 
     fn is_resident(address: usize) -> bool {

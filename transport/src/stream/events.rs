@@ -65,10 +65,12 @@ impl EventTable {
         sources.iter().filter(|source| source.on_tick(now)).count() > 0
     }
 
-    /// Lets go of every source.
+    /// Lets go of every source, also of those that the others leave behind.
     pub fn clear(&self) {
-        let sources = std::mem::take(&mut self.0.lock().sources);
-        drop(sources);
+        while self.count() > 0 {
+            let sources = std::mem::take(&mut self.0.lock().sources);
+            drop(sources);
+        }
     }
 
     pub fn count(&self) -> usize {

@@ -12,13 +12,16 @@ pub struct Fallback {
     /// A lane that a manager had at once, when started by a timer.
     early_lane: Option<Box<dyn Lane>>,
     on_last_resort: Box<dyn Fn(&str) + Send>,
+    on_lane: Box<dyn Fn(usize) + Send>,
 }
 
 impl Fallback {
     /// `on_last_resort` is told what became of the others, when only the last manager is left.
+    /// `on_lane` is told how many had failed, when one gives a lane.
     pub fn new(
         managers: Vec<Box<dyn Manager>>,
         on_last_resort: impl Fn(&str) + Send + 'static,
+        on_lane: impl Fn(usize) + Send + 'static,
     ) -> Self {
         Self {
             managers: managers.into(),
@@ -26,6 +29,7 @@ impl Fallback {
             has_lane: false,
             early_lane: None,
             on_last_resort: Box::new(on_last_resort),
+            on_lane: Box::new(on_lane),
         }
     }
 
@@ -48,6 +52,7 @@ impl Manager for Fallback {
             match manager.connect() {
                 Ok(lane) => {
                     self.has_lane = lane.is_some();
+                    lane.as_ref().inspect(|_| (self.on_lane)(self.failures.len()));
                     return Ok(lane);
                 }
                 Err(end) => self.move_on(end.to_string())?,
@@ -101,7 +106,8 @@ mod tests {
         let (log, logged) = channel();
         let managers = ["refused", "silent", "unused", "last"]
             .map(|it| Box::new(Failing(it, log.clone())) as _);
-        let mut fallback = Fallback::new(managers.into(), move |why| log.send(why.into()).unwrap());
+        let on_last_resort = move |why: &str| log.send(why.into()).unwrap();
+        let mut fallback = Fallback::new(managers.into(), on_last_resort, |_| unreachable!());
         assert!(matches!(fallback.connect(), Ok(None)));
         assert_eq!(fallback.check(Instant::now()), Ok(true));
         assert!(fallback.has_another_lane() && matches!(fallback.connect(), Ok(None)));

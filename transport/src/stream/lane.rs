@@ -37,6 +37,12 @@ pub trait Lane: Send {
     /// Asks for events for as long as one of these is possible.
     fn watch(&mut self, interest: Interest) -> io::Result<()>;
 
+    /// Has the lane fail soon if the peer's process has ended, where it would not by itself. Returns
+    /// whether it is such a lane.
+    fn probe(&mut self) -> bool {
+        false
+    }
+
     /// Delivers what it has accepted and then goes, in the background.
     fn discard(self: Box<Self>);
 

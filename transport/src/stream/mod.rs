@@ -121,6 +121,27 @@ impl Endpoint {
         self.on_event();
     }
 
+    /// Starts to connect if nothing has. Returns whether there is no need to wait for that.
+    pub fn try_connect(&self) -> bool {
+        let mut is_connected = true;
+        self.step(|live| {
+            if live.lane.is_none() {
+                live.advance(self)?;
+                is_connected = live.lane.is_some();
+            }
+            Ok(())
+        });
+        is_connected
+    }
+
+    /// See [`Lane::probe`].
+    pub fn probe(&self) {
+        self.step(|live| {
+            live.lane.as_mut().map(|lane| lane.probe());
+            Ok(())
+        });
+    }
+
     /// See [`Lane::open_rma`].
     pub fn open_rma(&self) -> Option<Box<dyn Rma>> {
         self.state.lock().as_ref().ok()?.lane.as_ref()?.open_rma()
@@ -263,7 +284,10 @@ impl Source for Endpoint {
             }
             is_busy = live.manager.check(now)? || live.deadline.is_some();
             is_busy |= match &mut live.role {
-                Role::Caller(caller) => caller.trim(),
+                Role::Caller(caller) => {
+                    caller.trim()
+                        | (!caller.is_idle() && live.lane.as_mut().is_some_and(|it| it.probe()))
+                }
                 Role::Callee(callee) => callee.trim(),
             };
             Ok(())

@@ -2,8 +2,8 @@
 
 mod drain;
 
-use crate::api::Transport;
-use crate::connect::{Provider, READ, WatchedSocket};
+use crate::api::{ProcessId, Transport};
+use crate::connect::{Provider, READ, Side, WatchedSocket};
 use crate::stream::{End, Interest, Lane, Manager};
 use drain::Drain;
 use std::io::{self, IoSlice, Read};
@@ -21,7 +21,8 @@ impl Provider for Tcp {
         &self,
         connection: Arc<WatchedSocket>,
         token: u64,
-        _is_caller: bool,
+        _peer: ProcessId,
+        _side: Side,
     ) -> io::Result<Box<dyn Manager>> {
         Ok(Box::new(TcpLane { connection, token, interest: READ }))
     }

@@ -76,7 +76,10 @@ pub struct AtomicTarget {
 type Post<Q, R> = Option<unsafe extern "C" fn(*mut Q, *mut R, *mut *mut R) -> c_int>;
 
 structs! {
-    prefix ibv_device { _ops: [usize; 2], node_type: c_int, transport_type: c_int, name: [c_char; 64] }
+    prefix ibv_device {
+        _ops: [usize; 2], node_type: c_int, transport_type: c_int, name: [c_char; 64],
+        _a: [c_char; 320], ibdev_path: [c_char; 256],
+    }
     whole ibv_context_ops {
         _a: [usize; 11],
         poll_cq: Option<unsafe extern "C" fn(*mut ibv_cq, c_int, *mut ibv_wc) -> c_int>,
@@ -85,7 +88,8 @@ structs! {
         post_srq_recv: Post<ibv_srq, ibv_recv_wr>,
         _c: [usize; 4],
         post_send: Post<ibv_qp, ibv_send_wr>,
-        _d: [usize; 6],
+        post_recv: Post<ibv_qp, ibv_recv_wr>,
+        _d: [usize; 5],
     }
     whole ibv_context {
         device: *mut ibv_device, ops: ibv_context_ops, cmd_fd: c_int, async_fd: c_int,
@@ -93,22 +97,30 @@ structs! {
     }
     // It grows at the front, and `sz` says how far.
     suffix verbs_context {
+        advise_mr: Option<unsafe extern "C" fn(*mut ibv_pd, c_int, u32, *mut ibv_sge, u32) -> c_int>,
+        _a: [usize; 5],
         reg_dm_mr: Option<unsafe extern "C" fn(*mut ibv_pd, *mut ibv_dm, u64, usize, u32) -> *mut ibv_mr>,
         alloc_dm: Option<unsafe extern "C" fn(*mut ibv_context, *mut ibv_alloc_dm_attr) -> *mut ibv_dm>,
         free_dm: Option<unsafe extern "C" fn(*mut ibv_dm) -> c_int>,
-        _a: [usize; 29], sz: usize, context: ibv_context,
+        _b: [usize; 17],
+        query_device_ex:
+            Option<unsafe extern "C" fn(*mut ibv_context, usize, *mut ibv_device_attr_ex, usize) -> c_int>,
+        _c: [usize; 11], sz: usize, context: ibv_context,
     }
     whole ibv_device_attr {
         _a: [u64; 12], vendor_id: u32, _b: [u32; 3], max_qp_wr: c_int, _c: [c_int; 4],
         max_cqe: c_int, _d: [c_int; 2], max_qp_rd_atom: c_int, _e: [c_int; 2],
-        max_qp_init_rd_atom: c_int, _f: c_int, atomic_cap: c_int, _g: [c_int; 14], _h: [u8; 3],
-        phys_port_cnt: u8,
+        max_qp_init_rd_atom: c_int, _f: c_int, atomic_cap: c_int, _g: [c_int; 11],
+        max_srq: c_int, max_srq_wr: c_int, _h: [u8; 7], phys_port_cnt: u8,
     }
+    whole ibv_odp_caps { general_caps: u64, per_transport_caps: [u32; 3] }
+    // Providers fill as much as the caller says that it has.
+    prefix ibv_device_attr_ex { orig_attr: ibv_device_attr, comp_mask: u32, odp_caps: ibv_odp_caps }
     // The exported `ibv_query_port` writes no further than this, however the structure grows.
     prefix ibv_port_attr {
         state: c_int, max_mtu: u32, active_mtu: u32, gid_tbl_len: c_int, port_cap_flags: u32,
-        max_msg_sz: u32, _a: [u16; 5], lid: u16, _b: [u8; 7], active_width: u8, active_speed: u8,
-        phys_state: u8, link_layer: u8, flags: u8, port_cap_flags2: u16,
+        max_msg_sz: u32, _a: [u32; 2], pkey_tbl_len: u16, lid: u16, sm_lid: u16, _b: [u8; 5],
+        active_width: u8, active_speed: u8, phys_state: u8, link_layer: u8, flags: u8, port_cap_flags2: u16,
     }
     whole ibv_gid_entry { gid: Gid, gid_index: u32, port_num: u32, gid_type: u32, ndev_ifindex: u32 }
     whole ibv_mr { _a: [usize; 2], addr: usize, length: usize, handle: u32, lkey: u32, rkey: u32 }
@@ -129,7 +141,9 @@ structs! {
     }
     prefix ibv_qp { _a: [usize; 6], handle: u32, qp_num: u32 }
     whole ibv_global_route { dgid: Gid, flow_label: u32, sgid_index: u8, hop_limit: u8, traffic_class: u8 }
-    whole ibv_ah_attr { grh: ibv_global_route, dlid: u16, _a: [u8; 3], is_global: u8, port_num: u8 }
+    whole ibv_ah_attr {
+        grh: ibv_global_route, dlid: u16, sl: u8, _a: [u8; 2], is_global: u8, port_num: u8,
+    }
     whole ibv_qp_attr {
         qp_state: c_int, cur_qp_state: c_int, path_mtu: u32, _a: [u32; 2], rq_psn: u32, sq_psn: u32,
         dest_qp_num: u32, qp_access_flags: u32, cap: ibv_qp_cap, ah_attr: ibv_ah_attr,
@@ -173,14 +187,17 @@ constants! {
         IBV_QP_MAX_DEST_RD_ATOMIC = 1 << 17, IBV_QP_DEST_QPN = 1 << 20,
         IBV_EVENT_CQ_ERR = 0, IBV_EVENT_QP_FATAL = 1, IBV_EVENT_QP_REQ_ERR = 2,
         IBV_EVENT_QP_ACCESS_ERR = 3, IBV_EVENT_DEVICE_FATAL = 8, IBV_EVENT_SRQ_ERR = 14,
-        RDMA_PS_TCP = 0x106,
+        IBV_ADVISE_MR_ADVICE_PREFETCH_NO_FAULT = 2,
+        RDMA_PS_TCP = 0x106, RDMA_OPTION_ID = 0, RDMA_OPTION_ID_TOS = 0,
         RDMA_CM_EVENT_ADDR_RESOLVED = 0, RDMA_CM_EVENT_ROUTE_RESOLVED = 2,
         RDMA_CM_EVENT_CONNECT_REQUEST = 4, RDMA_CM_EVENT_CONNECT_RESPONSE = 5,
         RDMA_CM_EVENT_ESTABLISHED = 9, RDMA_CM_EVENT_DISCONNECTED = 10, RDMA_CM_EVENT_ADDR_CHANGE = 14,
     }
     u32 {
         IBV_ACCESS_LOCAL_WRITE = 1, IBV_ACCESS_REMOTE_WRITE = 2, IBV_ACCESS_REMOTE_READ = 4,
-        IBV_ACCESS_REMOTE_ATOMIC = 8, IBV_ACCESS_ZERO_BASED = 32,
+        IBV_ACCESS_REMOTE_ATOMIC = 8, IBV_ACCESS_ZERO_BASED = 32, IBV_ACCESS_ON_DEMAND = 64,
+        IBV_ODP_SUPPORT = 1, IBV_ODP_SUPPORT_WRITE = 4, IBV_ODP_SUPPORT_READ = 8,
+        IBV_ODP_SUPPORT_ATOMIC = 16,
         IBV_WR_RDMA_WRITE = 0, IBV_WR_SEND_WITH_IMM = 3, IBV_WR_RDMA_READ = 4,
         IBV_WR_ATOMIC_CMP_AND_SWP = 5, IBV_WR_ATOMIC_FETCH_AND_ADD = 6,
         IBV_SEND_FENCE = 1, IBV_SEND_SIGNALED = 2, IBV_SEND_INLINE = 8,

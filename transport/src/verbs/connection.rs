@@ -1,32 +1,35 @@
-//! One connected queue pair. It carries a stream of bytes each way, and one-sided operations, in
+//! One connected queue pair. It carries two streams of bytes each way, and one-sided operations, in
 //! the order in which they are added.
 
+mod delivery;
 mod table;
 
 pub use table::ConnectionTable;
 
+use super::flow::STREAMS;
 use super::memory::Domain;
 use super::queue_pair::{Address, QueuePair};
 use super::send_queue::SendQueue;
-use super::stream::Stream;
+use super::stream::Streams;
 use crate::api::{Full, Serial};
 use parking_lot::Mutex;
 use std::io::{self, ErrorKind, IoSlice};
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
 
 /// What an operation on a failed connection gets. It never completes.
 const NEVER: Serial = Serial::MAX;
+
+/// Says that reading or writing a stream may get further. No lock of the connection is held meanwhile.
+pub type OnChange = Box<dyn Fn() + Send + Sync>;
 
 pub struct Connection {
     state: Mutex<State>,
     /// Stored with Release once a request's data is delivered; loaded with Acquire by whoever waits.
     completed: AtomicU64,
-    /// Whether completions matter to `on_change`. Relaxed: set under the lock of `state` if that
-    /// has to be seen, and a stale true costs a call.
-    is_blocked: AtomicBool,
-    /// Says that reading or writing may get further. No lock of the connection is held meanwhile.
-    on_change: Box<dyn Fn() + Send + Sync>,
+    on_change: [OnceLock<OnChange>; STREAMS],
+    /// Called when the peer uses a stream that nothing here watches.
+    pub(super) on_unwatched: OnceLock<OnChange>,
     pub(super) number: u32,
     pub(super) domain: Arc<Domain>,
     table: Arc<ConnectionTable>,
@@ -35,7 +38,11 @@ pub struct Connection {
 struct State {
     /// `None` once destroyed.
     queue: Option<SendQueue>,
-    stream: Stream,
+    streams: Streams,
+    /// For each stream, whether room in the queue or credit would let it get further.
+    is_blocked: [bool; STREAMS],
+    /// The stream that is first to hear of room. They take turns.
+    first: usize,
     is_ready: bool,
     failure: Option<String>,
 }
@@ -51,12 +58,12 @@ impl State {
     /// Runs `work` unless the connection has failed, and fails it if that does.
     fn work<T>(
         &mut self,
-        work: impl FnOnce(&mut SendQueue, &mut Stream) -> io::Result<T>,
+        work: impl FnOnce(&mut SendQueue, &mut Streams) -> io::Result<T>,
     ) -> io::Result<T> {
         let (None, Some(queue)) = (&self.failure, &mut self.queue) else {
             return Err(self.error());
         };
-        work(queue, &mut self.stream).inspect_err(|error| self.fail(error.to_string()))
+        work(queue, &mut self.streams).inspect_err(|error| self.fail(error.to_string()))
     }
 
     fn error(&self) -> io::Error {
@@ -65,33 +72,37 @@ impl State {
 }
 
 impl Connection {
-    pub(super) fn new(
-        domain: Arc<Domain>,
-        table: &Arc<ConnectionTable>,
-        queue: SendQueue,
-        on_change: Box<dyn Fn() + Send + Sync>,
-    ) -> Arc<Self> {
+    pub(super) fn new(table: &Arc<ConnectionTable>, queue: SendQueue, window: u32) -> Arc<Self> {
+        let mut streams = Streams::default();
+        streams.flow.own.window = window;
         let connection = Arc::new(Self {
             number: queue.pair.number(),
+            domain: queue.pair.domain.clone(),
             state: Mutex::new(State {
                 queue: Some(queue),
-                stream: Stream::default(),
+                streams,
+                // Its connection manager waits for the greeting.
+                is_blocked: [true, false],
+                first: 0,
                 is_ready: false,
                 failure: None,
             }),
             completed: AtomicU64::new(0),
-            is_blocked: AtomicBool::new(true),
-            on_change,
-            domain,
+            on_change: Default::default(),
+            on_unwatched: OnceLock::new(),
             table: table.clone(),
         });
         table.insert(&connection);
         connection
     }
 
+    pub(super) fn watch(&self, stream: usize, on_change: OnChange) {
+        self.on_change[stream].get_or_init(|| on_change);
+    }
+
     /// `random` picks the first packet's number, so that none from an earlier connection fits.
     pub(crate) fn address(&self, random: u32) -> io::Result<Address> {
-        self.quietly(|queue| Ok(queue.pair.address(random)))
+        self.quietly(|queue, _| Ok(queue.pair.address(random)))
     }
 
     pub(crate) fn make_ready(
@@ -108,9 +119,23 @@ impl Connection {
         self.state.lock().is_ready
     }
 
-    /// For callers that `on_change` may wait for: they get the failure, and it is not told.
-    fn quietly<T>(&self, work: impl FnOnce(&mut SendQueue) -> io::Result<T>) -> io::Result<T> {
-        self.state.lock().work(|queue, _| work(queue))
+    /// The caller's first send. Its completion proves the path to the caller, and its arrival to the
+    /// callee.
+    pub(super) fn greet(&self) -> io::Result<Serial> {
+        self.quietly(|queue, streams| streams.send_header(queue).and_then(|()| queue.signal()))
+    }
+
+    pub(super) fn has_been_greeted(&self) -> io::Result<bool> {
+        self.quietly(|_, streams| Ok(streams.flow.has_heard()))
+    }
+
+    /// For callers that `on_change` may wait for. The next poll announces a failure.
+    fn quietly<T>(
+        &self,
+        work: impl FnOnce(&mut SendQueue, &mut Streams) -> io::Result<T>,
+    ) -> io::Result<T> {
+        let outcome = self.state.lock().work(work);
+        outcome.inspect_err(|_| self.table.note_failure(self.number))
     }
 
     /// Adds a request to the send queue. It may wait in a batch until that is posted.
@@ -118,11 +143,7 @@ impl Connection {
         &self,
         work: impl FnOnce(&mut SendQueue) -> io::Result<Option<Serial>>,
     ) -> Result<Serial, Full> {
-        let serial = self.quietly(work).unwrap_or_else(|_| {
-            self.table.note_failure(self.number);
-            Some(NEVER)
-        });
-        serial.ok_or(Full)
+        self.quietly(|queue, _| work(queue)).unwrap_or(Some(NEVER)).ok_or(Full)
     }
 
     /// Only reads, atomics and operations without a copy are sure to be seen completing.
@@ -130,90 +151,61 @@ impl Connection {
         self.completed.load(Ordering::Acquire) >= serial
     }
 
-    /// Has everything so far completed, and at least one request if `even_if_idle`.
-    pub(crate) fn signal(&self, even_if_idle: bool) -> io::Result<Serial> {
-        self.quietly(if even_if_idle { SendQueue::ping } else { SendQueue::signal })
+    /// Has a request completed, which fails if the peer is gone.
+    pub(crate) fn ping(&self) -> io::Result<Serial> {
+        self.quietly(|queue, _| queue.ping())
     }
 
-    pub(crate) fn write(&self, parts: &[IoSlice]) -> io::Result<usize> {
+    /// Whether the peer's device has all that was added, and knows of every close. Sees to that if not.
+    pub(super) fn try_deliver(&self) -> io::Result<bool> {
+        self.quietly(|queue, streams| {
+            streams.update_peer(queue)?;
+            Ok(self.has_completed(queue.signal()?) && !streams.flow.owes_header())
+        })
+    }
+
+    /// Changes how many sends the peer may have under way.
+    pub(super) fn set_window(&self, window: u32) {
+        _ = self.quietly(|queue, streams| {
+            streams.flow.own.window = window;
+            streams.update_peer(queue)
+        });
+    }
+
+    pub(crate) fn write(&self, stream: usize, parts: &[IoSlice]) -> io::Result<usize> {
         let total: usize = parts.iter().map(|part| part.len()).sum();
         let mut state = self.state.lock();
-        let written = state.work(|queue, stream| stream.write(queue, parts))?;
-        self.is_blocked.store(written < total, Ordering::Relaxed);
+        let written = state.work(|queue, streams| streams.write(queue, stream, parts))?;
+        state.is_blocked[stream] = written < total;
         if written == 0 { Err(ErrorKind::WouldBlock.into()) } else { Ok(written) }
     }
 
-    /// What came before a failure is read first.
-    pub(crate) fn read(&self, room: &mut [u8]) -> io::Result<usize> {
+    /// What came before a close or a failure is read first.
+    pub(crate) fn read(&self, stream: usize, room: &mut [u8]) -> io::Result<usize> {
         let mut state = self.state.lock();
-        match state.stream.read(room) {
+        match state.streams.read(stream, room) {
+            0 if state.streams.flow.theirs.is_closed[stream] => Ok(0),
             0 if state.failure.is_some() => Err(state.error()),
             0 => Err(ErrorKind::WouldBlock.into()),
             read => Ok(read),
         }
     }
 
+    /// Tells the peer, behind what has been written.
+    pub(super) fn close(&self, closed: impl IntoIterator<Item = usize>) {
+        _ = self.quietly(|queue, streams| {
+            closed.into_iter().for_each(|stream| streams.close(stream));
+            streams.update_peer(queue)
+        });
+    }
+
     pub(crate) fn check(&self) -> io::Result<()> {
-        self.quietly(|_| Ok(()))
+        self.state.lock().work(|_, _| Ok(()))
     }
 
     /// After this, no memory of an outstanding operation is touched.
     pub fn halt(&self) {
         self.state.lock().fail("the connection was closed".into());
-    }
-
-    /// Frees the queue pair, whoever still holds the connection.
-    pub(crate) fn destroy(&self) {
-        self.halt();
-        self.state.lock().queue = None;
-        self.table.remove(self);
-    }
-
-    /// Only under the device's delivery lock, as are the methods below.
-    pub(super) fn fail(&self, cause: String) {
-        self.state.lock().fail(cause);
-        self.announce();
-    }
-
-    pub(super) fn on_completion(&self, serial: Serial) {
-        let retired = self.state.lock().work(|queue, stream| {
-            queue.retire(serial);
-            self.completed.store(serial, Ordering::Release);
-            stream.return_credits(queue)
-        });
-        if retired.is_err() || self.is_blocked.load(Ordering::Relaxed) {
-            self.announce();
-        }
-    }
-
-    pub(super) fn on_receive(&self, data: &[u8], credits: u32) {
-        struct SpillOnDrop<'a>(&'a Connection);
-
-        impl Drop for SpillOnDrop<'_> {
-            fn drop(&mut self) {
-                self.0.state.lock().stream.spill();
-            }
-        }
-
-        let _spill = SpillOnDrop(self);
-        // SAFETY: the stream lets go of the data before this returns or unwinds. A failure is for
-        // the announcement to report.
-        let _ = self.state.lock().work(|_, stream| unsafe { stream.receive(data, credits) });
-        self.announce();
-    }
-
-    /// Calls `on_change` for as long as that reads on, as a level-triggered event would.
-    fn announce(&self) {
-        let mut unread = usize::MAX;
-        loop {
-            (self.on_change)();
-            let mut state = self.state.lock();
-            let is_well = state.work(|queue, stream| stream.return_credits(queue)).is_ok();
-            let before = std::mem::replace(&mut unread, state.stream.unread());
-            if unread == before || (unread == 0 && is_well) {
-                return;
-            }
-        }
     }
 }
 

@@ -1,15 +1,20 @@
 //! An open device: it makes connections, and delivers completions and events to them.
 
 use super::abi::*;
-use super::bounce::{Pages, Pool};
+use super::bounce::Pool;
+use super::cm_channel::Channel;
+use super::completions::Completions;
 use super::config::Config;
 use super::connection::{Connection, ConnectionTable};
 use super::library::{Verbs, describe};
 use super::memory::Domain;
 use super::port::Port;
-use super::queue_pair::{DEPTH, MAX_INLINE, QueuePair};
-use super::queues::{Queues, SLOTS};
+use super::queue_pair::{MAX_INLINE, QueuePair};
+use super::receives::{SharedReceives, is_receive};
+use super::reserve::Reserve;
 use super::send_queue::SendQueue;
+use super::sizes::{self, SLOT_BYTES};
+use super::topology::Place;
 use crate::connect::{CompletionQueue, READ, Reactor};
 use crate::stream::{EventToken, Source};
 use crate::{Error, Result};
@@ -17,98 +22,140 @@ use parking_lot::Mutex;
 use std::io;
 use std::mem::MaybeUninit;
 use std::os::fd::BorrowedFd;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock, Weak};
+
+/// No query tells how much a device takes inline, and some refuse to grant less than is asked.
+const INLINE_WISHES: [usize; 4] = [MAX_INLINE, 96, 32, 0];
 
 pub struct Device {
     connections: Arc<ConnectionTable>,
+    /// What each peer may have under way. Held while a connection is added or removed.
+    window: Mutex<u32>,
     /// Held while completions are delivered, which keeps them in order.
     delivery: Mutex<()>,
     /// Relaxed: it publishes nothing.
     had_traffic: AtomicBool,
-    inline: usize,
+    /// The reactor keeps it.
+    cm_channel: OnceLock<Weak<Channel>>,
+    inline_wish: usize,
+    pub reserve: Reserve,
     pool: Arc<Pool>,
-    queues: Arc<Queues>,
+    pub receives: Option<Arc<SharedReceives>>,
+    completions: Completions,
+    pub domain: Arc<Domain>,
 }
 
 impl Device {
+    /// On the best port that works. If none does, the error is that of the best.
     pub fn open(config: &Config) -> Result<Arc<Self>> {
-        let verbs = Verbs::load()?;
-        let domain = Domain::new(verbs, Port::choose(verbs, config)?, config.clone())?;
-        let queues = Arc::new(Queues::new(domain.clone())?);
-        // No query tells how much a device takes inline.
-        let pair = QueuePair::new(&queues, MAX_INLINE)
-            .or_else(|_| QueuePair::new(&queues, 32))
-            .or_else(|_| QueuePair::new(&queues, 0))
-            .map_err(Error::pinning("make a queue pair"))?;
+        let (verbs, place) = (Verbs::load()?, Place::of_this_process());
+        let mut ports = Port::all(verbs, config)?;
+        place.sort(&mut ports, Port::candidate);
+        let open =
+            |port| Self::open_in(Domain::new(verbs, port, config.clone())?, place.local_rank);
+        first_success(ports.into_iter().map(open))
+    }
+
+    fn open_in(domain: Arc<Domain>, local_rank: usize) -> Result<Arc<Self>> {
+        let completions =
+            Completions::new(&domain, local_rank).map_err(Error::system("watch the device"))?;
+        let receives = SharedReceives::new(&domain)?;
+        let try_wish =
+            |wish| QueuePair::new(&domain, &completions, receives.as_ref(), wish).map(|_| wish);
+        let own_slots = if receives.is_some() { 0 } else { domain.sizes.own_slots };
         let device = Self {
             connections: Arc::default(),
+            window: Mutex::default(),
             delivery: Mutex::default(),
             had_traffic: AtomicBool::new(false),
-            inline: pair.inline,
-            pool: Pool::new(domain)?,
-            queues,
+            cm_channel: OnceLock::new(),
+            inline_wish: first_success(INLINE_WISHES.into_iter().map(try_wish))?,
+            reserve: Reserve::new(&domain, own_slots * SLOT_BYTES),
+            pool: Pool::new(&domain)?,
+            receives,
+            completions,
+            domain,
         };
         rustix::io::ioctl_fionbio(device.async_events(), true)
             .map_err(Error::system("watch the device"))?;
         Ok(Arc::new(device))
     }
 
-    pub fn domain(&self) -> &Arc<Domain> {
-        &self.queues.domain
-    }
-
     pub fn port(&self) -> &Port {
-        &self.domain().port
+        &self.domain.port
     }
 
-    /// A connection whose queue pair is yet to be made ready. Its events carry `token`.
-    pub fn connection(&self, reactor: &Reactor, token: u64) -> io::Result<Arc<Connection>> {
-        // When a pair fails, each of its requests completes, signalled or not.
-        let completions = (self.connections.count() + 1) * DEPTH;
-        let pair = self
-            .queues
-            .reserve(completions)
-            .and_then(|()| QueuePair::new(&self.queues, self.inline));
-        let pair = pair.map_err(Error::pinning("make a queue pair")).map_err(io::Error::other)?;
-        let (queue, events) =
-            (SendQueue::new(pair, Pages::new(self.pool.clone())), reactor.events.clone());
-        let on_change = Box::new(move || events.deliver(token));
-        Ok(Connection::new(self.domain().clone(), &self.connections, queue, on_change))
+    /// `None` on a host without rdma_cm.
+    pub fn cm_channel(&self) -> Option<Arc<Channel>> {
+        self.cm_channel.get()?.upgrade()
+    }
+
+    /// A connection whose queue pair is yet to be made ready.
+    pub fn connection(&self) -> io::Result<Arc<Connection>> {
+        let Self { domain, completions, receives, .. } = self;
+        let create = || QueuePair::new(domain, completions, receives.as_ref(), self.inline_wish);
+        let pair = self.reserve.spend(create).map_err(io::Error::other)?;
+        let mut window = self.window.lock();
+        self.share_slots(&mut window, self.connections.count() + 1);
+        let own = if receives.is_some() { *window } else { sizes::window(pair.slots().count, 1) };
+        Ok(Connection::new(&self.connections, SendQueue::new(pair, self.pool.clone()), own))
+    }
+
+    /// Frees its queue pair, and lets others have its bounce pages and its share of the slots.
+    pub fn destroy(&self, connection: &Connection) {
+        let _delivering = self.delivery.lock();
+        connection.destroy();
+        self.share_slots(&mut self.window.lock(), self.connections.count());
+        self.announce_pages();
+    }
+
+    fn share_slots(&self, window: &mut u32, connections: usize) {
+        let Some(receives) = &self.receives else { return };
+        let share = sizes::window(receives.slots.count, connections);
+        if std::mem::replace(window, share) != share {
+            self.connections.all().iter().for_each(|connection| connection.set_window(share));
+        }
     }
 
     fn deliver(&self) -> usize {
         self.connections.announce_failures();
-        let mut room = [MaybeUninit::uninit(); 16];
-        let outcome = self.queues.poll(&mut room).and_then(|completions| {
+        let deliver_from = |queue| {
+            let mut room = [MaybeUninit::uninit(); 16];
+            let completions = self.completions.poll(queue, &mut room)?;
             completions.iter().try_for_each(|completion| self.deliver_one(completion))?;
-            Ok(completions.len())
-        });
+            io::Result::Ok(completions.len())
+        };
+        let outcome: io::Result<usize> = (0..self.completions.count()).map(deliver_from).sum();
         if !matches!(outcome, Ok(0)) {
             self.had_traffic.store(true, Relaxed);
+            self.announce_pages();
         }
         outcome.inspect_err(|error| self.fail_all(error)).unwrap_or(0)
     }
 
+    fn announce_pages(&self) {
+        while let Some(number) = self.pool.take_waiting() {
+            self.connections.find(number).inspect(|connection| connection.announce(None));
+        }
+    }
+
     fn deliver_one(&self, completion: &ibv_wc) -> io::Result<()> {
-        let slot = self.queues.slot(completion.wr_id);
-        match (self.connections.find(completion.qp_num), completion.status, slot) {
-            (None, ..) => {}
-            (Some(connection), IBV_WC_SUCCESS, None) => connection.on_completion(completion.wr_id),
-            (Some(connection), IBV_WC_SUCCESS, Some(slot)) => {
-                // SAFETY: the device has written that much, and leaves the slot alone until it is posted.
-                let data =
-                    unsafe { std::slice::from_raw_parts(slot as _, completion.byte_len as usize) };
-                connection.on_receive(data, u32::from_be(completion.imm_data));
+        let &ibv_wc { wr_id: id, status, byte_len, imm_data, .. } = completion;
+        match (self.connections.find(completion.qp_num), status) {
+            (None, _) => {}
+            (Some(connection), IBV_WC_SUCCESS) if is_receive(id) => {
+                connection.on_receive(id, byte_len as usize, u32::from_be(imm_data))
             }
-            (Some(connection), IBV_WC_RETRY_EXC_ERR, _) => {
+            (Some(connection), IBV_WC_SUCCESS) => connection.on_completion(id),
+            (Some(connection), IBV_WC_RETRY_EXC_ERR) => {
                 connection.fail("its RDMA device does not answer".into())
             }
-            (Some(connection), status, _) => {
-                connection.fail(describe(self.domain().verbs.ibv_wc_status_str, status));
+            (Some(connection), _) => {
+                connection.fail(describe(self.domain.verbs.ibv_wc_status_str, status));
             }
         }
-        slot.map_or(Ok(()), |_| self.queues.post_receive(completion.wr_id))
+        self.receives.as_ref().filter(|_| is_receive(id)).map_or(Ok(()), |shared| shared.post(id))
     }
 
     fn fail_all(&self, cause: &dyn std::fmt::Display) {
@@ -120,7 +167,9 @@ impl Device {
     pub(crate) fn fail(&self, connection: &Connection, cause: String) {
         let _delivering = self.delivery.lock();
         // What a peer sent before it went is at the front, however much others send behind it.
-        let mut budget = self.connections.count() * DEPTH + SLOTS;
+        let sizes = self.domain.sizes;
+        let mut budget =
+            self.connections.count() * (sizes.depth + sizes.own_slots) + sizes.shared_slots;
         while budget > 0
             && let delivered @ 1.. = self.deliver()
         {
@@ -136,7 +185,7 @@ impl Device {
 
     /// A port that goes down is left to the retries, since it may come back in time.
     fn on_async_event(&self) {
-        let (verbs, mut event) = (self.domain().verbs, zeroed());
+        let (verbs, mut event) = (self.domain.verbs, zeroed());
         // SAFETY: the context is open. An event's queue pair lives until it is acknowledged.
         let number = unsafe {
             if (verbs.ibv_get_async_event)(self.port().context.raw, &mut event) != 0 {
@@ -170,10 +219,17 @@ impl CompletionQueue for Device {
             reactor.events.register(token.number(), Arc::new(DeviceEvents(self.clone(), on_event)));
             reactor.add(descriptor, token.number(), READ).map(|()| token)
         };
-        Ok(vec![
-            watch(self.queues.notifications(), |device| device.queues.take_notification())?,
+        let mut tokens = vec![
+            watch(self.completions.notifications(), |device| {
+                device.completions.take_notification()
+            })?,
             watch(self.async_events(), Self::on_async_event)?,
-        ])
+        ];
+        if let Ok((channel, token)) = Channel::open(reactor) {
+            self.cm_channel.get_or_init(|| Arc::downgrade(&channel));
+            tokens.push(token);
+        }
+        Ok(tokens)
     }
 
     fn poll(&self) -> usize {
@@ -191,7 +247,7 @@ impl CompletionQueue for Device {
 
     fn arm(&self) -> bool {
         let _delivering = self.delivery.lock();
-        if let Err(error) = self.queues.arm() {
+        if let Err(error) = self.completions.arm() {
             self.fail_all(&error);
         }
         self.deliver() == 0
@@ -204,7 +260,7 @@ impl CompletionQueue for Device {
     fn ping_all(&self) {
         for connection in self.connections.all() {
             if connection.is_ready()
-                && let Err(error) = connection.signal(true)
+                && let Err(error) = connection.ping()
             {
                 self.fail(&connection, error.to_string());
             }
@@ -218,4 +274,10 @@ impl Source for DeviceEvents {
     fn on_event(&self) {
         self.1(&self.0);
     }
+}
+
+/// Or else the first error. There must be an attempt.
+fn first_success<T>(mut attempts: impl Iterator<Item = Result<T>>) -> Result<T> {
+    let first = attempts.next().expect("there is an attempt");
+    first.or_else(|error| attempts.find_map(Result::ok).ok_or(error))
 }

@@ -1,126 +1,58 @@
-//! A queue pair as a data lane.
-//!
-//! An idle queue pair does not notice that its peer's process has ended. The socket or rdma_cm
-//! identifier that set it up does, so the lane keeps watching that.
+//! The streams of a connection as data lanes, and the connection's end once nothing uses it.
 
-use super::cm;
+use super::cm_channel::Id;
 use super::connection::Connection;
 use super::device::Device;
+use super::flow::STREAMS;
 use super::rma::RmaQueue;
-use crate::api::{Rma, Serial};
-use crate::connect::{LONGEST_DRAIN, READ, Reactor, WatchedSocket};
+use crate::api::Rma;
+use crate::connect::{LONGEST_DRAIN, Reactor};
 use crate::stream::{EventToken, Interest, Lane, Source};
 use parking_lot::Mutex;
-use std::io::{self, ErrorKind, IoSlice, Read};
-use std::os::fd::{AsFd, BorrowedFd};
+use std::io::{self, IoSlice};
 use std::sync::Arc;
 use std::time::Instant;
 
-/// An rdma_cm identifier in the reactor's set.
-pub struct WatchedId {
-    pub id: cm::Id,
-    reactor: Arc<Reactor>,
+/// Keeps a connection open. Its lanes and the manager that made it each hold a reference.
+pub struct Lease {
+    pub connection: Arc<Connection>,
+    pub device: Arc<Device>,
+    pub reactor: Arc<Reactor>,
+    /// Left by a manager that has gone first. Destroying it would cut the connection at the peer.
+    pub id: Mutex<Option<Id>>,
 }
 
-impl WatchedId {
-    pub fn new(id: cm::Id, reactor: &Arc<Reactor>, token: u64) -> io::Result<Self> {
-        reactor.add(&id, token, READ).map(|()| Self { id, reactor: reactor.clone() })
+impl Lease {
+    /// Of a new connection, whose first stream's events carry `token`.
+    pub fn new(device: &Arc<Device>, reactor: &Arc<Reactor>, token: u64) -> io::Result<Arc<Self>> {
+        let (connection, device, reactor) = (device.connection()?, device.clone(), reactor.clone());
+        let lease = Arc::new(Self { connection, device, reactor, id: Mutex::default() });
+        lease.watch(0, token);
+        Ok(lease)
+    }
+
+    pub fn watch(&self, stream: usize, token: u64) {
+        let events = self.reactor.events.clone();
+        self.connection.watch(stream, Box::new(move || events.deliver(token)));
+    }
+
+    pub fn lane(self: &Arc<Self>, stream: usize) -> Box<dyn Lane> {
+        Box::new(VerbsLane { lease: self.clone(), stream })
     }
 }
 
-impl Drop for WatchedId {
-    fn drop(&mut self) {
-        self.reactor.remove(&self.id);
-    }
-}
-
-pub enum DisconnectSource {
-    Socket(Arc<WatchedSocket>),
-    Cm(WatchedId),
-}
-
-impl DisconnectSource {
-    fn descriptor(&self) -> BorrowedFd<'_> {
-        match self {
-            Self::Socket(connection) => connection.socket.as_fd(),
-            Self::Cm(watched) => watched.id.as_fd(),
-        }
-    }
-
-    fn check(&self) -> io::Result<()> {
-        match self {
-            Self::Socket(connection) => match (&connection.socket).read(&mut [0]) {
-                Ok(_) => Err(io::Error::other("the peer closed the connection")),
-                Err(error) if error.kind() == ErrorKind::WouldBlock => Ok(()),
-                Err(error) => Err(error),
-            },
-            Self::Cm(watched) => watched.id.next_event().map(drop),
-        }
-    }
-}
-
-pub struct VerbsLane(Arc<QueuePairMonitor>);
-
-/// Watches for a disconnect, and outlives the lane until the connection is safely gone.
-struct QueuePairMonitor {
-    device: Arc<Device>,
-    connection: Arc<Connection>,
-    reactor: Arc<Reactor>,
-    state: Mutex<State>,
-}
-
-struct State {
-    phase: Phase,
-    disconnect_source: Option<DisconnectSource>,
-    token: Option<EventToken>,
-}
-
-enum Phase {
-    InUse,
-    Draining {
-        last: Serial,
-        deadline: Instant,
-        _counted: Arc<()>,
-    },
-    /// For a tick, in which its last receives complete. Some providers would drop them with the
-    /// pair, and their slots would be lost.
-    Halted,
-}
-
-impl VerbsLane {
-    /// The source must be in the reactor's set.
-    pub fn new(
-        device: Arc<Device>,
-        connection: Arc<Connection>,
-        disconnect_source: DisconnectSource,
-        reactor: &Arc<Reactor>,
-    ) -> io::Result<Box<Self>> {
-        let token = reactor.events.reserve();
-        let number = token.number();
-        reactor.change(disconnect_source.descriptor(), number, READ)?;
-        let state = Mutex::new(State {
-            phase: Phase::InUse,
-            disconnect_source: Some(disconnect_source),
-            token: Some(token),
-        });
-        let monitor =
-            Arc::new(QueuePairMonitor { device, connection, reactor: reactor.clone(), state });
-        reactor.events.register(number, monitor.clone());
-        Ok(Box::new(Self(monitor)))
-    }
-
-    pub fn connection(&self) -> &Arc<Connection> {
-        &self.0.connection
-    }
+struct VerbsLane {
+    lease: Arc<Lease>,
+    stream: usize,
 }
 
 impl Lane for VerbsLane {
     fn write(&mut self, parts: &[IoSlice]) -> io::Result<usize> {
-        self.0.connection.write(parts)
+        self.lease.connection.write(self.stream, parts)
     }
 
     fn read(&mut self, room: &mut [u8]) -> io::Result<usize> {
-        self.0.connection.read(room)
+        self.lease.connection.read(self.stream, room)
     }
 
     /// The connection announces whatever arrives, and knows when a write has fallen short.
@@ -128,52 +60,75 @@ impl Lane for VerbsLane {
         Ok(())
     }
 
+    /// A queue pair does not notice by itself that its peer's process has ended.
+    fn probe(&mut self) -> bool {
+        self.lease.connection.ping().is_ok()
+    }
+
     fn discard(self: Box<Self>) {}
 
     fn open_rma(&self) -> Option<Box<dyn Rma>> {
-        Some(Box::new(RmaQueue::new(self.0.connection.clone())))
+        Some(Box::new(RmaQueue::new(self.lease.connection.clone())))
     }
 }
 
 impl Drop for VerbsLane {
     fn drop(&mut self) {
-        let QueuePairMonitor { connection, reactor, state, .. } = &*self.0;
-        let (last, deadline) =
-            (connection.signal(false).unwrap_or(0), Instant::now() + LONGEST_DRAIN);
-        state.lock().phase = Phase::Draining { last, deadline, _counted: reactor.drains.clone() };
-        reactor.note_traffic();
+        self.lease.connection.close([self.stream]);
     }
 }
 
-impl Source for QueuePairMonitor {
-    fn on_event(&self) {
-        let mut state = self.state.lock();
-        let Some(Err(cause)) = state.disconnect_source.as_ref().map(DisconnectSource::check) else {
-            return;
-        };
-        state.disconnect_source = None;
-        drop(state);
-        self.device.fail(&self.connection, cause.to_string());
+impl Drop for Lease {
+    fn drop(&mut self) {
+        let (connection, device) = (self.connection.clone(), self.device.clone());
+        if !connection.is_ready() {
+            connection.halt();
+        }
+        connection.close(0..STREAMS);
+        let token = self.reactor.events.reserve();
+        let number = token.number();
+        let delivering = Some(Delivering {
+            deadline: Instant::now() + LONGEST_DRAIN,
+            _id: self.id.get_mut().take(),
+            _counted: self.reactor.drains.clone(),
+        });
+        let state = Mutex::new((delivering, Some(token)));
+        self.reactor.events.register(number, Arc::new(Drain { connection, device, state }));
+        self.reactor.note_traffic();
     }
+}
+
+/// Delivers what the connection has accepted, halts it, and destroys it a tick later. Its last
+/// receives complete in that tick: some providers would drop them with the pair, and lose their slots.
+struct Drain {
+    connection: Arc<Connection>,
+    device: Arc<Device>,
+    state: Mutex<(Option<Delivering>, Option<EventToken>)>,
+}
+
+struct Delivering {
+    deadline: Instant,
+    _id: Option<Id>,
+    _counted: Arc<()>,
+}
+
+impl Source for Drain {
+    fn on_event(&self) {}
 
     fn on_tick(&self, now: Instant) -> bool {
-        let mut state = self.state.lock();
-        match state.phase {
-            Phase::InUse => return false,
-            Phase::Draining { last, deadline, .. } => {
-                if self.connection.has_completed(last)
-                    || self.connection.check().is_err()
-                    || now >= deadline
-                {
+        let (delivering, token) = &mut *self.state.lock();
+        match delivering {
+            Some(Delivering { deadline, .. }) => {
+                if self.connection.try_deliver().unwrap_or(true) || now >= *deadline {
                     self.connection.halt();
-                    (state.phase, state.disconnect_source) = (Phase::Halted, None);
+                    *delivering = None;
                 }
             }
-            Phase::Halted => {
-                self.connection.destroy();
-                state.token = None;
+            None => {
+                self.device.destroy(&self.connection);
+                *token = None;
             }
         }
-        state.token.is_some()
+        token.is_some()
     }
 }

@@ -37,6 +37,7 @@ library! { Verbs = "libibverbs.so.1" {
     ibv_query_device(*mut ibv_context, *mut ibv_device_attr) -> c_int;
     ibv_query_port(*mut ibv_context, u8, *mut ibv_port_attr) -> c_int;
     _ibv_query_gid_ex(*mut ibv_context, u32, u32, *mut ibv_gid_entry, u32, usize) -> c_int;
+    ibv_query_pkey(*mut ibv_context, u8, c_int, *mut u16) -> c_int;
     ibv_alloc_pd(*mut ibv_context) -> *mut ibv_pd;
     ibv_dealloc_pd(*mut ibv_pd) -> c_int;
     ibv_reg_mr(*mut ibv_pd, usize, usize, u32) -> *mut ibv_mr;
@@ -44,7 +45,6 @@ library! { Verbs = "libibverbs.so.1" {
     ibv_create_comp_channel(*mut ibv_context) -> *mut ibv_comp_channel;
     ibv_destroy_comp_channel(*mut ibv_comp_channel) -> c_int;
     ibv_create_cq(*mut ibv_context, c_int, usize, *mut ibv_comp_channel, c_int) -> *mut ibv_cq;
-    ibv_resize_cq(*mut ibv_cq, c_int) -> c_int;
     ibv_destroy_cq(*mut ibv_cq) -> c_int;
     ibv_get_cq_event(*mut ibv_comp_channel, *mut *mut ibv_cq, *mut usize) -> c_int;
     ibv_ack_cq_events(*mut ibv_cq, u32);
@@ -63,7 +63,7 @@ library! { RdmaCm = "librdmacm.so.1" {
     rdma_create_event_channel() -> *mut rdma_event_channel;
     rdma_destroy_event_channel(*mut rdma_event_channel);
     rdma_create_id(*mut rdma_event_channel, *mut *mut rdma_cm_id, usize, c_int) -> c_int;
-    rdma_migrate_id(*mut rdma_cm_id, *mut rdma_event_channel) -> c_int;
+    rdma_set_option(*mut rdma_cm_id, c_int, c_int, *const u8, usize) -> c_int;
     rdma_destroy_id(*mut rdma_cm_id) -> c_int;
     rdma_bind_addr(*mut rdma_cm_id, *const c_void) -> c_int;
     rdma_get_src_port(*mut rdma_cm_id) -> u16;

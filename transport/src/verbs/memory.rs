@@ -4,8 +4,10 @@ use super::abi::*;
 use super::config::Config;
 use super::library::{Owned, Verbs};
 use super::port::Port;
+use super::sizes::Sizes;
 use crate::api::{Access, Registration, RemoteKey};
 use crate::{Error, Result};
+use rustix::process::{Resource, getrlimit};
 use std::alloc::{Layout, alloc_zeroed, dealloc};
 use std::io;
 use std::sync::Arc;
@@ -16,12 +18,20 @@ pub struct Domain {
     pub(super) port: Port,
     pub(super) verbs: &'static Verbs,
     pub(super) config: Config,
+    pub(super) sizes: Sizes,
+    /// Whether windows are left unpinned.
+    pub(super) pages_on_demand: bool,
 }
 
 /// A registration. Its keys die with it.
 pub struct Region {
     raw: Owned<ibv_mr>,
     _domain: Arc<Domain>,
+}
+
+/// `None` if there is no limit.
+pub fn lockable_bytes() -> Option<usize> {
+    getrlimit(Resource::Memlock).current.map(|bytes| bytes as usize)
 }
 
 impl Domain {
@@ -31,6 +41,8 @@ impl Domain {
             unsafe { Owned::new((verbs.ibv_alloc_pd)(port.context.raw), verbs.ibv_dealloc_pd) };
         Ok(Arc::new(Self {
             raw: raw.map_err(Error::pinning("make a protection domain"))?,
+            sizes: Sizes::new(&port.limits, port.attributes.max_msg_sz, lockable_bytes()),
+            pages_on_demand: !config.avoids_on_demand && port.pages_on_demand(),
             port,
             verbs,
             config,
@@ -56,9 +68,35 @@ impl Domain {
             Access::Remote => self.remote_access(),
         };
         // SAFETY: passed on.
-        let region =
-            unsafe { self.adopt((self.verbs.ibv_reg_mr)(self.raw.raw, start, bytes, flags)) };
-        region.map_err(Error::pinning(format!("register {bytes} bytes")))
+        unsafe { self.register_with(start, bytes, flags) }
+            .map_err(Error::pinning(format!("register {bytes} bytes")))
+    }
+
+    /// For peers, with no page pinned or faulted in. `None` if the device cannot do that here.
+    ///
+    /// # Safety
+    /// As for [`Self::region`].
+    pub unsafe fn region_on_demand(self: &Arc<Self>, start: usize, bytes: usize) -> Option<Region> {
+        let flags = self.pages_on_demand.then(|| self.remote_access() | IBV_ACCESS_ON_DEMAND)?;
+        // SAFETY: passed on.
+        let region = unsafe { self.register_with(start, bytes, flags) }.ok()?;
+        // Or the device would fault once on each page that exists, too. It is only advice.
+        if let Some(advise) = self.port.extensions().and_then(|table| table.advise_mr) {
+            let advice = IBV_ADVISE_MR_ADVICE_PREFETCH_NO_FAULT;
+            // SAFETY: the piece lies in a region of this domain.
+            unsafe { advise(self.raw.raw, advice, 0, &mut region.piece(start, bytes), 1) };
+        }
+        Some(region)
+    }
+
+    unsafe fn register_with(
+        self: &Arc<Self>,
+        start: usize,
+        bytes: usize,
+        flags: u32,
+    ) -> io::Result<Region> {
+        // SAFETY: passed on.
+        unsafe { self.adopt((self.verbs.ibv_reg_mr)(self.raw.raw, start, bytes, flags)) }
     }
 
     /// # Safety

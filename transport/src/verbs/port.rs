@@ -1,19 +1,14 @@
-//! Chooses the device, port and GID.
+//! Finds the ports that could be used, and the GID of each.
 
 use super::abi::*;
 use super::config::Config;
 use super::library::{Owned, Verbs, checked};
+use super::path::PathPolicy;
+use super::topology::{Candidate, Fabric};
 use crate::{Error, Result};
-use std::ffi::CStr;
+use std::ffi::{CStr, c_char};
 use std::io;
 use std::net::{IpAddr, Ipv6Addr};
-
-/// Ports on different kinds cannot reach each other.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Fabric {
-    Roce = 1,
-    InfiniBand = 2,
-}
 
 /// An active port of an open device.
 pub struct Port {
@@ -22,17 +17,23 @@ pub struct Port {
     pub(super) limits: ibv_device_attr,
     pub(super) attributes: ibv_port_attr,
     pub(super) gid: ibv_gid_entry,
+    pub(super) policy: PathPolicy,
+    numa_node: Option<usize>,
     pub(super) context: Owned<ibv_context>,
 }
 
 pub(super) fn name_of(device: &ibv_device) -> String {
-    // SAFETY: the name is terminated.
-    unsafe { CStr::from_ptr(device.name.as_ptr()) }.to_string_lossy().into()
+    text(&device.name)
+}
+
+fn text(field: &[c_char]) -> String {
+    // SAFETY: the library terminates a device's names.
+    unsafe { CStr::from_ptr(field.as_ptr()) }.to_string_lossy().into()
 }
 
 impl Port {
-    /// The first of the fastest ports that `config` allows, InfiniBand before RoCE.
-    pub(super) fn choose(verbs: &Verbs, config: &Config) -> Result<Self> {
+    /// The ports that `config` allows. There is at least one.
+    pub(super) fn all(verbs: &Verbs, config: &Config) -> Result<Vec<Self>> {
         let mut count = 0;
         // SAFETY: the list holds `count` devices. Those that are opened outlive it.
         let (_list, devices) = unsafe {
@@ -58,11 +59,11 @@ impl Port {
                 }
             }
         }
-        let best = usable.into_iter().rev().max_by_key(|port| (port.fabric(), port.rate()));
-        best.ok_or_else(|| match refusals.is_empty() {
-            true => Error::NoDevice("this host has none".into()),
-            false => Error::NoDevice(refusals.join("; ")),
-        })
+        match (usable.is_empty(), refusals.is_empty()) {
+            (false, _) => Ok(usable),
+            (true, true) => Err(Error::NoDevice("this host has none".into())),
+            (true, false) => Err(Error::NoDevice(refusals.join("; "))),
+        }
     }
 
     /// `None` past the device's last port.
@@ -96,6 +97,9 @@ impl Port {
         if attributes.state != IBV_PORT_ACTIVE {
             return Err(Refusal::Port("is down".into()));
         }
+        if limits.max_qp_rd_atom.min(limits.max_qp_init_rd_atom) < 1 {
+            return Err(Refusal::Port("has no RDMA read".into()));
+        }
         let query = |index: u32| {
             let (mut entry, size) = (zeroed(), size_of::<ibv_gid_entry>());
             // SAFETY: the entry has that size.
@@ -110,7 +114,27 @@ impl Port {
                 .ok_or_else(|| "has no GID".into()),
         };
         let gid = gid.map_err(Refusal::Port)?;
-        Ok(Some(Self { device_name, number, limits, attributes, gid, context }))
+        let key = |index: u16| {
+            let mut key = 0;
+            // SAFETY: the context is open. A failure leaves zero, which is no key.
+            unsafe { (verbs.ibv_query_pkey)(context.raw, number, index.into(), &mut key) };
+            u16::from_be(key)
+        };
+        let folder = text(&device.ibdev_path);
+        let file =
+            |name: &str| std::fs::read_to_string(format!("{folder}/{name}")).unwrap_or_default();
+        let class = file(&format!("tc/{number}/traffic_class"));
+        let policy = match attributes.link_layer {
+            // Ethernet has no partitions, and its one key is the first.
+            IBV_LINK_LAYER_ETHERNET => {
+                let config = Config { partition_key: None, ..config.clone() };
+                PathPolicy::new(&config, &gid, &class, [u16::MAX].into_iter())
+            }
+            _ => PathPolicy::new(config, &gid, &class, (0..attributes.pkey_tbl_len).map(key)),
+        };
+        let (policy, numa_node) =
+            (policy.map_err(Refusal::Port)?, file("device/numa_node").trim().parse().ok());
+        Ok(Some(Self { device_name, number, limits, attributes, gid, policy, numa_node, context }))
     }
 
     pub fn fabric(&self) -> Fabric {
@@ -120,10 +144,42 @@ impl Port {
         }
     }
 
-    /// Only for comparing. Both codes are single bits, and that of the speed grows with it.
-    fn rate(&self) -> u32 {
-        let lanes = [1, 4, 8, 12, 2].get(self.attributes.active_width.trailing_zeros() as usize);
-        lanes.unwrap_or(&1) * u32::from(self.attributes.active_speed)
+    pub(super) fn candidate(&self) -> Candidate {
+        let ibv_port_attr { active_width, active_speed, sm_lid, .. } = self.attributes;
+        // Both codes are single bits. The speeds are in Gbit/s, from SDR to NDR.
+        let decode =
+            |table: &[u32], code: u8| *table.get(code.trailing_zeros() as usize).unwrap_or(&1);
+        let speed = decode(&[2, 4, 8, 10, 14, 25, 50, 100], active_speed);
+        let fabric = self.fabric();
+        Candidate {
+            fabric,
+            subnet: if fabric == Fabric::Roce { (0, 0) } else { (self.gid.gid[0], sm_lid) },
+            rate: decode(&[1, 4, 8, 12, 2], active_width) * speed,
+            numa_node: self.numa_node,
+        }
+    }
+
+    /// The calls that the headers make inline, if the provider's table reaches back to them.
+    pub(super) fn extensions(&self) -> Option<&verbs_context> {
+        (self.context.abi_compat == usize::MAX).then_some(())?;
+        let offset = std::mem::offset_of!(verbs_context, context);
+        let table = self.context.raw.wrapping_byte_sub(offset).cast::<verbs_context>();
+        // SAFETY: that mark says that the context is the last field of such a table.
+        unsafe { ((*table).sz >= size_of::<verbs_context>()).then(|| &*table) }
+    }
+
+    /// Whether all that peers do to a window works on pages that are not pinned.
+    pub(super) fn pages_on_demand(&self) -> bool {
+        let mut all: ibv_device_attr_ex = zeroed();
+        let query = self.extensions().and_then(|table| table.query_device_ex);
+        // SAFETY: the context is open, and the call is told the structure's size.
+        let code = query.map(|it| unsafe { it(self.context.raw, 0, &mut all, size_of_val(&all)) });
+        let atomics = if self.has_atomics() { IBV_ODP_SUPPORT_ATOMIC } else { 0 };
+        let needed = IBV_ODP_SUPPORT_WRITE | IBV_ODP_SUPPORT_READ | atomics;
+        let ibv_odp_caps { general_caps, per_transport_caps: [reliable, ..] } = all.odp_caps;
+        code == Some(0)
+            && general_caps & u64::from(IBV_ODP_SUPPORT) != 0
+            && reliable & needed == needed
     }
 
     pub fn has_atomics(&self) -> bool {

@@ -1,21 +1,30 @@
 //! Verbs as the network sees it.
 
+use super::cm_dial::{CmDial, Destination};
 use super::config::Config;
 use super::device::Device;
-use super::exchange::Exchange;
-use super::{cm_acceptor, cm_dial};
+use super::lane::Lease;
+use super::pairing::{Pairing, Pairings, SharingDial};
+use super::topology::Fabric;
+use super::{cm_acceptor, exchange};
 use crate::Result;
-use crate::api::{RmaDomain, Transport};
-use crate::connect::{Authenticator, CompletionQueue, Contact, Provider, Reactor, WatchedSocket};
+use crate::api::{ProcessId, RmaDomain, Transport};
+use crate::connect::{
+    Authenticator, CompletionQueue, ConnectMethod, Contact, MakeManager, Provider, Reactor, Side,
+    WatchedSocket,
+};
 use crate::stream::{EventToken, Manager};
 use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
-struct VerbsProvider(Arc<Device>);
+struct VerbsProvider {
+    device: Arc<Device>,
+    pairings: Arc<Pairings>,
+}
 
 pub fn open(config: &Config) -> Result<Arc<dyn Provider>> {
-    Ok(Arc::new(VerbsProvider(Device::open(config)?)))
+    Ok(Arc::new(VerbsProvider { device: Device::open(config)?, pairings: Arc::default() }))
 }
 
 impl Provider for VerbsProvider {
@@ -24,46 +33,88 @@ impl Provider for VerbsProvider {
     }
 
     fn fabric(&self) -> u8 {
-        self.0.port().fabric() as u8
+        self.device.port().fabric() as u8
     }
 
     fn device_name(&self) -> Option<String> {
-        let port = self.0.port();
+        let port = self.device.port();
         Some(format!("{}:{} with GID {}", port.device_name, port.number, port.gid_index()))
     }
 
     fn rma_domain(&self) -> Option<Box<dyn RmaDomain>> {
-        Some(Box::new(self.0.domain().clone()))
+        Some(Box::new(self.device.domain.clone()))
+    }
+
+    /// On InfiniBand, rdma_cm asks the subnet manager for the path to each peer.
+    fn methods(&self) -> Vec<ConnectMethod> {
+        let [cm, socket] =
+            [ConnectMethod::Cm, ConnectMethod::Socket].map(|it| it(Transport::Verbs));
+        match self.device.port().fabric() {
+            _ if self.device.domain.config.avoids_rdma_cm => vec![socket],
+            Fabric::Roce => vec![cm, socket],
+            Fabric::InfiniBand => vec![socket, cm],
+        }
+    }
+
+    fn expect_peer(&self) {
+        self.device.reserve.grow();
     }
 
     fn over_socket(
         &self,
         socket: Arc<WatchedSocket>,
         token: u64,
-        is_caller: bool,
+        peer: ProcessId,
+        side: Side,
     ) -> io::Result<Box<dyn Manager>> {
-        Ok(Box::new(Exchange::start(&self.0, socket, token, is_caller)?))
+        if side == Side::Callee {
+            let pairing = Pairing::new(&self.pairings, &socket.reactor, peer, token);
+            return Ok(Box::new(exchange::Callee::new(self.device.clone(), socket, pairing)));
+        }
+        let lease = Lease::new(&self.device, &socket.reactor, token)?;
+        self.pairings.expect_calls(&lease, peer);
+        Ok(Box::new(exchange::Caller::start(lease, socket)?))
     }
 
-    fn listen_by_cm(
+    fn listen(
         &self,
         authenticator: &Arc<Authenticator>,
         addresses: &[IpAddr],
-    ) -> Option<(SocketAddr, Box<dyn Send + Sync>)> {
-        cm_acceptor::listen(&self.0, authenticator, addresses)
+    ) -> Option<(SocketAddr, EventToken)> {
+        self.pairings.authenticator.get_or_init(|| Arc::downgrade(authenticator));
+        cm_acceptor::listen(&self.device, &self.pairings, authenticator, addresses)
     }
 
     fn dial_by_cm(
         &self,
         reactor: &Arc<Reactor>,
-        token: Arc<EventToken>,
+        token: u64,
         listener: &Contact,
-    ) -> Option<Box<dyn Manager>> {
-        let address = listener.cm_address().filter(|_| !self.0.domain().config.avoids_rdma_cm)?;
-        Some(Box::new(cm_dial::CmDial::new(&self.0, reactor, token, listener, address)))
+    ) -> Option<MakeManager> {
+        let to = Destination {
+            device: self.device.clone(),
+            channel: self.device.cm_channel()?,
+            pairings: self.pairings.clone(),
+            reactor: reactor.clone(),
+            token,
+            listener: *listener,
+            address: listener.cm_address()?,
+        };
+        Some(Box::new(move || Box::new(CmDial::new(to.clone()))))
+    }
+
+    fn manage(
+        &self,
+        reactor: &Arc<Reactor>,
+        token: &Arc<EventToken>,
+        peer: ProcessId,
+        dial: MakeManager,
+    ) -> Box<dyn Manager> {
+        let pairing = Pairing::new(&self.pairings, reactor, peer, token.number());
+        Box::new(SharingDial::new(pairing, token.clone(), dial))
     }
 
     fn completion_queue(&self) -> Option<Arc<dyn CompletionQueue>> {
-        Some(self.0.clone())
+        Some(self.device.clone())
     }
 }

@@ -1,17 +1,20 @@
 //! A reliable-connected queue pair, and its way from reset to ready.
 
 use super::abi::*;
+use super::completions::{CompletionQueue, Completions};
 use super::library::{Owned, checked};
-use super::port::{Fabric, Port};
-use super::queues::Queues;
+use super::memory::Domain;
+use super::port::Port;
+use super::receives::{SharedReceives, Slots};
+use super::sizes::Sizes;
+use super::topology::Fabric;
+use crate::Error;
 use std::ffi::c_int;
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-/// Work requests that may be outstanding.
-pub const DEPTH: usize = 256;
 /// With its headers, such a write fills four of a ConnectX's 64-byte blocks.
 pub const MAX_INLINE: usize = 220;
 /// Soft-RoCE takes 7 for "for ever".
@@ -23,10 +26,18 @@ const NOT_READY_PAUSE: u8 = 12;
 
 pub struct QueuePair {
     raw: Owned<ibv_qp>,
+    /// Work requests that may be outstanding.
+    pub depth: u64,
     /// The longest payload that a request can hold.
     pub inline: usize,
-    pub can_fence: bool,
-    queues: Arc<Queues>,
+    receives: Receives,
+    _completions: Arc<CompletionQueue>,
+    pub domain: Arc<Domain>,
+}
+
+enum Receives {
+    Shared(Arc<SharedReceives>),
+    Own(Slots),
 }
 
 /// What the other end needs to connect without rdma_cm.
@@ -56,18 +67,27 @@ fn acknowledgement_timeout(timeout: Duration) -> u8 {
 }
 
 impl QueuePair {
-    /// `inline` is a wish, and fails if the device cannot meet it.
-    pub fn new(queues: &Arc<Queues>, inline: usize) -> io::Result<Self> {
-        let (completions, domain) = (queues.completions.raw, &queues.domain);
+    /// `inline` is a wish. Some devices fail if they cannot meet it, and others grant less.
+    pub fn new(
+        domain: &Arc<Domain>,
+        completions: &Completions,
+        shared: Option<&Arc<SharedReceives>>,
+        inline: usize,
+    ) -> crate::Result<Self> {
+        let Sizes { depth, own_slots, .. } = domain.sizes;
+        let (shared_slots, own_slots) = shared.map_or((0, own_slots), |it| (it.slots.count, 0));
+        let failure = || Error::pinning("make a queue pair");
+        let completions = completions.share(shared_slots, depth + own_slots).map_err(failure())?;
         let mut request = ibv_qp_init_attr {
-            send_cq: completions,
-            recv_cq: completions,
-            srq: queues.receives.raw,
+            send_cq: completions.raw.raw,
+            recv_cq: completions.raw.raw,
+            srq: shared.map_or(std::ptr::null_mut(), |shared| shared.raw.raw),
             cap: ibv_qp_cap {
-                max_send_wr: DEPTH as u32,
+                max_send_wr: depth as u32,
+                max_recv_wr: own_slots as u32,
                 max_send_sge: 1,
+                max_recv_sge: shared.is_none().into(),
                 max_inline_data: inline as u32,
-                ..zeroed()
             },
             qp_type: IBV_QPT_RC,
             ..zeroed()
@@ -75,9 +95,35 @@ impl QueuePair {
         // SAFETY: the domain and the queues are live, and are dropped after the pair.
         let raw = unsafe {
             let raw = (domain.verbs.ibv_create_qp)(domain.raw.raw, &mut request);
-            Owned::new(raw, domain.verbs.ibv_destroy_qp)?
+            Owned::new(raw, domain.verbs.ibv_destroy_qp).map_err(failure())?
         };
-        Ok(Self { raw, inline, can_fence: domain.port.can_fence(), queues: queues.clone() })
+        let granted = |asked: usize, granted: u32| asked.min(granted as usize);
+        let receives = match shared {
+            Some(shared) => Receives::Shared(shared.clone()),
+            None => Receives::Own(Slots::new(domain, granted(own_slots, request.cap.max_recv_wr))?),
+        };
+        Ok(Self {
+            raw,
+            depth: granted(depth, request.cap.max_send_wr) as u64,
+            inline: granted(MAX_INLINE, request.cap.max_inline_data),
+            receives,
+            _completions: completions,
+            domain: domain.clone(),
+        })
+    }
+
+    pub fn slots(&self) -> &Slots {
+        match &self.receives {
+            Receives::Shared(shared) => &shared.slots,
+            Receives::Own(slots) => slots,
+        }
+    }
+
+    /// Hands the slot of a receive's id back to the device, unless the slots are shared.
+    pub fn post_own_receive(&self, id: u64) -> io::Result<()> {
+        let Receives::Own(slots) = &self.receives else { return Ok(()) };
+        // SAFETY: the pair is dropped first. A slot is read only between its completion and this.
+        unsafe { slots.post(id, self.raw.raw, self.domain.port.context.ops.post_recv) }
     }
 
     pub fn number(&self) -> u32 {
@@ -85,7 +131,7 @@ impl QueuePair {
     }
 
     pub fn address(&self, random: u32) -> Address {
-        let port = &self.queues.domain.port;
+        let port = &self.domain.port;
         Address {
             gid: port.gid.gid,
             number: self.number(),
@@ -98,7 +144,7 @@ impl QueuePair {
 
     /// Makes it ready to talk to the pair at `theirs`, which has been told `own`.
     pub fn connect(&self, own: &Address, theirs: &Address, timeout: Duration) -> io::Result<()> {
-        let port = &self.queues.domain.port;
+        let port = &self.domain.port;
         let is_global = port.fabric() == Fabric::Roce
             || port.attributes.flags & IBV_QPF_GRH_REQUIRED != 0
             || own.gid[0] != theirs.gid[0];
@@ -147,10 +193,11 @@ impl QueuePair {
             (IBV_QPS_RTR, IBV_QP_MIN_RNR_TIMER),
             (IBV_QPS_RTS, IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY),
         ] {
-            let (path, mask) = path(qp_state)?;
+            let (mut path, mask) = path(qp_state)?;
+            self.domain.port.policy.apply(&mut path);
             let attributes = ibv_qp_attr {
                 qp_state,
-                qp_access_flags: self.queues.domain.remote_access(),
+                qp_access_flags: self.domain.remote_access(),
                 min_rnr_timer: NOT_READY_PAUSE,
                 timeout: acknowledgement_timeout(timeout),
                 retry_cnt: RETRIES,
@@ -158,6 +205,9 @@ impl QueuePair {
                 ..path
             };
             self.modify(attributes, mask | policy)?;
+            if let (IBV_QPS_INIT, Receives::Own(slots)) = (qp_state, &self.receives) {
+                slots.ids().try_for_each(|id| self.post_own_receive(id))?;
+            }
         }
         Ok(())
     }
@@ -169,7 +219,7 @@ impl QueuePair {
     }
 
     fn modify(&self, mut attributes: ibv_qp_attr, mask: c_int) -> io::Result<()> {
-        let modify = self.queues.domain.verbs.ibv_modify_qp;
+        let modify = self.domain.verbs.ibv_modify_qp;
         // SAFETY: the pair is live.
         checked(unsafe { modify(self.raw.raw, &mut attributes, mask | IBV_QP_STATE) })
     }
@@ -177,8 +227,7 @@ impl QueuePair {
     /// # Safety
     /// The chain must be well formed, and its memory stay registered until it completes.
     pub unsafe fn post(&self, first: *mut ibv_send_wr) -> io::Result<()> {
-        let post =
-            self.queues.domain.port.context.ops.post_send.ok_or(io::ErrorKind::Unsupported)?;
+        let post = self.domain.port.context.ops.post_send.ok_or(io::ErrorKind::Unsupported)?;
         // SAFETY: passed on.
         checked(unsafe { post(self.raw.raw, first, &mut std::ptr::null_mut()) })
     }

@@ -1,9 +1,9 @@
 //! Remote memory access over a connection. Several of these queues share one, with its messages.
 
-use super::bounce::PAGE_BYTES;
 use super::connection::Connection;
 use super::memory::Domain;
 use super::send_queue::Operation;
+use super::sizes::PAGE_BYTES;
 use super::word;
 use crate::Result;
 use crate::api::{
@@ -18,14 +18,20 @@ impl RmaDomain for Arc<Domain> {
         Capabilities {
             order: Order::Messages,
             has_atomics: self.port.has_atomics(),
-            largest_copy: PAGE_BYTES,
-            largest_transfer: self.port.attributes.max_msg_sz as usize,
+            largest_copy: PAGE_BYTES.min(self.sizes.longest_message),
+            largest_transfer: self.sizes.longest_message,
+            register_from: self.config.register_from,
         }
     }
 
     unsafe fn register(&self, start: usize, bytes: usize, access: Access) -> Result<Registration> {
         // SAFETY: passed on.
         Ok(unsafe { self.region(start, bytes, access) }?.registration(start, ()))
+    }
+
+    unsafe fn register_on_demand(&self, start: usize, bytes: usize) -> Option<Registration> {
+        // SAFETY: passed on.
+        Some(unsafe { self.region_on_demand(start, bytes) }?.registration(start, ()))
     }
 
     fn new_word(&self, log: &mut dyn FnMut(String)) -> Result<(Registration, bool)> {
@@ -73,8 +79,13 @@ impl Rma for RmaQueue {
                     queue.add_in_place(read, local, bytes)
                 }
                 RmaOp::Atomic(atomic, result) => {
-                    let to = || result.map_or(Destination::Nowhere, Destination::Address);
-                    queue.add_fetch(Operation::Atomic(remote, *atomic), size_of::<u64>(), to)
+                    let (atomic, bytes) = (Operation::Atomic(remote, *atomic), size_of::<u64>());
+                    match *result {
+                        Some(result) => {
+                            queue.add_fetch(atomic, bytes, || Destination::Address(result))
+                        }
+                        None => queue.add_discarded(atomic, bytes),
+                    }
                 }
             }
         })?;
@@ -91,10 +102,7 @@ impl Rma for RmaQueue {
     fn try_flush(&self, at_target: bool) -> Result<Serial, Full> {
         let mut outstanding = self.outstanding.lock();
         if let Some(proof) = outstanding.unproven.filter(|_| at_target).map(Operation::Read) {
-            // SAFETY: there is no destination.
-            let awaited = self
-                .connection
-                .add(|it| unsafe { it.add_fetch(proof, 1, || Destination::Nowhere) })?;
+            let awaited = self.connection.add(|queue| queue.add_discarded(proof, 1))?;
             *outstanding = Outstanding { awaited, unproven: None };
         }
         self.connection.add(|queue| queue.post().map(|()| Some(0)))?;

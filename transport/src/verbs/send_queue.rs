@@ -1,8 +1,8 @@
 //! The work requests of one queue pair: gathered into batches, signalled seldom, and retired in order.
 
 use super::abi::*;
-use super::bounce::Pages;
-use super::queue_pair::{DEPTH, MAX_INLINE, QueuePair};
+use super::bounce::{Pages, Pool};
+use super::queue_pair::{MAX_INLINE, QueuePair};
 use crate::api::{Atomic, Destination, Registration, RemoteAddress, RemoteKey, Serial};
 use std::collections::VecDeque;
 use std::io;
@@ -57,10 +57,12 @@ pub struct SendQueue {
 // SAFETY: the pointers in the batch are set, into the batch, only while it is posted.
 unsafe impl Send for SendQueue {}
 
-/// The methods that add a request return `None` if there is no room, and then a completion is due.
+/// The methods that add a request return `None` if there is no room. A completion is then due, of
+/// this queue or of one that holds a bounce page.
 impl SendQueue {
-    pub fn new(pair: QueuePair, pages: Pages) -> Self {
+    pub fn new(pair: QueuePair, pool: Arc<Pool>) -> Self {
         Self {
+            pages: Pages::new(pool, pair.number()),
             pair,
             batch: Box::new(
                 [Staged { request: zeroed(), piece: zeroed(), inline: [0; MAX_INLINE] }; BATCH],
@@ -72,7 +74,6 @@ impl SendQueue {
             completed: 0,
             unfenced: 0,
             on_completion: VecDeque::new(),
-            pages,
         }
     }
 
@@ -83,7 +84,7 @@ impl SendQueue {
         bytes: usize,
         fill: impl FnOnce(&mut [u8]),
     ) -> io::Result<Option<Serial>> {
-        let is_inline = bytes <= self.pair.inline;
+        let is_inline = (1..=self.pair.inline).contains(&bytes);
         let Some(mut piece) = self.room(operation, if is_inline { 0 } else { bytes })? else {
             return Ok(None);
         };
@@ -91,8 +92,10 @@ impl SendQueue {
             let room = self.batch[self.batched].inline.as_mut_ptr();
             piece = ibv_sge { addr: room as u64, length: bytes as u32, lkey: 0 };
         }
-        // SAFETY: that room is this request's.
-        fill(unsafe { std::slice::from_raw_parts_mut(piece.addr as *mut u8, bytes) });
+        if bytes > 0 {
+            // SAFETY: that room is this request's.
+            fill(unsafe { std::slice::from_raw_parts_mut(piece.addr as *mut u8, bytes) });
+        }
         // No flush follows a send, so only its own completion gives the pages back.
         self.is_awaited |= matches!(operation, Operation::Send { .. }) && !self.pages.is_empty();
         self.stage(operation, piece, if is_inline { IBV_SEND_INLINE } else { 0 })
@@ -113,6 +116,17 @@ impl SendQueue {
             .push_back((self.issued + 1, OnCompletion::Deliver(piece, destination())));
         self.is_awaited = true;
         self.stage(operation, piece, 0)
+    }
+
+    /// The same for a few bytes that nobody wants. It needs no page.
+    pub fn add_discarded(
+        &mut self,
+        operation: Operation,
+        bytes: usize,
+    ) -> io::Result<Option<Serial>> {
+        let Some(_) = self.room(operation, 0)? else { return Ok(None) };
+        self.is_awaited = true;
+        self.stage(operation, self.pages.sink(bytes), 0)
     }
 
     /// A write or a read on part of a region, which is held until it completes.
@@ -142,12 +156,11 @@ impl SendQueue {
 
     /// Checks that the queue can take the operation now, and takes `bytes` to bounce through.
     fn room(&mut self, operation: Operation, bytes: usize) -> io::Result<Option<ibv_sge>> {
-        // The last place is for the marker.
         let room = match bytes {
-            _ if self.issued - self.completed >= DEPTH as u64 - 1 => None,
-            _ if !self.pair.can_fence && self.needs_fence(operation) => None,
+            _ if self.issued - self.completed >= self.pair.depth => None,
+            _ if !self.pair.domain.port.can_fence() && self.needs_fence(operation) => None,
             0 => Some(zeroed()),
-            _ => self.pages.take(bytes, self.issued + 1).map_err(io::Error::other)?,
+            _ => self.pages.take(bytes, self.issued + 1),
         };
         if room.is_none() {
             self.signal()?;
@@ -195,7 +208,11 @@ impl SendQueue {
         (request.wr_id, request.num_sge) = (self.issued, (piece.length > 0).into());
         (request.send_flags, *staged_piece) = (flags, piece);
         self.batched += 1;
-        if self.batched == BATCH {
+        // A full queue has no place for a marker.
+        let is_urgent = std::mem::take(&mut self.pages.is_scarce)
+            || self.issued - self.completed == self.pair.depth;
+        self.is_awaited |= is_urgent;
+        if is_urgent || self.batched == BATCH {
             self.post()?;
         }
         Ok(Some(self.issued))
@@ -205,7 +222,8 @@ impl SendQueue {
     pub fn post(&mut self) -> io::Result<()> {
         let batch = &mut self.batch[..std::mem::take(&mut self.batched)];
         let Some(last) = batch.last_mut() else { return Ok(()) };
-        if std::mem::take(&mut self.is_awaited) || self.issued - self.signalled >= DEPTH as u64 / 2
+        if std::mem::take(&mut self.is_awaited)
+            || self.issued - self.signalled >= self.pair.depth / 2
         {
             last.request.send_flags |= IBV_SEND_SIGNALED;
             self.signalled = self.issued;
@@ -256,7 +274,6 @@ impl SendQueue {
             let bytes =
                 unsafe { std::slice::from_raw_parts(piece.addr as _, piece.length as usize) };
             match destination {
-                Destination::Nowhere => {}
                 // SAFETY: see `add_fetch`.
                 Destination::Address(to) => unsafe {
                     (to as *mut u8).copy_from(bytes.as_ptr(), bytes.len())

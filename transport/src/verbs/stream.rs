@@ -1,36 +1,45 @@
-//! A stream of bytes each way, over sends and receives.
-//!
-//! Each send with data takes a credit, and its immediate value gives credits back. So a peer can
-//! have only a few receive slots in use, and a reader that stops makes the writer stop.
+//! Two streams of bytes each way, over the sends and receives of one queue pair.
 
-use super::queues::SLOT_BYTES;
+use super::flow::{Flow, Header, STREAMS};
 use super::send_queue::{Operation, SendQueue};
+use super::sizes::SLOT_BYTES;
 use std::collections::VecDeque;
 use std::io::{self, IoSlice, Read};
 
-const CREDITS: u32 = 32;
+/// A stream is paused while more than this is unread.
+const PAUSE_FROM: usize = 64 << 10;
 
 #[derive(Default)]
-pub struct Stream {
-    credits_used: u32,
-    credits_owed: u32,
-    /// What was left unread when its slot had to go back. Only a reader that has stopped leaves any.
+pub struct Streams {
+    pub flow: Flow,
+    unread: [Unread; STREAMS],
+}
+
+#[derive(Default)]
+struct Unread {
+    /// What was left when its slot had to go back. Only a reader that has stopped leaves any.
     spilled: VecDeque<u8>,
-    /// What is unread in the slot that is being delivered.
+    /// What is left in the slot that is being delivered.
     fresh: &'static [u8],
 }
 
-impl Stream {
-    pub fn unread(&self) -> usize {
-        self.spilled.len() + self.fresh.len()
+impl Streams {
+    pub fn unread(&self, stream: usize) -> usize {
+        self.unread[stream].spilled.len() + self.unread[stream].fresh.len()
     }
 
     /// Returns how many bytes it took.
-    pub fn write(&mut self, queue: &mut SendQueue, parts: &[IoSlice]) -> io::Result<usize> {
+    pub fn write(
+        &mut self,
+        queue: &mut SendQueue,
+        stream: usize,
+        parts: &[IoSlice],
+    ) -> io::Result<usize> {
         let total: usize = parts.iter().map(|part| part.len()).sum();
+        let longest = SLOT_BYTES.min(queue.pair.domain.sizes.longest_message);
         let (mut rest, mut current, mut written) = (parts.iter(), &[][..], 0);
-        while written < total && self.credits_used < CREDITS {
-            let bytes = (total - written).min(SLOT_BYTES);
+        while written < total && self.flow.may_send(stream) {
+            let bytes = (total - written).min(longest);
             let fill = |mut room: &mut [u8]| {
                 while !room.is_empty() {
                     if current.is_empty() {
@@ -40,10 +49,9 @@ impl Stream {
                     room = &mut room[copied..];
                 }
             };
-            if !self.send(queue, bytes, fill)? {
+            if !self.send(queue, stream, bytes, fill)? {
                 break;
             }
-            self.credits_used += 1;
             written += bytes;
         }
         queue.post().map(|()| written)
@@ -52,56 +60,66 @@ impl Stream {
     fn send(
         &mut self,
         queue: &mut SendQueue,
+        stream: usize,
         bytes: usize,
         fill: impl FnOnce(&mut [u8]),
     ) -> io::Result<bool> {
-        let immediate = if self.unread() == 0 { self.credits_owed } else { 0 };
+        let immediate = self.flow.header(stream).encode();
         let is_sent = queue.add_copy(Operation::Send { immediate }, bytes, fill)?.is_some();
-        self.credits_owed -= if is_sent { immediate } else { 0 };
+        if is_sent {
+            self.flow.note_sent(bytes > 0);
+        }
         Ok(is_sent)
     }
 
-    pub fn read(&mut self, room: &mut [u8]) -> usize {
-        let (front, back) = self.spilled.as_slices();
-        let mut source = front.chain(back).chain(&mut self.fresh);
+    /// Sends a header by itself, unless the queue is full.
+    pub fn send_header(&mut self, queue: &mut SendQueue) -> io::Result<()> {
+        self.send(queue, 0, 0, |_| {})?;
+        queue.post()
+    }
+
+    /// The same if the peer needs one.
+    pub fn update_peer(&mut self, queue: &mut SendQueue) -> io::Result<()> {
+        self.flow.own.is_paused = self.unread.each_ref().map(|it| it.spilled.len() > PAUSE_FROM);
+        if self.flow.owes_header() { self.send_header(queue) } else { Ok(()) }
+    }
+
+    pub fn read(&mut self, stream: usize, room: &mut [u8]) -> usize {
+        let Unread { spilled, fresh } = &mut self.unread[stream];
+        let (front, back) = spilled.as_slices();
+        let mut source = front.chain(back).chain(fresh);
         let mut filled = 0;
         while let Ok(copied @ 1..) = source.read(&mut room[filled..]) {
             filled += copied;
         }
-        if filled >= self.spilled.len() {
-            self.spilled = VecDeque::new();
+        if filled >= spilled.len() {
+            *spilled = VecDeque::new();
         } else {
-            self.spilled.drain(..filled);
+            spilled.drain(..filled);
         }
         filled
-    }
-
-    /// Sends credits by themselves, if many are owed and no data has taken them along.
-    pub fn return_credits(&mut self, queue: &mut SendQueue) -> io::Result<()> {
-        if self.credits_owed >= CREDITS / 2 && self.unread() == 0 {
-            self.send(queue, 0, |_| {})?;
-            queue.post()?;
-        }
-        Ok(())
     }
 
     /// Takes in one receive.
     ///
     /// # Safety
     /// The data must stay valid and unchanged until [`Self::spill`].
-    pub unsafe fn receive(&mut self, data: &[u8], credits: u32) -> io::Result<()> {
-        self.credits_owed += u32::from(!data.is_empty());
-        if credits > self.credits_used || self.credits_owed > CREDITS {
-            return Err(io::Error::other("the peer has miscounted its credits"));
+    pub unsafe fn receive(&mut self, header: Header, data: &[u8]) -> io::Result<()> {
+        self.flow.note_received(header, !data.is_empty())?;
+        if !self.flow.own.is_closed[header.stream] {
+            // SAFETY: passed on.
+            self.unread[header.stream].fresh = unsafe { &*std::ptr::from_ref(data) };
         }
-        self.credits_used -= credits;
-        // SAFETY: passed on.
-        self.fresh = unsafe { &*std::ptr::from_ref(data) };
         Ok(())
     }
 
     /// Holding on to slots instead could leave none for the credits that would free them.
     pub fn spill(&mut self) {
-        self.spilled.extend(std::mem::take(&mut self.fresh));
+        self.unread.iter_mut().for_each(|it| it.spilled.extend(std::mem::take(&mut it.fresh)));
+    }
+
+    /// Nothing more of it is read or written here.
+    pub fn close(&mut self, stream: usize) {
+        (self.flow.own.is_closed[stream], self.unread[stream]) = (true, Unread::default());
     }
 }

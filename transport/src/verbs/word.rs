@@ -60,28 +60,12 @@ fn unsupported() -> io::Error {
     io::Error::from_raw_os_error(libc::EOPNOTSUPP)
 }
 
-impl Domain {
-    /// The calls that the headers make inline, if the provider's table reaches back to them.
-    fn extensions(&self) -> io::Result<&verbs_context> {
-        let context = &self.port.context;
-        if context.abi_compat != usize::MAX {
-            return Err(unsupported());
-        }
-        // SAFETY: that mark says that the context is the last field of such a table.
-        unsafe {
-            let table = context.raw.wrapping_byte_sub(std::mem::offset_of!(verbs_context, context));
-            let table = table.cast::<verbs_context>();
-            if (*table).sz >= size_of::<verbs_context>() { Ok(&*table) } else { Err(unsupported()) }
-        }
-    }
-}
-
 impl DeviceMemory for Arc<Domain> {
     /// With the domain, whose device must stay open.
     type Block = (Owned<ibv_dm>, Self);
 
     fn allocate(&self, bytes: usize) -> io::Result<Self::Block> {
-        let table = self.extensions()?;
+        let table = self.port.extensions().ok_or_else(unsupported)?;
         let (allocate, free) = table.alloc_dm.zip(table.free_dm).ok_or_else(unsupported)?;
         let mut request = ibv_alloc_dm_attr { length: bytes, log_align_req: 3, comp_mask: 0 };
         // SAFETY: the context is open, and `free` is the call for what `allocate` returns.
@@ -96,7 +80,8 @@ impl DeviceMemory for Arc<Domain> {
     }
 
     fn register(&self, block: Self::Block, bytes: usize, access: u32) -> io::Result<Registration> {
-        let register = self.extensions()?.reg_dm_mr.ok_or_else(unsupported)?;
+        let register =
+            self.port.extensions().ok_or_else(unsupported)?.reg_dm_mr.ok_or_else(unsupported)?;
         // SAFETY: the block is live, and belongs to this domain's device.
         let region = unsafe { self.adopt(register(self.raw.raw, block.0.raw, 0, bytes, access)) }?;
         Ok(region.registration(0, block))

@@ -9,6 +9,7 @@ macro_rules! trials {
 mod every_method;
 mod network;
 mod process;
+mod scale;
 #[path = "../support/mod.rs"]
 mod support;
 mod verbs;
@@ -16,11 +17,20 @@ mod verbs;
 use ferry_transport::api::Transport;
 use ferry_transport::connect::ConnectMethod;
 use libtest_mimic::{Arguments, Trial};
+use process::Process;
 use std::alloc::{GlobalAlloc, Layout, System};
 
 const TCP: ConnectMethod = ConnectMethod::Socket(Transport::Tcp);
 const VERBS_BY_CM: ConnectMethod = ConnectMethod::Cm(Transport::Verbs);
 const VERBS_BY_SOCKET: ConnectMethod = ConnectMethod::Socket(Transport::Verbs);
+
+/// An emulated device is slow, so CI runs the tests with one of these in their name.
+const IN_PART: [&str; 4] = [
+    "mlx5::",
+    "Socket(Verbs)::two_processes_",
+    "Socket(Verbs)::either_direction",
+    "irdma::Cm(Verbs)::more_senders",
+];
 
 /// No allocation of exactly this size succeeds.
 const UNOBTAINABLE: usize = 54_321;
@@ -46,25 +56,44 @@ unsafe impl GlobalAlloc for FailingAllocator {
 #[global_allocator]
 static ALLOCATOR: FailingAllocator = FailingAllocator;
 
+/// The one that `mpi-tests/devices` imitates, if it is preloaded.
+fn device() -> Option<String> {
+    std::env::var("FERRY_DEVICE").ok()
+}
+
 /// Failures are panics.
 fn trial(method: ConnectMethod, name: &str, test: fn(ConnectMethod)) -> Trial {
-    Trial::test(format!("{method:?}::{name}"), move || {
-        test(method);
-        Ok(())
-    })
+    Trial::test(
+        format!("{}{method:?}::{name}", device().map_or(String::new(), |it| it + "::")),
+        move || {
+            test(method);
+            Ok(())
+        },
+    )
 }
 
 fn main() {
-    let trials = match std::env::var_os("FERRY_VERBS_HOSTS") {
+    let mut trials: Vec<Trial> = match std::env::var_os("FERRY_VERBS_HOSTS") {
         None => {
             [every_method::trials, network::trials].into_iter().flat_map(|it| it(TCP)).collect()
         }
         Some(_) => [VERBS_BY_CM, VERBS_BY_SOCKET]
             .into_iter()
+            // These listeners are on loopback, which InfiniBand's rdma_cm does not reach.
+            .filter(|&method| {
+                method != VERBS_BY_CM || Process::new(method, 1).contact.cm_address().is_some()
+            })
             .flat_map(|method| {
-                every_method::trials(method).into_iter().chain(verbs::trials(method))
+                let counted = device().map_or(Vec::new(), |_| scale::trials(method));
+                [every_method::trials(method), verbs::trials(method), counted].into_iter().flatten()
             })
             .collect(),
     };
-    libtest_mimic::run(&Arguments::from_args(), trials).exit();
+    if std::env::var("FERRY_VERBS_SUITE").is_ok_and(|suite| suite == "part") {
+        trials.retain(|trial| IN_PART.iter().any(|name| trial.name().contains(name)));
+    }
+    let mut arguments = Arguments::from_args();
+    // The device's counts are those of the whole process.
+    arguments.test_threads = device().map(|_| 1).or(arguments.test_threads);
+    libtest_mimic::run(&arguments, trials).exit();
 }

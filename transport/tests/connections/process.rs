@@ -15,7 +15,7 @@ use std::time::{Duration, Instant};
 pub const LONG: Duration = Duration::from_secs(1000);
 
 #[track_caller]
-pub fn eventually(is_done: impl Fn() -> bool) {
+pub fn eventually(mut is_done: impl FnMut() -> bool) {
     let deadline = Instant::now() + Duration::from_secs(60);
     while !is_done() {
         assert!(Instant::now() < deadline, "it never happened");

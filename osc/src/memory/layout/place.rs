@@ -6,6 +6,7 @@ use super::datatype::{Layout, Walk};
 use super::encoded::EncodedRuns;
 use super::{Run, Runs};
 use std::iter::{Once, once};
+use std::ops::Range;
 
 pub trait Place: Copy {
     type Runs: Runs;
@@ -13,6 +14,11 @@ pub trait Place: Copy {
 
     /// Where its bytes begin, if they are known to lie together and in order.
     fn contiguous(self) -> Option<usize>;
+
+    /// Encloses its bytes, if MPI has them lie in one variable or array.
+    fn object(self) -> Option<Range<usize>> {
+        None
+    }
 
     /// Its runs, moved by `base`. They hold `bytes` or more.
     fn runs(self, base: usize, bytes: usize) -> Self::Runs;
@@ -43,6 +49,11 @@ impl<'call> Place for Layout<'call> {
 
     fn contiguous(self) -> Option<usize> {
         self.first_byte()
+    }
+
+    /// Not at `MPI_BOTTOM`.
+    fn object(self) -> Option<Range<usize>> {
+        self.span().filter(|_| self.address != 0)
     }
 
     #[inline]

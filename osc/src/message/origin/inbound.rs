@@ -58,6 +58,7 @@ impl Inbound {
             Status::OutOfRange if results.is_empty() => {
                 out_of_range(rank, header.offset, header.bytes)
             }
+            Status::DeviceFailed => error!(Other, "rank {rank} could not access its GPU memory"),
             Status::NoSuchWindow => error!(Other, "rank {rank} no longer has the window"),
             _ => error!(Intern, "rank {rank} and this one misunderstood each other"),
         };

@@ -1,25 +1,23 @@
-//! Turns operations into requests: short ones share one, and a long one is cut into several.
+//! Turns operations into requests: short ones share one, and `transfer` cuts a long one into several.
+
+mod transfer;
+
+pub use transfer::{QUEUED_WHILE_CONNECTING, Transfer};
 
 use super::Origin;
 use super::inbound::Fetch;
-use crate::memory::layout::{Cursor, EncodedRuns, Place, Run, RunEncoder, copy_bytes, pack};
+use crate::memory::layout::{Run, RunEncoder, copy_bytes};
 use crate::memory::{Action, Op};
 use crate::message::command::Command;
-use crate::message::cut::Cut;
 use crate::message::wire::{
-    OperationHeader, ReplyHeader, RequestHeader, operand_bytes, padded, reply_bytes, result_bytes,
+    OperationHeader, ReplyHeader, RequestHeader, padded, reply_bytes, result_bytes,
 };
 use ferry_ffi::{MpiMutexGuard, Result, error};
-use ferry_transport::api::{Full, MessageSizes, Order, Payload, PayloadToken, Reservation, Rma};
+use ferry_transport::api::{Full, MessageSizes, Order, Payload, Reservation, Rma};
 use std::marker::PhantomData;
 use std::ops::Range;
-use std::slice::from_raw_parts;
-use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use zerocopy::{FromBytes, IntoBytes};
-
-/// A contiguous operand this long is not copied if the link can send it from where it lies.
-const PAYLOAD_FROM: usize = 8 << 10;
 
 #[derive(Default)]
 pub(super) struct Outbound {
@@ -142,6 +140,13 @@ impl<'a> Entry<'a> {
         Self { header, parts, reply_bytes: 0, fetch: None, _parts: PhantomData }
     }
 
+    /// A note for the race checker, in two parts.
+    pub fn note(parts: [&'a [u8]; 2]) -> Self {
+        let bytes = (parts[0].len() + parts[1].len()) as u32;
+        let parts = parts.map(|part| (part.as_ptr() as usize, part.len()));
+        Self { parts, ..Self::command(Command::Note { bytes }, None) }
+    }
+
     /// # Safety
     /// `answer` must stay writable until the entry is complete here.
     pub unsafe fn fetching<T: FromBytes>(self, answer: *mut T) -> Self {
@@ -169,75 +174,6 @@ impl<'a> Entry<'a> {
     #[inline(always)]
     pub fn bytes(&self) -> usize {
         OperationHeader::BYTES + padded(self.parts[0].1 + self.parts[1].1)
-    }
-}
-
-/// An operation of any size and layout, and how far it has been sent.
-pub struct Transfer<P: Place> {
-    action: Action,
-    left: usize,
-    cut: Cut,
-    target: Cursor<P::Runs>,
-    operand: Cursor<P::Runs>,
-    result: Option<Cursor<P::Runs>>,
-    /// The next to be added.
-    piece: Piece,
-    /// Shared with the link while that reads the operand.
-    pub token: Option<Arc<PayloadToken>>,
-}
-
-#[derive(Default)]
-struct Piece {
-    runs: RunEncoder,
-    bytes: usize,
-    fetch: Option<Fetch>,
-    /// The address of its operand, if that is not copied.
-    in_place: Option<usize>,
-}
-
-impl<P: Place> Transfer<P> {
-    /// # Safety
-    /// As for [`Entry::dense`], but the operand must stay readable while `token` has other owners.
-    pub unsafe fn new(op: &Op<P>, origin: &Origin) -> Self {
-        let Op { action, bytes, record, .. } = *op;
-        let mut transfer = Self {
-            action,
-            left: bytes,
-            cut: Cut { piece: origin.sizes.piece, grain: action.element_bytes(bytes), record },
-            target: op.target.cursor(0, bytes),
-            operand: op.operand.cursor(0, bytes),
-            result: action.fetches().then(|| op.result.cursor(0, bytes)),
-            piece: Piece::default(),
-            token: None,
-        };
-        transfer.cut_piece();
-        transfer
-    }
-
-    fn cut_piece(&mut self) {
-        let (runs, bytes) = self.cut.next_piece(&mut self.target, self.left);
-        // SAFETY: see `new`.
-        let fetch =
-            self.result.as_mut().map(|it| unsafe { Fetch::new(bytes, it.take_runs(bytes)) });
-        let may_stay = self.action.has_operand() && bytes >= PAYLOAD_FROM && bytes == padded(bytes);
-        let in_place = may_stay.then(|| self.operand.take_contiguous(bytes)).flatten();
-        self.piece = Piece { runs, bytes, fetch, in_place };
-    }
-
-    /// Whether it travels whole, so that the target's own range check comes before any write.
-    pub fn is_one_piece(&self) -> bool {
-        self.piece.bytes == self.left
-    }
-
-    /// No piece takes more of a request.
-    pub fn longest_piece(&self) -> usize {
-        let runs = match self.is_one_piece() {
-            true => self.piece.runs.as_bytes().len(),
-            false => (self.cut.most_runs() + self.cut.grain) * RunEncoder::LONGEST,
-        };
-        OperationHeader::BYTES
-            + runs
-            + padded(operand_bytes(self.action, self.left.min(self.cut.piece)))
     }
 }
 
@@ -278,7 +214,6 @@ impl Writer<'_> {
     pub fn try_batch(&mut self, entry: Entry) -> bool {
         let (Origin { state, sizes, rma, .. }, outbound) = (self.origin, &mut *self.outbound);
         let (bytes, reply_bytes) = (entry.bytes(), entry.reply_bytes);
-
         let fits = outbound.can_join_batch(bytes, reply_bytes, sizes)
             && bytes.max(reply_bytes) <= sizes.batched
             && outbound.batch_bytes + bytes <= outbound.batch.len().min(outbound.reserved)
@@ -304,42 +239,13 @@ impl Writer<'_> {
         self.try_add_with(header, body_bytes, Some(reply_bytes), &mut entry.fetch, None, fill)
     }
 
-    /// Returns how many bytes are left.
-    pub fn try_add_piece(&mut self, transfer: &mut Transfer<impl Place>) -> Result<usize, Full> {
-        let Transfer { action, left, operand, piece, token, .. } = transfer;
-        let Piece { ref runs, bytes, ref mut fetch, in_place } = *piece;
-        let (header, list) = match EncodedRuns::new(runs.as_bytes()).next() {
-            Some(run) if run.length == bytes => {
-                (OperationHeader::new(*action, run.start, bytes), &[][..])
-            }
-            _ => (OperationHeader::new(*action, 0, bytes).with_runs(runs), runs.as_bytes()),
-        };
-        // SAFETY: see `Transfer::new`.
-        let payload = in_place.map(|start| unsafe {
-            Payload::new(from_raw_parts(start as _, bytes), token.get_or_insert_default())
-        });
-        let packed = if payload.is_some() { 0 } else { operand_bytes(*action, bytes) };
-        // The last piece's reply answers for the others.
-        let reply = Some(reply_bytes(*action, bytes))
-            .filter(|&it| it > 0 || payload.is_none() || bytes == *left);
-        self.try_add_with(
-            header,
-            size_of_val(list) + padded(packed),
-            reply,
-            fetch,
-            payload,
-            |body| {
-                let (head, room) = body.split_at_mut(size_of_val(list));
-                head.copy_from_slice(list);
-                // SAFETY: see `Transfer::new`.
-                unsafe { pack(&mut room[..packed], operand) };
-            },
-        )?;
-        transfer.left -= bytes;
-        if transfer.left > 0 {
-            transfer.cut_piece();
-        }
-        Ok(transfer.left)
+    /// The same for a fetch that no local flush need wait for. Returns the serial number of its request.
+    pub fn try_add_unawaited(&mut self, entry: &mut Entry) -> Result<u64, Full> {
+        let state = &self.origin.state;
+        let last_fetch = state.last_fetch.load(Ordering::Relaxed);
+        let outcome = self.try_add(entry);
+        state.last_fetch.store(last_fetch, Ordering::Relaxed);
+        outcome.map(|()| state.issued.load(Ordering::Relaxed))
     }
 
     /// `fill` writes what follows the header, and is called at most once. Only an entry with a
@@ -361,7 +267,6 @@ impl Writer<'_> {
             head.copy_from_slice(header.as_bytes());
             fill(body);
         };
-
         let is_alone = payload.is_some()
             || bytes.max(reply_bytes) > origin.sizes.batched
             || !self.outbound.make_room(bytes);

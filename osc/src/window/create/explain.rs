@@ -11,9 +11,15 @@ pub fn explain_paths(flavor: Flavor, peers: &Peers, runtime: &Runtime) {
     let (id, own, flavor) = (peers.id, peers.rank, format!("{flavor:?}").to_lowercase());
     for (rank, (peer, connection)) in peers.iter().zip(&peers.table().connections).enumerate() {
         let path = match (connection, peer.data) {
+            (None, _) if peers.window.has_device_memory() => {
+                "self, by copies to and from the GPU".into()
+            }
             (None, _) => "self, by loads and stores".into(),
             (_, DataPath::Mapped { .. }) => {
                 "shm, by loads and stores (same host, and ferry allocated the memory)".into()
+            }
+            (Some(Connection { shm: Some(_), single_copy: Ok(_), .. }), DataPath::Messages) => {
+                "shm, by messages (same host, memory on a GPU)".into()
             }
             (Some(Connection { shm: Some(_), single_copy, .. }), _) => format!(
                 "shm, by messages (same host, the program's own memory{exception}); single copy is {}",

@@ -35,11 +35,8 @@ impl Local {
         alignment: usize,
         fit: Fit,
     ) -> Result<Self> {
-        let (flavor, ranks, unit) =
-            (creation.flavor, creation.comm.size, creation.displacement_unit);
-        if unit <= 0 {
-            return Err(error!(Disp, "the displacement unit is {unit}"));
-        }
+        let (flavor, ranks) = (creation.flavor, creation.comm.size);
+        creation.check_displacement_unit()?;
         if creation.size > isize::MAX as usize {
             return Err(error!(Size, "the window's size is {}", creation.size as isize));
         }
@@ -47,8 +44,11 @@ impl Local {
             return Err(error!(Other, "a window can have {MAX_RANKS} ranks"));
         }
         let runtime = Runtime::lease()?;
+        if runtime.settings.gpu {
+            crate::gpu::watch();
+        }
         let is_private = matches!(flavor, Flavor::Create | Flavor::Dynamic);
-        let takes_messages = is_private && ranks > 1;
+        let takes_messages = (is_private || runtime.settings.is_observed()) && ranks > 1;
         let agent = match flavor {
             _ if takes_messages => Some(ProgressAgent::lease(&runtime)?),
             Flavor::Allocate if ranks > 1 && creation.size >= SPLIT_MAPPED_FROM => {

@@ -5,10 +5,13 @@
 //! one of them has no room, all drop their reserves and try once more with no room to spare.
 
 mod explain;
+mod fabric;
 mod local;
 mod outcome;
 mod peers;
 mod placement;
+mod step_aside;
+mod version;
 
 pub use local::Local;
 
@@ -21,12 +24,13 @@ use crate::path::DataPath;
 use crate::runtime::{PeerTable, Runtime};
 use crate::shared::RegionWriter;
 use crate::sync::lock_history;
-use ferry_ffi::{Creation, Flavor, Result};
+use ferry_ffi::{Created, Creation, Flavor, Result, say};
 use ferry_transport::api::ProcessId;
 use ferry_transport::shm::{Block, Fit, Location};
 use outcome::{Failure, Outcome};
 use placement::{Demand, Placement};
 use std::sync::Arc;
+use step_aside::{Circumstances, Reason};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 /// What each rank tells the others about its part.
@@ -49,18 +53,50 @@ pub struct WindowDescriptor {
     unit: i32,
     window: WindowId,
     demand: Demand,
+    circumstances: Circumstances,
+    padding: [u8; 3],
 }
 
-/// Returns the window and the address of this rank's memory.
-pub fn create(creation: &Creation) -> Result<(Window, usize)> {
+/// Passes the window and the address of this rank's memory to `install`, unless another component gets
+/// to build it.
+pub fn create(
+    creation: &Creation,
+    install: impl FnOnce(Window, usize) -> Result<Created>,
+) -> Result<Created> {
+    // The ranks find out only after ferry has added its own keys.
+    let has_keys = creation.has_info || creation.memory_kinds.is_some();
+    let given = has_keys.then(|| creation.win.fresh_hints(true));
+    let (mut window, reason) = build(creation)?;
+    if let Some(reason) = reason {
+        let is_verbose = window.settings().verbose && creation.comm.rank == 0;
+        // After this exchange no rank is still mapping another's part.
+        let candidates = step_aside::candidates(creation)?;
+        if !candidates.is_empty() {
+            drop(window);
+            let given = given.unwrap_or_else(|| creation.win.fresh_hints(false))?;
+            if let Some((created, by)) = step_aside::hand_over(creation, &candidates, given)? {
+                if is_verbose {
+                    say(format_args!("stepping aside for osc/{}: {reason}", by.name()));
+                }
+                return Ok(created);
+            }
+            window = build(creation)?.0;
+        }
+        reason.note_staying(creation);
+    }
+    let address = finish(&window, creation);
+    install(window, address)
+}
+
+fn build(creation: &Creation) -> Result<(Window, Option<Reason>)> {
     let hint_reuse = HintReuse::inherit(creation);
     let hints =
         hint_reuse.inherited().map_or_else(|| hints::declare(creation), |_| Ok(Default::default()));
     let placement = Placement::choose(creation, hints.clone().unwrap_or_default().noncontiguous)?;
     let mut fit = Fit::Roomy;
-    let mut window = loop {
+    let (mut window, reason) = loop {
         match attempt(creation, hints.clone(), placement, fit) {
-            Ok(window) => break window,
+            Ok(built) => break built,
             Err(Failure::Final(error)) => return Err(error),
             Err(Failure::NoRoom) => {
                 // A runtime that cannot start has no reserve, and the next attempt reports it.
@@ -70,7 +106,11 @@ pub fn create(creation: &Creation) -> Result<(Window, usize)> {
         }
     };
     window.hint_reuse = hint_reuse;
-    let Window { peers, local, flavor, .. } = &window;
+    Ok((window, reason))
+}
+
+/// Returns the address of this rank's memory.
+fn finish(Window { peers, local, flavor, .. }: &Window, creation: &Creation) -> usize {
     if peers.table().uses_network() {
         local.window.local_peers.get_or_init(|| peers.on_this_host().collect());
     }
@@ -82,8 +122,7 @@ pub fn create(creation: &Creation) -> Result<(Window, usize)> {
         let writer = unsafe { RegionWriter::new(local.window.control, local.runtime.heap.clone()) };
         local.regions.get_or_init(|| Box::new(writer.into()));
     }
-    let base = if let DataPath::Mapped { base } = peers.own().data { base } else { 0 };
-    Ok((window, base))
+    if let DataPath::Mapped { base } = peers.own().data { base } else { creation.base }
 }
 
 fn attempt(
@@ -91,7 +130,7 @@ fn attempt(
     hints: Result<Hints>,
     placement: Placement,
     fit: Fit,
-) -> Result<Window, Failure> {
+) -> Result<(Window, Option<Reason>), Failure> {
     let (comm, is_for_sharing) = (&creation.comm, creation.flavor == Flavor::Shared);
     let own_nic = hints.as_ref().map(|hints| hints.nic).unwrap_or_default();
     let block = placement.own_block(creation);
@@ -105,7 +144,7 @@ fn attempt(
             WindowDescriptor { outcome: Outcome::of(&local, fit), ..WindowDescriptor::default() }
         }
     };
-    let descriptors = comm.all_gather(own_descriptor)?;
+    let descriptors = version::all_gather(comm, own_descriptor)?;
     let mut local = Outcome::of_all(local, descriptors.iter().map(|it| it.outcome))?;
     let fingerprint = PeerTable::fingerprint(descriptors.iter().map(|it| it.process));
     let known = guess.filter(|_| descriptors.iter().all(|it| it.guessed_table == fingerprint));
@@ -149,7 +188,18 @@ fn attempt(
     };
     let (flush_all_budget, active, hint_reuse) = Default::default();
     let (flavor, has_nic_hints) = (creation.flavor, own_nic.any());
-    Ok(Window { epochs, flush_all_budget, active, flavor, has_nic_hints, hint_reuse, peers, local })
+    let reason = Reason::find(peers.table(), descriptors.iter().map(|it| it.circumstances));
+    let window = Window {
+        epochs,
+        flush_all_budget,
+        active,
+        flavor,
+        has_nic_hints,
+        hint_reuse,
+        peers,
+        local,
+    };
+    Ok((window, reason))
 }
 
 impl WindowDescriptor {
@@ -174,6 +224,12 @@ impl WindowDescriptor {
             unit: creation.displacement_unit,
             window: local.id,
             demand: local.demand,
+            circumstances: Circumstances::new(creation, local),
+            padding: [0; 3],
         }
+    }
+
+    fn is_on_device(&self) -> bool {
+        self.circumstances.is_on_device != 0
     }
 }

@@ -20,7 +20,10 @@ pub fn connect(
     table: &Arc<PeerTable>,
     descriptors: &[WindowDescriptor],
 ) -> Result<Peers> {
-    let nic = if table.loopbacks.is_empty() { NicHints::default() } else { nic };
+    let mut nic = if table.loopbacks.is_empty() { NicHints::default() } else { nic };
+    if descriptors.iter().any(WindowDescriptor::is_on_device) {
+        nic.atomics = 0;
+    }
     let has_nic_locks =
         nic.locks != 0 && descriptors.len() <= MAX_NIC_LOCK_RANKS && add_nic_lock(local)?;
     let map = |rank: usize, location: Location, own: Option<&Block>| match table.shm_peer(rank) {
@@ -43,6 +46,7 @@ pub fn connect(
         all.list.push(Peer {
             data: match connection {
                 None => DataPath::Regions,
+                Some(_) if theirs.is_on_device() => DataPath::Messages,
                 Some(it) if it.single_copy.is_ok() => {
                     DataPath::SingleCopy { remote_base: theirs.base }
                 }
@@ -69,7 +73,7 @@ pub fn connect(
         });
         // Apart, so that a failure here finds the control block in the list.
         let base = match placement {
-            Placement::Given if flavor == Flavor::Dynamic => None,
+            Placement::Given if flavor == Flavor::Dynamic || theirs.is_on_device() => None,
             Placement::Given if rank == table.rank => Some(theirs.base),
             // Each rank decides alone: accumulates take the same stripes on every path.
             Placement::Given => {

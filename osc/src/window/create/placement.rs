@@ -1,5 +1,6 @@
 //! Decides which rank allocates what, and whether the host has that much memory.
 
+use super::version;
 use crate::runtime::Runtime;
 use ferry_ffi::{Creation, Flavor, Result, error};
 use ferry_transport::memory::{self, Limits};
@@ -25,7 +26,8 @@ impl Placement {
             Flavor::Create | Flavor::Dynamic => Ok(Self::Given),
             Flavor::Allocate => Ok(Self::Separate),
             Flavor::Shared => {
-                let all = creation.comm.all_gather([creation.size, noncontiguous.into()])?;
+                let all =
+                    version::all_gather(&creation.comm, [creation.size, noncontiguous.into()])?;
                 if all.iter().all(|&[_, noncontiguous]| noncontiguous != 0) {
                     return Ok(Self::Separate);
                 }

@@ -4,7 +4,7 @@
 //! that forked waits for that. `system` and `posix_spawn` run none of this.
 
 use super::{IS_CHILD, Pool};
-use crate::shm::mapping::find_resident;
+use crate::memory::find_resident;
 use parking_lot::MutexGuard;
 use rustix::param::page_size;
 use std::cell::Cell;

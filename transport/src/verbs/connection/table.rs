@@ -41,7 +41,7 @@ impl ConnectionTable {
     pub fn announce_failures(&self) {
         if self.has_failed.load(Relaxed) && self.has_failed.swap(false, Relaxed) {
             let numbers = std::mem::take(&mut *self.failed.lock());
-            numbers.into_iter().filter_map(|it| self.find(it)).for_each(|it| it.announce());
+            numbers.into_iter().filter_map(|it| self.find(it)).for_each(|it| it.announce(None));
         }
     }
 

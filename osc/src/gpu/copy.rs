@@ -1,0 +1,143 @@
+//! Moves layouts that may lie on a GPU to and from host memory, and applies operations to them.
+
+use super::runtime::{Allocation, Copy, PIECE};
+use super::{holds, locate};
+use crate::memory::layout::{Cursor, Place, Run, Runs, copy_layout};
+use crate::memory::{Action, Op};
+use ferry_ffi::{ReduceOp, Result};
+use ferry_transport::api::Direction;
+use std::iter::once;
+use std::ops::Range;
+
+/// No page is smaller, and none holds both kinds of memory.
+const PAGE: usize = 4096;
+/// CUDA's devices take no longer stride in one call.
+const LONGEST_STRIDE: usize = i32::MAX as usize;
+
+/// Whether some of the first `bytes` may be on a GPU.
+pub fn may_hold(place: impl Place, bytes: usize) -> bool {
+    if let Some(start) = place.contiguous() {
+        return holds(start);
+    }
+    if let Some(object) = place.object() {
+        return holds(object.start) || holds(object.end - 1);
+    }
+    let mut last_page = None;
+    let mut blocks = place.runs(0, bytes).flat_map(Run::blocks);
+    blocks.any(|it| last_page.replace(it.start / PAGE) != Some(it.start / PAGE) && holds(it.start))
+}
+
+/// Fills `room` with the next bytes of `from`.
+///
+/// # Safety
+/// Those must be readable, on the host or on a GPU.
+pub unsafe fn gather(room: &mut [u8], from: &mut Cursor<impl Runs>) -> Result {
+    // SAFETY: passed on.
+    unsafe { transfer(Direction::Get, room.as_mut_ptr() as usize, room.len(), from) }
+}
+
+/// # Safety
+/// The next bytes of `to` must be writable, on the host or on a GPU.
+pub unsafe fn scatter(data: &[u8], to: &mut Cursor<impl Runs>) -> Result {
+    // SAFETY: passed on; a put only reads the data.
+    unsafe { transfer(Direction::Put, data.as_ptr() as usize, data.len(), to) }
+}
+
+/// Goes through the layout by device allocations and host pages.
+#[inline(never)]
+unsafe fn transfer(
+    direction: Direction,
+    mut host: usize,
+    bytes: usize,
+    layout: &mut Cursor<impl Runs>,
+) -> Result {
+    let end = host + bytes;
+    while host < end {
+        let first = layout.peek().start;
+        let (allocation, page) = (locate(first), first / PAGE * PAGE);
+        let range = allocation.as_ref().map_or(page..page + PAGE, |it| it.range.clone());
+        let mut copies = Vec::new();
+        while host < end && range.contains(&layout.peek().start) {
+            let most = bytes_in_one_copy(layout.peek(), range.end);
+            let device = layout.take(most.min(end - host));
+            copies.push(Copy { host, device });
+            host += device.bytes();
+        }
+        // SAFETY: passed on.
+        unsafe { copy(allocation, direction, &copies) }?;
+    }
+    Ok(())
+}
+
+/// How much of the run one call may take, where its allocation has that `end`. The gap behind the last
+/// of several blocks must fit too.
+fn bytes_in_one_copy(run: Run, end: usize) -> usize {
+    let (room, stride) = (end - run.start, run.stride as usize);
+    match run.count > 1 && (run.length..=room.min(LONGEST_STRIDE)).contains(&stride) {
+        true => room / stride * run.length,
+        false => room.min(run.length),
+    }
+}
+
+unsafe fn copy(allocation: Option<Allocation>, direction: Direction, copies: &[Copy]) -> Result {
+    // SAFETY: passed on.
+    unsafe {
+        if let Some(Allocation { runtime, attributes, .. }) = allocation {
+            return runtime.copy(&attributes, direction, copies);
+        }
+        for &Copy { host, device: run } in copies {
+            let (mut packed, mut spread) =
+                (Cursor::contiguous(host, run.bytes()), Cursor::new(once(run)));
+            match direction {
+                Direction::Put => copy_layout(&mut spread, &mut packed, run.bytes()),
+                Direction::Get => copy_layout(&mut packed, &mut spread, run.bytes()),
+            }
+        }
+    }
+    Ok(())
+}
+
+/// [`Op::apply`] for a window that may lie on a GPU. An atomic action holds its lock throughout.
+///
+/// # Safety
+/// As there. The buffers must be the host's.
+#[inline(never)]
+pub unsafe fn apply<G>(
+    op: &Op<impl Place, impl Place>,
+    base: usize,
+    lock: impl FnOnce(Range<usize>) -> G,
+) -> Result {
+    let Op { action, bytes, .. } = *op;
+    let _held = action.is_atomic().then(|| lock(op.span.clone()));
+    let mut room = vec![0; bytes.min(PIECE - PIECE % action.element_bytes(bytes))];
+    let (mut old, mut new) = (op.target.cursor(base, bytes), op.target.cursor(base, bytes));
+    let (mut operand, mut result) = (op.operand.cursor(0, bytes), op.result.cursor(0, bytes));
+    let combines = action.reduction().is_some_and(|it| it.op != ReduceOp::Replace);
+    for done in (0..bytes).step_by(room.len()) {
+        let length = room.len().min(bytes - done);
+        let values = &mut room[..length];
+        // SAFETY: the room holds the piece; the rest is passed on.
+        unsafe {
+            if action.fetches() || combines {
+                gather(values, &mut old)?;
+            }
+            let at = values.as_mut_ptr() as usize;
+            if let Action::CompareAndSwap = action {
+                let (swap, before) = (op.as_dense().expect("it is dense"), values.to_vec());
+                Op { target: 0, ..swap }.apply(at, |_| Some(()));
+                return if *values == before { Ok(()) } else { scatter(values, &mut new) };
+            }
+            let packed = || Cursor::contiguous(at, length);
+            if action.fetches() {
+                copy_layout(&mut result, &mut packed(), length);
+            }
+            match action.reduction() {
+                _ if !action.has_operand() => continue,
+                Some(reduction) => reduction.apply(&mut packed(), &mut operand, length),
+                None => copy_layout(&mut packed(), &mut operand, length),
+            }
+            scatter(values, &mut new)?;
+        }
+    }
+    Ok(())
+}

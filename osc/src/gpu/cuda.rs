@@ -1,0 +1,145 @@
+//! CUDA's driver library, which every CUDA program loads, however it links the runtime above it.
+
+use super::runtime::{Attributes, Copy, Runtime, STREAM_PER_THREAD, checked};
+use ferry_ffi::Result;
+use ferry_transport::api::Direction;
+use std::ffi::{c_int, c_uint};
+use std::ptr::from_mut;
+
+/// `CU_POINTER_ATTRIBUTE_*`.
+const CONTEXT: c_int = 1;
+const MEMORY_TYPE: c_int = 2;
+const IS_MANAGED: c_int = 8;
+const DEVICE_ORDINAL: c_int = 9;
+const RANGE_START_ADDR: c_int = 11;
+const RANGE_SIZE: c_int = 12;
+
+/// `CU_MEMORYTYPE_*`.
+const HOST: c_uint = 1;
+const DEVICE: c_uint = 2;
+
+/// `CUDA_MEMCPY2D`.
+#[repr(C)]
+pub struct Copy2d {
+    from: Side,
+    to: Side,
+    width: usize,
+    height: usize,
+}
+
+#[derive(Default)]
+#[repr(C)]
+struct Side {
+    x_and_y: [usize; 2],
+    memory_type: c_uint,
+    host: usize,
+    device: usize,
+    array: usize,
+    pitch: usize,
+}
+
+ferry_cabi::symbols! {
+    Cuda {
+        cuCtxPopCurrent_v2(*mut usize) -> c_int;
+        cuCtxPushCurrent_v2(usize) -> c_int;
+        cuDeviceGet(*mut c_int, c_int) -> c_int;
+        cuDevicePrimaryCtxRelease_v2(c_int) -> c_int;
+        cuDevicePrimaryCtxRetain(*mut usize, c_int) -> c_int;
+        cuMemcpy2DAsync_v2(*const Copy2d, usize) -> c_int;
+        cuMemcpyDtoHAsync_v2(usize, usize, usize, usize) -> c_int;
+        cuMemcpyHtoDAsync_v2(usize, usize, usize, usize) -> c_int;
+        cuPointerGetAttributes(c_uint, *mut c_int, *mut *mut (), usize) -> c_int;
+        cuStreamSynchronize(usize) -> c_int;
+    }
+}
+
+impl Runtime for Cuda {
+    fn kind(&self) -> &'static str {
+        "cuda"
+    }
+
+    fn describe(&self, address: usize) -> Option<Attributes> {
+        let (mut found, mut memory_type, mut is_managed) = (Attributes::default(), 0_u32, 0_u32);
+        let mut names =
+            [MEMORY_TYPE, IS_MANAGED, CONTEXT, DEVICE_ORDINAL, RANGE_START_ADDR, RANGE_SIZE];
+        let mut values = [
+            from_mut(&mut memory_type).cast(),
+            from_mut(&mut is_managed).cast(),
+            from_mut(&mut found.context).cast(),
+            from_mut(&mut found.device).cast(),
+            from_mut(&mut found.start).cast(),
+            from_mut(&mut found.size).cast(),
+        ];
+        // SAFETY: each value has room for its attribute. Before `cuInit` the call just fails.
+        let code = unsafe {
+            (self.cuPointerGetAttributes)(
+                names.len() as _,
+                names.as_mut_ptr(),
+                values.as_mut_ptr(),
+                address,
+            )
+        };
+        (code == 0 && (memory_type == DEVICE || is_managed != 0)).then_some(found)
+    }
+
+    unsafe fn copy(&self, memory: &Attributes, direction: Direction, copies: &[Copy]) -> Result {
+        let (mut context, mut device) = (memory.context, 0);
+        // SAFETY: the outputs are writable; the rest is passed on.
+        unsafe {
+            if context != 0 {
+                return self.copy_in(context, direction, copies);
+            }
+            checked("cuDeviceGet", (self.cuDeviceGet)(&mut device, memory.device))?;
+            checked(
+                "cuDevicePrimaryCtxRetain",
+                (self.cuDevicePrimaryCtxRetain)(&mut context, device),
+            )?;
+            let outcome = self.copy_in(context, direction, copies);
+            (self.cuDevicePrimaryCtxRelease_v2)(device);
+            outcome
+        }
+    }
+}
+
+impl Cuda {
+    unsafe fn copy_in(&self, context: usize, direction: Direction, copies: &[Copy]) -> Result {
+        // SAFETY: passed on. The wait outlasts the copies, also if one fails.
+        unsafe {
+            checked("cuCtxPushCurrent", (self.cuCtxPushCurrent_v2)(context))?;
+            let started = copies
+                .iter()
+                .try_for_each(|it| checked("cuMemcpyAsync", self.start(direction, it)));
+            let finished =
+                checked("cuStreamSynchronize", (self.cuStreamSynchronize)(STREAM_PER_THREAD));
+            (self.cuCtxPopCurrent_v2)(&mut 0);
+            started.and(finished)
+        }
+    }
+
+    unsafe fn start(&self, direction: Direction, &Copy { host, device }: &Copy) -> c_int {
+        let (start, width, height) = (device.start, device.length, device.count);
+        let here = Side { memory_type: HOST, host, pitch: width, ..Side::default() };
+        let there = Side {
+            memory_type: DEVICE,
+            device: start,
+            pitch: device.stride as usize,
+            ..Side::default()
+        };
+        // SAFETY: passed on.
+        unsafe {
+            let rows = |from, to| {
+                (self.cuMemcpy2DAsync_v2)(&Copy2d { from, to, width, height }, STREAM_PER_THREAD)
+            };
+            match (direction, height) {
+                (Direction::Put, 1) => {
+                    (self.cuMemcpyHtoDAsync_v2)(start, host, width, STREAM_PER_THREAD)
+                }
+                (Direction::Get, 1) => {
+                    (self.cuMemcpyDtoHAsync_v2)(host, start, width, STREAM_PER_THREAD)
+                }
+                (Direction::Put, _) => rows(here, there),
+                (Direction::Get, _) => rows(there, here),
+            }
+        }
+    }
+}

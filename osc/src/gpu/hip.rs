@@ -1,0 +1,118 @@
+//! AMD's HIP runtime.
+
+use super::runtime::{Attributes, Copy, Runtime, STREAM_PER_THREAD, checked};
+use ferry_ffi::Result;
+use ferry_transport::api::Direction;
+use std::ffi::{c_int, c_uint};
+
+/// `HIP_POINTER_ATTRIBUTE_*`.
+const MEMORY_TYPE: c_int = 2;
+const IS_MANAGED: c_int = 8;
+const DEVICE_ORDINAL: c_int = 9;
+const RANGE_START_ADDR: c_int = 11;
+const RANGE_SIZE: c_int = 12;
+
+/// `hipMemcpyDefault`, which also takes managed memory.
+const ANY_DIRECTION: c_int = 4;
+/// `HSA_SYSTEM_INFO_VERSION_MAJOR`.
+const HSA_VERSION: c_int = 0;
+/// ROCm 6 has renumbered `hipMemoryType`.
+const ROCM_6: c_int = 60_000_000;
+
+ferry_cabi::symbols! {
+    Hip {
+        hipDrvPointerGetAttributes(c_uint, *mut c_int, *mut *mut usize, usize) -> c_int;
+        hipGetDevice(*mut c_int) -> c_int;
+        hipMemcpy2DAsync(usize, usize, usize, usize, usize, usize, c_int, usize) -> c_int;
+        hipMemcpyAsync(usize, usize, usize, c_int, usize) -> c_int;
+        hipRuntimeGetVersion(*mut c_int) -> c_int;
+        hipSetDevice(c_int) -> c_int;
+        hipStreamSynchronize(usize) -> c_int;
+        // From the library beneath it.
+        hsa_system_get_info(c_int, *mut u16) -> c_int;
+    }
+}
+
+impl Hip {
+    /// Unlike HIP's other queries, this leaves no error behind for the program's `hipGetLastError`.
+    /// It may leave the `value` as it is for an address that it does not know.
+    fn attribute_or(&self, mut name: c_int, address: usize, mut value: usize) -> usize {
+        // SAFETY: no attribute is wider than the value, whose low bytes come first.
+        unsafe { (self.hipDrvPointerGetAttributes)(1, &mut name, &mut &raw mut value, address) };
+        value
+    }
+
+    fn attribute(&self, name: c_int, address: usize) -> usize {
+        self.attribute_or(name, address, 0)
+    }
+}
+
+impl Runtime for Hip {
+    fn kind(&self) -> &'static str {
+        "rocm"
+    }
+
+    fn describe(&self, address: usize) -> Option<Attributes> {
+        // Any call of HIP's would start it, perhaps before the program has chosen its devices.
+        // SAFETY: the output has the attribute's size.
+        if address == 0 || unsafe { (self.hsa_system_get_info)(HSA_VERSION, &mut 0) } != 0 {
+            return None;
+        }
+        // First, since ROCm 5 dereferences a host address when it is asked for its type.
+        let device = Some(self.attribute_or(DEVICE_ORDINAL, address, usize::MAX) as c_int)
+            .filter(|&it| it >= 0)?;
+        let mut version = 0;
+        // SAFETY: the output is writable.
+        unsafe { (self.hipRuntimeGetVersion)(&mut version) };
+        let is_device =
+            self.attribute(MEMORY_TYPE, address) == if version < ROCM_6 { 1 } else { 2 };
+        (is_device || self.attribute(IS_MANAGED, address) != 0).then(|| Attributes {
+            device,
+            context: 0,
+            start: self.attribute(RANGE_START_ADDR, address),
+            size: self.attribute(RANGE_SIZE, address),
+        })
+    }
+
+    unsafe fn copy(&self, memory: &Attributes, direction: Direction, copies: &[Copy]) -> Result {
+        let mut former = 0;
+        // SAFETY: the output is writable; the rest is passed on. The wait outlasts the copies, also if
+        // one fails.
+        unsafe {
+            checked("hipGetDevice", (self.hipGetDevice)(&mut former))?;
+            checked("hipSetDevice", (self.hipSetDevice)(memory.device))?;
+            let started = copies
+                .iter()
+                .try_for_each(|it| checked("hipMemcpyAsync", self.start(direction, it)));
+            let finished =
+                checked("hipStreamSynchronize", (self.hipStreamSynchronize)(STREAM_PER_THREAD));
+            (self.hipSetDevice)(former);
+            started.and(finished)
+        }
+    }
+}
+
+impl Hip {
+    unsafe fn start(&self, direction: Direction, &Copy { host, device }: &Copy) -> c_int {
+        let (here, there) = ((host, device.length), (device.start, device.stride as usize));
+        let ((to, to_pitch), (from, from_pitch)) =
+            if direction == Direction::Put { (there, here) } else { (here, there) };
+        let (width, stream) = (device.length, STREAM_PER_THREAD);
+        // SAFETY: passed on.
+        unsafe {
+            match device.count {
+                1 => (self.hipMemcpyAsync)(to, from, width, ANY_DIRECTION, stream),
+                rows => (self.hipMemcpy2DAsync)(
+                    to,
+                    to_pitch,
+                    from,
+                    from_pitch,
+                    width,
+                    rows,
+                    ANY_DIRECTION,
+                    stream,
+                ),
+            }
+        }
+    }
+}

@@ -1,0 +1,132 @@
+//! Finds the GPU runtimes that the process has loaded, in any scope and at any time.
+
+use super::cuda::Cuda;
+use super::hip::Hip;
+use super::runtime::Runtime;
+use ferry_cabi::{Library, RTLD_LAZY};
+use ferry_ffi::say_once;
+use std::cell::RefCell;
+use std::ffi::{CStr, OsStr, c_int, c_void};
+use std::ops::ControlFlow::{self, Break, Continue};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+/// How their files' names begin. Python's wheels add a hash before the suffix.
+const CUDA: &str = "libcuda.so";
+const HIP: &str = "libamdhip64";
+
+/// How many libraries had ever been loaded at the last search, or zero before the first window.
+/// Relaxed: the loader's lock orders the searches and the loads.
+static SEARCHED_AT: AtomicU64 = AtomicU64::new(0);
+/// The same for the last search that found a runtime. Relaxed: a thread gets a device address only
+/// after the `dlopen` of its runtime has returned, or the window's creation.
+static FOUND_AT: AtomicU64 = AtomicU64::new(0);
+
+thread_local! {
+    /// With the `FOUND_AT` that they are for. A lock would cost as much as the question to the runtime.
+    static RUNTIMES: RefCell<(u64, Vec<Rc<dyn Runtime>>)> = RefCell::default();
+}
+
+/// Whether there may be any device memory. It stays true.
+#[inline(always)]
+pub fn is_loaded() -> bool {
+    FOUND_AT.load(Relaxed) != 0
+}
+
+/// Looks for a runtime now, and after every later `dlopen`. The shortcuts, which ask nobody about an
+/// address, end with the first.
+pub fn watch() {
+    // First, so that a library that another thread loads during the first search is not missed.
+    SEARCHED_AT.fetch_max(1, Relaxed);
+    let (mut loads, mut has_runtime) = (0, false);
+    each_library(|path, count| {
+        (loads, has_runtime) = (count, is_named(path, CUDA) || is_named(path, HIP));
+        if has_runtime || count == SEARCHED_AT.load(Relaxed) { Break(()) } else { Continue(()) }
+    });
+    if has_runtime {
+        FOUND_AT.fetch_max(loads, Relaxed);
+        ferry_ffi::withdraw_shortcuts();
+    }
+    SEARCHED_AT.fetch_max(loads, Relaxed);
+}
+
+/// The C library gives every shared library an `_init` that calls this weak symbol, if some library in
+/// the global scope has it; Open MPI puts its components there. That is how ferry hears of a runtime
+/// that comes after a window, at no cost to any operation. A program built with `-pg` has its own.
+#[unsafe(export_name = "__gmon_start__")]
+extern "C" fn on_library_loaded() {
+    if SEARCHED_AT.load(Relaxed) != 0 {
+        watch();
+    }
+}
+
+/// Whether the name of a loaded library's file begins like that.
+pub fn has_library(name: &str) -> bool {
+    !paths_of(name).is_empty()
+}
+
+pub(super) fn with_runtimes<T>(work: impl Fn(&[Rc<dyn Runtime>]) -> T) -> T {
+    let found_at = FOUND_AT.load(Relaxed);
+    let outcome = RUNTIMES.try_with(|known| {
+        if known.borrow().0 != found_at {
+            known.replace((found_at, bind_all()));
+        }
+        work(&known.borrow().1)
+    });
+    // A handler that runs at exit may still call MPI.
+    outcome.unwrap_or_else(|_| work(&bind_all()))
+}
+
+#[cold]
+fn bind_all() -> Vec<Rc<dyn Runtime>> {
+    let cuda = paths_of(CUDA).into_iter().filter_map(|path| bind(&path, |it| Cuda::resolve(it)));
+    let hip = paths_of(HIP).into_iter().filter_map(|path| bind(&path, |it| Hip::resolve(it)));
+    cuda.chain(hip).collect()
+}
+
+type Find<'a> = &'a dyn Fn(&str) -> Option<std::ptr::NonNull<c_void>>;
+
+fn bind<R: Runtime + 'static>(
+    path: &Path,
+    resolve: impl Fn(Find) -> Result<R, &'static str>,
+) -> Option<Rc<dyn Runtime>> {
+    // SAFETY: NOLOAD runs no initialiser. NODELETE keeps the symbols valid after the handle is closed.
+    let library =
+        unsafe { Library::open(Some(path), RTLD_LAZY | libc::RTLD_NOLOAD | libc::RTLD_NODELETE) }
+            .ok()?;
+    let complain = |name: &_| {
+        say_once!("{} has no symbol {name}, so windows cannot use its GPU memory", path.display())
+    };
+    Some(Rc::new(resolve(&|name| ferry_cabi::find(&library, name)).inspect_err(complain).ok()?))
+}
+
+fn is_named(path: &Path, name: &str) -> bool {
+    path.file_name().is_some_and(|it| it.as_bytes().starts_with(name.as_bytes()))
+}
+
+fn paths_of(name: &str) -> Vec<PathBuf> {
+    let mut paths = Vec::new();
+    each_library(|path, _| {
+        paths.extend(is_named(path, name).then(|| path.into()));
+        Continue(())
+    });
+    paths
+}
+
+/// `visit` gets each one's path, and how many have ever been loaded.
+fn each_library<F: FnMut(&Path, u64) -> ControlFlow<()>>(mut visit: F) {
+    unsafe extern "C" fn call<F: FnMut(&Path, u64) -> ControlFlow<()>>(
+        library: *mut libc::dl_phdr_info,
+        _size: usize,
+        visit: *mut c_void,
+    ) -> c_int {
+        // SAFETY: the loader passes a library with a terminated name, and the closure from below.
+        let (library, name, visit) =
+            unsafe { (&*library, CStr::from_ptr((*library).dlpi_name), &mut *visit.cast::<F>()) };
+        visit(OsStr::from_bytes(name.to_bytes()).as_ref(), library.dlpi_adds).is_break().into()
+    }
+    // SAFETY: the closure outlives the call.
+    unsafe { libc::dl_iterate_phdr(Some(call::<F>), (&raw mut visit).cast()) };
+}

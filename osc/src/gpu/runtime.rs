@@ -1,0 +1,68 @@
+//! What ferry needs of a GPU runtime.
+
+use crate::memory::layout::Run;
+use ferry_ffi::{Result, error};
+use ferry_transport::api::Direction;
+use std::ffi::c_int;
+use std::ops::Range;
+use std::rc::Rc;
+
+/// The most that is staged at a time, for each buffer.
+pub const PIECE: usize = 1 << 20;
+
+/// Each thread's own stream, in CUDA and in HIP. It waits for the default stream, where a `cudaMemcpy`
+/// that has returned may still be under way, and for no other. Nobody has to create or destroy it.
+pub const STREAM_PER_THREAD: usize = 2;
+
+pub trait Runtime {
+    /// As Open MPI, UCX and the MPI Forum name it.
+    fn kind(&self) -> &'static str;
+
+    /// `None` for the host's memory. This neither starts the runtime nor needs a context.
+    fn describe(&self, address: usize) -> Option<Attributes>;
+
+    /// Puts to the device or gets from it, on any thread, and returns when that is done. The thread's
+    /// context or device is then as before.
+    ///
+    /// # Safety
+    /// The copies must be valid on both sides, and lie in the memory that `memory` describes.
+    unsafe fn copy(&self, memory: &Attributes, direction: Direction, copies: &[Copy]) -> Result;
+}
+
+#[derive(Default)]
+pub struct Attributes {
+    pub device: c_int,
+    /// CUDA's. Memory from a pool or from `cuMemCreate` has none.
+    pub context: usize,
+    /// Of the whole allocation.
+    pub start: usize,
+    pub size: usize,
+}
+
+/// A run on the device, whose blocks lie together on the host. Several blocks rise and do not overlap.
+pub struct Copy {
+    pub host: usize,
+    pub device: Run,
+}
+
+pub struct Allocation {
+    pub runtime: Rc<dyn Runtime>,
+    pub attributes: Attributes,
+    /// What one call may copy.
+    pub range: Range<usize>,
+}
+
+impl Allocation {
+    pub fn of(runtime: &Rc<dyn Runtime>, address: usize) -> Option<Self> {
+        let attributes = runtime.describe(address)?;
+        let range = attributes.start..attributes.start + attributes.size;
+        // HIP reports only the low 32 bits of a size.
+        let range = if range.contains(&address) { range } else { address..address + PIECE };
+        Some(Self { runtime: runtime.clone(), attributes, range })
+    }
+}
+
+/// Turns the code from one of a runtime's calls into a result.
+pub fn checked(call: &str, code: c_int) -> Result {
+    if code == 0 { Ok(()) } else { Err(error!(Other, "{call} failed with code {code}")) }
+}

@@ -1,0 +1,204 @@
+//! The calls that move data. Each is checked as usual, and then held back.
+
+use super::Checked;
+use super::note::{Access, Epoch, Kind, Note};
+use super::pending::{Pending, runs_of};
+use super::report::{Party, Race, Subject};
+use super::site::Site;
+use super::stream::Occasion;
+use crate::gpu;
+use crate::memory::layout::Layout;
+use crate::memory::reduce::Element;
+use crate::memory::{Action, Op};
+use ferry_ffi::{
+    Accumulate, Buffer, Class, Communication, CompareAndSwap, FlushScope, InsideMpi, Request,
+    Result, Shortcuts, Target,
+};
+use std::cell::Cell;
+
+thread_local! {
+    /// The number of this thread's latest operation, if that is held back. A request call asks for it.
+    static LATEST: Cell<Option<u64>> = const { Cell::new(None) };
+}
+
+impl Communication for Checked {
+    unsafe fn put(&self, mpi: InsideMpi, origin: Buffer, target: Target) -> Result {
+        let op = self.window.transfer_op(Action::Put, origin, target);
+        // SAFETY: passed on.
+        unsafe { self.hold(mpi, target, op, &|| self.window.put(mpi, origin, target)) }
+    }
+
+    unsafe fn get(&self, mpi: InsideMpi, result: Buffer, target: Target) -> Result {
+        let op = self.window.transfer_op(Action::Get, result, target);
+        // SAFETY: passed on.
+        unsafe { self.hold(mpi, target, op, &|| self.window.get(mpi, result, target)) }
+    }
+
+    unsafe fn accumulate(&self, mpi: InsideMpi, call: Accumulate) -> Result {
+        let op = self.window.accumulate_op(call);
+        // SAFETY: passed on.
+        unsafe { self.hold(mpi, call.target, op, &|| self.window.accumulate(mpi, call)) }
+    }
+
+    unsafe fn fetch_and_op(&self, mpi: InsideMpi, call: Accumulate) -> Result {
+        let datatype = call.target.datatype;
+        // SAFETY: passed on.
+        unsafe {
+            match datatype.is_usable() && datatype.predefined().is_some() {
+                true => self.accumulate(mpi, call),
+                // It refuses the type.
+                false => self.window.fetch_and_op(mpi, call),
+            }
+        }
+    }
+
+    unsafe fn compare_and_swap(&self, mpi: InsideMpi, call: CompareAndSwap) -> Result {
+        let op = self.window.swap_op(call);
+        // SAFETY: passed on.
+        unsafe { self.hold(mpi, call.target, op, &|| self.window.compare_and_swap(mpi, call)) }
+    }
+
+    fn track_request(
+        &self,
+        mpi: InsideMpi,
+        rank: i32,
+        _fetches: bool,
+        start: impl FnOnce() -> Result<Request>,
+    ) -> Result {
+        let Some(number) = LATEST.take() else { return Ok(()) };
+        let attention = self.inbox.attention.clone();
+        let finish = move |mpi: InsideMpi| {
+            let advance = |it: &Checked| {
+                it.call(mpi, || it.advance(mpi, Some(rank as usize), Occasion::Request(number)))
+            };
+            attention.visit(advance).unwrap_or(Ok(()))
+        };
+        start().map(|request| request.complete_on_wait(mpi, Box::new(finish)))
+    }
+}
+
+impl Checked {
+    /// `at_once` makes the call as the program has, for an operation that cannot be held back.
+    ///
+    /// # Safety
+    /// The buffers must be valid as MPI requires.
+    unsafe fn hold(
+        &self,
+        mpi: InsideMpi,
+        target: Target,
+        op: Result<Option<Op<Layout>>>,
+        at_once: &dyn Fn() -> Result,
+    ) -> Result {
+        LATEST.set(None);
+        let site = Site::here();
+        self.call(mpi, || {
+            let op = op.inspect_err(|error| self.blame_no_succeed(error.class(), site))?;
+            let (Some(op), rank) = (op, target.rank as usize) else { return Ok(()) };
+            let epoch = match self.window.has_locked(rank) {
+                true => Epoch::Lock,
+                false if self.window.has_started() => Epoch::Start,
+                false => Epoch::Fence,
+            };
+            let is_swap = matches!(op.action, Action::CompareAndSwap);
+            let swapped = is_swap.then(|| Element::of(target.datatype.predefined()?)).flatten();
+            let access = Access::of(&op, epoch, swapped);
+
+            let mut origin = self.origin.lock();
+            origin.calls += 1;
+            if epoch == Epoch::Fence {
+                origin.first_since_fence.get_or_insert(site);
+            } else if epoch == Epoch::Lock {
+                let is_lone = origin.has_lone_accumulate.entry(rank);
+                is_lone.and_modify(|it| *it = false).or_insert(access.is_atomic);
+            }
+            let number = origin.calls;
+            let on_race = |race| self.inbox.add(race);
+            // SAFETY: passed on.
+            let hold = || unsafe { Pending::new(&self.window, rank, (site, access), &op, on_race) };
+            let pending = (!has_device_buffer(&op)).then(|| {
+                hold().or_else(|| {
+                    for (&rank, stream) in &mut origin.streams {
+                        self.stream(mpi, rank, stream).advance_early(Occasion::NoRoom);
+                    }
+                    hold()
+                })
+            });
+            let mut stream = self.stream(mpi, rank, origin.streams.entry(rank).or_default());
+            stream.stream.epoch = epoch;
+            if let Some(pending) = pending.flatten() {
+                stream.add(number, pending);
+                LATEST.set(Some(number));
+                return Ok(());
+            }
+
+            // It must not overtake the others.
+            stream.advance_early(Occasion::Overdue);
+            let kinds = [
+                (Kind::Access, true),
+                (Kind::Write, access.writes),
+                (Kind::Fetch, op.action.fetches()),
+            ];
+            for (kind, _) in kinds.into_iter().filter(|&(_, applies)| applies) {
+                stream.send(Note { site, access, ..Note::new(kind) }, runs_of(op.target, op.bytes));
+            }
+            stream.before_issuing(false);
+            at_once().and(stream.after_issuing(access.writes))
+        })
+    }
+
+    fn blame_no_succeed(&self, class: Class, operation: Site) {
+        let fence = self.origin.lock().no_succeed.filter(|_| class == Class::RmaSync);
+        if let Some(fence) = fence {
+            let [fence, operation] =
+                [fence, operation].map(|it| Party::new(self.rank(), it.place()));
+            self.inbox.add(Race::new(
+                "MPI_MODE_NOSUCCEED is false: an operation follows the fence",
+                Subject::Window,
+                [fence.followed_by(", with MPI_MODE_NOSUCCEED"), operation],
+                "leave the assertion out, or open another epoch with MPI_Win_fence",
+            ));
+        }
+    }
+}
+
+fn has_device_buffer(op: &Op<Layout>) -> bool {
+    let may_hold = |buffer| gpu::may_hold(buffer, op.bytes);
+    (op.action.has_operand() && may_hold(op.operand))
+        || (op.action.fetches() && may_hold(op.result))
+        || (op.compare != 0 && gpu::holds(op.compare))
+}
+
+/// Every call must be seen.
+impl Shortcuts for Checked {
+    fn has_shortcuts(&self) -> bool {
+        false
+    }
+
+    unsafe fn try_put(&self, _: Buffer, _: Target) -> bool {
+        false
+    }
+
+    unsafe fn try_get(&self, _: Buffer, _: Target) -> bool {
+        false
+    }
+
+    unsafe fn try_accumulate(&self, _: Accumulate) -> bool {
+        false
+    }
+
+    unsafe fn try_compare_and_swap(&self, _: CompareAndSwap) -> bool {
+        false
+    }
+
+    fn try_flush(&self, _: i32, _: FlushScope) -> bool {
+        false
+    }
+
+    fn try_flush_all(&self, _: FlushScope) -> bool {
+        false
+    }
+
+    fn may_skip_tracking(&self, _: i32) -> bool {
+        false
+    }
+}

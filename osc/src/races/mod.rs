@@ -1,0 +1,190 @@
+//! Finds the program's races, with `osc_ferry_checks=races`.
+//!
+//! [`Checked`] wraps a window, so that the mode costs nothing when it is off. As an origin it holds each
+//! operation back until the call that completes it (`stream`), and watches its buffers meanwhile (`buffer`).
+//! It tells the target which bytes are in flight (`courier`), and there they meet the other origins'
+//! (`ledger`). Where it cannot be sure of a race, it keeps quiet.
+
+mod accesses;
+mod active;
+mod assertions;
+mod attention;
+mod buffer;
+mod communication;
+mod courier;
+mod exposure;
+mod ledger;
+mod limit;
+mod memory;
+mod note;
+mod origin;
+mod passive;
+mod pending;
+mod report;
+mod sanitizer;
+mod site;
+mod snapshot;
+mod stack;
+mod stores;
+mod stream;
+mod watches;
+
+use crate::memory::layout::Run;
+use crate::settings::Checks;
+use crate::window::Window;
+use attention::{InCall, Visits};
+use courier::Inbox;
+use ferry_ffi::{Created, Creation, Flavor, InsideMpi, Result, Segment, Win, WinName, progress};
+use memory::Memory;
+use origin::Origin;
+use parking_lot::Mutex;
+use rangemap::RangeSet;
+use rustc_hash::{FxHashMap, FxHashSet};
+use site::{Place, Site};
+use std::any::Any;
+use std::ops::Range;
+use std::sync::Arc;
+use stream::Occasion;
+
+/// Whether any window has been checked since MPI started.
+static HAS_BEGUN: Mutex<bool> = Mutex::new(false);
+
+pub struct Checked {
+    /// Held while waiting for a target's answer, but never for a lock, a post or a barrier.
+    origin: Mutex<Origin>,
+    inbox: Arc<Inbox>,
+    /// The sites that each rank knows.
+    told: Mutex<FxHashSet<(usize, Site)>>,
+    /// Of this rank's fences, posts and waits.
+    places: Mutex<FxHashMap<Site, Arc<Place>>>,
+    spans_hosts: bool,
+    window: Window,
+}
+
+/// Hands the window to Open MPI, inside whatever watches it. Collective.
+pub fn install(creation: &Creation, window: Window, address: usize) -> Result<Created> {
+    if window.parameters().is_observed() {
+        // SAFETY: only the window's own calls read the name.
+        window.watch_waits(unsafe { WinName::of(creation.win) });
+    }
+    if window.parameters().checks != Checks::Races {
+        return Ok(creation.install(window, address));
+    }
+    limit::set(window.parameters().races_memory);
+    let memory = match creation.flavor {
+        Flavor::Create => Memory::new(creation.base, creation.size),
+        Flavor::Dynamic => Memory::new(0, 0),
+        Flavor::Allocate | Flavor::Shared => Memory::new(address, creation.size),
+    };
+    let peers = window.peers();
+    let inbox = Arc::new(Inbox::new(peers.rank, memory));
+    peers.window.observers.listener.get_or_init(|| inbox.clone());
+    // No note may come before that.
+    creation.comm.all_gather(0_u8)?;
+    if !std::mem::replace(&mut *HAS_BEGUN.lock(), true) {
+        progress::register::<Visits>();
+    }
+    let (spans_hosts, (origin, told, places)) = (peers.table().uses_network(), Default::default());
+    Ok(creation.install(Checked { origin, inbox, told, places, spans_hosts, window }, address))
+}
+
+/// Every window has been freed.
+pub fn finalize() {
+    if std::mem::take(&mut *HAS_BEGUN.lock()) {
+        progress::unregister::<Visits>();
+        report::print_count();
+    }
+}
+
+impl Checked {
+    fn rank(&self) -> usize {
+        self.window.peers().rank
+    }
+}
+
+impl ferry_ffi::Window for Checked {
+    fn shared_query(&self, rank: i32) -> Result<Segment> {
+        self.window.shared_query(rank)
+    }
+
+    unsafe fn attach(&self, base: usize, size: usize) -> Result {
+        // SAFETY: passed on.
+        unsafe { self.window.attach(base, size) }
+            .map(|()| self.inbox.memory.lock().attach(base, size))
+    }
+
+    fn detach(&self, mpi: InsideMpi, base: usize) -> Result {
+        self.call(mpi, || {
+            // The notes so far are about attached memory.
+            self.own_ledger(mpi, |_| {});
+            self.window.detach(mpi, base)?;
+            self.inbox.memory.lock().detach(base);
+            // The program may fill the memory anew, and attach it again.
+            self.forget_snapshot();
+            Ok(())
+        })
+    }
+
+    fn free(&self, mpi: InsideMpi) -> Result {
+        let _in_call = InCall::of(self);
+        if self.window.may_fence(mpi) {
+            // A fence's epoch may still be open. The window's own barrier reports a lost rank.
+            self.advance(mpi, None, Occasion::Completion).unwrap_or_else(|error| error.print());
+            _ = self.window.meet_to_free(mpi);
+            self.own_ledger(mpi, |_| {});
+            self.inbox.attention.detach();
+            self.report(mpi);
+        }
+        self.window.free(mpi)
+    }
+
+    fn on_installed(&self, win: Win) {
+        self.window.on_installed(win);
+    }
+
+    fn on_ready(&mut self, win: Win) {
+        self.window.on_ready(win);
+        // SAFETY: the window is in its module now. `free` and `drop` detach it.
+        unsafe { self.inbox.attention.attach(self) };
+    }
+
+    fn on_freed(&mut self, win: Win) {
+        self.window.on_freed(win);
+    }
+
+    fn innermost(&self) -> &dyn Any {
+        self.window.innermost()
+    }
+
+    fn is_verbose(&self) -> bool {
+        self.window.is_verbose()
+    }
+}
+
+impl Drop for Checked {
+    fn drop(&mut self) {
+        self.inbox.attention.detach();
+        // SAFETY: a window is dropped in `MPI_Win_free` or `MPI_Finalize`.
+        let mpi = unsafe { InsideMpi::assume() };
+        if mpi.is_finalizing() {
+            crate::runtime::ProgressAgent::handle_messages(mpi);
+            self.report(mpi);
+        }
+    }
+}
+
+/// The first bytes that the two share.
+fn overlap(set: &RangeSet<usize>, range: &Range<usize>) -> Option<Range<usize>> {
+    set.overlapping(range).next().map(|it| it.start.max(range.start)..it.end.min(range.end))
+}
+
+/// Where the bytes of a packed copy lie in its runs, as far as they lie together.
+fn locate(runs: &[Run], mut packed: Range<usize>) -> Range<usize> {
+    for block in runs.iter().copied().flat_map(Run::blocks) {
+        if packed.start < block.len() {
+            return block.start + packed.start..block.end.min(block.start + packed.end);
+        }
+        packed = packed.start - block.len()..packed.end - block.len();
+    }
+    unreachable!("a copy is as long as its runs")
+}

@@ -1,0 +1,91 @@
+//! Answers the questions of a rank that has waited for long. See `stall`.
+
+use crate::epoch::{Epochs, Hold};
+use crate::message::observer::{Inspector, RankStatus, Waiter};
+use crate::path::{Peer, Peers};
+use crate::shared::{Control, Side};
+use ferry_ffi::{InsideMpi, WinName, world_rank};
+use ferry_transport::api::ProcessId;
+use parking_lot::Mutex;
+use std::iter::once;
+use std::sync::atomic::Ordering::Relaxed;
+
+/// The process that this one has long been waiting for, the one that that waits for, and so on.
+static CHAIN: Mutex<Vec<Waiter>> = Mutex::new(Vec::new());
+
+pub(super) fn publish_chain(chain: &[Waiter]) {
+    *CHAIN.lock() = chain.into();
+}
+
+pub(super) fn own_waiter(peers: &Peers) -> Waiter {
+    peers
+        .window
+        .observers
+        .inspector
+        .get()
+        .map(|it| it.status(peers.rank).chain[0])
+        .unwrap_or_default()
+}
+
+/// By its name if it has one, and otherwise by the number that `osc_ferry_verbose` gives it.
+pub fn window_title(mpi: InsideMpi, peers: &Peers) -> String {
+    match peers.window.observers.inspector.get().map(|it| it.window_name(mpi)) {
+        Some(name) if !name.is_empty() => format!("window \"{name}\""),
+        _ => format!("window {}", peers.id),
+    }
+}
+
+/// Lets the window's ranks ask this one, and has its own long waits reported.
+pub fn watch_waits(peers: &Peers, epochs: &Epochs, process: ProcessId, name: WinName) {
+    let world_rank = world_rank().map_or(peers.rank as u64, u64::from);
+    let (&Epochs { control, gate, exclusive_side, .. }, own) =
+        (epochs, Waiter { process, world_rank });
+    let state = SyncState { peers: &raw const **peers, control, gate, exclusive_side, own, name };
+    peers.window.observers.inspector.get_or_init(|| Box::new(state));
+    control.own.answers_questions.store(true, Relaxed);
+}
+
+struct SyncState {
+    peers: *const [Peer],
+    control: Control,
+    gate: Control,
+    exclusive_side: Side,
+    own: Waiter,
+    name: WinName,
+}
+
+// SAFETY: the peers are shared between threads already.
+unsafe impl Send for SyncState {}
+// SAFETY: likewise.
+unsafe impl Sync for SyncState {}
+
+impl Inspector for SyncState {
+    /// Relaxed throughout: the words have stood still for seconds if they matter.
+    fn status(&self, rank: usize) -> RankStatus {
+        // SAFETY: the list never moves, and `Peers` shuts requests out before it drops that. The
+        // block is this window's.
+        let (peers, signals) = unsafe { (&*self.peers, self.control.signals(self.peers.len())) };
+        let (hold, all_side) = (peers[rank].hold.get(), !self.exclusive_side);
+        let holds_all = self.gate.from_peers.gate.state().side() == all_side
+            && self.control.own.entries.count(all_side) > 0;
+        let has_unused_post = signals.post_parity(rank) != peers[rank].posts_used.load(Relaxed);
+        let mut status = RankStatus {
+            barriers: self.control.own.barriers.load(Relaxed),
+            holds_shared: (holds_all || matches!(hold, Hold::SharedEven | Hold::SharedOdd)).into(),
+            holds_exclusive: (hold == Hold::Exclusive).into(),
+            holds_any_exclusive: peers.iter().any(|it| it.hold.get() == Hold::Exclusive).into(),
+            owes_complete: (has_unused_post || hold == Hold::Started).into(),
+            ..RankStatus::default()
+        };
+        let chain = CHAIN.lock();
+        for (slot, waiter) in status.chain.iter_mut().zip(once(&self.own).chain(&*chain)) {
+            *slot = *waiter;
+            status.chain_length += 1;
+        }
+        status
+    }
+
+    fn window_name(&self, mpi: InsideMpi) -> String {
+        self.name.read(mpi)
+    }
+}

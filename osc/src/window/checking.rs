@@ -1,0 +1,101 @@
+//! What the race checker needs of a window besides MPI's calls: to check an operation when it is
+//! called and issue it later, and to see the epochs.
+
+use super::Window;
+use crate::epoch::Epoch;
+use crate::memory::layout::{Layout, Place};
+use crate::memory::{Action, Op};
+use crate::path::Peers;
+use crate::settings::Settings;
+use crate::sync;
+use ferry_ffi::{Accumulate, Buffer, CompareAndSwap, Flavor, InsideMpi, Result, Target, WinName};
+
+/// The error that a call would give, or its operation, if that has any bytes.
+type Checked<'a> = Result<Option<Op<Layout<'a>>>>;
+
+impl Window {
+    pub fn transfer_op<'a>(
+        &self,
+        action: Action,
+        buffer: Buffer<'a>,
+        target: Target<'a>,
+    ) -> Checked<'a> {
+        self.check_transfer(action, buffer, target)
+    }
+
+    pub fn accumulate_op<'a>(&self, call: Accumulate<'a>) -> Checked<'a> {
+        self.check_accumulate(call)
+    }
+
+    pub fn swap_op<'a>(&self, call: CompareAndSwap<'a>) -> Checked<'a> {
+        let Op { action, bytes, target, span, .. } = self.check_swap(call)?;
+        let one = Layout::new(1, call.target.datatype, "target")?;
+        let (operand, result) = (one.at(call.origin), one.at(call.result));
+        let op = Op::new(action, bytes, (one.at(target), span), operand, result);
+        Ok(Some(Op { compare: call.compare, ..op }))
+    }
+
+    /// # Safety
+    /// The operation must have been checked, in an epoch that is still open, with
+    /// buffers that stay valid until it is flushed.
+    #[inline(never)]
+    pub unsafe fn issue_checked(&self, mpi: InsideMpi, rank: usize, op: &Op<impl Place>) -> Result {
+        // SAFETY: passed on.
+        unsafe { self.issue(mpi, rank as i32, op) }
+    }
+
+    /// A fence's barrier, which leaves the epochs as they are.
+    pub fn meet(&self, mpi: InsideMpi) -> Result {
+        self.active.fence(mpi, &self.peers, true)?
+    }
+
+    /// The same before `MPI_Win_free`.
+    pub fn meet_to_free(&self, mpi: InsideMpi) -> Result {
+        self.active.barrier(mpi, &self.peers, true)?
+    }
+
+    /// Has long waits say whom they are for.
+    pub fn watch_waits(&self, name: WinName) {
+        sync::watch_waits(&self.peers, &self.epochs, self.local.runtime.node.address().id, name);
+    }
+
+    pub fn peers(&self) -> &Peers {
+        &self.peers
+    }
+
+    pub fn flavor(&self) -> Flavor {
+        self.flavor
+    }
+
+    pub fn parameters(&self) -> &Settings {
+        self.settings()
+    }
+
+    pub fn has_locked(&self, rank: usize) -> bool {
+        self.epochs.is_locked(&self.peers[rank].hold)
+    }
+
+    pub fn has_locked_all(&self) -> bool {
+        self.epochs.access.get() >= Epoch::AllLocked
+    }
+
+    /// Whether `MPI_Win_start` has opened the access epoch.
+    pub fn has_started(&self) -> bool {
+        self.epochs.access.get() == Epoch::Started
+    }
+
+    /// Whether `MPI_Win_post` has opened an exposure epoch.
+    pub fn has_posted(&self, mpi: InsideMpi) -> bool {
+        self.active.is_exposed(mpi)
+    }
+
+    /// Whether the epochs allow `MPI_Win_start`.
+    pub fn may_start(&self) -> bool {
+        self.epochs.access.get() <= Epoch::Fenced && !self.epochs.is_any_locked()
+    }
+
+    /// Whether the epochs allow `MPI_Win_fence` and `MPI_Win_free`.
+    pub fn may_fence(&self, mpi: InsideMpi) -> bool {
+        self.allow_barrier(mpi, "").is_ok()
+    }
+}

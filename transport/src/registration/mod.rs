@@ -1,0 +1,7 @@
+//! Which memory to register, how much of it at a time, and for how long.
+
+mod cache;
+mod chunk;
+
+pub use cache::{KnownMemory, SHORT, find, release_all};
+pub use chunk::{CHUNK, Chunker};

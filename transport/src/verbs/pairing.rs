@@ -1,0 +1,188 @@
+//! Has two processes share one connection, whichever of them calls first.
+//!
+//! The second to call takes the spare stream of the connection that it has accepted. If both dial at
+//! once, the one with the lower id holds the other's request, and the other gives its own attempt up.
+
+use super::lane::Lease;
+use crate::api::ProcessId;
+use crate::connect::{Authenticator, MakeManager, Reactor};
+use crate::stream::{End, EventToken, Lane, Manager};
+use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
+use std::sync::{Arc, OnceLock, Weak};
+use std::time::Instant;
+
+/// The stream for the calls of the side that has accepted.
+const SPARE: usize = 1;
+
+#[derive(Default)]
+pub struct Pairings {
+    /// For each peer, the state of each endpoint that dials it or answers it, by its token.
+    peers: Mutex<FxHashMap<ProcessId, FxHashMap<u64, State>>>,
+    /// Admits the calls that come back over a connection that this process has dialled.
+    pub authenticator: OnceLock<Weak<Authenticator>>,
+}
+
+enum State {
+    /// For another endpoint's state to change.
+    Waiting,
+    /// Or has dialled.
+    Dialling,
+    Accepting,
+    /// With its spare stream, until that is taken.
+    Accepted(Weak<Lease>),
+}
+
+/// One endpoint's place among those of its peer.
+pub struct Pairing {
+    all: Arc<Pairings>,
+    reactor: Arc<Reactor>,
+    peer: ProcessId,
+    pub token: u64,
+}
+
+enum Way {
+    Spare(Arc<Lease>),
+    Wait,
+    Dial,
+}
+
+impl Pairing {
+    pub fn new(all: &Arc<Pairings>, reactor: &Arc<Reactor>, peer: ProcessId, token: u64) -> Self {
+        Self { all: all.clone(), reactor: reactor.clone(), peer, token }
+    }
+
+    /// Gives this endpoint the state that `decide` finds from all, or none, and tells those who wait
+    /// or dial if that is news to them.
+    fn change<T>(
+        &self,
+        decide: impl FnOnce(&mut FxHashMap<u64, State>) -> (Option<State>, T),
+    ) -> T {
+        let mut peers = self.all.peers.lock();
+        let states = peers.entry(self.peer).or_default();
+        let before = states.remove(&self.token);
+        let (state, outcome) = decide(states);
+        let is_news = match (&before, &state) {
+            (Some(State::Dialling), Some(State::Dialling)) => false,
+            (Some(State::Dialling | State::Accepting), _) | (_, Some(State::Accepting)) => true,
+            _ => false,
+        };
+        if is_news {
+            let others =
+                states.iter().filter(|(_, it)| matches!(it, State::Waiting | State::Dialling));
+            others.for_each(|(&token, _)| self.reactor.deliver_later(token));
+        }
+        states.extend(state.map(|state| (self.token, state)));
+        if states.is_empty() {
+            peers.remove(&self.peer);
+        }
+        outcome
+    }
+
+    /// Whether to answer the peer's request now. If not, an event follows when that may have changed.
+    pub fn may_accept(&self) -> bool {
+        self.change(|others| {
+            let is_dialling = others.values().any(|state| matches!(state, State::Dialling));
+            let holds = is_dialling && self.reactor.process < self.peer;
+            (Some(if holds { State::Waiting } else { State::Accepting }), !holds)
+        })
+    }
+
+    /// For an accepted connection that works: returns its lane, and offers the spare one.
+    pub fn accepted(&self, lease: &Arc<Lease>) -> Box<dyn Lane> {
+        self.change(|_| (Some(State::Accepted(Arc::downgrade(lease))), lease.lane(0)))
+    }
+
+    fn find_way(&self) -> Way {
+        self.change(|others| {
+            let mut leases = others.values_mut().filter_map(|state| match state {
+                State::Accepted(spare) => std::mem::take(spare).upgrade(),
+                _ => None,
+            });
+            match leases.next() {
+                Some(lease) => (None, Way::Spare(lease)),
+                None if others.values().any(|state| matches!(state, State::Accepting)) => {
+                    (Some(State::Waiting), Way::Wait)
+                }
+                None => (Some(State::Dialling), Way::Dial),
+            }
+        })
+    }
+}
+
+impl Drop for Pairing {
+    fn drop(&mut self) {
+        self.change(|_| (None, ()));
+    }
+}
+
+impl Pairings {
+    /// For a connection that this process dials: has the peer's calls over it served.
+    pub fn expect_calls(self: &Arc<Self>, lease: &Arc<Lease>, peer: ProcessId) {
+        let (weak, authenticator) = (Arc::downgrade(lease), self.authenticator.get().cloned());
+        // Taken by the first call, so that a callee that is slow to start is not made twice.
+        let once = Mutex::new(authenticator);
+        let admit = move || {
+            let authenticator = once.lock().take().and_then(|it| it.upgrade());
+            let Some((authenticator, lease)) = authenticator.zip(weak.upgrade()) else { return };
+            // The lane comes first, so that turning the caller away closes its stream.
+            let lane = lease.lane(SPARE);
+            let accept = move |token| {
+                lease.watch(SPARE, token);
+                Ok(Box::new(Ready(Some(lane))) as _)
+            };
+            authenticator.admit(peer, Box::new(accept));
+        };
+        lease.connection.on_unwatched.get_or_init(|| Box::new(admit));
+    }
+}
+
+struct Ready(Option<Box<dyn Lane>>);
+
+impl Manager for Ready {
+    fn connect(&mut self) -> Result<Option<Box<dyn Lane>>, End> {
+        Ok(self.0.take())
+    }
+}
+
+/// A caller's connection manager, which dials only if the peer has not.
+pub struct SharingDial {
+    attempt: Option<Box<dyn Manager>>,
+    make_attempt: MakeManager,
+    pairing: Pairing,
+    _token: Arc<EventToken>,
+}
+
+impl SharingDial {
+    pub fn new(pairing: Pairing, token: Arc<EventToken>, make_attempt: MakeManager) -> Self {
+        Self { attempt: None, make_attempt, pairing, _token: token }
+    }
+}
+
+impl Manager for SharingDial {
+    fn connect(&mut self) -> Result<Option<Box<dyn Lane>>, End> {
+        // A process that calls itself needs both ends.
+        let is_to_self = self.pairing.peer == self.pairing.reactor.process;
+        match if is_to_self { Way::Dial } else { self.pairing.find_way() } {
+            Way::Dial => self.attempt.get_or_insert_with(&self.make_attempt).connect(),
+            Way::Wait => {
+                self.attempt = None;
+                Ok(None)
+            }
+            Way::Spare(lease) => {
+                self.attempt = None;
+                lease.watch(SPARE, self.pairing.token);
+                Ok(Some(lease.lane(SPARE)))
+            }
+        }
+    }
+
+    /// A spare stream that has failed leaves this method untried.
+    fn has_another_lane(&mut self) -> bool {
+        self.attempt.as_mut().is_none_or(|attempt| attempt.has_another_lane())
+    }
+
+    fn check(&mut self, now: Instant) -> Result<bool, End> {
+        self.attempt.as_mut().map_or(Ok(false), |attempt| attempt.check(now))
+    }
+}

@@ -2,6 +2,7 @@
 // effect in program order with no flush between them, towards a peer and towards itself, under
 // shared and exclusive locks.
 // ranks: 2
+// also: osc_ferry_checks=races
 // also: osc_ferry_alloc_mem=1
 #include "check.h"
 

@@ -2,7 +2,7 @@
 // ranks: 2
 // needs: sessions
 // needs: shm
-#include "check.h"
+#include "sessions.h"
 
 enum { ROUNDS = 3, KINDS = 2 };
 static int *blocks[KINDS];
@@ -10,12 +10,7 @@ static int *blocks[KINDS];
 static void run_session(int round)
 {
     MPI_Session session;
-    MPI_Group group;
-    MPI_Comm comm;
-    MPI_Session_init(MPI_INFO_NULL, MPI_ERRORS_ARE_FATAL, &session);
-    MPI_Group_from_session_pset(session, "mpi://WORLD", &group);
-    MPI_Comm_create_from_group(group, "ferry test", MPI_INFO_NULL, MPI_ERRORS_ARE_FATAL, &comm);
-    MPI_Comm_rank(comm, &rank);
+    MPI_Comm comm = open_session(&session);
     for (int kind = 0; kind < KINDS; kind++) {
         MPI_Win win;
         MPI_Aint bytes;
@@ -33,9 +28,7 @@ static void run_session(int round)
         if (round == ROUNDS - 1)
             MPI_Free_mem(blocks[kind]);
     }
-    MPI_Comm_free(&comm);
-    MPI_Group_free(&group);
-    MPI_Session_finalize(&session);
+    close_session(&session, &comm);
     same("threads after round", round, ferry_threads(), 0);
     same("has segments after round", round, ferry_segments() > 0, round < ROUNDS - 1);
 }

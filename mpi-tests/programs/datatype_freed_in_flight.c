@@ -2,6 +2,7 @@
 // types are built in their place before the epoch ends; the data still arrives in the original
 // layout.
 // ranks: 2
+// also: osc_ferry_checks=races
 #include "check.h"
 
 enum { N = 3000 };

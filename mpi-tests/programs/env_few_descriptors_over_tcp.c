@@ -53,13 +53,12 @@ static void fail_to_connect(MPI_Win win)
 
 int main(void)
 {
-    struct rlimit limit;
     int ranks[MAX_RANKS];
     start();
     MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
     MPI_Allgather(&rank, 1, MPI_INT, ranks, 1, MPI_INT, MPI_COMM_WORLD); /* Open MPI connects now */
-    getrlimit(RLIMIT_NOFILE, &limit);
-    same("setrlimit", 0, setrlimit(RLIMIT_NOFILE, &(struct rlimit){LIMIT, limit.rlim_max}), 0);
+    /* The hard limit too, since ferry would raise the soft one. */
+    same("setrlimit", 0, setrlimit(RLIMIT_NOFILE, &(struct rlimit){LIMIT, LIMIT}), 0);
     MPI_Win win = create_with_fewest_descriptors();
     if (rank == 1)
         fail_to_connect(win);

@@ -100,6 +100,18 @@ static void integers(void)
     LOGIC(int64_t, MPI_LOGICAL8, TRUTH)
 }
 
+/* Some builds of Open MPI have only the type's name. In those, 6.0 refuses it in fetch-and-op too. */
+static int reaches_ferry(MPI_Datatype type)
+{
+    int bytes;
+    char room[32];
+    MPI_Type_size(type, &bytes);
+    MPI_Win_set_errhandler(w.win, MPI_ERRORS_RETURN);
+    int code = MPI_Fetch_and_op(NULL, room, type, MPI_PROC_NULL, 0, MPI_NO_OP, w.win);
+    MPI_Win_set_errhandler(w.win, MPI_ERRORS_ARE_FATAL);
+    return bytes > 0 && (OMPI_MAJOR_VERSION < 6 || code == MPI_SUCCESS);
+}
+
 static void others(void)
 {
     NUMBER(float, MPI_FLOAT, THIRDS) NUMBER(double, MPI_DOUBLE, THIRDS) NUMBER(long double, MPI_LONG_DOUBLE, THIRDS)
@@ -124,10 +136,10 @@ static void others(void)
     ADDING(double complex, kind_complex, POINT)
 
     host_accepts_type = 0;
-    NUMBER(_Float128, MPI_REAL16, THIRDS)
-    int is_built_in; /* conda-forge's has the name only */
-    MPI_Type_size(MPI_COMPLEX32, &is_built_in);
-    if (is_built_in) {
+    if (OMPI_MAJOR_VERSION < 6 || reaches_ferry(MPI_REAL16)) {
+        NUMBER(_Float128, MPI_REAL16, THIRDS)
+    }
+    if (reaches_ferry(MPI_COMPLEX32)) {
         ADDING(_Float128 complex, MPI_COMPLEX32, POINT)
     }
 }

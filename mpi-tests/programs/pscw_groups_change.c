@@ -1,6 +1,7 @@
 // Each epoch has the members of its own group, though the allocator gives a new group the address of
 // the last. One that outlives its window and its epoch stays whole.
 // ranks: 4
+// also: osc_ferry_checks=races
 // also: osc_ferry_alloc_mem=1
 #include "check.h"
 

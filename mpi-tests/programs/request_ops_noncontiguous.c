@@ -2,6 +2,7 @@
 // flush; when that of a put or accumulate completes, the origin buffer may be overwritten.
 // Target offsets are odd multiples of 4.
 // ranks: 2
+// also: osc_ferry_checks=races
 // also: osc_ferry_alloc_mem=1
 #include "check.h"
 

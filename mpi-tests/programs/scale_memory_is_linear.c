@@ -1,10 +1,10 @@
-// Ten times the attached regions, datatype blocks or outstanding requests take at most twenty times
-// the heap, which allows for a table that has just doubled, and 64 KiB of slack.
+// Ten times the attached regions or datatype blocks take at most twenty times the heap, which allows
+// for a table that has just doubled, and 64 KiB of slack. Requests take at most 1 KiB each.
 // ranks: 2
 #include "check.h"
 #include <malloc.h>
 
-enum { FEW = 2000, MANY = 10 * FEW, SLACK = 64 << 10 };
+enum { FEW = 2000, MANY = 10 * FEW, SLACK = 64 << 10, REQUEST_BYTES = 1 << 10 };
 static long words[2 * MANY];
 static MPI_Aint offsets[MANY];
 static MPI_Request requests[MANY];
@@ -64,6 +64,14 @@ static void expect_linear(const char *what, long (*with)(int count))
     CHECK(many <= 20 * labs(few) + SLACK, "%d %s take %ld bytes, and %d take %ld", FEW, what, few, MANY, many);
 }
 
+/* How many are still outstanding depends on the target's pace, so two counts cannot be compared. */
+static void expect_small_requests(void)
+{
+    with_requests(1);
+    long idle = heap(), many = with_requests(MANY) - idle;
+    CHECK(many <= MANY * REQUEST_BYTES, "%d requests take %ld bytes", MANY, many);
+}
+
 static void run(int flavor)
 {
     w = open_window(flavor, sizeof words, MPI_COMM_WORLD);
@@ -74,7 +82,7 @@ static void run(int flavor)
     if (rank == 0) {
         MPI_Win_lock_all(0, w.win);
         expect_linear("blocks", with_blocks);
-        expect_linear("requests", with_requests);
+        expect_small_requests();
         if (flavor == DYNAMIC)
             expect_linear("regions", with_regions);
         MPI_Win_unlock_all(w.win);

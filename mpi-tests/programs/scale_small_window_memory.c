@@ -1,11 +1,11 @@
 // One more small window costs a process at most 8 KiB and 64 bytes a peer, of heap and of its own
-// shared memory, among 2 ranks and among 8.
+// shared memory, among 2 ranks and among 8. Open MPI takes 1.25 KiB more for MPI 4.1's two info keys.
 // ranks: 8
 // needs: shm
 #include "check.h"
 #include <malloc.h>
 
-enum { N = 400, FIXED_BYTES = 8192, PEER_BYTES = 64 };
+enum { N = 400, FIXED_BYTES = 8192 + (MPI_VERSION >= 4 ? 1280 : 0), PEER_BYTES = 64 };
 
 /* Pss divides each resident page among its users, so the ranks' sum counts it once. */
 static long held_by_all(void)

@@ -4,17 +4,12 @@
 // ranks: 2
 // needs: sessions
 // needs: one host
-#include "check.h"
+#include "sessions.h"
 
 static void run_session(int round)
 {
     MPI_Session session;
-    MPI_Group group;
-    MPI_Comm comm;
-    MPI_Session_init(MPI_INFO_NULL, MPI_ERRORS_ARE_FATAL, &session);
-    MPI_Group_from_session_pset(session, "mpi://WORLD", &group);
-    MPI_Comm_create_from_group(group, "ferry test", MPI_INFO_NULL, MPI_ERRORS_ARE_FATAL, &comm);
-    MPI_Comm_rank(comm, &rank);
+    MPI_Comm comm = open_session(&session);
     for (int flavor = 0; flavor < FLAVORS; flavor++) {
         struct window w = open_window(flavor, 8, comm);
         int value = 10 * round + rank + 1, old;
@@ -28,9 +23,7 @@ static void run_session(int round)
         if (flavor != CREATE)
             close_window(&w, comm);
     }
-    MPI_Comm_free(&comm);
-    MPI_Group_free(&group);
-    MPI_Session_finalize(&session);
+    close_session(&session, &comm);
     same("threads after round", round, ferry_threads(), 0);
     same("segments after round", round, ferry_segments(), 0);
 }

@@ -2,6 +2,7 @@
 // several stripes, strided, and through requests. No update is lost and no element is torn. Then
 // each thread locks a target of its own.
 // ranks: 3
+// also: osc_ferry_checks=races
 // also: osc_ferry_alloc_mem=1
 #include "check.h"
 #include <complex.h>

@@ -52,7 +52,7 @@ static void count(void)
             put(i * bytes, bytes);
         flush_expecting("64 puts", 64, 1, 0);
         CHECK(verbs.signalled <= 2 && verbs.posts <= 5, "%ld signalled in %ld posts", verbs.signalled, verbs.posts);
-        get_back("their bytes", 64 * bytes, 1, bytes > 8);
+        get_back("their bytes", 64 * bytes, 1 + (bytes > 8), 0);
     }
 
     MPI_Datatype gapped, rows;

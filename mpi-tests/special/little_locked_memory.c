@@ -1,10 +1,6 @@
 // Puts and gets 16 MiB under a locked-memory limit of that many KiB, uses a second window, and prints
 // the transports.
 #include "check.h"
-#include <linux/capability.h>
-#include <sys/resource.h>
-#include <sys/syscall.h>
-#include <unistd.h>
 
 enum { N = 4 << 20 };
 
@@ -12,10 +8,7 @@ int main(int argc, char **argv)
 {
     static int data[N], back[N], memory[N];
     MPI_Win win, second;
-    rlim_t limit = atol(argv[argc - 1]) << 10;
-    setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){limit, limit});
-    /* Root ignores the limit. */
-    syscall(SYS_capset, &(struct __user_cap_header_struct){_LINUX_CAPABILITY_VERSION_3, 0}, (struct __user_cap_data_struct[2]){0});
+    limit_locked_memory(atol(argv[argc - 1]) << 10);
     start();
     PMPI_Win_create(memory, sizeof memory, 1, MPI_INFO_NULL, MPI_COMM_WORLD, &win);
     for (int i = 0; i < N; i++)

@@ -57,6 +57,18 @@ pub fn run_seeded(
     }
 }
 
+/// Runs the random program of `seed` with one race in it, after those of the two seeds before.
+pub fn run_with_race(seed: u64) {
+    let universe = start(Threading::Single);
+    let world = universe.world();
+    let mut window = Window::new(&world, Flavor::Create, Program::BYTES).expect("errors are fatal");
+    let mut program = Program::new(&world);
+    for each in seed.saturating_sub(2)..=seed {
+        program.plants_race = each == seed;
+        program.run(&mut window, each).expect("errors are fatal");
+    }
+}
+
 /// Like `assert_eq!`, but names only the first difference.
 #[track_caller]
 pub fn assert_same<T: PartialEq + std::fmt::Debug>(got: &[T], want: &[T], what: &str) {

@@ -56,6 +56,31 @@ fn random_calls(rng: &mut Rng) -> Vec<Call> {
     }
 }
 
+/// A put that conflicts with just one of `operations`: another rank's put or get, on one word.
+pub fn conflicting_put(
+    rng: &mut Rng,
+    operations: &[Operation],
+    ranks: i32,
+) -> Option<(usize, Operation)> {
+    let is_plain = |&index: &usize| matches!(operations[index].call, Call::Put | Call::Get);
+    let index = rng.choice(Vec::from_iter((0..operations.len()).filter(is_plain)))?;
+    let victim = &operations[index];
+    let word = rng.usize(..victim.operand.len());
+    // It writes what the word holds afterwards anyway, so the model still applies.
+    let value = if victim.call == Call::Put { victim.operand[word] } else { victim.old[word] };
+    let put = Operation {
+        origin: (victim.origin + rng.i32(1..ranks)) % ranks,
+        target: victim.target,
+        call: Call::Put,
+        first: victim.first + word * victim.stride,
+        stride: 1,
+        by_request: false,
+        operand: vec![value],
+        old: vec![value],
+    };
+    Some((index, put))
+}
+
 /// Every rank's operations in one epoch, applied to the model of every rank's memory.
 pub fn plan(rng: &mut Rng, model: &mut [Vec<i64>]) -> Vec<Operation> {
     let (mut operations, ranks) = (Vec::new(), model.len());

@@ -17,6 +17,8 @@ pub struct Program<'a> {
     pub threads: usize,
     /// The ranks wait for each other in this window's fences, if it is set, and not in barriers.
     pub meeting_place: Option<&'a Window>,
+    /// Whether the last epoch is a fence's and has one race, which rank 0 prints.
+    pub plants_race: bool,
 }
 
 /// A rank's operations on one target in one epoch, each with room for what it fetches.
@@ -30,7 +32,7 @@ impl<'a> Program<'a> {
     pub const BYTES: usize = 8 * model::WORDS;
 
     pub fn new(comm: &'a SimpleCommunicator) -> Self {
-        Self { comm, threads: 1, meeting_place: None }
+        Self { comm, threads: 1, meeting_place: None, plants_race: false }
     }
 
     /// Collective. Panics at a wrong value, and stops at the first call that fails.
@@ -39,9 +41,14 @@ impl<'a> Program<'a> {
         let mut model = vec![vec![0_i64; model::WORDS]; self.comm.size() as usize];
         window.memory()[..Self::BYTES].fill(0);
         for epoch in 0..EPOCHS {
-            let mut batches = self.own_batches(model::plan(rng, &mut model));
+            let mut operations = model::plan(rng, &mut model);
+            let has_race = self.plants_race && epoch == EPOCHS - 1;
+            if has_race {
+                self.plant_race(rng, &mut operations);
+            }
+            let mut batches = self.own_batches(operations);
             self.meet()?;
-            let outcome = match rng.u8(..4) {
+            let outcome = match if has_race { 0 } else { rng.u8(..4) } {
                 0 => window.fenced(|| self.issue(window, &mut batches, false)),
                 1 => self.post_and_start(window, &mut batches),
                 2 => self.lock_all(window, &mut batches),
@@ -63,6 +70,20 @@ impl<'a> Program<'a> {
             assert_same(&words, &model[rank as usize], &format!("{what}, window"));
         }
         Ok(())
+    }
+
+    fn plant_race(&self, rng: &mut Rng, operations: &mut Vec<Operation>) {
+        let (victim, put) =
+            model::conflicting_put(rng, operations, self.comm.size()).expect("a put or a get");
+        let (Operation { origin, call, .. }, offset) = (&operations[victim], 8 * put.first);
+        if self.comm.rank() == 0 {
+            let bytes = format!("bytes {offset}-{} of rank {}", offset + 7, put.target);
+            println!(
+                "planted {bytes}; rank {origin}: MPI_{call:?} at; rank {}: MPI_Put at",
+                put.origin
+            );
+        }
+        operations.push(put);
     }
 
     fn own_batches(&self, all: Vec<Operation>) -> Vec<Batch> {

@@ -89,6 +89,11 @@ extern struct verbs_counts {
 void reset_work_counts(void);
 /* Set the first before any window to hide from ferry that the device is Soft-RoCE. */
 extern int poses_as_hardware, is_soft_roce;
+/* A count of the imitated device: see mpi-tests/devices/device.c. */
+long device_count(const char *name);
+/* What the kernel charges against the limit on locked memory, and a way to lower that for good. */
+long pinned_bytes(void);
+void limit_locked_memory(long bytes);
 /* Whether the hosts are joined by verbs, and not by TCP. */
 int runs_on_verbs(void);
 #endif

@@ -3,12 +3,44 @@
 #include "check.h"
 #include <dlfcn.h>
 #include <infiniband/verbs.h>
+#include <linux/capability.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 #undef ibv_reg_mr
 
 struct verbs_counts verbs;
 int poses_as_hardware, is_soft_roce;
 
-#define REAL(name) ((typeof(&name))dlsym(dlopen("libibverbs.so.1", RTLD_LAZY | RTLD_NOLOAD), #name))
+/* An imitated device stands between this and the library. */
+static void *next(const char *name)
+{
+    void *device = dlopen("libdevice.so", RTLD_LAZY | RTLD_NOLOAD), *found = device ? dlsym(device, name) : NULL;
+    return found ? found : dlsym(dlopen("libibverbs.so.1", RTLD_LAZY | RTLD_NOLOAD), name);
+}
+#define REAL(name) ((typeof(&name))next(#name))
+
+long device_count(const char *name) { return ((long (*)(const char *))next("imitated_count"))(name); }
+
+long pinned_bytes(void)
+{
+    char line[200];
+    long kib = -1;
+    FILE *file = fopen("/proc/self/status", "r");
+    while (fgets(line, sizeof line, file))
+        sscanf(line, "VmPin: %ld", &kib);
+    fclose(file);
+    return 1024 * kib;
+}
+
+void limit_locked_memory(long bytes)
+{
+    static int calls;
+    setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){bytes, bytes});
+    /* Root ignores the limit. An open device refuses a process whose credentials have changed since. */
+    if (calls++ == 0)
+        syscall(SYS_capset, &(struct __user_cap_header_struct){_LINUX_CAPABILITY_VERSION_3, 0}, (struct __user_cap_data_struct[2]){0});
+}
 
 /* pml/ucx uses the library too. */
 #define BY_FERRY is_in_ferry(__builtin_return_address(0))

@@ -1,6 +1,7 @@
 //! `scripts/install` in a clone.
 
 use crate::account::{Account, PLUGIN, run};
+use crate::clusters::project_path;
 use crate::open_mpi::{OpenMpi, in_project, output_of};
 use libtest_mimic::Trial;
 use std::fs::{self, File};
@@ -39,16 +40,19 @@ fn reuse_build(clone: &Path) {
     let mut copy = Command::new("cp");
     output_of(copy.arg("-a").arg(in_project("target/release")).arg(clone.join("target")));
     let files = output_of(Command::new("git").args(["ls-files", "-z"]).current_dir(clone));
-    for file in files.split_terminator('\0') {
-        let time = in_project(file).metadata().unwrap().modified().unwrap();
+    // Folders too, since a build script watches some.
+    for file in files.split_terminator('\0').flat_map(|file| Path::new(file).ancestors()) {
+        let time = in_project("").join(file).metadata().unwrap().modified().unwrap();
         File::open(clone.join(file)).unwrap().set_modified(time).unwrap();
     }
 }
 
-/// Gives a command this user's tools and Rust, but not their home.
+/// Gives a command this user's tools, Rust and cache, but not their home.
 fn with_rust(mut command: Command) -> Command {
     let home = std::env::home_dir().unwrap();
     command.env("CARGO_HOME", home.join(".cargo")).env("RUSTUP_HOME", home.join(".rustup"));
+    // With another C library than the last build's, Cargo would build again.
+    command.env("XDG_CACHE_HOME", project_path("CACHE").parent().unwrap());
     let is_for_rust =
         |name: &str| name == "PATH" || name == "CARGO_HOME" || name.starts_with("RUST");
     command.envs(std::env::vars().filter(|(name, _)| is_for_rust(name)));

@@ -11,7 +11,7 @@ pub fn trials(open_mpi: OpenMpi) -> Vec<Trial> {
         OpenMpi::V4 => {
             trials![open_mpi; info_notices_another_component, info_refuses_bad_launchers]
         }
-        OpenMpi::V5 => trials![
+        _ => trials![
             open_mpi;
             info_says_where_a_missing_plugin_belongs,
             info_says_why_the_plugin_cannot_be_opened,
@@ -53,7 +53,13 @@ fn info_says_why_the_plugin_cannot_be_opened(open_mpi: OpenMpi) {
 
 fn info_says_why_a_transport_fails(open_mpi: OpenMpi) {
     let account = Account::new(open_mpi);
-    run(info_with_plugin(&account).env("OMPI_MCA_osc_ferry_tcp_if_include", "absent0"))
+    let outcome =
+        run(info_with_plugin(&account).env("OMPI_MCA_osc_ferry_tcp_if_include", "absent0"));
+    let has_rdma = std::fs::read_dir("/sys/class/infiniband").is_ok_and(|all| all.count() > 0);
+    let no_rdma = "verbs     does not work: there is no RDMA device on ";
+    assert_eq!(outcome.text.contains(no_rdma), !has_rdma, "{}", outcome.text);
+    assert!(!outcome.text.contains("osc_ferry_transports"), "{}", outcome.text);
+    outcome
         .expect_status(0)
         .expect_text("shm       works\n")
         .expect_text("tcp       does not work: ")

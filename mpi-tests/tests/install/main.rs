@@ -9,6 +9,7 @@ macro_rules! trials {
 
 mod account;
 mod checkout;
+mod clusters;
 mod info;
 mod licences;
 #[allow(dead_code, reason = "the MPI tests use the rest")]
@@ -37,7 +38,7 @@ fn main() {
     // Open MPI's launchers race to create and remove the folder that their sessions share.
     arguments.test_threads.get_or_insert(1);
     let all = |open_mpi| {
-        [checkout::trials, packages::trials, info::trials, licences::trials]
+        [checkout::trials, packages::trials, clusters::trials, info::trials, licences::trials]
             .map(|list| list(open_mpi))
     };
     libtest_mimic::run(&arguments, OpenMpi::ALL.into_iter().flat_map(all).flatten().collect())

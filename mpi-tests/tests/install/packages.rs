@@ -24,7 +24,7 @@ pub fn trials(open_mpi: OpenMpi) -> Vec<Trial> {
     trials
 }
 
-fn package(suffix: &str) -> &'static str {
+pub fn package(suffix: &str) -> &'static str {
     static FILES: LazyLock<String> = LazyLock::new(|| {
         let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("packages");
         output_of(Command::new(in_project("scripts/package")).arg(folder))
@@ -49,7 +49,8 @@ fn expect_only_basic_libraries(binary: &Path) {
     let dynamic = output_of(Command::new("readelf").arg("--dynamic").arg(binary));
     assert!(dynamic.contains("[libc.so") && !dynamic.contains("PATH)"), "{dynamic}");
     for line in dynamic.lines().filter(|line| line.contains("(NEEDED)")) {
-        let basic = ["[libc.so", "[libm.so", "[libgcc_s.so", "[ld-linux"];
+        let basic =
+            ["[libc.so", "[libm.so", "[libdl.so", "[libpthread.so", "[libgcc_s.so", "[ld-linux"];
         assert!(basic.iter().any(|name| line.contains(name)), "{}: {line}", binary.display());
     }
 }

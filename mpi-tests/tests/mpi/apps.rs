@@ -2,6 +2,7 @@
 
 use crate::job::{Job, Outcome};
 use crate::open_mpi::{self, OpenMpi, in_project};
+use crate::races::expect_no_race;
 use crate::site::{Rig, Site};
 use libtest_mimic::Trial;
 use std::path::PathBuf;
@@ -20,6 +21,9 @@ pub fn trials(site: Site) -> Vec<Trial> {
             rust_example,
             coarray_example
         ]);
+    }
+    if site.rig == Rig::OneHost && site.open_mpi == OpenMpi::V4 {
+        trials.extend(trials![site; applications_have_no_races]);
     }
     trials
 }
@@ -71,11 +75,13 @@ fn run_on_armci(site: Site, job: Job, strides: Strides) -> Outcome {
     outcome
 }
 
-fn expect_energy_of_water(site: Site, strides: Strides) {
-    let job = Job::new(site, 4, "nwchem.openmpi")
+fn water(site: Site) -> Job {
+    Job::new(site, 4, "nwchem.openmpi")
         .arg(in_project("mpi-tests/apps/h2o_dft.nw"))
-        .env("NWCHEM_BASIS_LIBRARY", "/usr/share/nwchem/libraries/");
-    let outcome = run_on_armci(site, job, strides);
+        .env("NWCHEM_BASIS_LIBRARY", "/usr/share/nwchem/libraries/")
+}
+
+fn expect_energy_of_water(outcome: &Outcome) {
     let energy =
         outcome.stdout.lines().find_map(|line| line.trim().strip_prefix("Total DFT energy ="));
     let energy: f64 = energy.and_then(|energy| energy.trim().parse().ok()).unwrap_or_default();
@@ -83,36 +89,47 @@ fn expect_energy_of_water(site: Site, strides: Strides) {
 }
 
 fn nwchem(site: Site) {
-    expect_energy_of_water(site, Strides::Default);
+    expect_energy_of_water(&run_on_armci(site, water(site), Strides::Default));
 }
 
 fn nwchem_direct_strides(site: Site) {
-    expect_energy_of_water(site, Strides::Direct);
+    expect_energy_of_water(&run_on_armci(site, water(site), Strides::Direct));
 }
 
-fn expect_patches(site: Site, strides: Strides) {
+fn patches(site: Site) -> Job {
     static PROGRAM: LazyLock<PathBuf> = LazyLock::new(|| {
         let libraries =
             "-lga-openmpi -larmci-openmpi -lscalapack-openmpi -llapack -lblas -lgfortran -lm";
         build("mpicc", "mpi-tests/apps/ga_patches.c", libraries)
     });
-    run_on_armci(site, Job::new(site, 4, &*PROGRAM), strides).expect_stdout("patches ok");
+    Job::new(site, 4, &*PROGRAM)
 }
 
 fn global_arrays(site: Site) {
-    expect_patches(site, Strides::Default);
+    run_on_armci(site, patches(site), Strides::Default).expect_stdout("patches ok");
 }
 
 fn global_arrays_direct_strides(site: Site) {
-    expect_patches(site, Strides::Direct);
+    run_on_armci(site, patches(site), Strides::Direct).expect_stdout("patches ok");
 }
 
+static HEAT: LazyLock<PathBuf> = LazyLock::new(|| build_coarrays("mpi-tests/apps/caf_heat.f90"));
+
 fn coarrays(site: Site) {
-    static PROGRAM: LazyLock<PathBuf> =
-        LazyLock::new(|| build_coarrays("mpi-tests/apps/caf_heat.f90"));
     for (images, result) in [(2, " 9410.38270327 bad=0"), (4, " 31367.94234423 bad=0")] {
-        run_on_ferry(site, Job::new(site, images, &*PROGRAM)).expect_stdout(result);
+        run_on_ferry(site, Job::new(site, images, &*HEAT)).expect_stdout(result);
     }
+}
+
+fn applications_have_no_races(site: Site) {
+    let run = |job: Job, strides| {
+        let outcome = run_on_armci(site, job.mca("osc_ferry_checks", "races"), strides);
+        expect_no_race(&outcome);
+        outcome
+    };
+    expect_energy_of_water(&run(water(site), Strides::Default));
+    run(patches(site), Strides::Direct).expect_stdout("patches ok");
+    run(Job::new(site, 2, &*HEAT), Strides::Default).expect_stdout(" 9410.38270327 bad=0");
 }
 
 fn expect_tickets(site: Site, job: Job) {

@@ -1,6 +1,6 @@
 //! One run of `mpirun`.
 
-use crate::open_mpi::{in_project, is_stage, plugin_folder};
+use crate::open_mpi::{OpenMpi, in_project, is_stage, plugin_folder};
 use crate::selection::is_part;
 use crate::site::{Delay, Rig, Site, in_guest, verbs_hosts};
 use rustix::process::{Pid, Signal, kill_process};
@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::io::{BufRead, BufReader};
 use std::process::{Command, Stdio};
+use std::sync::RwLock;
 
 /// How a test ends at its first job, in the stage that only compiles.
 pub struct Compiled;
@@ -18,6 +19,7 @@ pub struct Job {
     has_more_networks: bool,
     survives_deaths: bool,
     is_on_one_host: bool,
+    runs_alone: bool,
     /// The ranks' environment, MCA parameters among it.
     environment: BTreeMap<String, String>,
     command: Vec<OsString>,
@@ -38,6 +40,7 @@ impl Job {
             has_more_networks: false,
             survives_deaths: false,
             is_on_one_host: false,
+            runs_alone: false,
             environment,
             command,
         }
@@ -76,6 +79,11 @@ impl Job {
     /// Puts every rank on the first of the verbs hosts.
     pub fn on_one_host(self) -> Self {
         Self { is_on_one_host: true, ..self }
+    }
+
+    /// For a job that needs every core, or a certain port.
+    pub fn alone(self) -> Self {
+        Self { runs_alone: true, ..self }
     }
 
     /// Has the launcher let the other ranks run on when one dies.
@@ -121,6 +129,11 @@ impl Job {
         if is_stage("compile") {
             std::panic::resume_unwind(Box::new(Compiled));
         }
+        static MACHINE: RwLock<()> = RwLock::new(());
+        let _turn = match self.runs_alone {
+            true => (Some(MACHINE.write()), None),
+            false => (None, Some(MACHINE.read())),
+        };
         let _delay = (self.site.rig == Rig::SlowVerbs).then(Delay::start);
         // Real hosts share the project's folder, and not the system's temporary one.
         let folder = match self.site.rig.has_verbs() {
@@ -134,6 +147,11 @@ impl Job {
             .stdin(Stdio::null())
             .stdout(Stdio::piped())
             .stderr(errors.reopen().unwrap());
+        // Open MPI removes its folder when a job ends, even as another job is about to use it.
+        let temporary = tempfile::tempdir().unwrap();
+        if !self.site.rig.has_verbs() {
+            command.env("TMPDIR", temporary.path());
+        }
         let mut job = command.spawn().expect("timeout(1) starts");
         let mut stdout = String::new();
         for line in BufReader::new(job.stdout.take().unwrap()).split(b'\n') {
@@ -159,6 +177,11 @@ impl Job {
             false => "120",
         };
         command.args(["--kill-after=5", seconds]);
+        // The emulator translates a library anew for each address, which is 40% of a short job. The jobs on
+        // 5.0 keep random addresses, which show where one rank's address is taken for another's.
+        if in_guest() && is_part() && self.site.open_mpi == OpenMpi::V4 {
+            command.args(["setarch", "--addr-no-randomize"]);
+        }
         let hosts = match self.site.rig {
             Rig::TwoHosts => {
                 command.arg(in_project("scripts/two-hosts"));

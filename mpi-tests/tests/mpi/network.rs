@@ -94,13 +94,14 @@ fn a_lack_of_descriptors_is_named(site: Site) {
             Job::special(site, 2, "no_descriptors").arg(when).mca("osc_ferry_timeout", "1").run();
         outcome.expect_success().expect_stderr(message).expect_stderr("Too many open files");
     }
+    Job::special(site, 2, "no_descriptors").arg("softly").run().expect_success();
 }
 
 fn ports_come_from_the_range(site: Site) {
     // Below the ephemeral ports, so no other program's connection is in the way.
     let job = |range| {
         let job = Job::special(site, 2, "sockets").mca("osc_ferry_tcp_if_include", "127.0.0.1/32");
-        job.mca("osc_ferry_tcp_port_min", "29371").mca("osc_ferry_tcp_port_range", range)
+        job.mca("osc_ferry_tcp_port_min", "29371").mca("osc_ferry_tcp_port_range", range).alone()
     };
     job("2")
         .run()

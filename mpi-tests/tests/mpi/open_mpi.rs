@@ -11,6 +11,8 @@ pub enum OpenMpi {
     V4,
     /// conda-forge's, at the prefix in `OMPI5`.
     V5,
+    /// At the prefix in `OMPI6`. It is tested only if that is set.
+    V6,
 }
 
 /// A path in the repository.
@@ -56,10 +58,17 @@ pub fn output_of(command: &mut Command) -> String {
 impl OpenMpi {
     pub const ALL: [Self; 2] = [Self::V4, Self::V5];
 
+    /// [`Self::ALL`], which the tests install, and any other that they are given.
+    #[allow(dead_code, reason = "the tests of installing share this file")]
+    pub fn under_test() -> impl Iterator<Item = Self> {
+        Self::ALL.into_iter().chain(std::env::var_os("OMPI6").map(|_| Self::V6))
+    }
+
     pub fn name(self) -> &'static str {
         match self {
             Self::V4 => "4.1",
             Self::V5 => "5.0",
+            Self::V6 => "6.0",
         }
     }
 
@@ -67,12 +76,14 @@ impl OpenMpi {
         match self {
             Self::V4 => "/usr".into(),
             Self::V5 => std::env::var_os("OMPI5").unwrap_or_default().into(),
+            Self::V6 => std::env::var_os("OMPI6").unwrap_or_default().into(),
         }
     }
 
     pub fn check_installed(self) -> Result<(), String> {
         match self.tool("mpirun").is_file() {
             true => Ok(()),
+            false if self == Self::V6 => Err("OMPI6 names no Open MPI".into()),
             false => Err(format!("Open MPI {} is missing; scripts/test installs it", self.name())),
         }
     }
@@ -84,9 +95,23 @@ impl OpenMpi {
             .join(format!("{name}{}", if is_alternative { ".openmpi" } else { "" }))
     }
 
-    /// Makes a program that was linked against Debian's library load this one. They share an ABI.
+    /// Makes a program that was linked against Debian's library load this one. 5.0 shares its ABI.
+    /// 6.0 has other sonames, but shares enough for these tests.
     pub fn library_path(self) -> Option<PathBuf> {
-        (self == Self::V5).then(|| self.prefix().join("lib"))
+        static ALIAS: LazyLock<PathBuf> = LazyLock::new(|| {
+            let [alias, _] = ["libmpi", "libmpi_mpifh"].map(|name| {
+                let alias = OpenMpi::V6.scratch(Path::new(name)).with_extension("so.40");
+                let library = OpenMpi::V6.prefix().join(format!("lib/{name}.so"));
+                output_of(Command::new("ln").arg("-sf").arg(library).arg(&alias));
+                alias
+            });
+            alias.with_file_name("")
+        });
+        match self {
+            Self::V4 => None,
+            Self::V5 => Some(self.prefix().join("lib")),
+            Self::V6 => Some(ALIAS.clone()),
+        }
     }
 
     /// Compiles a C test, once, and returns the program.
@@ -101,6 +126,8 @@ impl OpenMpi {
                 // Some tests replace library functions, which the plugin finds only if they are exported.
                 compiler
                     .env("OMPI_CC", "gcc")
+                    // 6.0 deprecates calls that 4.1 has no replacement for.
+                    .arg("-DOMPI_WANT_MPI_INTERFACE_WARNING=0")
                     .args("-O1 -Wall -Wextra -Werror -pthread -rdynamic -I".split(' '));
                 build(
                     compiler

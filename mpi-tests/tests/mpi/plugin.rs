@@ -1,7 +1,10 @@
 //! What a user sees of the plugin itself: selection, parameters and messages.
 
+mod releases;
+mod tools;
+
 use crate::job::Job;
-use crate::open_mpi::{in_project, output_of, plugin_folder};
+use crate::open_mpi::{OpenMpi, in_project, output_of, plugin_folder};
 use crate::site::{Rig, Site};
 use libtest_mimic::Trial;
 use std::collections::BTreeSet;
@@ -9,9 +12,9 @@ use std::process::Command;
 
 pub fn trials(site: Site) -> Vec<Trial> {
     if site.rig != Rig::OneHost {
-        return Vec::new();
+        return releases::trials(site);
     }
-    trials![
+    let own = trials![
         site;
         is_the_default_component,
         can_be_turned_off,
@@ -19,13 +22,15 @@ pub fn trials(site: Site) -> Vec<Trial> {
         lists_the_documented_parameters,
         reports_the_documented_hints,
         bad_values_name_the_valid_ones,
+        values_are_read_as_open_mpi_reads_its_own,
         works_without_libibverbs,
         verbose_explains_each_route,
         stats_count_each_route,
         a_fatal_error_names_the_access,
         steps_aside_in_an_unknown_open_mpi,
         a_killed_job_leaves_nothing
-    ]
+    ];
+    [own, releases::trials(site), tools::trials(site)].into_iter().flatten().collect()
 }
 
 fn is_the_default_component(site: Site) {
@@ -68,7 +73,9 @@ fn lists_the_documented_parameters(site: Site) {
             "{name} = {default} is not documented"
         );
     }
-    assert_eq!(defaults.len(), manual.matches("\n| `osc_ferry_").count(), "{listing}");
+    let names =
+        manual.lines().filter_map(|row| row.strip_prefix("| `osc_ferry_")?.split('`').next());
+    assert_eq!(defaults.len(), names.collect::<BTreeSet<_>>().len(), "{defaults:?}");
 }
 
 fn reports_the_documented_hints(site: Site) {
@@ -76,7 +83,8 @@ fn reports_the_documented_hints(site: Site) {
     let rows =
         manual.split("## Info keys").nth(1).unwrap().lines().filter(|row| row.starts_with("| `"));
     let mut documented = BTreeSet::new();
-    for row in rows {
+    let has_mpi_4_1 = site.open_mpi == OpenMpi::V6;
+    for row in rows.filter(|row| has_mpi_4_1 || !row.contains("Only on Open MPI 6.0")) {
         let cells: Vec<_> = row.split('|').map(|cell| cell.trim().replace('`', "")).collect();
         // Only `ferry_transports` has no default.
         let value = if cells[2].is_empty() { "shm" } else { &cells[2] };
@@ -84,16 +92,17 @@ fn reports_the_documented_hints(site: Site) {
     }
     let outcome = Job::special(site, 1, "list_hints").run();
     let lines = outcome.expect_success().stdout.lines();
-    // Open MPI adds keys of its own, such as 5.0's memory kinds.
-    let ferrys = lines.filter(|line| line.contains('=') && !line.starts_with("mpi_memory_"));
+    // 5.0 has a key of its own for memory kinds.
+    let is_ferrys = |line: &&str| has_mpi_4_1 || !line.starts_with("mpi_memory_");
+    let ferrys = lines.filter(|line| line.contains('=')).filter(is_ferrys);
     assert_eq!(ferrys.map(String::from).collect::<BTreeSet<_>>(), documented);
 }
 
 fn bad_values_name_the_valid_ones(site: Site) {
     for (name, value, valid) in [
         ("transports", "shm,smoke", "a comma-separated list out of shm,verbs,tcp"),
-        ("single_copy", "2", "0 or 1"),
-        ("checks", "lax", "normal or lenient"),
+        ("single_copy", "maybe", "0 or 1"),
+        ("checks", "lax", "normal, lenient or races"),
         ("verbose", "loud", "0 (quiet), or 1 or more"),
         ("tcp_if_include", "10.1/99", "a comma-separated list of interface names and subnets"),
         ("tcp_port_min", "70000", "from 0 to 65535"),
@@ -108,6 +117,22 @@ fn bad_values_name_the_valid_ones(site: Site) {
             .expect_failure()
             .expect_stderr(&format!("osc_ferry_{name} is \"{value}\"; it must be {valid}"));
     }
+}
+
+fn values_are_read_as_open_mpi_reads_its_own(site: Site) {
+    let values = [
+        ("transports", "^SM,verbs"),
+        ("tcp_if_include", "lo"),
+        ("single_copy", "No"),
+        ("stats", "true"),
+        ("checks", "Lenient"),
+        ("processor", "GENERIC"),
+        ("verbose", "none"),
+        ("priority", "1k"),
+    ];
+    let set = |job: Job, (name, value)| job.mca(&format!("osc_ferry_{name}"), value);
+    let outcome = values.into_iter().fold(Job::special(site, 2, "who_serves"), set).run();
+    outcome.expect_success().expect_stdout("tcp\nok").expect_stderr("operations of rank 0");
 }
 
 fn works_without_libibverbs(site: Site) {
@@ -164,10 +189,13 @@ fn a_fatal_error_names_the_access(site: Site) {
 }
 
 fn steps_aside_in_an_unknown_open_mpi(site: Site) {
-    let outcome = Job::special(site, 2, "who_serves_in_6").any_component().run();
+    // As under srun, which does not set this variable.
+    let program = site.open_mpi.compile(&in_project("mpi-tests/special/who_serves_in_7.c"));
+    let job = Job::new(site, 2, "env").arg("--unset=OMPI_COMM_WORLD_RANK").arg(program);
+    let outcome = job.any_component().run();
     outcome.expect_success().expect_stdout("missing\nok");
     outcome.expect_stderr(
-        "ferry: stepping aside: Open MPI v6.0.0 is not supported: ferry knows 4.1 and 5.0",
+        "ferry: stepping aside: Open MPI v7.0.0 is not supported: ferry knows 4.1, 5.0 and 6.0",
     );
     outcome.expect(outcome.stderr.matches("ferry:").count() == 1, "one message");
 }

@@ -4,13 +4,14 @@
 //! - `// with: [PARAMETER=VALUE...] [-- ARGUMENT...]`: for its run.
 //! - `// also: [PARAMETER=VALUE...] [-- ARGUMENT...]`: one more run, with these.
 //! - `// prints: TEXT`: expected on stderr, which must otherwise hold nothing from ferry.
-//! - `// needs: sessions`, `one host`, `two hosts`, `shm`, `tcp`, `verbs`, `no verbs`,
-//!   `two cores` or `huge pages`: it is no test of other set-ups.
+//! - `// needs: sessions`, `one host`, `two hosts`, `shm`, `tcp`, `verbs` or `no verbs`: it is no
+//!   test of other set-ups. Without `two cores` or `huge pages`, it is skipped.
 
 use crate::job::Job;
 use crate::open_mpi::{OpenMpi, in_project};
+use crate::races::expect_no_race;
 use crate::site::{Rig, Site};
-use crate::trial;
+use crate::{devices, trial_if};
 use libtest_mimic::Trial;
 use std::path::{Path, PathBuf};
 
@@ -24,12 +25,20 @@ fn directives(source: &Path, name: &str) -> Vec<String> {
 
 fn meets(site: Site, need: &str) -> bool {
     match need {
-        "sessions" => site.open_mpi == OpenMpi::V5,
+        "sessions" => site.open_mpi != OpenMpi::V4,
         "one host" => matches!(site.rig, Rig::OneHost | Rig::Loopback),
         "two hosts" => site.rig == Rig::TwoHosts,
         "shm" => site.rig == Rig::OneHost,
         "tcp" => matches!(site.rig, Rig::Loopback | Rig::TwoHosts),
         "no verbs" => !site.rig.has_verbs(),
+        "two cores" | "huge pages" => true,
+        "verbs" => site.rig.has_verbs(),
+        _ => panic!("unknown need: {need}"),
+    }
+}
+
+fn machine_has(need: &str) -> bool {
+    match need {
         "two cores" => std::thread::available_parallelism().is_ok_and(|cores| cores.get() > 1),
         "huge pages" => {
             let setting = |path| std::fs::read_to_string(path).unwrap_or("[never]".into());
@@ -38,8 +47,7 @@ fn meets(site: Site, need: &str) -> bool {
             !setting("/sys/kernel/mm/transparent_hugepage/enabled").contains("[never]")
                 && version.ge([6, 1])
         }
-        "verbs" => site.rig.has_verbs(),
-        _ => panic!("unknown need: {need}"),
+        _ => true,
     }
 }
 
@@ -65,16 +73,26 @@ pub fn trials(site: Site) -> Vec<Trial> {
         variants.retain(|variant| has_shm || !is_about_shm(variant));
         variants.insert(0, first);
         variants.retain(|variant| site.rig.has_verbs() || !variant.contains("ferry_nic_locks"));
-        variants.into_iter().map(move |variant| (source.clone(), variant))
+        // The checking mode is the same under each Open MPI.
+        variants.retain(|variant| site.open_mpi == OpenMpi::V4 || !variant.contains("races"));
+        let is_for_devices = devices::are_at(site)
+            && devices::PROGRAMS.iter().any(|name| source.file_stem().unwrap() == *name);
+        let on_devices = devices::DEVICES.map(|device| (variants[0].clone(), Some(device)));
+        let runs = variants.into_iter().map(|variant| (variant, None));
+        let runs = runs.chain(on_devices.into_iter().filter(move |_| is_for_devices));
+        runs.map(move |(variant, device)| (source.clone(), variant, device))
     });
-    let one = |(source, variant): (PathBuf, String)| {
-        let name = format!("{} {variant}", source.file_stem().unwrap().display());
-        trial(site, name.trim(), move |site| run(site, &source, &variant))
+    let one = |(source, variant, device): (PathBuf, String, Option<&'static str>)| {
+        let detail = device.map_or(variant.clone(), |device| format!("on {device}"));
+        let name = format!("{} {detail}", source.file_stem().unwrap().display());
+        let lacking = directives(&source, "needs").into_iter().find(|need| !machine_has(need));
+        let can_run = lacking.map_or(Ok(()), |need| Err(format!("it needs {need}")));
+        trial_if(site, name.trim(), can_run, move |site| run(site, &source, &variant, device))
     };
     runs.map(one).collect()
 }
 
-fn run(site: Site, source: &Path, variant: &str) {
+fn run(site: Site, source: &Path, variant: &str, device: Option<&str>) {
     let ranks = directives(source, "ranks")[0].parse().unwrap();
     let mut job = match RUST_PROGRAMS
         .iter()
@@ -83,6 +101,10 @@ fn run(site: Site, source: &Path, variant: &str) {
         Some(program) => Job::new(site, ranks, program).prebuilt(),
         None => Job::new(site, ranks, site.open_mpi.compile(source)),
     };
+    if directives(source, "needs").iter().any(|need| need == "two cores") {
+        job = job.alone();
+    }
+    job = device.into_iter().fold(job, devices::imitate);
     let (parameters, arguments) = variant.split_once("--").unwrap_or((variant, ""));
     for (name, value) in
         parameters.split_whitespace().map(|setting| setting.split_once('=').unwrap())
@@ -91,6 +113,9 @@ fn run(site: Site, source: &Path, variant: &str) {
     }
     let outcome = arguments.split_whitespace().fold(job, Job::arg).run();
     outcome.expect_success().expect(outcome.stdout == "ok\n", "just \"ok\"");
+    if parameters.contains("checks=races") {
+        return expect_no_race(&outcome);
+    }
     let messages = directives(source, "prints");
     outcome.expect(!messages.is_empty() || !outcome.stderr.contains("ferry"), "silence from ferry");
     messages.iter().for_each(|message| _ = outcome.expect_stderr(message));

@@ -28,14 +28,9 @@ pub fn trials(site: Site) -> Vec<Trial> {
 }
 
 fn either_connection_manager_works(site: Site) {
-    let job = || Job::special(site, 2, "sockets");
-    job()
-        .mca("osc_ferry_verbs_rdma_cm", "0")
-        .run()
-        .expect_success()
-        .expect_stdout("is connected to");
-    if in_guest() {
-        let outcome = job().run();
+    for uses_rdma_cm in ["0", "1"] {
+        let job = Job::special(site, 2, "sockets").mca("osc_ferry_verbs_rdma_cm", uses_rdma_cm);
+        let outcome = job.mca("osc_ferry_transports", "shm,verbs").run();
         outcome.expect_success().expect(!outcome.stdout.contains("is connected to"), "no socket");
     }
 }

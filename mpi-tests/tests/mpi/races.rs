@@ -1,0 +1,213 @@
+//! `osc_ferry_checks=races`: each kind of race and its legal twin, and the reports of long waits.
+
+use crate::job::{Job, Outcome};
+use crate::open_mpi::{self, OpenMpi, in_project};
+use crate::site::{Rig, Site};
+use crate::trial;
+use libtest_mimic::Trial;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::LazyLock;
+
+const LISTS: [&str; 4] = ["conflicts.c", "buffers.c", "stores.c", "assertions.c"];
+
+pub fn trials(site: Site) -> Vec<Trial> {
+    let flavors: &[&str] = match (site.open_mpi, site.rig) {
+        (OpenMpi::V4, Rig::OneHost) => &["allocate", "create", "shared"],
+        (OpenMpi::V4, Rig::Loopback) | (OpenMpi::V5, Rig::OneHost) => &["dynamic"],
+        (OpenMpi::V4, _) => &["allocate"],
+        (OpenMpi::V5, Rig::TwoHosts) => &["create"],
+        _ => &[],
+    };
+    let each_kind = |&flavor: &&'static str| {
+        let test = move |site| races_are_named_and_twins_are_not(site, flavor);
+        trial(site, &format!("races_are_named_and_twins_are_not {flavor}"), test)
+    };
+    let mut trials: Vec<_> = flavors.iter().map(each_kind).collect();
+    trials.extend(match (site.open_mpi, site.rig) {
+        (OpenMpi::V4, Rig::OneHost) => trials![
+            site;
+            races_can_be_fatal,
+            races_past_the_memory_limit,
+            races_in_random_programs,
+            races_of_loads_under_address_sanitizer,
+            races_of_loads_under_valgrind
+        ],
+        (OpenMpi::V4, Rig::TwoHosts) => {
+            trials![site; races_in_random_programs, races_past_the_memory_limit, long_waits_say_for_whom]
+        }
+        _ => Vec::new(),
+    });
+    trials
+}
+
+fn source(file: &str) -> PathBuf {
+    in_project("mpi-tests/races").join(file)
+}
+
+/// Links against Debian's Open MPI. Without optimisation, each call keeps its own line.
+fn build(name: &str, options: &[&str]) -> PathBuf {
+    let program = OpenMpi::V4.scratch(Path::new(name));
+    let support = ["check", "probes", "verbs_probes"]
+        .map(|it| in_project(&format!("mpi-tests/support/{it}.c")));
+    let mut compiler = Command::new(OpenMpi::V4.tool("mpicc"));
+    compiler
+        .args(["-Wall", "-Wextra", "-Werror", "-pthread", "-I"])
+        .arg(in_project("mpi-tests/support"));
+    compiler.args(options).args(support).args(LISTS.map(source)).arg(source("main.c"));
+    open_mpi::build(compiler.arg("-o").arg(&program));
+    program
+}
+
+static WITH_LINES: LazyLock<PathBuf> = LazyLock::new(|| build("races", &["-g"]));
+
+fn checked(site: Site, ranks: usize, program: &Path, arguments: &str) -> Job {
+    let job = Job::new(site, ranks, program).prebuilt().mca("osc_ferry_checks", "races");
+    arguments.split_whitespace().fold(job, Job::arg)
+}
+
+/// Each without its first word.
+fn reports(outcome: &Outcome) -> Vec<&str> {
+    outcome.stderr.split("ferry: ").filter(|it| it.starts_with("race")).collect()
+}
+
+/// For a run in the checking mode.
+#[track_caller]
+pub fn expect_no_race(outcome: &Outcome) {
+    outcome.expect(reports(outcome).is_empty(), "no report");
+    outcome.expect_stderr("ferry: rank 0 has reported 0 races\n");
+}
+
+/// Such as "buffers.c:12".
+fn line_of(file: &str, text: &str) -> String {
+    let code = std::fs::read_to_string(source(file)).unwrap();
+    format!("{file}:{}", code.lines().position(|line| line.contains(text)).unwrap() + 1)
+}
+
+struct Case {
+    name: String,
+    title: String,
+    lines: Vec<String>,
+}
+
+/// Those that are to be reported. See `cases.h`.
+fn cases() -> Vec<Case> {
+    let mut cases = Vec::<Case>::new();
+    for file in LISTS {
+        let code = std::fs::read_to_string(source(file)).unwrap();
+        for (number, (previous, line)) in (2..).zip(code.lines().zip(code.lines().skip(1))) {
+            let name =
+                line.strip_prefix("static void ").and_then(|it| it.strip_suffix("(int racy)"));
+            if let Some((name, title)) = name.zip(previous.strip_prefix("// ")) {
+                cases.push(Case { name: name.into(), title: title.into(), lines: Vec::new() });
+            } else if line.ends_with("// !") {
+                cases.last_mut().unwrap().lines.push(format!("{file}:{number}"));
+            }
+        }
+    }
+    cases
+}
+
+fn names(report: &str, line: &str) -> bool {
+    report.split(['/', ' ', ',', '\n']).any(|word| word == line)
+}
+
+fn races_are_named_and_twins_are_not(site: Site, flavor: &str) {
+    let outcome = checked(site, 3, &WITH_LINES, &format!("{flavor} both")).run();
+    outcome.expect_success().expect_stdout("ok\n");
+    let (reports, cases) = (reports(&outcome), cases());
+    for Case { name, title, lines } in &cases {
+        let is_right = |report: &&str| {
+            report.starts_with(&format!("race: {title}"))
+                && report.contains(&format!("window \"{name}\""))
+                && lines.iter().all(|line| names(report, line))
+        };
+        outcome.expect(reports.iter().any(is_right), &format!("{title:?} in {name}, at {lines:?}"));
+    }
+    outcome.expect(reports.len() == cases.len(), "no other report");
+    outcome.expect_stderr(&format!("ferry: rank 0 has reported {} races\n", cases.len()));
+    if flavor != "dynamic" {
+        outcome
+            .expect_stderr("on bytes 12-15 of rank 1 in window \"two_puts_in_a_fence\"\n  rank ");
+        outcome.expect_stderr("on byte 36 of rank 1 in window \"store_during_a_strided_put\"");
+    }
+}
+
+/// Its program has no debug information.
+fn races_can_be_fatal(site: Site) {
+    let job = checked(site, 3, &build("races_without_lines", &[]), "allocate racy");
+    let outcome = job.mca("osc_ferry_races_fatal", "1").run();
+    outcome.expect_failure().expect(reports(&outcome).len() == 1, "one report");
+    for rank in [0, 2] {
+        outcome.expect_stderr(&format!("\n  rank {rank}: MPI_Put at two_puts_in_a_fence+0x"));
+    }
+}
+
+const RANDOM_PROGRAM: &str = env!("CARGO_BIN_EXE_random_program_matches_model");
+
+/// Each seed's program is legal but for one operation.
+fn races_in_random_programs(site: Site) {
+    let outcome = checked(site, 4, Path::new(RANDOM_PROGRAM), "plant 1").run();
+    let planted =
+        outcome.expect_success().stdout.lines().find_map(|it| it.strip_prefix("planted "));
+    let reports = reports(&outcome);
+    outcome.expect(reports.len() == 1, "one report");
+    for part in planted.expect("the program says what it has planted").split("; ") {
+        outcome.expect(reports[0].contains(part), part);
+    }
+}
+
+/// The results stay right, and nothing is taken for a race.
+fn races_past_the_memory_limit(site: Site) {
+    let outcome =
+        checked(site, 4, Path::new(RANDOM_PROGRAM), "0 1").mca("osc_ferry_races_memory", "1").run();
+    expect_no_race(outcome.expect_success().expect_stdout("ok\n"));
+    let remote = (site.rig == Rig::TwoHosts).then_some("other hosts' accesses");
+    for what in ["operations", "accesses", "windows"].into_iter().chain(remote) {
+        let loss = format!("{what} that do not fit");
+        outcome.expect_stderr(&format!("has reached osc_ferry_races_memory (1 MiB): {loss}"));
+    }
+}
+
+fn races_of_loads_under_address_sanitizer(site: Site) {
+    let program = build("races_with_asan", &["-g", "-fsanitize=address"]);
+    let outcome = checked(site, 3, &program, "allocate both result_is_read")
+        .env("ASAN_OPTIONS", "detect_leaks=0")
+        .run();
+    outcome.expect_failure().expect_stderr("AddressSanitizer: use-after-poison");
+    let lines = ["// read too early", "// the early read"].map(|it| line_of("buffers.c", it));
+    let is_right = |report: &&str| lines.iter().all(|line| names(report, line));
+    outcome.expect(
+        matches!(reports(&outcome)[..], [ref report] if is_right(report)),
+        "one report of both lines",
+    );
+}
+
+fn races_of_loads_under_valgrind(site: Site) {
+    let job = checked(site, 1, Path::new("valgrind"), "--quiet --undef-value-errors=no")
+        .arg(&*WITH_LINES);
+    let outcome = ["allocate", "both", "result_is_read"].into_iter().fold(job, Job::arg).run();
+    let read = format!("result_is_read ({})", line_of("buffers.c", "// the early read"));
+    outcome.expect_success().expect_stderr("Invalid read of size 4").expect_stderr(&read);
+    outcome.expect(outcome.stderr.matches("Invalid ").count() == 1, "no other invalid access");
+}
+
+fn long_waits_say_for_whom(site: Site) {
+    const LINES: [&str; 6] = [
+        "rank 0 has waited 10 s in MPI_Win_lock on window \"second\": the lock of rank 1 is held by rank 1\n  \
+         these ranks of MPI_COMM_WORLD wait for each other in a cycle: 0 -> 1 -> 2 -> 0\n",
+        "cycle: 2 -> 0 -> 1 -> 2\n",
+        "rank 1 has waited 10 s in MPI_Win_lock_all on window \"first\": an exclusive lock is held by rank 0\n",
+        "rank 2 has waited 10 s in MPI_Win_start on window \"second\": no MPI_Win_post has come from rank 0\n",
+        "rank 3 has waited 10 s in MPI_Win_wait on window \"second\": no MPI_Win_complete has come from rank 0\n",
+        "rank 5 has waited 10 s in MPI_Win_fence on window \"second\": it has not been called by rank 0, \
+         rank 1, rank 2, rank 3\n",
+    ];
+    const WAITS: usize = 8;
+    let job = Job::special(site, 9, "deadlocks").mca("osc_ferry_verbose", "1");
+    // Each of the three in the cycle has a second line.
+    let outcome = job.run_until(|it| {
+        it.matches("has waited").count() == WAITS && it.matches("cycle").count() == 3
+    });
+    LINES.iter().for_each(|line| _ = outcome.expect_stdout(line));
+}

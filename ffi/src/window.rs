@@ -135,7 +135,7 @@ pub trait Window:
     fn shared_query(&self, rank: i32) -> Result<Segment>;
     /// # Safety
     /// The memory must stay valid until it is detached.
-    unsafe fn attach(&self, base: usize, size: usize) -> Result;
+    unsafe fn attach(&self, mpi: InsideMpi, base: usize, size: usize) -> Result;
     fn detach(&self, mpi: InsideMpi, base: usize) -> Result;
 
     /// The window is dropped if this succeeds. One that is still alive when MPI finalizes is dropped

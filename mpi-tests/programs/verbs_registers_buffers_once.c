@@ -1,8 +1,8 @@
-// Buffers in a window or from MPI_Alloc_mem are registered once, and not for longer than they live.
-// Others are copied, up to a length. A first put leaves most of a large window untouched.
-// ranks: 2
+// Buffers in ferry's shared memory are registered once, and not for longer than they live. Others are
+// copied, up to a length. A first put leaves most of a large window untouched.
+// ranks: 3
 // needs: verbs
-// with: osc_ferry_verbs_register_from=3m osc_ferry_verbs_on_demand=0
+// with: osc_ferry_verbs_register_from=3m
 #include "check.h"
 #include <sys/mman.h>
 
@@ -31,7 +31,7 @@ static void in_a_window(int flavor)
     long first = use(other.base, BYTES), later = use((char *)other.base + BYTES, BYTES);
     close_window(&other, MPI_COMM_WORLD);
     if (rank == 0)
-        same("first", flavor, first, 1), same("later", flavor, later, 0), same("left", flavor, verbs.regions, regions);
+        same("first", flavor, first, flavor == ALLOCATE), same("later", flavor, later, 0), same("left", flavor, verbs.regions, regions);
 }
 
 static long resident_bytes(char *start)

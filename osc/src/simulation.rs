@@ -141,7 +141,7 @@ impl World {
             }
             let all = peer_list(setup, rank, &links[rank], &bases, &controls);
             // SAFETY: likewise.
-            let peers = unsafe { Peers::new(all, id, window, dispatchers[rank].clone()) };
+            let peers = unsafe { Peers::new(all, id, window, dispatchers[rank].clone(), None) };
             peers.window.local_peers.get_or_init(|| peers.on_this_host().collect());
             let (control, access) = (controls[rank], Default::default());
             let epochs = Epochs {

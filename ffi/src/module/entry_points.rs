@@ -159,7 +159,7 @@ entry_points! { win, m, mpi;
         (*size, *unit, *address) = (segment.size, segment.displacement_unit.into(), segment.address);
         Ok(())
     }
-    fn attach(win: Win, base: usize, size: usize) { (*m).window.attach(base, size) }
+    fn attach(win: Win, base: usize, size: usize) { (*m).window.attach(mpi, base, size) }
     fn detach(win: Win, base: usize) { (*m).window.detach(mpi, base) }
     fn free(win: Win) {
         if !ompi().is_finalizing() {

@@ -10,10 +10,9 @@ mod cache;
 pub use cache::RemoteKeyCache;
 
 use ferry_transport::api::{Access, ProcessId, Registration, RemoteAddress, RemoteKey, RmaDomain};
-use ferry_transport::registration::{self, CHUNK, Chunker, KnownMemory};
+use ferry_transport::registration::{self, CHUNK, Chunker};
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
-use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
@@ -83,8 +82,6 @@ pub struct WindowKeys {
     /// Revoked chunks of which a part is still attached, where an operation may be under way.
     retired: Mutex<Vec<GrantedChunk>>,
     caches: Mutex<FxHashMap<ProcessId, Arc<Mutex<RemoteKeyCache>>>>,
-    /// The long regions that are attached, by start and size, as the buffers of operations.
-    known: Mutex<FxHashMap<(usize, usize), Vec<KnownMemory>>>,
     /// The window's lock, if NICs work it.
     pub lock_word: Mutex<Option<Registration>>,
 }
@@ -176,30 +173,10 @@ impl WindowKeys {
         retired.retain(|granted| is_attached(&granted.span));
     }
 
-    /// # Safety
-    /// The memory must stay valid until [`Self::remove_known`] or [`Self::clear`].
-    pub(super) unsafe fn add_known(&self, start: usize, bytes: usize) {
-        // SAFETY: passed on.
-        if let Some(memory) = unsafe { KnownMemory::new(start, bytes) } {
-            self.known.lock().entry((start, bytes)).or_default().push(memory);
-        }
-    }
-
-    pub(super) fn remove_known(&self, start: usize, bytes: usize) {
-        if bytes > registration::SHORT
-            && let Entry::Occupied(mut alike) = self.known.lock().entry((start, bytes))
-            && alike.get_mut().pop().is_some()
-            && alike.get().is_empty()
-        {
-            alike.remove();
-        }
-    }
-
     /// Kills every key.
     pub fn clear(&self) {
         self.granted.lock().clear();
         self.retired.lock().clear();
-        self.known.lock().clear();
         *self.lock_word.lock() = None;
     }
 

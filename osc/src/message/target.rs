@@ -76,24 +76,24 @@ impl TargetWindow {
         self.has_device_memory.load(Relaxed)
     }
 
+    /// Returns whether any of those bytes was attached already.
+    ///
     /// # Safety
     /// The memory must stay valid until it is detached, and its keys are revoked.
-    pub unsafe fn attach(&self, base: usize, size: usize) -> Result {
+    pub unsafe fn attach(&self, base: usize, size: usize) -> Result<bool> {
         let Bounds::Attached(regions) = &self.bounds else { return Err(not_dynamic()) };
         if gpu::holds(base) {
             self.has_device_memory.store(true, Relaxed);
         }
-        regions.write().attach(base, size)?;
-        // SAFETY: passed on.
-        unsafe { self.keys.add_known(base, size) };
-        Ok(())
+        let mut regions = regions.write();
+        let last = regions.last_from(base.saturating_add(size).saturating_sub(1));
+        regions.attach(base, size)?;
+        Ok(size > 0 && last.is_some_and(|last| base < last.end))
     }
 
     pub fn detach(&self, base: usize) -> Result<Detached> {
         let Bounds::Attached(regions) = &self.bounds else { return Err(not_dynamic()) };
-        let detached = regions.write().detach(base)?;
-        self.keys.remove_known(base, detached.end - base);
-        Ok(detached)
+        regions.write().detach(base)
     }
 
     /// Applies `operations`, fills `results`, and records the first failure in `outcome`. An operation

@@ -71,7 +71,7 @@ impl Peers {
         channel.origin.keys.get_or_init(|| self.window.keys.cache_of(channel.origin.link.id()))
     }
 
-    /// Kills the keys to bytes that have been detached, once no rank would use them again.
+    /// Kills the keys to bytes that have been detached or attached anew, once no rank would use them again.
     pub fn revoke_keys(&self, mpi: InsideMpi, detached: &[Range<usize>]) {
         let keys = &self.window.keys;
         let revoked: Vec<_> = detached.iter().flat_map(|bytes| keys.revoke(bytes)).collect();

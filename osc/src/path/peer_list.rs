@@ -7,6 +7,7 @@ use crate::shared::{Control, RegionReader};
 use ferry_ffi::MpiMutex;
 use ferry_transport::api::{Link, SingleCopy};
 use ferry_transport::registration::KnownMemory;
+use ferry_transport::shm::Block;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
@@ -45,7 +46,8 @@ impl Drop for PeerList {
 
 /// The list, with what it takes to send them messages.
 pub struct Peers {
-    /// The window's memory, as the buffer of operations on any window. First, to go before the mappings.
+    /// The memory that ferry has allocated, as the buffer of operations on any window. First, to go
+    /// before the mappings.
     _known: Option<KnownMemory>,
     pub all: PeerList,
     pub rank: usize,
@@ -66,17 +68,16 @@ impl Peers {
         id: WindowId,
         window: Arc<TargetWindow>,
         dispatcher: Arc<Dispatcher>,
+        own_block: Option<&Block>,
     ) -> Self {
         let uses_nic = all.list[0].lock == LockPath::Nic || all.list[0].atomics == AtomicPath::Nic;
         let loopbacks =
             all.table.loopbacks.iter().take_while(|_| uses_nic).map(|_| OnceLock::new());
-        let (rank, own) = (all.table.rank, &all.list[all.table.rank]);
-        let memory = match (all.common_block, own.data) {
-            (Some((_, start, bytes)), _) => Some((start, bytes)),
-            (None, DataPath::Mapped { base }) => Some((base, own.size)),
-            _ => None,
-        };
-        // SAFETY: passed on.
+        let rank = all.table.rank;
+        let own_block = own_block.filter(|block| block.location().is_shared());
+        let memory = all.common_block.map(|(_, start, bytes)| (start, bytes));
+        let memory = memory.or(own_block.map(|block| (block.address(), all.list[rank].size)));
+        // SAFETY: passed on. A private common block is never found intact.
         let _known = memory.and_then(|(start, bytes)| unsafe { KnownMemory::new(start, bytes) });
         Self { _known, rank, loopbacks: loopbacks.collect(), all, id, window, dispatcher }
     }

@@ -10,6 +10,7 @@ use ferry_transport::api::{
     Access, Destination, Direction, Registration, RemoteAddress, Rma, RmaOp,
 };
 use ferry_transport::registration;
+use ferry_transport::shm::Location;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -165,7 +166,7 @@ impl Queue<'_> {
             })
         };
         // Known memory may be read-only, and then it counts as any other.
-        let known = registration::find(domain, buffer)
+        let known = registration::find(domain, buffer, Location::is_surely_intact)
             .filter(|found| found.as_ref().err().is_none_or(|error| error.is_locked_memory()));
         let warn = |error: &_| {
             ferry_ffi::say_once!("{error}; such buffers are copied instead, which is slower")

@@ -107,9 +107,9 @@ impl ferry_ffi::Window for Checked {
         self.window.shared_query(rank)
     }
 
-    unsafe fn attach(&self, base: usize, size: usize) -> Result {
+    unsafe fn attach(&self, mpi: InsideMpi, base: usize, size: usize) -> Result {
         // SAFETY: passed on.
-        unsafe { self.window.attach(base, size) }
+        unsafe { self.window.attach(mpi, base, size) }
             .map(|()| self.inbox.memory.lock().attach(base, size))
     }
 

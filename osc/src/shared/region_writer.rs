@@ -53,6 +53,20 @@ impl RegionWriter {
         }
     }
 
+    /// Removes the regions that place any byte of `new` elsewhere in shared memory than that does.
+    pub fn remove_outdated(&mut self, new: Region) {
+        let place = |it: &Region| (it.location.arena, it.start.wrapping_sub(it.location.offset));
+        let is_outdated = |old: &Region| {
+            old.location.is_shared()
+                && (old.start < new.end && new.start < old.end)
+                && place(old) != place(&new)
+        };
+        if self.shared_regions > 0 {
+            let outdated = Vec::from_iter(self.slots().iter().map(Slot::get).filter(is_outdated));
+            outdated.into_iter().for_each(|old| self.remove(old.start, old.end));
+        }
+    }
+
     fn count(&mut self, region: Region, change: isize) -> Directory {
         let (level, is_shared) = (region.level(), region.location.is_shared());
         let in_level = &mut self.by_level[level as usize];

@@ -26,6 +26,7 @@ use create::Local;
 use ferry_ffi::{Class, Flavor, InsideMpi, PROC_NULL, Result, Segment, Win, error};
 use lenient::Mistake;
 use std::any::Any;
+use std::slice;
 use std::sync::atomic::Ordering::Relaxed;
 
 pub struct Window {
@@ -73,17 +74,24 @@ impl ferry_ffi::Window for Window {
         Ok(segment(peer))
     }
 
-    unsafe fn attach(&self, base: usize, size: usize) -> Result {
+    /// Bytes that are attached already may have been freed meanwhile, and have other pages now.
+    unsafe fn attach(&self, mpi: InsideMpi, base: usize, size: usize) -> Result {
         let writer = self.local.regions.get().map(|writer| writer.lock());
         // SAFETY: passed on; `detach` revokes the keys.
-        unsafe { self.peers.window.attach(base, size) }?;
-        // Other ranks reach by messages what is not published.
-        if let Some(mut writer) = writer.filter(|_| !gpu::holds(base)) {
-            writer.add(Region {
-                start: base,
-                end: base + size,
-                location: self.local.locate(base, size),
-            });
+        let overlaps = unsafe { self.peers.window.attach(base, size) }?;
+        if let Some(mut writer) = writer {
+            let location = self.local.locate(base, size);
+            let region = Region { start: base, end: base + size, location };
+            if overlaps {
+                writer.remove_outdated(region);
+            }
+            // Other ranks reach by messages what is not published.
+            if !gpu::holds(base) {
+                writer.add(region);
+            }
+        }
+        if overlaps && self.peers.table().uses_network() {
+            self.peers.revoke_keys(mpi, slice::from_ref(&(base..base + size)));
         }
         Ok(())
     }

@@ -1,6 +1,7 @@
-//! The registrations of memory whose lifetime ferry knows: windows, and blocks from `MPI_Alloc_mem`.
+//! The registrations of blocks that ferry has mapped from shared memory.
 //!
-//! Other memory cannot be cached without patching the allocator, since its pages may change unseen.
+//! Those keep their pages until ferry frees them, or until the program maps others over them, which
+//! the caller can tell. Private pages may change unseen, as when `malloc` gives an address out again.
 
 use super::chunk::{CHUNK, Chunker};
 use crate::Result;
@@ -11,17 +12,10 @@ use std::ops::Range;
 use std::sync::Arc;
 
 /// Operations up to this long are copied, wherever their buffer lies.
-pub const SHORT: usize = 64 << 10;
-/// Blocks overlap where one is a window on another, or is attached twice. This many are looked at.
-const OVERLAPS: usize = 8;
+const SHORT: usize = 64 << 10;
 
-static CACHE: Mutex<Cache> = Mutex::new(Cache { blocks: BTreeMap::new(), last_serial: 0 });
-
-struct Cache {
-    /// By their start, and their serial number.
-    blocks: BTreeMap<(usize, u64), Block>,
-    last_serial: u64,
-}
+/// By their start.
+static BLOCKS: Mutex<BTreeMap<usize, Block>> = Mutex::new(BTreeMap::new());
 
 #[derive(Default)]
 struct Block {
@@ -32,41 +26,38 @@ struct Block {
 }
 
 /// Lets operations on some memory share their registrations, until it is dropped.
-pub struct KnownMemory((usize, u64));
+pub struct KnownMemory(usize);
 
 impl KnownMemory {
     /// `None` if it is too short to matter. Nothing is registered until an operation needs that.
     ///
     /// # Safety
-    /// The addresses must keep their pages for as long as the result lives.
+    /// It must be a block of shared memory that outlives the result, and be known only once.
     pub unsafe fn new(start: usize, bytes: usize) -> Option<Self> {
         let end = start.checked_add(bytes).filter(|_| bytes > SHORT)?;
-        let cache = &mut *CACHE.lock();
-        cache.last_serial += 1;
-        cache.blocks.insert((start, cache.last_serial), Block { end, ..Block::default() });
-        Some(Self((start, cache.last_serial)))
+        BLOCKS.lock().insert(start, Block { end, ..Block::default() });
+        Some(Self(start))
     }
 }
 
 impl Drop for KnownMemory {
     fn drop(&mut self) {
         // Unpinning takes long, so it happens after the cache is unlocked.
-        let block = CACHE.lock().blocks.remove(&self.0);
+        let block = BLOCKS.lock().remove(&self.0);
         drop(block);
     }
 }
 
-/// If all of `buffer` lies in known memory: a registration from its start, and where that ends.
-/// Registers on the first use. `domain` must stay the same until [`release_all`].
+/// If all of `buffer` lies in known memory that `is_intact`: a registration from its start, and where
+/// that ends. Registers on the first use. `domain` must stay the same until [`release_all`].
 pub fn find(
     domain: &dyn RmaDomain,
     buffer: &Range<usize>,
+    is_intact: impl FnOnce(Range<usize>) -> bool,
 ) -> Option<Result<(usize, Arc<Registration>)>> {
-    let mut cache = CACHE.lock();
-    let nearest = cache.blocks.range_mut(..=(buffer.start, u64::MAX)).rev().take(OVERLAPS);
-    // The oldest is likely to last longest.
-    let (&(start, _), block) =
-        nearest.filter(|(_, it)| buffer.end <= it.end).min_by_key(|((_, serial), _)| *serial)?;
+    let mut blocks = BLOCKS.lock();
+    let (&start, block) = blocks.range_mut(..=buffer.start).next_back()?;
+    (buffer.end <= block.end && is_intact(start..block.end)).then_some(())?;
     let before = block.chunks.range(..=buffer.start).next_back().map(|(_, chunk)| chunk);
     if let Some(chunk) = before.filter(|(end, _)| buffer.start < *end) {
         return Some(Ok(chunk.clone()));
@@ -75,18 +66,22 @@ pub fn find(
     let first = start + (buffer.start - start) / CHUNK * CHUNK;
     let gap = before.map_or(first, |&(end, _)| end.max(first))..after.min(first + CHUNK);
     let chunk = block.chunker.narrow(gap, buffer);
-    // SAFETY: the block has its pages until it is removed. An operation that outlasts that is the
-    // program's mistake, and reaches only the pinned pages.
+    // Pinning takes long, and other threads' operations need the cache meanwhile.
+    drop(blocks);
+    // SAFETY: the program keeps the buffer, and so its block, until the operation is complete.
     let registered = unsafe { domain.register(chunk.start, chunk.len(), Access::Destination) };
-    Some(
-        registered
-            .map(|it| block.chunks.entry(chunk.start).or_insert((chunk.end, it.into())).clone()),
-    )
+    Some(registered.map(|registration| {
+        let found = (chunk.end, Arc::new(registration));
+        if let Some(block) = BLOCKS.lock().get_mut(&start) {
+            block.chunks.entry(chunk.start).or_insert_with(|| found.clone());
+        }
+        found
+    }))
 }
 
 /// Unpins all that no operation uses. Returns whether there was anything.
 pub fn release_all() -> bool {
-    let mut cache = CACHE.lock();
-    cache.blocks.values_mut().map(|block| std::mem::take(&mut block.chunks).len()).sum::<usize>()
-        > 0
+    let take = |block: &mut Block| std::mem::take(&mut block.chunks).into_values();
+    let released = Vec::from_iter(BLOCKS.lock().values_mut().flat_map(take));
+    !released.is_empty()
 }

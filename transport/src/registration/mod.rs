@@ -3,5 +3,5 @@
 mod cache;
 mod chunk;
 
-pub use cache::{KnownMemory, SHORT, find, release_all};
+pub use cache::{KnownMemory, find, release_all};
 pub use chunk::{CHUNK, Chunker};

@@ -3,6 +3,7 @@
 use super::extents::FreeExtents;
 use super::location::{ArenaLocation, ArenaMapping};
 use super::mapping::free_pages;
+use rustix::param::page_size;
 use std::ops::Range;
 
 /// Data up to this long shares pages with other blocks, and keeps them when it is freed.
@@ -24,7 +25,12 @@ pub enum Class {
 impl Class {
     /// What an arena needs besides its blocks.
     pub fn overhead(self) -> usize {
-        if self == Self::Control { 2 * GUARD } else { 0 }
+        match self {
+            Self::Control => 2 * GUARD,
+            // The program may replace whole pages. One that it never has shows whether it did.
+            Self::Reused => page_size(),
+            Self::Small | Self::Large => 0,
+        }
     }
 }
 
@@ -40,9 +46,10 @@ pub struct Arena {
 impl Arena {
     /// The mapping must hold zeros.
     pub fn new(class: Class, mapping: ArenaMapping) -> Self {
-        let (Range { start, end }, guard) = (mapping.range().clone(), class.overhead() / 2);
+        let Range { start, end } = mapping.range().clone();
+        let guard = if class == Class::Control { GUARD } else { 0 };
         let mut free = FreeExtents::default();
-        free.give(start + guard..end - guard);
+        free.give(start + guard..end + guard - class.overhead());
         Self { class, mapping, free, used: 0, zeros_from: start }
     }
 

@@ -81,6 +81,8 @@ pub struct Block {
     heap: Arc<Heap>,
     range: Range<usize>,
     source: Source,
+    /// Whether it is whole pages of an arena, which the program may have changed.
+    has_own_pages: bool,
     /// Whether dropping it gives its pages back to the kernel.
     frees_pages: bool,
     huge_pages: Option<Candidate>,
@@ -139,7 +141,8 @@ impl Heap {
         let huge_pages =
             (is_shared && class != Class::Control).then(|| Candidate::new(&range)).flatten();
         let frees_pages = is_shared && class == Class::Large;
-        Ok(Block { heap: self.clone(), range, source, frees_pages, huge_pages })
+        let has_own_pages = frees_pages || class == Class::Reused;
+        Ok(Block { heap: self.clone(), range, source, has_own_pages, frees_pages, huge_pages })
     }
 
     /// The addresses of the arenas that have blocks.
@@ -280,11 +283,31 @@ impl Block {
     pub(super) fn free_with_pages(mut self) {
         self.frees_pages = true;
     }
+
+    /// Undoes whatever the program has mapped over the block, or has set for its pages, as unmapping
+    /// a block of `malloc`'s would.
+    fn restore_pages(&self) -> io::Result<()> {
+        if Location::is_surely_intact(self.range.clone()) {
+            return Ok(());
+        }
+        let Location { arena, offset } = self.location();
+        let start = arena.offset + offset;
+        let mapping = Mapping::of_segment(arena.segment, start..start + self.range.len())?;
+        // SAFETY: the pages are this block's alone, and its users have finished.
+        unsafe { mapping.move_to(self.range.start) }
+    }
 }
 
 impl Drop for Block {
     fn drop(&mut self) {
         self.huge_pages = None;
+        // Pages that may be the program's own, or its file's, are neither freed nor given out again.
+        if self.has_own_pages
+            && self.restore_pages().is_err()
+            && !Location::of_intact(self.range.clone()).is_shared()
+        {
+            return;
+        }
         if self.frees_pages {
             // SAFETY: the pages are this block's alone, and its users have finished.
             unsafe { free_pages(&self.range) };

@@ -1,7 +1,9 @@
 //! Where an address lies in shared memory, whichever process has allocated that.
 
+use super::intact::{are_mapped_like, is_one_mapping};
 use super::mapping::Mapping;
 use parking_lot::RwLock;
+use rustix::param::page_size;
 use std::collections::BTreeMap;
 use std::ops::Range;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
@@ -41,12 +43,36 @@ pub struct Location {
 }
 
 impl Location {
-    /// Of the first of `bytes`, if they all lie in one arena.
+    /// Of the first of `bytes`, if they all lie in one arena. It is for memory that the program has
+    /// not had.
     pub fn of(bytes: Range<usize>) -> Self {
         let arenas = ARENAS.read();
         let last = arenas.range(..=bytes.start).next_back();
         last.filter(|&(start, arena)| !bytes.is_empty() && bytes.end - start <= arena.length)
             .map_or(Self::default(), |(start, &arena)| Self { arena, offset: bytes.start - start })
+    }
+
+    /// The same for the program's memory, unless that has mapped other pages over any of it.
+    pub fn of_intact(bytes: Range<usize>) -> Self {
+        let (location, page) = (Self::of(bytes.clone()), page_size());
+        let pages = || bytes.start / page * page..bytes.end.next_multiple_of(page);
+        let is_intact =
+            |rest: Range<usize>| is_one_mapping(&rest) || are_mapped_like(&pages(), rest.end - 1);
+        location
+            .rest_of_arena(bytes.start)
+            .filter(|it| is_intact(it.clone()))
+            .map_or(Self::default(), |_| location)
+    }
+
+    /// A quick test, which also fails for some memory that is intact.
+    pub fn is_surely_intact(bytes: Range<usize>) -> bool {
+        Self::of(bytes.clone()).rest_of_arena(bytes.start).is_some_and(|it| is_one_mapping(&it))
+    }
+
+    /// The pages from that of `address`, which this locates, to the arena's last, which no block fills.
+    fn rest_of_arena(&self, address: usize) -> Option<Range<usize>> {
+        let end = || address - self.offset + self.arena.length;
+        self.is_shared().then(|| address / page_size() * page_size()..end())
     }
 
     pub fn is_shared(&self) -> bool {

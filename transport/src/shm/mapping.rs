@@ -79,6 +79,24 @@ impl Mapping {
         &self.0
     }
 
+    /// Puts its pages in the place of those at `start`.
+    ///
+    /// # Safety
+    /// Nothing may use the pages that it replaces.
+    #[expect(clippy::disallowed_methods, reason = "older hooks on mremap drop its fifth argument")]
+    pub unsafe fn move_to(self, start: usize) -> io::Result<()> {
+        let (length, how) = (self.0.len(), libc::MREMAP_MAYMOVE | libc::MREMAP_FIXED);
+        // SAFETY: passed on. The advice is what the registration caches hear.
+        unsafe {
+            advise(&(start..start + length), libc::MADV_DONTNEED);
+            if libc::syscall(libc::SYS_mremap, self.0.start, length, length, how, start) == -1 {
+                return Err(io::Error::last_os_error());
+            }
+        }
+        std::mem::forget(self);
+        Ok(())
+    }
+
     /// A core dump would fault in every page of every peer. Failing to prevent that is harmless.
     pub fn exclude_from_dumps(&self) {
         // SAFETY: the advice changes no contents.

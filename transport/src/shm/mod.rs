@@ -10,6 +10,7 @@ mod heap;
 mod helper;
 mod huge_page_policy;
 pub mod huge_pages;
+mod intact;
 mod location;
 mod mailbox;
 mod mapping;

@@ -111,7 +111,7 @@ impl Local {
     /// Where the host's other ranks find memory that the program has given to the window.
     pub fn locate(&self, base: usize, size: usize) -> Location {
         let end = base.checked_add(size).filter(|_| self.runtime.settings.alloc_mem);
-        end.map_or(Location::default(), |end| Location::of(base..end))
+        end.map_or(Location::default(), |end| Location::of_intact(base..end))
     }
 
     /// The blocks that the other ranks on this host map.

@@ -88,8 +88,9 @@ pub fn connect(
         };
         all.list[rank].data = base.map_or(all.list[rank].data, |base| DataPath::Mapped { base });
     }
+    let (window, dispatcher) = (local.window.clone(), local.runtime.dispatcher.clone());
     // SAFETY: the addresses and sizes are the ranks' own, and the list keeps them mapped.
-    Ok(unsafe { Peers::new(all, local.id, local.window.clone(), local.runtime.dispatcher.clone()) })
+    Ok(unsafe { Peers::new(all, local.id, window, dispatcher, local.memory.as_ref()) })
 }
 
 fn add_nic_lock(local: &Local) -> Result<bool> {

@@ -40,6 +40,7 @@ TRANSPORT_FOR_OSC = [
     "tuning",
     "settings",
     "Helper",
+    "Task",
     "Error",
     "Result",
 ]

@@ -3,6 +3,7 @@
 #include "device.h"
 #include <pthread.h>
 #include <rdma/rdma_cma.h>
+#include <unistd.h>
 
 const struct profile *device;
 
@@ -144,11 +145,25 @@ int ibv_modify_qp(struct ibv_qp *pair, struct ibv_qp_attr *wanted, int mask)
     return REAL(ibv_modify_qp)(pair, &path, mask);
 }
 
-/* Soft-RoCE pins on-demand memory like any other. */
+enum ibv_fork_status ibv_is_fork_initialized(void) { return device->needs_fork_init ? IBV_FORK_DISABLED : IBV_FORK_UNNEEDED; }
+
+int ibv_fork_init(void)
+{
+    if (device->is_too_late)
+        return EINVAL;
+    ++*count("fork inits");
+    return REAL(ibv_fork_init)();
+}
+
+/* Soft-RoCE pins on-demand memory like any other. A test may hold up the pinning of a window. */
 struct ibv_mr *ibv_reg_mr(struct ibv_pd *domain, void *start, size_t bytes, int access)
 {
     DEMAND(device->pages_on_demand || !(access & IBV_ACCESS_ON_DEMAND));
     DEMAND(!device->lacks_atomics || !(access & IBV_ACCESS_REMOTE_ATOMIC));
+    DEMAND(!device->needs_fork_init || *count("fork inits"));
+    if (access & IBV_ACCESS_REMOTE_WRITE && *count("holds pinning"))
+        for (++*count("held"); *count("holds pinning");)
+            usleep(1000);
     ++*count(access & IBV_ACCESS_ON_DEMAND ? "on demand" : "pinned");
     return REAL(ibv_reg_mr)(domain, start, bytes, access & ~IBV_ACCESS_ON_DEMAND);
 }

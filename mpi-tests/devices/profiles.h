@@ -12,6 +12,8 @@ struct profile {
     int pins_queues;
     /* Whether it is listed twice, and the port that is tried first fails. */
     int has_bad_twin;
+    /* Whether fork leaves pinned pages to the child, and another library has pinned some already. */
+    int needs_fork_init, is_too_late;
 };
 
 static unsigned power_of_two(unsigned least)
@@ -64,6 +66,8 @@ static const struct profile profiles[] = {
     {"hns", hns, .vectors = 32, .lacks_resize = 1},
     {"qedr", qedr, .vectors = 8, .lacks_resize = 1, .has_bad_twin = 1},
     {"irdma", irdma, .vectors = 4, .lacks_srq = 1, .lacks_atomics = 1},
+    {"old-kernel", as_asked, .needs_fork_init = 1},
+    {"old-kernel-too-late", as_asked, .needs_fork_init = 1, .is_too_late = 1},
     {"smallest", smallest, .max_qp_wr = 1, .max_cqe = 2, .reads = 1, .longest_message = 4096, .vectors = 1,
      .lacks_resize = 1, .lacks_srq = 1, .lacks_atomics = 1},
 };

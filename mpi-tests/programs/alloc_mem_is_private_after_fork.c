@@ -1,10 +1,11 @@
 // A child has the blocks from MPI_Alloc_mem as they were at the fork, and neither process sees the
 // other's later stores. Pages that nobody has touched are not made for that, and protected ones or
-// ones that are kept from children do no harm.
+// ones that are kept from children do no harm. It takes no descriptor.
 // ranks: 2
 // needs: shm
 #include "check.h"
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -60,6 +61,14 @@ int main(void)
     same("ends that differ after the fork", 0, exchange('a', 'p'), 0);
     same("the child's status", 0, status_of(child), 0);
     same("ends that the child has changed", 0, exchange('p', 'p'), 0);
+    struct rlimit files;
+    getrlimit(RLIMIT_NOFILE, &files);
+    setrlimit(RLIMIT_NOFILE, &(struct rlimit){0, files.rlim_max});
+    if ((child = fork()) == 0)
+        _exit(exchange('p', 'c'));
+    exchange('p', 'q');
+    setrlimit(RLIMIT_NOFILE, &files);
+    same("the status of a child without descriptors", 0, status_of(child), 0);
     mprotect(blocks[2] + PAGE, PAGE, PROT_READ | PROT_WRITE);
     for (int i = 0; i < BLOCKS; i++)
         MPI_Free_mem(blocks[i]);

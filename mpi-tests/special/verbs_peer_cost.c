@@ -75,7 +75,7 @@ int main(void)
         nap_ms(10);
     same("queue pairs", 0, verbs.queue_pairs, size - 1);
     same("descriptors", 0, descriptors(), open);
-    same("on-demand registrations", 0, device_count("on demand"), 1);
+    same("on-demand registrations", 0, device_count("on demand"), getenv("OMPI_MCA_osc_ferry_verbs_on_demand") != NULL);
     long each = (pinned_bytes() - pinned - verbs.remote_bytes) / (size - 1);
     CHECK(each >= 32 << 10 && each <= 48 << 10, "%ld bytes pinned for each peer", each);
     close_window(&w, MPI_COMM_WORLD);

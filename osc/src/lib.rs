@@ -22,10 +22,12 @@ mod window;
 /// What the loom tests and the simulation replace.
 mod primitives {
     #[cfg(test)]
-    pub use crate::simulation::{run_once, yields_when_idle};
+    pub use crate::simulation::{AtOnce as Task, run_once, yields_when_idle};
     pub use crossbeam_utils::Backoff;
     #[cfg(not(test))]
     pub use ferry_ffi::progress::{run_once, yields_when_idle};
+    #[cfg(not(test))]
+    pub use ferry_transport::Task;
     pub use parking_lot::Mutex;
     pub use std::sync::Arc;
     pub use std::sync::atomic::{AtomicI32, AtomicU32, AtomicU64, Ordering, fence};

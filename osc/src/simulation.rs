@@ -28,6 +28,16 @@ const WORDS: usize = 16 << 10;
 /// No test's wait takes this many steps.
 const HANG: usize = 1_000_000;
 
+/// Stands in for a thread, since the world has only one.
+pub struct AtOnce;
+
+impl AtOnce {
+    pub fn start(_: &std::ffi::CStr, work: impl Fn()) -> Self {
+        work();
+        Self
+    }
+}
+
 thread_local! {
     static WORLD: RefCell<Weak<World>> = const { RefCell::new(Weak::new()) };
 }

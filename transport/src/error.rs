@@ -33,6 +33,12 @@ pub enum Error {
     )]
     LockedMemory { action: String, limit: u64, source: io::Error },
 
+    #[error(
+        "this kernel does not copy pinned pages at fork, and another library has pinned some \
+         unprotected; RDMAV_FORK_SAFE=1 lets ferry use verbs"
+    )]
+    ForkUnsafe,
+
     #[error("cannot {action}: {source}")]
     System { action: String, source: io::Error },
 }

@@ -27,7 +27,7 @@ pub struct Helper {
     /// Relaxed: `wake` orders it.
     must_stop: Arc<AtomicBool>,
     wake: Box<dyn Fn() + Send + Sync>,
-    thread: Option<JoinHandle<()>>,
+    _thread: Task,
 }
 
 impl Helper {
@@ -40,11 +40,12 @@ impl Helper {
         let must_stop = Arc::<AtomicBool>::default();
         let flag = must_stop.clone();
         let work = move || {
+            ask_for_short_slices();
             while !flag.load(Relaxed) {
                 round(&|| flag.load(Relaxed));
             }
         };
-        Ok(Self { thread: Some(spawn(name, work)?), wake: Box::new(wake), must_stop })
+        Ok(Self { _thread: Task(Some(spawn(name, work)?)), wake: Box::new(wake), must_stop })
     }
 }
 
@@ -52,14 +53,30 @@ impl Drop for Helper {
     fn drop(&mut self) {
         self.must_stop.store(true, Relaxed);
         (self.wake)();
+    }
+}
+
+/// Work that would hold up a thread which serves messages. Dropping this waits for its end.
+pub struct Task(Option<JoinHandle<()>>);
+
+impl Task {
+    /// Without a thread to be had, the caller does the work.
+    pub fn start(name: &CStr, work: impl Fn() + Send + Sync + 'static) -> Self {
+        let work = Arc::new(work);
+        let on_thread = work.clone();
+        Self(spawn(name, move || on_thread()).inspect_err(|_| work()).ok())
+    }
+}
+
+impl Drop for Task {
+    fn drop(&mut self) {
         // It aborts rather than panics, so there is no outcome to look at.
-        let _ = self.thread.take().map(JoinHandle::join);
+        let _ = self.0.take().map(JoinHandle::join);
     }
 }
 
 fn spawn(name: &CStr, work: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>> {
     let run = move || {
-        ask_for_short_slices();
         // Peers would wait for ever on a helper that had died quietly.
         if catch_unwind(AssertUnwindSafe(work)).is_err() {
             std::process::abort();

@@ -18,7 +18,7 @@ pub mod tuning;
 pub mod verbs;
 
 pub use error::{Error, Result};
-pub use helper::Helper;
+pub use helper::{Helper, Task};
 
 /// What the loom tests replace with loom's versions.
 mod primitives {

@@ -40,11 +40,13 @@ impl Config {
     /// fails to open where TCP cannot take over.
     pub fn start_network(&self, id: ProcessId, handler: Arc<dyn Handler>) -> Result<Network> {
         let has_tcp = self.allowed.has(Transport::Tcp);
-        let verbs = match self.allowed.has(Transport::Verbs).then(|| verbs::open(&self.verbs)) {
+        let verbs = self.allowed.has(Transport::Verbs).then(|| verbs::open(&self.verbs));
+        let is_fork_unsafe = matches!(verbs, Some(Err(Error::ForkUnsafe)));
+        let verbs = match verbs {
             Some(Ok(provider)) => Ok(provider),
             None => Err("osc_ferry_transports rules it out".into()),
             Some(Err(error)) if self.verbs.is_specific() => return Err(error),
-            Some(Err(error @ Error::NoDevice(_))) => Err(error.to_string()),
+            Some(Err(error @ (Error::NoDevice(_) | Error::ForkUnsafe))) => Err(error.to_string()),
             Some(Err(error)) if has_tcp => {
                 handler.on_tcp_fallback(&format!("{error}; TCP is used instead"));
                 Err(error.to_string())
@@ -54,7 +56,7 @@ impl Config {
         let tcp = has_tcp.then(|| Arc::new(tcp::Tcp) as Arc<dyn Provider>);
         let providers = verbs.iter().cloned().chain(tcp).collect();
         let mut network = Network::start(id, &self.connect, providers, handler)?;
-        network.why_no_rma = verbs.err();
+        (network.why_no_rma, network.is_fork_unsafe) = (verbs.err(), is_fork_unsafe);
         Ok(network)
     }
 }

@@ -47,6 +47,8 @@ pub fn trials(site: Site) -> Vec<Trial> {
         site;
         a_peer_costs_the_same_in_a_small_job,
         a_peer_costs_the_same_in_a_larger_job,
+        pinning_is_safe_from_fork_and_holds_nobody_up,
+        memory_that_fork_would_corrupt_is_not_pinned,
         roce_travels_in_the_lossless_class,
         either_manager_takes_the_class_and_the_level,
         infiniband_takes_a_partition_and_asks_no_subnet_manager,
@@ -60,11 +62,25 @@ fn on_one_host(site: Site, ranks: usize, program: &str, device: &str) -> Job {
 }
 
 fn a_peer_costs_the_same_in_a_small_job(site: Site) {
-    on_one_host(site, 3, "verbs_peer_cost", "mlx5").run().expect_success().expect_stdout("ok\n");
+    let job = on_one_host(site, 3, "verbs_peer_cost", "mlx5");
+    job.mca("osc_ferry_verbs_on_demand", "1").run().expect_success().expect_stdout("ok\n");
 }
 
 fn a_peer_costs_the_same_in_a_larger_job(site: Site) {
     on_one_host(site, 8, "verbs_peer_cost", "mlx5").run().expect_success().expect_stdout("ok\n");
+}
+
+fn pinning_is_safe_from_fork_and_holds_nobody_up(site: Site) {
+    on_one_host(site, 3, "verbs_pinning", "old-kernel")
+        .run()
+        .expect_success()
+        .expect_stdout("ok\n");
+}
+
+fn memory_that_fork_would_corrupt_is_not_pinned(site: Site) {
+    let job = imitate(Job::special(site, 2, "who_serves"), "old-kernel-too-late");
+    let outcome = job.mca("osc", "^ucx").mca("osc_ferry_transports", "shm,verbs,tcp").run();
+    outcome.expect_success().expect_stdout("missing\nok");
 }
 
 /// Both ranks' queue pairs must be as `path` says, and rank 0 must have made that many `dials` by rdma_cm.

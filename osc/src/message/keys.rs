@@ -2,13 +2,15 @@
 //! granted.
 //!
 //! Memory is registered when a key to it is first asked for, so a window that only takes messages
-//! pins nothing. The owner remembers who has asked, and revokes the key before it lets it die: using
-//! a dead key would break the connection.
+//! pins nothing. That takes long, so a thread of its own does it, and the rank asks again. The owner
+//! remembers who has asked, and revokes the key before it lets it die: using a dead key would break
+//! the connection.
 
 mod cache;
 
 pub use cache::RemoteKeyCache;
 
+use crate::primitives::Task;
 use ferry_transport::api::{Access, ProcessId, Registration, RemoteAddress, RemoteKey, RmaDomain};
 use ferry_transport::registration::{self, CHUNK, Chunker};
 use parking_lot::Mutex;
@@ -36,7 +38,9 @@ pub struct KeyGrant {
     /// How far its first byte is past a multiple of eight.
     skew: u32,
     /// Zero if the memory cannot be registered. It then takes only messages, from everyone.
-    has_key: u32,
+    has_key: u16,
+    /// Whether the memory is still being registered. The rest is zeros then.
+    is_pending: u16,
 }
 
 impl KeyGrant {
@@ -48,7 +52,12 @@ impl KeyGrant {
             key: key.unwrap_or_default(),
             skew,
             has_key: key.is_some().into(),
+            is_pending: 0,
         }
+    }
+
+    pub fn is_pending(&self) -> bool {
+        self.is_pending != 0
     }
 
     /// Where the byte at one of its offsets is.
@@ -70,7 +79,9 @@ pub type SharedDomain = Arc<OnceLock<Box<dyn RmaDomain>>>;
 pub struct GrantedChunk {
     /// Its offsets. Those of no other chunk overlap them.
     pub span: Range<usize>,
-    registration: Option<Registration>,
+    /// It sets the registration, and so goes first.
+    task: Option<Task>,
+    registration: Arc<OnceLock<Option<Registration>>>,
     pub holders: BTreeSet<usize>,
 }
 
@@ -117,40 +128,33 @@ impl WindowKeys {
             granted.entry(chunk.span.start).or_insert(chunk).span.start
         };
         let chunk = granted.get_mut(&start).expect("it was found or added");
+        let Some(registration) = chunk.registration.get() else {
+            return KeyGrant { is_pending: 1, ..KeyGrant::default() };
+        };
+        chunk.task = None;
         chunk.holders.insert(rank);
-        KeyGrant::new(base, &chunk.span, chunk.registration.as_ref())
+        KeyGrant::new(base, &chunk.span, registration.as_ref())
     }
 
-    /// Registers the offsets `span`, or a part round `offset` if pinning all would fault in much.
+    /// Starts to register the offsets `span`, or a part round `offset` if all would fault in much.
     ///
     /// # Safety
     /// As for [`Self::grant`].
-    unsafe fn register(&self, base: usize, mut span: Range<usize>, offset: usize) -> GrantedChunk {
-        let pin = |domain: &dyn RmaDomain, span: &mut Range<usize>| {
-            let needed = base + offset..base + offset + 1;
-            let chunk = self.chunker.lock().narrow(base + span.start..base + span.end, &needed);
-            *span = chunk.start - base..chunk.end - base;
-            // SAFETY: passed on.
-            let pin = || unsafe { domain.register(chunk.start, chunk.len(), Access::Remote) };
-            // Buffers can be copied at little cost, so their registrations give way.
-            let pinned = pin().or_else(|error| {
-                if error.is_locked_memory() && registration::release_all() {
-                    pin()
-                } else {
-                    Err(error)
-                }
-            });
-            let warn = |error: &_| {
-                ferry_ffi::say_once!("{error}; such memory takes messages instead, which is slower")
-            };
-            pinned.inspect_err(warn).ok()
+    unsafe fn register(&self, base: usize, span: Range<usize>, offset: usize) -> GrantedChunk {
+        let (domain, holders) = (self.domain.clone(), BTreeSet::new());
+        if domain.get().is_none() {
+            return GrantedChunk { span, task: None, registration: Arc::new(None.into()), holders };
+        }
+        let needed = base + offset..base + offset + 1;
+        let chunk = self.chunker.lock().narrow(base + span.start..base + span.end, &needed);
+        let (span, registration) =
+            (chunk.start - base..chunk.end - base, Arc::<OnceLock<_>>::default());
+        let outcome = registration.clone();
+        let work = move || {
+            // SAFETY: passed on, since dropping the chunk waits for the task.
+            _ = outcome.set(domain.get().and_then(|domain| unsafe { pin(&**domain, &chunk) }));
         };
-        let registration = self.domain.get().and_then(|domain| {
-            // SAFETY: passed on.
-            let on_demand = unsafe { domain.register_on_demand(base + span.start, span.len()) };
-            on_demand.or_else(|| pin(&**domain, &mut span))
-        });
-        GrantedChunk { span, registration, holders: BTreeSet::new() }
+        GrantedChunk { span, task: Some(Task::start(c"ferry-pin", work)), registration, holders }
     }
 
     pub(super) fn grant_lock(&self) -> KeyGrant {
@@ -187,6 +191,21 @@ impl WindowKeys {
     pub fn forget(&self, owner: ProcessId, start: usize) {
         self.caches.lock().get(&owner).inspect(|cache| cache.lock().forget(start));
     }
+}
+
+/// # Safety
+/// The memory must be exposed for as long as the result lives.
+unsafe fn pin(domain: &dyn RmaDomain, bytes: &Range<usize>) -> Option<Registration> {
+    // SAFETY: passed on.
+    let pin = || unsafe { domain.register(bytes.start, bytes.len(), Access::Remote) };
+    // Buffers can be copied at little cost, so their registrations give way.
+    let pinned = pin().or_else(|error| {
+        if error.is_locked_memory() && registration::release_all() { pin() } else { Err(error) }
+    });
+    let warn = |error: &_| {
+        ferry_ffi::say_once!("{error}; such memory takes messages instead, which is slower")
+    };
+    pinned.inspect_err(warn).ok()
 }
 
 #[cfg(test)]

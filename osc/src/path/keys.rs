@@ -4,10 +4,12 @@ use super::PeerRef;
 use super::channel::Channel;
 use super::peer_list::Peers;
 use crate::message::{Command, Entry, KeyGrant, RemoteKeyCache};
+use crate::runtime::wait;
 use ferry_ffi::{InsideMpi, Result};
 use parking_lot::Mutex;
 use smallvec::SmallVec;
 use std::ops::Range;
+use std::time::Instant;
 
 /// Each key costs a round trip and a registration. Past a few, they must cover this much on average.
 const FEW_KEYS: usize = 4;
@@ -96,5 +98,13 @@ impl Peers {
 }
 
 fn ask_for_key(channel: Channel, question: Command) -> Result<KeyGrant> {
-    channel.ask(question, None).inspect(|_| channel.origin.open_rma())
+    let began = Instant::now();
+    loop {
+        let grant: KeyGrant = channel.ask(question, None)?;
+        channel.origin.open_rma();
+        if !grant.is_pending() {
+            return Ok(grant);
+        }
+        wait::pause(channel.mpi, began.elapsed());
+    }
 }

@@ -14,15 +14,6 @@ pub trait RmaDomain: Send + Sync {
     /// The memory must be usable as `access` says for as long as the result lives.
     unsafe fn register(&self, start: usize, bytes: usize, access: Access) -> Result<Registration>;
 
-    /// The same for [`Access::Remote`], but with no page pinned or faulted in. `None` if the device
-    /// cannot do that.
-    ///
-    /// # Safety
-    /// As for [`Self::register`].
-    unsafe fn register_on_demand(&self, _start: usize, _bytes: usize) -> Option<Registration> {
-        None
-    }
-
     /// Eight zeros that only remote atomics can reach, and whether they are in the NIC's own memory.
     fn new_word(&self, log: &mut dyn FnMut(String)) -> Result<(Registration, bool)>;
 }

@@ -22,6 +22,8 @@ const GRACE: Duration = Duration::from_secs(5);
 pub struct Network {
     /// For the user, if no provider has remote memory access.
     pub why_no_rma: Option<String>,
+    /// Whether that is only because a `fork` would corrupt pinned memory.
+    pub is_fork_unsafe: bool,
     contact: Contact,
     listener: Option<Listener>,
     timer: Option<EventToken>,
@@ -76,6 +78,7 @@ impl Network {
         (contact.fabrics, contact.has_atomics) = (fabrics, has_atomics.into());
         Ok(Self {
             why_no_rma: None,
+            is_fork_unsafe: false,
             contact,
             listener: Some(listener),
             timer: Some(timer),

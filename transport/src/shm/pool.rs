@@ -8,11 +8,9 @@ mod fork;
 use super::arena::SMALL;
 use super::heap::{Block, Fit, Heap, Purpose};
 use crate::memory;
-use parking_lot::{Mutex, MutexGuard};
 use rustix::param::page_size;
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 const LEAST_SLAB: usize = 64 << 10;
 const LEAST_SLOTS: usize = 8;
@@ -23,10 +21,9 @@ const SLACK: usize = 8;
 /// these, or up to the longest that has been freed before, within the second.
 const KEEPS_PAGES: [usize; 2] = [128 << 10, 32 << 20];
 
-/// Made by the first allocation. `None` if this process can have no pool.
+/// Made by the first allocation. `None` if this process can have no pool. The lock is the standard
+/// library's, which a forked child can release.
 static POOL: OnceLock<Option<Mutex<Pool>>> = OnceLock::new();
-/// Whether this process is a forked child. Relaxed: set while that has one thread.
-static IS_CHILD: AtomicBool = AtomicBool::new(false);
 
 struct Pool {
     heap: Arc<Heap>,
@@ -37,6 +34,10 @@ struct Pool {
     keeps_pages_up_to: usize,
     /// `malloc` decides whether to promise more.
     longest: usize,
+    /// While there may be blocks.
+    marker: Option<fork::Marker>,
+    /// Whether this process is a forked child, whose blocks are no longer shared.
+    is_copy: bool,
 }
 
 /// A long block is a slab of one slot.
@@ -47,9 +48,10 @@ struct Slab {
     free: Vec<u16>,
 }
 
-/// `None` before the first allocation, and in a forked child, whose copies are no longer shared.
+/// `None` before the first allocation, and in a forked child.
 fn existing() -> Option<MutexGuard<'static, Pool>> {
-    POOL.get()?.as_ref().filter(|_| !IS_CHILD.load(Relaxed)).map(Mutex::lock)
+    let pool = POOL.get()?.as_ref()?.lock().unwrap_or_else(PoisonError::into_inner);
+    Some(pool).filter(|pool| !pool.is_copy)
 }
 
 /// `None` if the caller has to use ordinary memory.
@@ -85,8 +87,8 @@ pub fn live_blocks() -> Vec<usize> {
 
 impl Pool {
     fn new(longest: usize) -> Self {
-        let (heap, slabs, with_room) = Default::default();
-        Self { heap, slabs, with_room, keeps_pages_up_to: KEEPS_PAGES[0], longest }
+        let (heap, slabs, with_room, marker, is_copy) = Default::default();
+        Self { heap, slabs, with_room, marker, is_copy, keeps_pages_up_to: KEEPS_PAGES[0], longest }
     }
 
     fn allocate(&mut self, bytes: usize, alignment: usize) -> Option<usize> {
@@ -116,6 +118,9 @@ impl Pool {
     }
 
     fn add_slab(&mut self, slot: usize, slots: usize, alignment: usize) -> Option<&mut Slab> {
+        if self.marker.is_none() {
+            self.marker = Some(fork::Marker::new().ok()?);
+        }
         let purpose = Purpose::UninitialisedData;
         let block = self.heap.allocate(slot * slots, alignment, purpose, Fit::Roomy).ok()?;
         let (start, free) = (block.address(), (0..slots as u16).rev().collect());
@@ -158,6 +163,7 @@ impl Pool {
             slabs[start].free.len() < slabs[start].slots || slabs.remove(start).is_none()
         });
         self.heap.drop_reserve();
+        self.marker.take_if(|_| self.slabs.is_empty());
     }
 }
 

@@ -18,11 +18,12 @@ crate::settings! {
         c"The InfiniBand partition, such as 0x12. auto: the first of which the port is a full member";
     RDMA_CM: c"verbs_rdma_cm" = c"1",
         c"1: connect queue pairs by rdma_cm or over a socket, whichever works. 0: always over a socket";
-    ON_DEMAND: c"verbs_on_demand" = c"1",
-        c"1: where the device has on-demand paging, windows use it and are not pinned. 0: never";
+    ON_DEMAND: c"verbs_on_demand" = c"0",
+        c"1: where the device has on-demand paging, windows use it and are not pinned, at the risk \
+          of long stalls. 0: never";
     REGISTER_FROM: c"verbs_register_from" = c"8m",
-        c"From how many bytes a put or get registers a buffer that lies in no window and is not from \
-          MPI_Alloc_mem. Shorter ones are copied";
+        c"From how many bytes a put or get registers a buffer that is not in ferry's shared \
+          memory. Shorter ones are copied";
     DEVICE_MEMORY_RETRIES: c"device_memory_retries" = c"0",
         c"How often to try again, 10 ms apart, when the RDMA device's own memory is full, before host \
           memory is used";
@@ -37,7 +38,7 @@ pub struct Config {
     pub service_level: Option<u8>,
     pub partition_key: Option<u16>,
     pub avoids_rdma_cm: bool,
-    pub avoids_on_demand: bool,
+    pub pages_on_demand: bool,
     pub register_from: usize,
     pub device_memory_retries: u32,
 }
@@ -51,7 +52,7 @@ impl Config {
             service_level: number_or_auto(values, &SERVICE_LEVEL, 15)?,
             partition_key: number_or_auto(values, &PARTITION_KEY, u16::MAX)?,
             avoids_rdma_cm: !values.flag(&RDMA_CM)?,
-            avoids_on_demand: !values.flag(&ON_DEMAND)?,
+            pages_on_demand: values.flag(&ON_DEMAND)?,
             register_from: values.number(&REGISTER_FROM, 0..=usize::MAX, "a number of bytes")?,
             device_memory_retries: values.number(
                 &DEVICE_MEMORY_RETRIES,

@@ -51,6 +51,7 @@ impl Device {
     pub fn open(config: &Config) -> Result<Arc<Self>> {
         let (verbs, place) = (Verbs::load()?, Place::of_this_process());
         let mut ports = Port::all(verbs, config)?;
+        verbs.protect_from_fork()?;
         place.sort(&mut ports, Port::candidate);
         let open =
             |port| Self::open_in(Domain::new(verbs, port, config.clone())?, place.local_rank);

@@ -30,6 +30,7 @@ macro_rules! library {
 }
 
 library! { Verbs = "libibverbs.so.1" {
+    ibv_fork_init() -> c_int;
     ibv_get_device_list(*mut c_int) -> *mut *mut ibv_device;
     ibv_free_device_list(*mut *mut ibv_device);
     ibv_open_device(*mut ibv_device) -> *mut ibv_context;
@@ -78,6 +79,27 @@ library! { RdmaCm = "librdmacm.so.1" {
     rdma_ack_cm_event(*mut rdma_cm_event) -> c_int;
     rdma_event_str(c_int) -> *const c_char;
 }}
+
+impl Verbs {
+    /// Where the kernel does not copy pinned pages at `fork`, the parent would get new ones and leave
+    /// the NIC on its child's. So libibverbs must keep them from children, from its first registration.
+    pub fn protect_from_fork(&self) -> Result {
+        const IBV_FORK_UNNEEDED: c_int = 2;
+        symbols! {
+            /// Since rdma-core 35.
+            ForkQuery {
+                ibv_is_fork_initialized() -> c_int;
+            }
+        }
+        let query = ForkQuery::resolve(|name| ferry_cabi::find(&Library::this(), name));
+        // SAFETY: neither call takes an argument, and both may be repeated.
+        let is_safe = unsafe {
+            query.is_ok_and(|it| (it.ibv_is_fork_initialized)() == IBV_FORK_UNNEEDED)
+                || (self.ibv_fork_init)() == 0
+        };
+        if is_safe { Ok(()) } else { Err(Error::ForkUnsafe) }
+    }
+}
 
 /// An object of either library, destroyed on drop. Its owner drops it before what it was made from.
 pub struct Owned<T, R = c_int> {

@@ -7,6 +7,7 @@ use super::port::Port;
 use super::sizes::Sizes;
 use crate::api::{Access, Registration, RemoteKey};
 use crate::{Error, Result};
+use rustix::param::page_size;
 use rustix::process::{Resource, getrlimit};
 use std::alloc::{Layout, alloc_zeroed, dealloc};
 use std::io;
@@ -42,7 +43,7 @@ impl Domain {
         Ok(Arc::new(Self {
             raw: raw.map_err(Error::pinning("make a protection domain"))?,
             sizes: Sizes::new(&port.limits, port.attributes.max_msg_sz, lockable_bytes()),
-            pages_on_demand: !config.avoids_on_demand && port.pages_on_demand(),
+            pages_on_demand: config.pages_on_demand && port.pages_on_demand(),
             port,
             verbs,
             config,
@@ -135,7 +136,8 @@ struct Allocation(usize, Layout);
 impl Buffer {
     /// `bytes` must not be zero.
     pub(super) fn new(domain: &Arc<Domain>, bytes: usize, access: Access) -> Result<Self> {
-        let layout = Layout::from_size_align(bytes, bytes.next_power_of_two().min(4096))
+        // Whole pages, since a child may lack them, and must not lack its neighbours on the heap.
+        let layout = Layout::from_size_align(bytes.next_multiple_of(page_size()), page_size())
             .expect("ferry's buffers are small");
         // SAFETY: the layout has a size.
         let start = std::ptr::NonNull::new(unsafe { alloc_zeroed(layout) });

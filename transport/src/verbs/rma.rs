@@ -26,12 +26,11 @@ impl RmaDomain for Arc<Domain> {
 
     unsafe fn register(&self, start: usize, bytes: usize, access: Access) -> Result<Registration> {
         // SAFETY: passed on.
-        Ok(unsafe { self.region(start, bytes, access) }?.registration(start, ()))
-    }
-
-    unsafe fn register_on_demand(&self, start: usize, bytes: usize) -> Option<Registration> {
-        // SAFETY: passed on.
-        Some(unsafe { self.region_on_demand(start, bytes) }?.registration(start, ()))
+        let region = unsafe {
+            let on_demand = (access == Access::Remote).then(|| self.region_on_demand(start, bytes));
+            on_demand.flatten().map_or_else(|| self.region(start, bytes, access), Ok)
+        };
+        Ok(region?.registration(start, ()))
     }
 
     fn new_word(&self, log: &mut dyn FnMut(String)) -> Result<(Registration, bool)> {

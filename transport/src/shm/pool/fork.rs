@@ -1,29 +1,57 @@
 //! Gives a forked child a private copy of the pool, as it would have of `malloc`'s memory.
 //!
 //! Linux cannot copy shared memory on write. So the child copies the pages that exist, and the thread
-//! that forked waits for that. `system` and `posix_spawn` run none of this.
+//! that forked waits for that. `posix_spawn` runs none of this, nor does `system` since glibc 2.29.
 
-use super::{IS_CHILD, Pool};
+use super::super::mapping::{Mapping, status};
+use super::super::segment;
+use super::Pool;
 use crate::memory::find_resident;
-use parking_lot::MutexGuard;
 use rustix::param::page_size;
 use std::cell::Cell;
-use std::io::{self, PipeReader, PipeWriter};
+use std::io;
+use std::mem::ManuallyDrop;
 use std::ops::Range;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::MutexGuard;
+use std::time::Duration;
 
 /// Copied at once, which bounds the address space that the child needs.
-const PAGES_IN_PIECE: usize = 4096;
+const PAGES_IN_PIECE: usize = 1024;
 
-struct Fork {
-    pool: MutexGuard<'static, Pool>,
-    arenas: Vec<Range<usize>>,
-    /// The child closes its writer once it has its copy, or dies.
-    pipe: Option<(PipeReader, PipeWriter)>,
+/// A segment that a child has attached until it has its copy, or dies. Unlike a pipe it takes no
+/// descriptor, of which there may be none at the `fork`.
+pub struct Marker {
+    id: i32,
+    mapping: Mapping,
 }
 
+impl Marker {
+    pub fn new() -> io::Result<Self> {
+        let (id, mapping) = segment::create(page_size(), page_size())?;
+        let marker = Self { id, mapping };
+        marker.pass_to_children(false);
+        Ok(marker)
+    }
+
+    /// A child that runs no handlers would never detach it.
+    #[expect(
+        clippy::disallowed_methods,
+        reason = "the hooks on libc's calls may be locked for the fork"
+    )]
+    fn pass_to_children(&self, passes: bool) {
+        let advice = if passes { libc::MADV_DOFORK } else { libc::MADV_DONTFORK };
+        // SAFETY: the advice changes no contents.
+        unsafe {
+            libc::syscall(libc::SYS_madvise, self.mapping.range().start, page_size(), advice)
+        };
+    }
+}
+
+type Fork = (MutexGuard<'static, Pool>, Vec<Range<usize>>);
+
 thread_local! {
-    static FORK: Cell<Option<Fork>> = const { Cell::new(None) };
+    /// With the arenas to copy. It has no destructor, so that exit handlers can fork too.
+    static FORK: Cell<Option<ManuallyDrop<Fork>>> = const { Cell::new(None) };
 }
 
 /// To be called once. Returns whether it has succeeded.
@@ -33,31 +61,33 @@ pub fn copy_pool_into_children() -> bool {
 }
 
 extern "C" fn before() {
-    let fork = super::existing().map(|pool| {
+    FORK.set(super::existing().map(|pool| {
         let arenas = pool.heap.used_arenas();
-        let pipe = (!arenas.is_empty()).then(io::pipe).and_then(Result::ok);
-        Fork { pool, arenas, pipe }
-    });
-    _ = FORK.try_with(|cell| cell.set(fork));
+        pool.marker.as_ref().inspect(|marker| marker.pass_to_children(true));
+        ManuallyDrop::new((pool, arenas))
+    }));
 }
 
 extern "C" fn in_parent() {
-    if let Ok(Some(Fork { pool: _pool, pipe: Some((mut reader, writer)), .. })) =
-        FORK.try_with(Cell::take)
-    {
-        drop(writer);
-        _ = io::copy(&mut reader, &mut io::sink());
+    let Some((pool, _)) = FORK.take().map(ManuallyDrop::into_inner) else { return };
+    let Some(marker) = &pool.marker else { return };
+    marker.pass_to_children(false);
+    while status(marker.id).is_ok_and(|it| it.shm_nattch > 1) {
+        std::thread::sleep(Duration::from_micros(100));
     }
 }
 
+#[expect(clippy::disallowed_methods, reason = "as for `replace_by_copy`")]
 extern "C" fn in_child() {
-    IS_CHILD.store(true, Relaxed);
-    let Ok(Some(Fork { pool, arenas, pipe: _pipe })) = FORK.try_with(Cell::take) else { return };
-    // Unlocking could wake a thread that the child does not have.
-    std::mem::forget(pool);
+    let Some((mut pool, arenas)) = FORK.take().map(ManuallyDrop::into_inner) else { return };
+    pool.is_copy = true;
     for arena in arenas {
         let piece = PAGES_IN_PIECE * page_size();
         arena.clone().step_by(piece).for_each(|start| unshare(start..arena.end.min(start + piece)));
+    }
+    if let Some(marker) = pool.marker.take().map(ManuallyDrop::new) {
+        // SAFETY: nothing points into it, and it is never dropped.
+        unsafe { libc::syscall(libc::SYS_munmap, marker.mapping.range().start, page_size()) };
     }
 }
 

@@ -50,10 +50,11 @@ macro_rules! symbols {
     };
 }
 
-/// For tests: panics unless `compiler` finds each of the C expressions true, given the headers.
+/// For tests: panics unless `compiler`, with any flags, finds each C expression true, given the headers.
 pub fn assert_in_c(compiler: &str, headers: &[&str], claims: impl Iterator<Item = String>) {
-    let mut command = Command::new(compiler);
-    command.args(["-fsyntax-only", "-xc", "-"]).stdin(Stdio::piped());
+    let mut words = compiler.split(' ');
+    let mut command = Command::new(words.next().unwrap_or_default());
+    command.args(words).args(["-fsyntax-only", "-xc", "-"]).stdin(Stdio::piped());
     command.args(headers.iter().flat_map(|header| ["-include", header]));
     let mut child = command.spawn().expect("the compiler is missing: run scripts/setup");
     let source: String = claims.map(|it| format!("_Static_assert({it}, \"{it}\");\n")).collect();

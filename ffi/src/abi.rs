@@ -1,6 +1,10 @@
 //! Mirrors of Open MPI's private structures, as far as ferry reads them. They are the same in
 //! every 4.1 and 5.0 release that is not a debug build, and on the branch of 6.0.
 
+mod launcher;
+
+pub use launcher::*;
+
 use std::ffi::{c_int, c_void};
 
 /// Any MPI handle: Open MPI's are pointers.
@@ -65,6 +69,20 @@ pub struct Framework {
     _settings: [usize; 10],
     pub components: List,
 }
+
+/// The beginning of `ompi_group_t`.
+#[repr(C)]
+pub struct Group {
+    _object: Object,
+    pub size: c_int,
+    _rank_and_index: [c_int; 2],
+    /// Each is the address of a [`Process`], or an odd number that packs its name.
+    pub members: *const usize,
+    pub flags: u32,
+}
+
+/// Other groups, which need a configure option, have no list of members.
+pub const GROUP_DENSE: u32 = 4;
 
 /// `opal_datatype_t`, with which every `MPI_Datatype` begins.
 #[repr(C)]
@@ -167,7 +185,8 @@ pub struct BaseComponent {
     pub framework_version: [c_int; 3],
     pub name: [u8; 64],
     pub version: [c_int; 3],
-    pub open_close_query: [usize; 3],
+    pub open: Option<extern "C" fn() -> c_int>,
+    pub close_and_query: [usize; 2],
     pub register: Option<extern "C" fn() -> c_int>,
     pub flags_and_reserved: [u8; 32],
 }
@@ -181,7 +200,8 @@ impl BaseComponent {
         framework_version: [0; 3],
         name: [0; 64],
         version: [0; 3],
-        open_close_query: [0; 3],
+        open: None,
+        close_and_query: [0; 2],
         register: None,
         flags_and_reserved: [0; 32],
     };

@@ -1,7 +1,7 @@
 //! Communicators.
 
 use crate::Result;
-use crate::abi::Handle;
+use crate::abi::{Handle, ProcessName};
 use crate::error::checked;
 use crate::group::OwnedGroup;
 use crate::ompi::ompi;
@@ -53,6 +53,11 @@ impl Comm {
             checked("MPI_Allgather", code)?;
         }
         Ok(all)
+    }
+
+    /// The launcher's names for the ranks, in order. Empty in the few builds that have sparse groups.
+    pub fn names(&self) -> Result<Vec<ProcessName>> {
+        Ok(self.group()?.names().collect())
     }
 
     /// Whether Open MPI places any rank on another host than this one's.

@@ -7,7 +7,7 @@ use crate::creation::Arguments;
 use crate::error::catch_panic;
 use crate::ompi::{self, Release};
 use crate::symbols::{self, Registry};
-use crate::{Counter, Created, Creation, MemoryPool, Parameter, Result, Win};
+use crate::{Comm, Counter, Created, Creation, MemoryPool, Parameter, Result, Win};
 use crate::{datatype, module, monitoring, mpool, say, world_rank};
 use std::cell::UnsafeCell;
 use std::ffi::c_int;
@@ -23,8 +23,11 @@ pub trait Component: 'static {
     fn parameters() -> &'static [Parameter];
     fn counters() -> Vec<Counter>;
 
-    /// How much it wants windows. Every rank must give the same answer.
-    fn priority() -> i32;
+    /// MPI is starting, and has yet to exchange what its processes publish.
+    fn open();
+
+    /// How much it wants a window of these ranks. Every rank must give the same answer.
+    fn priority(comm: &Comm) -> Result<i32>;
 
     /// Collective. Ends in [`Creation::install`], or leaves the window to another component.
     fn create(creation: &Creation) -> Result<Created>;
@@ -50,6 +53,7 @@ impl ComponentTable {
                 framework_version: [3, 0, 0],
                 name: padded(C::NAME),
                 version: C::VERSION,
+                open: Some(open::<C>),
                 register: Some(register::<C>),
                 ..BaseComponent::BLANK
             },
@@ -98,6 +102,11 @@ extern "C" fn register<C: Component>() -> c_int {
     catch_panic(register).unwrap_or(abi::ERR_NOT_AVAILABLE)
 }
 
+extern "C" fn open<C: Component>() -> c_int {
+    let open = || Ok(ompi::why_idle().is_none().then(C::open));
+    catch_panic(open).map_or(abi::ERR_NOT_AVAILABLE, |_| abi::SUCCESS)
+}
+
 extern "C" fn init<C: Component>(_progress_threads: bool, _mpi_threads: bool) -> c_int {
     let init = || {
         if ompi::why_idle().is_none() {
@@ -113,12 +122,12 @@ extern "C" fn init<C: Component>(_progress_threads: bool, _mpi_threads: bool) ->
     abi::SUCCESS
 }
 
-extern "C" fn query<C: Component>(
+unsafe extern "C" fn query<C: Component>(
     win: Handle,
     _base: *mut usize,
     _size: usize,
     _displacement_unit: isize,
-    _comm: Handle,
+    comm: Handle,
     info: Handle,
     _flavor: c_int,
 ) -> c_int {
@@ -137,7 +146,8 @@ extern "C" fn query<C: Component>(
             step_aside("this Open MPI describes its datatypes differently");
             return Ok(-1);
         }
-        Ok(C::priority())
+        // SAFETY: it is the communicator of the user's call.
+        C::priority(&unsafe { Comm::new(comm) })
     };
     catch_panic(priority).unwrap_or(-1)
 }

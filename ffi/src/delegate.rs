@@ -31,17 +31,27 @@ pub struct Candidate<'a> {
 
 /// Those that the `osc` parameter allows, without the one named `own`. osc/monitoring is left out too:
 /// it serves no window, but chooses again among the rest.
-pub fn candidates<'a>(creation: &'a Creation, own: &str) -> impl Iterator<Item = Candidate<'a>> {
+fn others(own: &str) -> impl Iterator<Item = *const RawComponent> {
     // SAFETY: the framework is a static, whose list changes only while MPI starts and ends.
     let list = unsafe { &(*ompi().symbols.ompi_osc_base_framework).components };
     let mut next = list.sentinel.next;
-    let all = (0..list.length).map(move |_| {
+    (0..list.length).filter_map(move |_| {
         // SAFETY: the list has that many items, each with an osc component.
-        let entry = unsafe { &*next.cast::<ComponentListItem>() };
+        let (entry, name) = unsafe {
+            let entry = &*next.cast::<ComponentListItem>();
+            (entry, name_of(&*entry.component))
+        };
         next = entry.item.next;
-        Candidate { component: entry.component.cast(), creation }
-    });
-    all.filter(move |it| ![own, "monitoring"].contains(&it.name()))
+        (![own, "monitoring"].contains(&name)).then_some(entry.component.cast_const().cast())
+    })
+}
+
+pub fn is_only_component(own: &str) -> bool {
+    others(own).next().is_none()
+}
+
+pub fn candidates<'a>(creation: &'a Creation, own: &str) -> impl Iterator<Item = Candidate<'a>> {
+    others(own).map(move |component| Candidate { component, creation })
 }
 
 fn name_of(component: &BaseComponent) -> &str {

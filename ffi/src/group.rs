@@ -1,6 +1,6 @@
 //! Groups, and their members' ranks in a window.
 
-use crate::abi::{Handle, Object};
+use crate::abi::{self, Handle, Object, ProcessName};
 use crate::error::checked;
 use crate::ompi::ompi;
 use crate::{Result, error};
@@ -37,6 +37,24 @@ impl OwnedGroup {
         let code = unsafe { (symbols.PMPI_Group_translate_ranks)(other, size, from, self.0, to) };
         ranks.truncate(size as usize);
         checked("MPI_Group_translate_ranks", code)
+    }
+
+    /// In rank order. Empty for a sparse group.
+    pub fn names(&self) -> impl Iterator<Item = ProcessName> {
+        // SAFETY: the group is live.
+        let group = unsafe { &*self.0.cast::<abi::Group>() };
+        let size = if group.flags & abi::GROUP_DENSE != 0 { group.size as usize } else { 0 };
+        // SAFETY: a dense group has that many members, and keeps their objects. Another thread may
+        // replace a packed name by an object, in one store.
+        (0..size).map(|rank| unsafe {
+            match group.members.add(rank).read_volatile() {
+                object if object & 1 == 0 => (*(object as *const abi::Process)).name,
+                packed => ProcessName {
+                    job: packed as u32 & 0xffff_0000 | (packed as u32 & 0xffff) >> 1,
+                    rank: (packed >> 32) as u32,
+                },
+            }
+        })
     }
 
     /// The group of one of its members.

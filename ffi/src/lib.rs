@@ -16,6 +16,7 @@ mod group;
 mod handle_map;
 mod hint_state;
 mod info;
+pub mod modex;
 mod module;
 mod monitoring;
 mod mpool;
@@ -30,6 +31,7 @@ mod win;
 mod win_name;
 mod window;
 
+pub use abi::ProcessName;
 pub use comm::Comm;
 pub use component::{Component, ComponentTable};
 pub use counter::Counter;

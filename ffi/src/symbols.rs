@@ -1,6 +1,6 @@
 //! Finds Open MPI's functions and globals by name.
 
-use crate::abi::{BaseComponent, CountedString, Datatype, Framework, Handle, ObjectClass};
+use crate::abi::{BaseComponent, CountedString, Datatype, Framework, Handle, ObjectClass, Process};
 use ferry_cabi::{Library, RTLD_LAZY, symbols};
 use std::ffi::{CStr, OsStr, c_char, c_int, c_void};
 use std::os::unix::ffi::OsStrExt;
@@ -122,6 +122,7 @@ symbols! {
         opal_info_get(Handle, *const c_char, c_int, *mut c_char, *mut c_int) -> c_int;
         opal_info_set(Handle, *const c_char, *const c_char) -> c_int;
         opal_infosubscribe_subscribe(Handle, *const c_char, *const c_char, InfoCallback) -> c_int;
+        opal_proc_local_get() -> *const Process;
         opal_progress();
         opal_progress_register(ProgressCallback) -> c_int;
         opal_progress_unregister(ProgressCallback) -> c_int;
@@ -135,6 +136,7 @@ symbols! {
         ompi_osc_base_framework: *mut Framework,
         ompi_request_empty: Handle,
         opal_mpool_base_framework: *mut Framework,
+        opal_pmix_collect_all_data: *const bool,
         opal_progress_yield_when_idle: *const bool,
         opal_uses_threads: *const bool,
         opal_datatype_basicDatatypes: *const *const Datatype,

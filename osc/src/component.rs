@@ -2,7 +2,7 @@
 
 use crate::alloc_mem::SharedPool;
 use crate::{observe, races, runtime, settings, window};
-use ferry_ffi::{Component, ComponentTable, Counter, Created, Creation, Parameter, Result};
+use ferry_ffi::{Comm, Component, ComponentTable, Counter, Created, Creation, Parameter, Result};
 
 #[unsafe(export_name = "mca_osc_ferry_component")]
 static TABLE: ComponentTable = ComponentTable::new::<Ferry>();
@@ -38,8 +38,12 @@ impl Component for Ferry {
         observe::counters()
     }
 
-    fn priority() -> i32 {
-        settings::priority()
+    fn open() {
+        runtime::presence::publish();
+    }
+
+    fn priority(comm: &Comm) -> Result<i32> {
+        runtime::presence::common_priority(comm)
     }
 
     fn create(creation: &Creation) -> Result<Created> {

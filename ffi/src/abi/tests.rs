@@ -1,6 +1,7 @@
 use super::*;
 use crate::module::Entries;
 use crate::mpool::{PoolComponent, PoolModule};
+use std::env::consts::ARCH;
 use std::mem::offset_of;
 
 /// Debian ships the private headers, so its compiler can confirm each number.
@@ -31,6 +32,35 @@ fn mirrors_match_debians_private_headers() {
         (field("mca_mpool_base_module_t", "mpool_alloc"), offset_of!(PoolModule, allocate)),
         (field("mca_mpool_base_module_t", "mpool_free"), offset_of!(PoolModule, free)),
         (size("mca_mpool_base_module_t"), size_of::<PoolModule>()),
+        (field("mca_base_component_t", "mca_open_component"), offset_of!(BaseComponent, open)),
+        (field("ompi_group_t", "grp_proc_count"), offset_of!(Group, size)),
+        (field("ompi_group_t", "grp_proc_pointers"), offset_of!(Group, members)),
+        (field("ompi_group_t", "grp_flags"), offset_of!(Group, flags)),
+        ("OMPI_GROUP_DENSE".into(), GROUP_DENSE as usize),
+        (field("opal_proc_t", "proc_name"), offset_of!(Process, name)),
+        (field("opal_process_name_t", "vpid"), offset_of!(ProcessName, rank)),
+        ("OPAL_VPID_WILDCARD".into(), ANY_PROCESS as usize),
+        ("PMIX_RANK_WILDCARD".into(), ANY_PROCESS as usize),
+        (field("opal_pmix_base_module_t", "put"), offset_of!(LauncherCalls, put)),
+        (field("opal_pmix_base_module_t", "get"), offset_of!(LauncherCalls, get)),
+        (
+            field("opal_pmix_base_module_t", "register_cleanup"),
+            offset_of!(LauncherCalls, register_cleanup),
+        ),
+        (field("opal_value_t", "key"), offset_of!(OpalValue, key)),
+        (field("opal_value_t", "type"), offset_of!(OpalValue, kind)),
+        (field("opal_value_t", "data.string"), offset_of!(OpalValue, data)),
+        (size("pmix_proc_t"), size_of::<PmixProcess>()),
+        (size("pmix_value_t"), size_of::<PmixValue>()),
+        (field("pmix_value_t", "data.string"), offset_of!(PmixValue, data)),
+        ("OPAL_PMIX_GLOBAL".into(), PMIX_GLOBAL.into()),
+        ("PMIX_GLOBAL".into(), PMIX_GLOBAL.into()),
+        (size("pmix_info_t"), size_of::<PmixInfo>()),
+        (field("pmix_info_t", "value"), offset_of!(PmixInfo, value)),
+        ("OPAL_INT".into(), PMIX_INT.into()),
+        ("PMIX_INT".into(), PMIX_INT.into()),
+        ("OPAL_STRING".into(), PMIX_STRING.into()),
+        ("PMIX_STRING".into(), PMIX_STRING.into()),
         (size("opal_object_t"), size_of::<Object>()),
         (field("opal_object_t", "obj_reference_count"), offset_of!(Object, references)),
         (size("opal_datatype_t"), size_of::<Datatype>()),
@@ -98,9 +128,12 @@ fn mirrors_match_debians_private_headers() {
         "opal/mca/base/base.h",
         "opal/mca/base/mca_base_pvar.h",
         "opal/mca/mpool/mpool.h",
+        "opal/mca/pmix/pmix.h",
+        "pmix_common.h",
         "opal/datatype/opal_datatype.h",
         "opal/datatype/opal_datatype_internal.h",
     ];
     let claims = facts.iter().map(|(expression, value)| format!("{expression} == {value}"));
-    ferry_cabi::assert_in_c("mpicc.openmpi", &headers, claims);
+    let compiler = format!("mpicc.openmpi -I/usr/lib/{ARCH}-linux-gnu/pmix2/include");
+    ferry_cabi::assert_in_c(&compiler, &headers, claims);
 }

@@ -12,6 +12,7 @@ mod checks;
 mod devices;
 mod gpu;
 mod job;
+mod mixed;
 mod network;
 mod open_mpi;
 mod plugin;
@@ -67,6 +68,7 @@ fn main() {
         races::trials,
         gpu::trials,
         step_aside::trials,
+        mixed::trials,
         network::trials,
         verbs::trials,
         devices::trials,

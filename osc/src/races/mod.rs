@@ -30,7 +30,6 @@ mod stream;
 mod watches;
 
 use crate::memory::layout::Run;
-use crate::settings::Checks;
 use crate::window::Window;
 use attention::{InCall, Visits};
 use courier::Inbox;
@@ -67,7 +66,7 @@ pub fn install(creation: &Creation, window: Window, address: usize) -> Result<Cr
         // SAFETY: only the window's own calls read the name.
         window.watch_waits(unsafe { WinName::of(creation.win) });
     }
-    if window.parameters().checks != Checks::Races {
+    if !window.finds_races {
         return Ok(creation.install(window, address));
     }
     limit::set(window.parameters().races_memory);

@@ -3,6 +3,7 @@
 mod budget;
 mod guard;
 mod peer_table;
+pub mod presence;
 mod progress;
 mod survey;
 mod table_cache;

@@ -37,6 +37,8 @@ pub struct Window {
     flavor: Flavor,
     /// Whether this rank's hints have asked for NIC atomics or locks, and so report what came of it.
     has_nic_hints: bool,
+    /// Whether all ranks have asked for that.
+    pub finds_races: bool,
     hint_reuse: HintReuse,
     /// Dropped before `local`, which it points into.
     peers: Peers,

@@ -33,6 +33,7 @@ pub use node::Node;
 pub use peer::{Address, Peer};
 pub use peer_heap::PeerHeap;
 pub use records::{MAX_MESSAGE, SharedRing};
+pub use segment::ipc_namespace;
 
 /// Whether the process with this [`Address::number`] has certainly ended.
 pub fn has_ended(number: i32) -> bool {

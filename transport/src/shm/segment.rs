@@ -8,6 +8,7 @@ use super::mapping::{Mapping, status};
 use rustix::io::Errno;
 use rustix::process::{Pid, test_kill_process};
 use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::ptr;
 
 /// Makes a segment of `length` zeros, and maps the first `mapped`. Pages cost nothing until they
@@ -30,6 +31,11 @@ pub fn create(length: usize, mapped: usize) -> io::Result<(i32, Mapping)> {
 pub fn creator_has_ended(id: i32) -> bool {
     let creator = status(id).ok().and_then(|status| Pid::from_raw(status.shm_cpid));
     creator.is_some_and(|creator| test_kill_process(creator) == Err(Errno::SRCH))
+}
+
+/// Tells apart the sets of processes that can attach each other's segments. Zero without `/proc`.
+pub fn ipc_namespace() -> u64 {
+    std::fs::metadata("/proc/self/ns/ipc").map_or(0, |it| it.ino())
 }
 
 #[cfg(test)]

@@ -22,9 +22,10 @@ use crate::epoch::Epochs;
 use crate::message::WindowId;
 use crate::path::DataPath;
 use crate::runtime::{PeerTable, Runtime};
+use crate::settings::Checks;
 use crate::shared::RegionWriter;
 use crate::sync::lock_history;
-use ferry_ffi::{Created, Creation, Flavor, Result, say};
+use ferry_ffi::{Created, Creation, Flavor, Result, say, say_once};
 use ferry_transport::api::ProcessId;
 use ferry_transport::shm::{Block, Fit, Location};
 use outcome::{Failure, Outcome};
@@ -54,7 +55,8 @@ pub struct WindowDescriptor {
     window: WindowId,
     demand: Demand,
     circumstances: Circumstances,
-    padding: [u8; 3],
+    asks_for_races: u8,
+    padding: [u8; 2],
 }
 
 /// Passes the window and the address of this rank's memory to `install`, unless another component gets
@@ -195,11 +197,23 @@ fn attempt(
         active,
         flavor,
         has_nic_hints,
+        finds_races: agree_on_races(&descriptors, comm.rank),
         hint_reuse,
         peers,
         local,
     };
     Ok((window, reason))
+}
+
+/// The race finder has exchanges of its own, so it takes every rank.
+fn agree_on_races(descriptors: &[WindowDescriptor], own: usize) -> bool {
+    let first = |asks: bool| descriptors.iter().position(|it| it.asks_for_races == u8::from(asks));
+    if let Some(other) = first(false).filter(|_| first(true) == Some(own)) {
+        say_once!(
+            "a window is not checked for races, since its rank {other} lacks osc_ferry_checks=races"
+        );
+    }
+    first(false).is_none()
 }
 
 impl WindowDescriptor {
@@ -225,7 +239,8 @@ impl WindowDescriptor {
             window: local.id,
             demand: local.demand,
             circumstances: Circumstances::new(creation, local),
-            padding: [0; 3],
+            asks_for_races: (local.runtime.settings.checks == Checks::Races).into(),
+            padding: [0; 2],
         }
     }
 

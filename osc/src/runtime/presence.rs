@@ -1,0 +1,72 @@
+//! Which processes have ferry, as each tells its launcher while MPI starts.
+//!
+//! Open MPI lets each rank choose its component alone, and ranks that choose differently wait for each
+//! other for ever. So this must be known before the first message of a window.
+
+use crate::settings;
+use ferry_ffi::{Comm, ProcessName, Result, delegate, modex, say_once};
+use ferry_transport::shm;
+use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
+use std::ffi::{CStr, CString};
+
+/// Every later version must publish it too, and begin with the same two numbers.
+const KEY: &CStr = c"osc.ferry";
+
+#[derive(Clone, Copy)]
+struct Presence {
+    priority: i32,
+    ipc_namespace: u64,
+}
+
+/// What has been looked up since MPI started. `None` if the launcher takes no values.
+static KNOWN: Mutex<Option<FxHashMap<ProcessName, Option<Presence>>>> = Mutex::new(None);
+
+pub fn publish() {
+    let own = Presence { priority: settings::priority(), ipc_namespace: shm::ipc_namespace() };
+    let text = CString::new(format!("{} {}", own.priority, own.ipc_namespace));
+    let is_published = text.is_ok_and(|text| modex::publish(KEY, &text));
+    *KNOWN.lock() = is_published.then(|| FxHashMap::from_iter([(modex::own_name(), Some(own))]));
+}
+
+fn look_up(process: ProcessName) -> Option<Presence> {
+    let text = modex::look_up(process, KEY)?;
+    let mut words = text.split(' ');
+    let (priority, ipc_namespace) = (words.next()?.parse().ok()?, words.next()?.parse().ok()?);
+    Some(Presence { priority, ipc_namespace })
+}
+
+/// The lowest of the ranks' priorities, which is negative if one of them has no ferry.
+pub fn common_priority(comm: &Comm) -> Result<i32> {
+    let (own, names) = (settings::priority(), comm.names()?);
+    let mut known = KNOWN.lock();
+    let Some(known) = known.as_mut().filter(|_| own >= 0) else { return Ok(own) };
+    let mut lowest = own;
+    // The rank before this one comes first, so that few ranks speak of one that has no ferry.
+    for (step, rank) in (comm.rank..comm.rank + names.len()).rev().enumerate() {
+        let (rank, name) = (rank % names.len(), names[rank % names.len()]);
+        lowest = known
+            .entry(name)
+            .or_insert_with(|| look_up(name))
+            .map_or(-1, |it| it.priority.min(lowest));
+        if lowest < 0 {
+            if step == 0 || delegate::is_only_component("ferry") {
+                say_once!(
+                    "stepping aside: rank {rank} of a window has not loaded ferry, has turned it \
+                     off, or has a version before 0.3"
+                );
+            }
+            break;
+        }
+    }
+    Ok(lowest)
+}
+
+/// Whether a process of this job on this host may be unable to attach this one's System V segments.
+pub fn is_ipc_divided() -> bool {
+    let (own, mut known) = (shm::ipc_namespace(), KNOWN.lock());
+    let Some(known) = known.as_mut() else { return false };
+    modex::local_peers().into_iter().any(|name| {
+        known.entry(name).or_insert_with(|| look_up(name)).is_none_or(|it| it.ipc_namespace != own)
+    })
+}

@@ -36,6 +36,11 @@ impl Config {
         })
     }
 
+    /// Whether the user has chosen an RDMA device.
+    pub fn names_device(&self) -> bool {
+        self.verbs.device.is_some()
+    }
+
     /// Having no RDMA device is an error if the user has asked for a particular one. So is one that
     /// fails to open where TCP cannot take over.
     pub fn start_network(&self, id: ProcessId, handler: Arc<dyn Handler>) -> Result<Network> {

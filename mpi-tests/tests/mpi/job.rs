@@ -119,6 +119,12 @@ impl Job {
         self
     }
 
+    /// As in a container for each rank.
+    pub fn in_ipc_namespaces(mut self) -> Self {
+        self.command.splice(..0, ["unshare", "--map-current-user", "--ipc"].map(Into::into));
+        self
+    }
+
     /// Runs it in an empty folder. Panics if it takes too long.
     pub fn run(self) -> Outcome {
         self.run_until(|_| false)

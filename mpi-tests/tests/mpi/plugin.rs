@@ -8,6 +8,7 @@ use crate::open_mpi::{OpenMpi, in_project, output_of, plugin_folder};
 use crate::site::{Rig, Site};
 use libtest_mimic::Trial;
 use std::collections::BTreeSet;
+use std::path::Path;
 use std::process::Command;
 
 pub fn trials(site: Site) -> Vec<Trial> {
@@ -28,7 +29,9 @@ pub fn trials(site: Site) -> Vec<Trial> {
         stats_count_each_route,
         a_fatal_error_names_the_access,
         steps_aside_in_an_unknown_open_mpi,
-        a_killed_job_leaves_nothing
+        a_killed_job_leaves_nothing,
+        a_killed_job_leaves_no_file,
+        a_death_is_noticed_in_another_ipc_namespace
     ];
     [own, releases::trials(site), tools::trials(site)].into_iter().flatten().collect()
 }
@@ -214,4 +217,18 @@ fn a_killed_job_leaves_nothing(site: Site) {
     let left: Vec<_> = left.lines().filter_map(|line| line.split_whitespace().nth(1)).collect();
     let is_gone = |mapping: &&str| !left.contains(&mapping.split_whitespace().nth(4).unwrap());
     outcome.expect(segments.iter().all(is_gone), "no segment left");
+}
+
+fn a_killed_job_leaves_no_file(site: Site) {
+    let outcome = Job::special(site, 2, "killed").in_ipc_namespaces().run();
+    let is_ferrys = |word: &&str| word.starts_with("/dev/shm/ferry.");
+    let files = Vec::from_iter(outcome.stdout.split_whitespace().filter(is_ferrys));
+    outcome.expect_failure().expect(!files.is_empty(), "ferry's files");
+    outcome.expect(files.iter().all(|file| !Path::new(file).exists()), "no file left");
+}
+
+fn a_death_is_noticed_in_another_ipc_namespace(site: Site) {
+    let job = Job::special(site, 4, "lost_rank").arg("kill").in_ipc_namespaces().survive_deaths();
+    let outcome = job.run_until(|stdout| stdout.lines().count() == 3);
+    outcome.expect(outcome.stdout == "content\n".repeat(3), "every survivor to be content");
 }

@@ -7,7 +7,11 @@ use std::fs;
 
 pub fn trials(site: Site) -> Vec<Trial> {
     match site.rig {
-        Rig::OneHost => trials![site; different_versions_are_an_error],
+        Rig::OneHost => trials![
+            site;
+            different_versions_are_an_error,
+            what_ferry_cannot_build_is_left_to_open_mpi
+        ],
         Rig::TwoHosts => trials![
             site;
             a_foreign_fabric_is_left_to_open_mpi,
@@ -26,6 +30,19 @@ fn different_versions_are_an_error(site: Site) {
     outcome.expect(reports == 3 * 4, "a report from each rank for each window");
 }
 
+fn what_ferry_cannot_build_is_left_to_open_mpi(site: Site) {
+    let job = Job::special(site, 2, "who_serves").mca("osc", "^ucx");
+    let outcome =
+        job.mca("osc_ferry_transports", "tcp").mca("osc_ferry_tcp_if_include", "ib7").run();
+    outcome
+        .expect_success()
+        .expect_stdout("missing\nok")
+        .expect_stderr("ferry: stepping aside for osc/");
+    outcome.expect_stderr("no network interface is selected");
+    let outcome = Job::special(site, 3, "cannot_build").mca("osc", "^ucx").run();
+    outcome.expect_success().expect_stdout("ok\n").expect_stderr("cannot get random numbers");
+}
+
 /// Only the second host has the device. The job may use any component and any transport.
 fn run_with(site: Site, device: &str, change: impl FnOnce(Job) -> Job) -> Outcome {
     let classes = tempfile::tempdir().unwrap();
@@ -33,6 +50,9 @@ fn run_with(site: Site, device: &str, change: impl FnOnce(Job) -> Job) -> Outcom
     fs::create_dir_all(device.join("ports/1")).unwrap();
     fs::write(device.join("ports/1/state"), "4: ACTIVE\n").unwrap();
     fs::write(device.join("node_type"), "4: RNIC\n").unwrap();
+    fs::create_dir(device.join("device")).unwrap();
+    let driver = device.file_name().unwrap().to_str().unwrap().split('_').next().unwrap();
+    std::os::unix::fs::symlink(format!("../{driver}"), device.join("device/driver")).unwrap();
     let job = Job::special(site, 3, "who_serves_on_a_fabric").arg(classes.path());
     change(job.mca("osc", "^ucx").mca("osc_ferry_transports", "shm,verbs,tcp")).run()
 }
@@ -40,9 +60,11 @@ fn run_with(site: Site, device: &str, change: impl FnOnce(Job) -> Job) -> Outcom
 const KEPT: &str = "shm,tcp shm,tcp shm,tcp shm ok\n";
 
 fn a_foreign_fabric_is_left_to_open_mpi(site: Site) {
-    let outcome = run_with(site, "cxi/cxi0", |job| job);
-    outcome.expect_success().expect_stdout("missing missing missing shm ok\n");
-    outcome.expect(!outcome.stderr.contains("ferry"), "silence from ferry");
+    for device in ["cxi/cxi0", "infiniband/hfi1_0"] {
+        let outcome = run_with(site, device, |job| job);
+        outcome.expect_success().expect_stdout("missing missing missing shm ok\n");
+        outcome.expect(!outcome.stderr.contains("ferry"), "silence from ferry");
+    }
 }
 
 fn a_foreign_fabric_is_ignored_on_request(site: Site) {

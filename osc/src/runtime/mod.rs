@@ -17,11 +17,11 @@ pub use progress::ProgressAgent;
 use crate::message::{Dispatcher, SharedDomain};
 use crate::settings::Settings;
 use crate::shared::Stripes;
-use ferry_ffi::{Error, Result, error};
+use ferry_ffi::{Error, Result, error, modex};
 use ferry_transport::memory::Limits;
 use ferry_transport::registration;
 use ferry_transport::registry::Network;
-use ferry_transport::shm::{Heap, Node, huge_pages, pool};
+use ferry_transport::shm::{Files, Heap, Node, huge_pages, pool};
 use guard::{Guard, Service};
 use parking_lot::Mutex;
 use std::io::ErrorKind;
@@ -48,8 +48,11 @@ impl Service for Runtime {}
 impl Runtime {
     pub fn lease() -> Result<Lease<'static, Self>> {
         RUNTIME.lease(|| {
-            let (settings, heap) =
-                (Settings::read().map_err(transport_error)?, Arc::<Heap>::default());
+            let settings = Settings::read().map_err(transport_error)?;
+            let heap = Arc::new(Heap::with_files(Files {
+                are_preferred: presence::is_ipc_divided(),
+                on_create: modex::remove_at_end,
+            }));
             settings.transports.tuning.make_current();
             let node = Arc::new(Node::new(heap.clone()).map_err(transport_error)?);
             Stripes::hold_as(node.address().number());

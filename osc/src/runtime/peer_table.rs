@@ -34,6 +34,8 @@ pub struct PeerTable {
     pub transports: Transports,
     /// The way through the NIC to each rank in `mapped`, if all ranks can use atomics on one fabric.
     pub loopbacks: Vec<Arc<dyn Link>>,
+    /// The first rank that does without its RDMA device, since a `fork` would corrupt pinned memory.
+    pub fork_unsafe_rank: Option<usize>,
     /// Whether it is for shared windows, which map their memory whatever the transports are.
     pub(super) is_for_sharing: bool,
     mapped_arenas: Mutex<MappedArenas>,
@@ -107,6 +109,11 @@ impl PeerTable {
                 true => exchange_listeners(comm, runtime, &all)?,
                 false => (None, Vec::new()),
             };
+        let is_fork_unsafe = u8::from(network.is_some_and(|it| it.is_fork_unsafe));
+        let fork_unsafe_rank = match hosts.len() {
+            1 => None,
+            _ => comm.all_gather(is_fork_unsafe)?.iter().position(|&it| it != 0),
+        };
         let fabrics: Vec<Fabrics> = listeners.iter().map(Contact::fabrics).collect();
         let transport_to = |rank: usize| fabrics[own].shared_with(fabrics[rank]).next();
         let unreachable = |(a, b): (usize, usize)| {
@@ -157,6 +164,7 @@ impl PeerTable {
             shm_groups: group(&shm_groups),
             transports,
             loopbacks,
+            fork_unsafe_rank,
             is_for_sharing,
             mapped_arenas: Mutex::default(),
         })

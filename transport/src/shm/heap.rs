@@ -6,11 +6,12 @@
 
 use super::arena::{Arena, Class, SMALL};
 use super::extents::FreeExtents;
+use super::file::{self, Files};
 use super::huge_pages::Candidate;
 use super::location::{ArenaLocation, ArenaMapping, Location};
 use super::mapping::{Mapping, free_pages};
 use super::reserve::{LEAST_SHARE, Reserve};
-use super::segment;
+use super::segment::{self, Segment};
 use crate::{Error, Result};
 use parking_lot::Mutex;
 use rustix::param::page_size;
@@ -59,7 +60,8 @@ pub struct Heap {
 
 #[derive(Default)]
 struct State {
-    segments: Vec<Segment>,
+    files: Option<Files>,
+    segments: Vec<OwnSegment>,
     /// By address.
     arenas: BTreeMap<usize, Arena>,
     /// The addresses of those without blocks, oldest first.
@@ -69,8 +71,8 @@ struct State {
 }
 
 /// It lives for as long as it has arenas.
-struct Segment {
-    id: i32,
+struct OwnSegment {
+    segment: Segment,
     length: usize,
     free: FreeExtents,
 }
@@ -94,6 +96,16 @@ enum Source {
 }
 
 impl Heap {
+    pub fn with_files(files: Files) -> Self {
+        let state = State { files: Some(files), ..State::default() };
+        Self { state: state.into(), ..Self::default() }
+    }
+
+    /// The bytes that `/dev/shm` can still hold, if the heap has its segments there.
+    pub fn room_for_files(&self) -> Option<u64> {
+        self.state.lock().segments.iter().any(|it| segment::is_file(it.segment.id)).then(file::room)
+    }
+
     /// `alignment` must be a power of two. Blocks of a page or more are page-aligned in any case.
     pub fn allocate(
         self: &Arc<Self>,
@@ -172,7 +184,7 @@ impl State {
     fn take(&mut self, class: Class, length: usize, alignment: usize, fit: Fit) -> Option<usize> {
         // To map an arena, a peer needs room for its whole segment.
         let is_small =
-            |id| self.segments.iter().any(|it| it.id == id && it.length <= FIRST_SEGMENT);
+            |id| self.segments.iter().any(|it| it.segment.id == id && it.length <= FIRST_SEGMENT);
         let (address, start) = self.arenas.iter_mut().find_map(|(&address, arena)| {
             let suits = arena.class == class
                 && arena.unused() >= length
@@ -213,14 +225,11 @@ impl State {
 
     /// Returns the segment and the offset in it too.
     fn map_anywhere(&mut self, length: usize) -> io::Result<(i32, usize, Mapping)> {
-        for Segment { id, free, .. } in &mut self.segments {
+        for OwnSegment { segment, free, .. } in &mut self.segments {
             if let Some(offset) = free.take(length, 1) {
-                let mapping = Mapping::of_segment(*id, offset..offset + length);
-                return Ok((
-                    *id,
-                    offset,
-                    mapping.inspect_err(|_| _ = free.give(offset..offset + length))?,
-                ));
+                let mapping = segment.map_unused(offset..offset + length);
+                let mapping = mapping.inspect_err(|_| _ = free.give(offset..offset + length))?;
+                return Ok((segment.id, offset, mapping));
             }
         }
         let roomy = match self.segments.iter().map(|segment| segment.length).sum::<usize>() {
@@ -231,10 +240,10 @@ impl State {
     }
 
     fn add_segment(&mut self, length: usize, mapped: usize) -> io::Result<(i32, Mapping)> {
-        let (id, mapping) = segment::create(length, mapped)?;
-        let mut free = FreeExtents::default();
+        let (segment, mapping) = Segment::new(length, mapped, self.files)?;
+        let (id, mut free) = (segment.id, FreeExtents::default());
         free.give(mapped..length);
-        self.segments.push(Segment { id, length, free });
+        self.segments.push(OwnSegment { segment, length, free });
         Ok((id, mapping))
     }
 
@@ -259,9 +268,8 @@ impl State {
         let arena = self.arenas.remove(&self.empty.remove(0)).expect("it is listed while it lives");
         let location = arena.location();
         drop(arena);
-        self.segments.retain_mut(|segment| {
-            segment.id != location.segment
-                || segment.free.give(location.part()).len() < segment.length
+        self.segments.retain_mut(|it| {
+            it.segment.id != location.segment || it.free.give(location.part()).len() < it.length
         });
     }
 }
@@ -292,7 +300,7 @@ impl Block {
         }
         let Location { arena, offset } = self.location();
         let start = arena.offset + offset;
-        let mapping = Mapping::of_segment(arena.segment, start..start + self.range.len())?;
+        let mapping = segment::map(arena.segment, start..start + self.range.len())?;
         // SAFETY: the pages are this block's alone, and its users have finished.
         unsafe { mapping.move_to(self.range.start) }
     }

@@ -8,6 +8,7 @@ use rustix::param::page_size;
 use std::fs::File;
 use std::io::{self, Read};
 use std::ops::Range;
+use std::os::fd::AsRawFd;
 use std::ptr;
 
 /// Whole pages, which are unmapped when this is dropped.
@@ -28,7 +29,7 @@ impl Mapping {
 
     /// The whole pages `part` of a System V segment. The whole segment is mapped for a moment, since
     /// `shmat` takes no range.
-    pub fn of_segment(id: i32, part: Range<usize>) -> io::Result<Self> {
+    pub fn of_system_v(id: i32, part: Range<usize>) -> io::Result<Self> {
         let length = status(id)?.shm_segsz.next_multiple_of(page_size());
         if part.is_empty() || part.end > length {
             return Err(io::ErrorKind::InvalidInput.into());
@@ -45,6 +46,16 @@ impl Mapping {
         };
         whole.shrink_to(start + part.start..start + part.end)?;
         Ok(whole)
+    }
+
+    /// The whole pages `part` of a file.
+    pub fn of_file(file: &File, part: Range<usize>) -> io::Result<Self> {
+        let (access, file) = (libc::PROT_READ | libc::PROT_WRITE, file.as_raw_fd());
+        // SAFETY: the kernel chooses an unused address.
+        let start = unsafe {
+            libc::mmap(ptr::null_mut(), part.len(), access, libc::MAP_SHARED, file, part.start as _)
+        };
+        Self::new(start, part.len())
     }
 
     /// A mapping that holds the segment, and the address of that. A huge page must lie at a multiple

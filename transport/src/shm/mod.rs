@@ -6,6 +6,7 @@
 mod arena;
 mod doorbell;
 mod extents;
+mod file;
 mod heap;
 mod helper;
 mod huge_page_policy;
@@ -26,6 +27,7 @@ mod single_copy;
 mod streaming;
 
 pub use arena::SMALL;
+pub use file::Files;
 pub use heap::{Block, Fit, Heap, PRIVATE_FROM, Purpose};
 pub use helper::start_helper;
 pub use location::{ArenaLocation, Location};

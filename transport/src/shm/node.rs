@@ -52,6 +52,7 @@ impl Node {
                 mailbox: mailbox.location(),
                 mailbox_address: mailbox.address(),
                 pid: std::process::id().into(),
+                ipc_namespace: super::ipc_namespace(),
             },
             heap,
             mailbox,

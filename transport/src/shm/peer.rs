@@ -34,10 +34,11 @@ pub struct Address {
     /// Where the mailbox is in its owner.
     pub(super) mailbox_address: usize,
     pub(super) pid: i64,
+    pub(super) ipc_namespace: u64,
 }
 
 impl Address {
-    /// Names the process on its host. It is never negative.
+    /// Names the process on its host. It is never -1.
     pub fn number(&self) -> i32 {
         self.mailbox.arena.segment
     }
@@ -72,7 +73,7 @@ struct Look {
 
 impl Peer {
     pub(super) fn attach(address: &Address, own: &Address, reserve: Arc<Reserve>) -> Result<Self> {
-        let heap = PeerHeap::new(reserve);
+        let heap = PeerHeap::new(reserve, address.ipc_namespace == own.ipc_namespace);
         let peer = Self {
             mailbox: heap.map(address.mailbox)?,
             heap,

@@ -1,8 +1,9 @@
 //! The arenas of one peer that this process maps.
 
 use super::location::{ArenaMapping, Location};
-use super::mapping::{Mapping, announce_freed};
+use super::mapping::announce_freed;
 use super::reserve::Reserve;
+use super::segment;
 use crate::{Error, Result};
 use parking_lot::Mutex;
 use rustix::param::page_size;
@@ -12,6 +13,8 @@ use std::sync::Arc;
 
 pub struct PeerHeap {
     reserve: Arc<Reserve>,
+    /// If not, the number of a System V segment would name another one here.
+    shares_ipc_namespace: bool,
     /// Those without users are in the order in which they lost them.
     arenas: Mutex<Vec<MappedArena>>,
 }
@@ -22,8 +25,8 @@ struct MappedArena {
 }
 
 impl PeerHeap {
-    pub(super) fn new(reserve: Arc<Reserve>) -> Self {
-        Self { reserve, arenas: Mutex::default() }
+    pub(super) fn new(reserve: Arc<Reserve>, shares_ipc_namespace: bool) -> Self {
+        Self { reserve, shares_ipc_namespace, arenas: Mutex::default() }
     }
 
     /// The address here of a byte that the peer has located, which is valid until [`Self::unmap`].
@@ -37,7 +40,10 @@ impl PeerHeap {
             mapped.users += 1;
             return Ok(mapped.mapping.range().start + offset);
         }
-        let mapping = Mapping::of_segment(arena.segment, arena.part()).map_err(Error::Attach)?;
+        if !(self.shares_ipc_namespace || segment::is_file(arena.segment)) {
+            return Err(Error::Attach(io::Error::other("it is in another IPC namespace")));
+        }
+        let mapping = segment::map(arena.segment, arena.part()).map_err(Error::Attach)?;
         mapping.exclude_from_dumps();
         self.reserve.count_mapping(arena.length);
         let address = mapping.range().start + offset;

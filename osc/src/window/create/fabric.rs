@@ -1,13 +1,16 @@
-//! Finds the fast fabrics that ferry cannot drive. It reads sysfs, and opens no device.
+//! Finds the fast fabrics that ferry cannot drive, or only through a slow layer of verbs. It reads
+//! sysfs, and opens no device.
 
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// Of those that a host has, the first counts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Fabric {
     Efa = 1,
     Slingshot,
+    OmniPath,
     Iwarp,
 }
 
@@ -18,13 +21,16 @@ impl Fabric {
     }
 
     pub fn from_code(code: u8) -> Option<Self> {
-        [Self::Efa, Self::Slingshot, Self::Iwarp].into_iter().find(|&it| it as u8 == code)
+        [Self::Efa, Self::Slingshot, Self::OmniPath, Self::Iwarp]
+            .into_iter()
+            .find(|&it| it as u8 == code)
     }
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Efa => "EFA",
             Self::Slingshot => "Slingshot",
+            Self::OmniPath => "Omni-Path",
             Self::Iwarp => "iWARP",
         }
     }
@@ -40,18 +46,22 @@ fn holds(file: PathBuf, text: &str) -> bool {
 
 fn find(classes: &Path) -> Option<Fabric> {
     let slingshot = entries(classes.join("cxi")).next().map(|_| Fabric::Slingshot);
-    slingshot.or_else(|| entries(classes.join("infiniband")).find_map(|it| of_rdma_device(&it)))
+    entries(classes.join("infiniband")).filter_map(|it| of_rdma_device(&it)).chain(slingshot).min()
 }
 
 fn of_rdma_device(device: &Path) -> Option<Fabric> {
     // udev renames these devices, and old kernels give them the node type of InfiniBand.
-    let is_efa = fs::read_link(device.join("device/driver")).is_ok_and(|it| it.ends_with("efa"));
+    let driver = fs::read_link(device.join("device/driver")).unwrap_or_default();
     // Soft-iWARP is itself TCP in software.
     let is_iwarp = || {
         holds(device.join("node_type"), "4: RNIC")
             && !holds(device.join("node_desc"), "Software iWARP stack")
     };
-    let fabric = if is_efa { Fabric::Efa } else { is_iwarp().then_some(Fabric::Iwarp)? };
+    let fabric = match driver.file_name().and_then(|name| name.to_str()) {
+        Some("efa") => Fabric::Efa,
+        Some("hfi1" | "hfi2") => Fabric::OmniPath,
+        _ => is_iwarp().then_some(Fabric::Iwarp)?,
+    };
     entries(device.join("ports"))
         .any(|port| holds(port.join("state"), "4: ACTIVE"))
         .then_some(fabric)
@@ -80,11 +90,13 @@ mod tests {
     }
 
     #[test]
-    fn only_active_efa_and_iwarp_hardware_counts() {
+    fn only_active_hardware_counts() {
         let infiniband = ["mlx5_core", "1: CA", "host mlx5_0", "4: ACTIVE"];
         for (device, expected) in [
             (["efa", "7: unspecified", "", "4: ACTIVE"], Some(Fabric::Efa)),
             (["efa", "1: CA", "", "4: ACTIVE"], Some(Fabric::Efa)),
+            (["hfi1", "1: CA", "host hfi1_0", "4: ACTIVE"], Some(Fabric::OmniPath)),
+            (["hfi1", "1: CA", "host hfi1_0", "1: DOWN"], None),
             (["cxgb4", "4: RNIC", "cxgb4 Chelsio", "4: ACTIVE"], Some(Fabric::Iwarp)),
             (["ice", "4: RNIC", "", "1: DOWN"], None),
             (["ice", "1: CA", "", "4: ACTIVE"], None),

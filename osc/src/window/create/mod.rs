@@ -2,7 +2,8 @@
 //!
 //! Each rank prepares its own part and exchanges a [`WindowDescriptor`]. That is all, if the ranks know each
 //! other and have every arena involved. If not, they connect and map, and agree on the outcome. If
-//! one of them has no room, all drop their reserves and try once more with no room to spare.
+//! one of them has no room, all drop their reserves and try once more with no room to spare. What ferry
+//! still cannot build goes to another component.
 
 mod explain;
 mod fabric;
@@ -68,45 +69,57 @@ pub fn create(
     // The ranks find out only after ferry has added its own keys.
     let has_keys = creation.has_info || creation.memory_kinds.is_some();
     let given = has_keys.then(|| creation.win.fresh_hints(true));
-    let (mut window, reason) = build(creation)?;
-    if let Some(reason) = reason {
-        let is_verbose = window.settings().verbose && creation.comm.rank == 0;
-        // After this exchange no rank is still mapping another's part.
-        let candidates = step_aside::candidates(creation)?;
-        if !candidates.is_empty() {
-            drop(window);
-            let given = given.unwrap_or_else(|| creation.win.fresh_hints(false))?;
-            if let Some((created, by)) = step_aside::hand_over(creation, &candidates, given)? {
-                if is_verbose {
-                    say(format_args!("stepping aside for osc/{}: {reason}", by.name()));
+    // After the exchange of candidates no rank is still mapping another's part.
+    let hand_over = |candidates: &[_]| {
+        let given = given.unwrap_or_else(|| creation.win.fresh_hints(false))?;
+        step_aside::hand_over(creation, candidates, given)
+    };
+    let window = match build(creation) {
+        Ok((window, None)) => window,
+        Ok((mut window, Some(reason))) => {
+            let is_verbose = window.settings().verbose && creation.comm.rank == 0;
+            let candidates = step_aside::candidates(creation)?;
+            if !candidates.is_empty() {
+                drop(window);
+                if let Some((created, by)) = hand_over(&candidates)? {
+                    if is_verbose {
+                        say(format_args!("stepping aside for osc/{}: {reason}", by.name()));
+                    }
+                    return Ok(created);
                 }
-                return Ok(created);
+                window = build(creation).map_err(|failure| failure.report(creation))?.0;
             }
-            window = build(creation)?.0;
+            reason.note_staying(creation, window.peers.table());
+            window
         }
-        reason.note_staying(creation);
-    }
+        Err(Failure::Unable { error, is_own }) => {
+            let Some((created, by)) = hand_over(&step_aside::candidates(creation)?)? else {
+                return Err(Failure::Unable { error, is_own }.report(creation));
+            };
+            if is_own {
+                say_once!("stepping aside for osc/{}: {error}", by.name());
+            }
+            return Ok(created);
+        }
+        Err(failure) => return Err(failure.report(creation)),
+    };
     let address = finish(&window, creation);
     install(window, address)
 }
 
-fn build(creation: &Creation) -> Result<(Window, Option<Reason>)> {
+fn build(creation: &Creation) -> Result<(Window, Option<Reason>), Failure> {
     let hint_reuse = HintReuse::inherit(creation);
     let hints =
         hint_reuse.inherited().map_or_else(|| hints::declare(creation), |_| Ok(Default::default()));
     let placement = Placement::choose(creation, hints.clone().unwrap_or_default().noncontiguous)?;
-    let mut fit = Fit::Roomy;
-    let (mut window, reason) = loop {
-        match attempt(creation, hints.clone(), placement, fit) {
-            Ok(built) => break built,
-            Err(Failure::Final(error)) => return Err(error),
-            Err(Failure::NoRoom) => {
-                // A runtime that cannot start has no reserve, and the next attempt reports it.
-                Runtime::lease().iter().for_each(|runtime| runtime.drop_reserve());
-                fit = Fit::Exact;
-            }
+    let (mut window, reason) = match attempt(creation, hints.clone(), placement, Fit::Roomy) {
+        Err(Failure::NoRoom) => {
+            // A runtime that cannot start has no reserve, and the next attempt reports it.
+            Runtime::lease().iter().for_each(|runtime| runtime.drop_reserve());
+            attempt(creation, hints, placement, Fit::Exact)
         }
-    };
+        outcome => outcome,
+    }?;
     window.hint_reuse = hint_reuse;
     Ok((window, reason))
 }
@@ -142,9 +155,10 @@ fn attempt(
 
     let own_descriptor = match &local {
         Ok(local) => WindowDescriptor::new(creation, own_nic, local, guess.as_deref()),
-        Err(_) => {
-            WindowDescriptor { outcome: Outcome::of(&local, fit), ..WindowDescriptor::default() }
-        }
+        Err(_) => WindowDescriptor {
+            outcome: Outcome::of(&local, fit, block),
+            ..WindowDescriptor::default()
+        },
     };
     let descriptors = version::all_gather(comm, own_descriptor)?;
     let mut local = Outcome::of_all(local, descriptors.iter().map(|it| it.outcome))?;
@@ -153,17 +167,16 @@ fn attempt(
     let nic = descriptors.iter().fold(own_nic, |all, it| all.shared_with(it.nic));
     let unmappings = descriptors.iter().map(|it| it.unmappings).fold(0, u32::wrapping_add);
     // Another thread may unmap an arena from now on. Mapping it again takes only the room so freed.
-    let is_routine = known.is_some()
-        && !nic.any()
+    let is_routine = !nic.any()
+        && known.as_deref().is_some_and(|table| check_demands(table, &descriptors).is_ok())
         && descriptors.iter().all(|it| it.was_mapped != 0 && it.mapped_as_of == unmappings);
 
     let table = known
         .map_or_else(|| PeerTable::form(comm, &local.runtime, is_for_sharing).map(Arc::new), Ok);
     let mapped = table.and_then(|table| {
-        // Every rank checks every host, so that they agree without a word.
-        table.hosts.iter().try_for_each(|ranks| {
-            Demand::check(ranks.iter().map(|&rank| descriptors[rank].demand))
-        })?;
+        if !is_routine {
+            check_demands(&table, &descriptors)?;
+        }
         if table.uses_network() {
             local.start_agent()?;
         }
@@ -172,7 +185,7 @@ fn attempt(
     let peers = if is_routine {
         mapped.inspect_err(|error| error.print())?
     } else {
-        let outcomes = comm.all_gather(Outcome::of(&mapped, fit))?;
+        let outcomes = comm.all_gather(Outcome::of(&mapped, fit, None))?;
         Outcome::of_all(mapped, outcomes.into_iter())?
     };
     if !is_routine {
@@ -203,6 +216,12 @@ fn attempt(
         local,
     };
     Ok((window, reason))
+}
+
+/// Every rank checks every host, so that they agree without a word.
+fn check_demands(table: &PeerTable, descriptors: &[WindowDescriptor]) -> Result {
+    let check = |ranks: &Vec<usize>| Demand::check(ranks.iter().map(|&it| descriptors[it].demand));
+    table.hosts.iter().try_for_each(check)
 }
 
 /// The race finder has exchanges of its own, so it takes every rank.

@@ -73,6 +73,8 @@ impl Demand {
         }
         let available =
             if bytes >= CHECK_FREE_MEMORY_FROM { memory::available() } else { u64::MAX };
+        let room = (bytes > 0).then(|| runtime.heap.room_for_files()).flatten();
+        let available = room.map_or(available, |room| room.min(available));
         Ok(Self {
             new,
             total: new.saturating_add(runtime.heap.live_bytes() as u64),

@@ -7,6 +7,7 @@ use crate::gpu;
 use crate::runtime::PeerTable;
 use ferry_ffi::delegate::{self, Candidate};
 use ferry_ffi::{Created, Creation, HintState, Result, error, say_once};
+use ferry_transport::Error;
 use ferry_transport::api::Transport;
 use std::fmt;
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
@@ -19,7 +20,8 @@ pub struct Circumstances {
     has_intel_gpu: u8,
     fabric: u8,
     asks_for_ferry: u8,
-    asks_for_tcp: u8,
+    /// For TCP, or for a certain RDMA device.
+    asks_for_network: u8,
 }
 
 fn others<'a>(creation: &'a Creation) -> impl Iterator<Item = Candidate<'a>> {
@@ -28,13 +30,14 @@ fn others<'a>(creation: &'a Creation) -> impl Iterator<Item = Candidate<'a>> {
 
 impl Circumstances {
     pub fn new(creation: &Creation, local: &Local) -> Self {
-        let allowed = local.runtime.settings.transports.allowed;
+        let transports = &local.runtime.settings.transports;
+        let may_use_rma = transports.allowed.iter().any(Transport::has_rma);
         Self {
             is_on_device: local.window.has_device_memory().into(),
             has_intel_gpu: (delegate::accelerator(creation.mpi) == Some("ze")).into(),
             fabric: Fabric::of_this_host().map_or(0, |it| it as u8),
-            asks_for_ferry: others(creation).next().is_none().into(),
-            asks_for_tcp: (!allowed.iter().any(Transport::has_rma)).into(),
+            asks_for_ferry: delegate::is_only_component("ferry").into(),
+            asks_for_network: (!may_use_rma || transports.names_device()).into(),
         }
     }
 }
@@ -45,8 +48,10 @@ pub struct Reason {
     is_on_device: bool,
     /// Open MPI then takes buffers that ferry cannot tell from the host's.
     has_intel_gpu: bool,
-    /// The first rank that has such a fabric, if TCP would take its place unasked.
+    /// The first rank that has such a fabric, if a slower way would take its place unasked.
     fabric: Option<(usize, Fabric)>,
+    /// See [`PeerTable::fork_unsafe_rank`].
+    fork_unsafe_rank: Option<usize>,
 }
 
 impl fmt::Display for Reason {
@@ -57,6 +62,7 @@ impl fmt::Display for Reason {
                 "the host of rank {rank} has {}, which ferry cannot drive",
                 fabric.name()
             ),
+            None if self.fork_unsafe_rank.is_some() => write!(formatter, "{}", Error::ForkUnsafe),
             None if self.has_intel_gpu => formatter.write_str("ferry cannot reach Intel's GPUs"),
             None => formatter.write_str("the window has memory on a GPU"),
         }
@@ -83,26 +89,33 @@ impl Reason {
         table: &PeerTable,
         mut all: impl Iterator<Item = Circumstances> + Clone,
     ) -> Option<Self> {
-        let may_avoid_tcp = table.hosts.len() > 1
-            && table.transports.has(Transport::Tcp)
-            && all.clone().all(|it| it.asks_for_tcp == 0);
-        let fabric_of =
-            |(rank, it): (usize, Circumstances)| Some((rank, Fabric::from_code(it.fabric)?));
+        let is_free = table.hosts.len() > 1 && all.clone().all(|it| it.asks_for_network == 0);
+        // Machines with the others often have a slower RoCE port too, for storage or management.
+        let counts = |&it: &Fabric| it != Fabric::Iwarp || table.transports.has(Transport::Tcp);
+        let fabric_of = |(rank, it): (usize, Circumstances)| {
+            Some((rank, Fabric::from_code(it.fabric).filter(counts)?))
+        };
         let reason = Self {
             is_on_device: all.clone().any(|it| it.is_on_device != 0),
             has_intel_gpu: all.clone().any(|it| it.has_intel_gpu != 0),
-            fabric: may_avoid_tcp.then(|| all.clone().enumerate().find_map(fabric_of)).flatten(),
+            fabric: is_free.then(|| all.clone().enumerate().find_map(fabric_of)).flatten(),
+            fork_unsafe_rank: table.fork_unsafe_rank.filter(|_| is_free),
         };
-        let has_any = reason.is_on_device || reason.has_intel_gpu || reason.fabric.is_some();
+        let has_any = reason.is_on_device || reason.has_intel_gpu || reason.is_about_network();
         (has_any && all.all(|it| it.asks_for_ferry == 0)).then_some(reason)
     }
 
-    /// Tells the user if TCP takes the place of a fabric.
-    pub fn note_staying(self, creation: &Creation) {
-        if self.fabric.is_some() && creation.comm.rank == 0 {
+    fn is_about_network(self) -> bool {
+        self.fabric.is_some() || self.fork_unsafe_rank.is_some()
+    }
+
+    /// Tells the user if a slower way takes the place of a fabric.
+    pub fn note_staying(self, creation: &Creation, table: &PeerTable) {
+        if self.is_about_network() && creation.comm.rank == 0 {
+            let slowest = table.transports.iter().last().map_or("", Transport::title);
             say_once!(
-                "{self}, and no other component can serve this window, so it crosses hosts by TCP; \
-                 osc_ferry_transports=shm,tcp asks for that"
+                "{self}, and no other component can serve this window, so it crosses hosts by \
+                 {slowest}; --mca osc ferry asks for that"
             );
         }
     }
@@ -165,4 +178,22 @@ pub fn hand_over<'a>(
         }
     }
     Ok(None)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use ferry_transport::api::Transports;
+
+    #[test]
+    fn verbs_between_the_hosts_keeps_a_window_only_beside_iwarp() {
+        let mut table = PeerTable::default();
+        table.hosts = vec![vec![0], vec![1]];
+        table.transports = Transports::default().with(Transport::Verbs);
+        for fabric in [Fabric::Efa, Fabric::Slingshot, Fabric::OmniPath, Fabric::Iwarp] {
+            let all =
+                [0, fabric as u8].map(|fabric| Circumstances { fabric, ..Default::default() });
+            assert_eq!(Reason::find(&table, all.into_iter()).is_none(), fabric == Fabric::Iwarp);
+        }
+    }
 }

@@ -4,7 +4,7 @@
 //! that forked waits for that. `posix_spawn` runs none of this, nor does `system` since glibc 2.29.
 
 use super::super::mapping::{Mapping, status};
-use super::super::segment;
+use super::super::segment::Segment;
 use super::Pool;
 use crate::memory::find_resident;
 use rustix::param::page_size;
@@ -27,8 +27,8 @@ pub struct Marker {
 
 impl Marker {
     pub fn new() -> io::Result<Self> {
-        let (id, mapping) = segment::create(page_size(), page_size())?;
-        let marker = Self { id, mapping };
+        let (segment, mapping) = Segment::new(page_size(), page_size(), None)?;
+        let marker = Self { id: segment.id, mapping };
         marker.pass_to_children(false);
         Ok(marker)
     }

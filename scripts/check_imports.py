@@ -24,9 +24,11 @@ OSC_ORDER = [
     "epoch",
     "runtime",
     "settings",
+    "redirect",
     "message",
     "shared",
     "gpu",
+    "loader",
     "memory",
     "primitives",
 ]

@@ -18,9 +18,13 @@ pub trait MemoryPool: 'static {
     /// Asked each time that MPI starts.
     fn is_enabled() -> bool;
 
+    /// Asked for each block. If not, Open MPI's own pool serves it.
+    fn is_wanted() -> bool;
+
     /// With `None`, Open MPI gives ordinary memory.
     fn allocate(bytes: usize, alignment: usize) -> Option<usize>;
-    fn free(address: usize);
+    /// Returns whether the block was its own.
+    fn free(address: usize) -> bool;
 
     /// The addresses that have not been freed.
     fn live_blocks() -> Vec<usize>;
@@ -105,7 +109,7 @@ unsafe extern "C" fn query<P: MemoryPool>(
     module: *mut *const PoolModule,
 ) -> c_int {
     // Hints ask for one of Open MPI's own pools.
-    if !hints.is_null() {
+    if !hints.is_null() || !catch_panic(|| Ok(P::is_wanted())).unwrap_or(false) {
         return abi::ERR_NOT_AVAILABLE;
     }
     let own: &'static PoolModule = const {
@@ -136,7 +140,11 @@ extern "C" fn allocate<P: MemoryPool>(
 
 extern "C" fn free<P: MemoryPool>(_module: *const PoolModule, address: usize) {
     let free = || {
-        P::free(address);
+        if !P::free(address) {
+            // SAFETY: Open MPI still lists a block that the program has given to `free`. So this one
+            // is from `malloc`, at the same address.
+            unsafe { libc::free(address as _) };
+        }
         Ok(())
     };
     catch_panic(free).unwrap_or_else(|error| error.print());

@@ -1,11 +1,22 @@
 //! The symbol that Open MPI looks for.
 
-use crate::alloc_mem::SharedPool;
-use crate::{observe, races, runtime, settings, window};
-use ferry_ffi::{Comm, Component, ComponentTable, Counter, Created, Creation, Parameter, Result};
+use crate::alloc_mem::{self, SharedPool};
+use crate::{gpu, observe, races, redirect, runtime, settings, window};
+use ferry_ffi::{
+    Comm, Component, ComponentTable, Counter, Created, Creation, Flavor, Parameter, Result,
+};
 
 #[unsafe(export_name = "mca_osc_ferry_component")]
 static TABLE: ComponentTable = ComponentTable::new::<Ferry>();
+
+/// The C library gives every shared library an `_init` that calls this weak symbol, if some library in
+/// the global scope has it; Open MPI puts its components there. That is how ferry hears of a `dlopen`,
+/// at no cost to any operation. A program built with `-pg` has its own.
+#[unsafe(export_name = "__gmon_start__")]
+extern "C" fn on_library_loaded() {
+    gpu::on_library_loaded();
+    redirect::on_library_loaded();
+}
 
 struct Ferry;
 
@@ -47,6 +58,9 @@ impl Component for Ferry {
     }
 
     fn create(creation: &Creation) -> Result<Created> {
+        if matches!(creation.flavor, Flavor::Create | Flavor::Dynamic) {
+            alloc_mem::note_window();
+        }
         window::create(creation, |window, address| races::install(creation, window, address))
     }
 

@@ -13,8 +13,8 @@ ferry_transport::settings! {
         c"1: where the kernel allows it, copy straight to and from the private memory of another \
           rank on the same host. 0: never";
     ALLOC_MEM: c"alloc_mem" = c"1",
-        c"1: MPI_Alloc_mem gives shared memory, and the ranks of a host reach created and dynamic \
-          windows on shared memory by loads and stores. 0: neither";
+        c"1: in a program that can make created or dynamic windows, MPI_Alloc_mem gives shared \
+          memory, and a host's ranks reach windows on that by loads and stores. 0: neither";
     GPU: c"gpu" = c"1",
         c"1: once the process has loaded CUDA or HIP, ask it about every buffer. 0: take all memory for \
           the host's, which is faster and crashes on GPU memory";

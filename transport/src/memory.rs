@@ -4,7 +4,7 @@
 //! recognised beforehand.
 
 use procfs::{Current, Meminfo};
-use rustix::param::page_size;
+pub use rustix::param::page_size;
 use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;

@@ -7,6 +7,7 @@ macro_rules! trials {
     ($site:expr; $($test:ident),*) => { vec![$(crate::trial($site, stringify!($test), $test)),*] };
 }
 
+mod alloc_mem;
 mod apps;
 mod checks;
 mod devices;
@@ -69,6 +70,7 @@ fn main() {
         gpu::trials,
         step_aside::trials,
         mixed::trials,
+        alloc_mem::trials,
         network::trials,
         verbs::trials,
         devices::trials,

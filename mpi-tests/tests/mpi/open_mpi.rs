@@ -146,6 +146,22 @@ impl OpenMpi {
         make(source.into(), &support)
     }
 
+    /// Compiles a file of `mpi-tests/plain` with these flags, once, and without `support/`.
+    #[allow(dead_code, reason = "the tests of installing share this file")]
+    pub fn compile_plain(self, name: &str, flags: &[&str]) -> PathBuf {
+        static BUILT: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
+        let output = self.scratch(Path::new(&[name, &flags.concat()].concat()));
+        let mut built = BUILT.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
+        if !built.contains(&output) {
+            let mut compiler = Command::new(self.tool("mpicc"));
+            compiler.env("OMPI_CC", "gcc").args("-O1 -g -Wall -Wextra -Werror -pthread".split(' '));
+            let source = in_project(&format!("mpi-tests/plain/{name}.c"));
+            build(compiler.args(flags).arg(source).arg("-o").arg(&output));
+            built.push(output.clone());
+        }
+        output
+    }
+
     /// Where the program from `source` goes.
     pub fn scratch(self, source: &Path) -> PathBuf {
         let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join(self.name());

@@ -3,13 +3,13 @@
 use super::cuda::Cuda;
 use super::hip::Hip;
 use super::runtime::Runtime;
+use crate::loader::{each_object, paths_of};
 use ferry_cabi::{Library, RTLD_LAZY};
 use ferry_ffi::say_once;
 use std::cell::RefCell;
-use std::ffi::{CStr, OsStr, c_int, c_void};
-use std::ops::ControlFlow::{self, Break, Continue};
-use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::ffi::c_void;
+use std::ops::ControlFlow::{Break, Continue};
+use std::path::Path;
 use std::rc::Rc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -41,9 +41,9 @@ pub fn watch() {
     // First, so that a library that another thread loads during the first search is not missed.
     SEARCHED_AT.fetch_max(1, Relaxed);
     let (mut loads, mut has_runtime) = (0, false);
-    each_library(|path, count| {
-        (loads, has_runtime) = (count, is_named(path, CUDA) || is_named(path, HIP));
-        if has_runtime || count == SEARCHED_AT.load(Relaxed) { Break(()) } else { Continue(()) }
+    each_object(|object| {
+        (loads, has_runtime) = (object.changes().0, object.is_named(CUDA) || object.is_named(HIP));
+        if has_runtime || loads == SEARCHED_AT.load(Relaxed) { Break(()) } else { Continue(()) }
     });
     if has_runtime {
         FOUND_AT.fetch_max(loads, Relaxed);
@@ -52,19 +52,10 @@ pub fn watch() {
     SEARCHED_AT.fetch_max(loads, Relaxed);
 }
 
-/// The C library gives every shared library an `_init` that calls this weak symbol, if some library in
-/// the global scope has it; Open MPI puts its components there. That is how ferry hears of a runtime
-/// that comes after a window, at no cost to any operation. A program built with `-pg` has its own.
-#[unsafe(export_name = "__gmon_start__")]
-extern "C" fn on_library_loaded() {
+pub fn on_library_loaded() {
     if SEARCHED_AT.load(Relaxed) != 0 {
         watch();
     }
-}
-
-/// Whether the name of a loaded library's file begins like that.
-pub fn has_library(name: &str) -> bool {
-    !paths_of(name).is_empty()
 }
 
 pub(super) fn with_runtimes<T>(work: impl Fn(&[Rc<dyn Runtime>]) -> T) -> T {
@@ -100,33 +91,4 @@ fn bind<R: Runtime + 'static>(
         say_once!("{} has no symbol {name}, so windows cannot use its GPU memory", path.display())
     };
     Some(Rc::new(resolve(&|name| ferry_cabi::find(&library, name)).inspect_err(complain).ok()?))
-}
-
-fn is_named(path: &Path, name: &str) -> bool {
-    path.file_name().is_some_and(|it| it.as_bytes().starts_with(name.as_bytes()))
-}
-
-fn paths_of(name: &str) -> Vec<PathBuf> {
-    let mut paths = Vec::new();
-    each_library(|path, _| {
-        paths.extend(is_named(path, name).then(|| path.into()));
-        Continue(())
-    });
-    paths
-}
-
-/// `visit` gets each one's path, and how many have ever been loaded.
-fn each_library<F: FnMut(&Path, u64) -> ControlFlow<()>>(mut visit: F) {
-    unsafe extern "C" fn call<F: FnMut(&Path, u64) -> ControlFlow<()>>(
-        library: *mut libc::dl_phdr_info,
-        _size: usize,
-        visit: *mut c_void,
-    ) -> c_int {
-        // SAFETY: the loader passes a library with a terminated name, and the closure from below.
-        let (library, name, visit) =
-            unsafe { (&*library, CStr::from_ptr((*library).dlpi_name), &mut *visit.cast::<F>()) };
-        visit(OsStr::from_bytes(name.to_bytes()).as_ref(), library.dlpi_adds).is_break().into()
-    }
-    // SAFETY: the closure outlives the call.
-    unsafe { libc::dl_iterate_phdr(Some(call::<F>), (&raw mut visit).cast()) };
 }

@@ -9,7 +9,7 @@ mod libraries;
 mod runtime;
 
 pub use copy::{apply, gather, may_hold, scatter};
-pub use libraries::{has_library, is_loaded, watch};
+pub use libraries::{is_loaded, on_library_loaded, watch};
 pub use runtime::PIECE;
 
 use libraries::with_runtimes;

@@ -3,6 +3,7 @@
 use super::extents::FreeExtents;
 use super::location::{ArenaLocation, ArenaMapping};
 use super::mapping::free_pages;
+use super::own_arenas::Entry;
 use rustix::param::page_size;
 use std::ops::Range;
 
@@ -36,6 +37,8 @@ impl Class {
 
 pub struct Arena {
     pub class: Class,
+    /// It goes before the mapping.
+    _entry: Option<Entry>,
     mapping: ArenaMapping,
     free: FreeExtents,
     pub used: usize,
@@ -50,7 +53,9 @@ impl Arena {
         let guard = if class == Class::Control { GUARD } else { 0 };
         let mut free = FreeExtents::default();
         free.give(start + guard..end + guard - class.overhead());
-        Self { class, mapping, free, used: 0, zeros_from: start }
+        let has_pages = matches!(class, Class::Large | Class::Reused);
+        let _entry = has_pages.then(|| Entry::new(mapping.range())).flatten();
+        Self { class, _entry, mapping, free, used: 0, zeros_from: start }
     }
 
     pub fn range(&self) -> &Range<usize> {

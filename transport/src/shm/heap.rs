@@ -8,8 +8,8 @@ use super::arena::{Arena, Class, SMALL};
 use super::extents::FreeExtents;
 use super::file::{self, Files};
 use super::huge_pages::Candidate;
-use super::location::{ArenaLocation, ArenaMapping, Location};
-use super::mapping::{Mapping, free_pages};
+use super::location::{self, ArenaLocation, ArenaMapping, Location};
+use super::mapping::{Mapping, are_new_pages_locked, free_pages};
 use super::reserve::{LEAST_SHARE, Reserve};
 use super::segment::{self, Segment};
 use crate::{Error, Result};
@@ -202,6 +202,10 @@ impl State {
         if fit == Fit::Exact {
             (length, offset) = (needed, 0);
             (segment, mapping) = self.add_segment(length, length)?;
+        } else if are_new_pages_locked() {
+            // Attaching a segment would fault in all of it.
+            (length, offset) = (needed.max(self.least_arena(class)), 0);
+            (segment, mapping) = self.add_segment(length, length)?;
         } else {
             length = needed.max(self.least_arena(class));
             (segment, offset, mapping) = self.map_anywhere(length)?;
@@ -292,17 +296,9 @@ impl Block {
         self.frees_pages = true;
     }
 
-    /// Undoes whatever the program has mapped over the block, or has set for its pages, as unmapping
-    /// a block of `malloc`'s would.
-    fn restore_pages(&self) -> io::Result<()> {
-        if Location::is_surely_intact(self.range.clone()) {
-            return Ok(());
-        }
-        let Location { arena, offset } = self.location();
-        let start = arena.offset + offset;
-        let mapping = segment::map(arena.segment, start..start + self.range.len())?;
-        // SAFETY: the pages are this block's alone, and its users have finished.
-        unsafe { mapping.move_to(self.range.start) }
+    /// Whether it gets huge pages only if the program asks for them.
+    pub fn awaits_advice(&self) -> bool {
+        self.huge_pages.as_ref().is_some_and(Candidate::awaits_advice)
     }
 }
 
@@ -311,7 +307,8 @@ impl Drop for Block {
         self.huge_pages = None;
         // Pages that may be the program's own, or its file's, are neither freed nor given out again.
         if self.has_own_pages
-            && self.restore_pages().is_err()
+            // SAFETY: the pages are this block's alone, and its users have finished.
+            && unsafe { location::restore(&self.range) }.is_err()
             && !Location::of_intact(self.range.clone()).is_shared()
         {
             return;

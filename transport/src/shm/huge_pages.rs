@@ -1,25 +1,27 @@
 //! Gives large shared blocks huge pages where `malloc`'s memory would have them.
 //!
 //! Linux ships with those turned off for shared memory, but makes them on request. That places every
-//! page, so a thread asks for each only once the program has touched all of it.
+//! page, so a thread asks for each only once the program has touched all of it. Where `malloc`'s memory
+//! needs `MADV_HUGEPAGE`, the thread starts only when that is [heard of](advise).
 //!
 //! That thread never allocates: see [`BareThread`]. So it uses the standard library's locks.
 
-use super::huge_page_policy::{POLICY, Policy, size_for};
-use super::mapping::{collapse, for_each_advised};
+use super::huge_page_policy::{POLICY, size_for};
+use super::mapping::collapse;
+use super::own_arenas;
 use crate::helper::BareThread;
 use crate::memory::find_resident;
 use rustix::param::page_size;
 use std::collections::BTreeMap;
 use std::io::ErrorKind;
 use std::ops::Range;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-/// Between two looks at the candidates. It doubles while nothing is touched.
-const PAUSES: Range<Duration> = Duration::from_millis(20)..Duration::from_millis(500);
-/// The first pause where only some memory wants huge pages: finding out which takes milliseconds.
-const PAUSE_BEFORE_ADVICE: Duration = Duration::from_millis(200);
+/// Between two looks at the candidates. It doubles while nothing is touched, and past the longest the
+/// thread sleeps until there is a new candidate.
+const PAUSES: Range<Duration> = Duration::from_millis(20)..Duration::from_secs(600);
 /// A pause also lasts this many times as long as the last look, which grows with the candidates.
 const PAUSE_PER_LOOK: u32 = 50;
 /// For a page that the kernel finds busy. One that a NIC has pinned stays so.
@@ -27,9 +29,9 @@ const TRIES: u8 = 4;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Stage {
+    Unwanted,
     Untouched,
     Touched,
-    Wanted,
     Done,
 }
 
@@ -51,11 +53,9 @@ struct State {
 
 static STATE: Mutex<State> =
     Mutex::new(State { blocks: BTreeMap::new(), pause: None, thread: None });
+/// A forked child has no thread, and may never get the lock. Relaxed: it publishes nothing.
+static PROCESS: AtomicU32 = AtomicU32::new(0);
 static CHANGED: Condvar = Condvar::new();
-
-fn first_pause(policy: &Policy) -> Duration {
-    if policy.is_for_all { PAUSES.start } else { PAUSE_BEFORE_ADVICE }
-}
 
 fn lock() -> MutexGuard<'static, State> {
     STATE.lock().unwrap_or_else(PoisonError::into_inner)
@@ -69,16 +69,47 @@ impl Candidate {
         let size = size_for(block.len())?;
         let start = block.start.next_multiple_of(size);
         let count = block.end.checked_sub(start)? / size;
+        PROCESS.store(std::process::id(), Relaxed);
+        let candidate = Self(start);
+        let stage = if candidate.awaits_advice() { Stage::Unwanted } else { Stage::Untouched };
         let mut state = lock();
-        if state.thread.is_none() {
-            state.thread = Some(BareThread::start(c"ferry-huge", watch).ok()?);
+        state.blocks.insert(start, vec![Page { stage, tries: 0 }; count]);
+        if stage == Stage::Untouched {
+            state.look_soon();
         }
-        state.blocks.insert(start, vec![Page { stage: Stage::Untouched, tries: 0 }; count]);
-        let pause = POLICY.as_ref().map(first_pause);
-        if std::mem::replace(&mut state.pause, pause) != pause {
+        Some(candidate)
+    }
+
+    pub fn awaits_advice(&self) -> bool {
+        POLICY.as_ref().is_some_and(|policy| !policy.is_for_all)
+    }
+}
+
+impl State {
+    fn look_soon(&mut self) {
+        if self.thread.is_none() {
+            self.thread = BareThread::start(c"ferry-huge", watch).ok();
+        }
+        if self.pause.replace(PAUSES.start) != self.pause {
             CHANGED.notify_one();
         }
-        Some(Self(start))
+    }
+}
+
+/// The program has given `MADV_HUGEPAGE` to some addresses, or else `MADV_NOHUGEPAGE`.
+pub fn advise(addresses: &Range<usize>, is_wanted: bool) {
+    let is_own = own_arenas::hold(addresses.start) && PROCESS.load(Relaxed) == std::process::id();
+    let Some(size) = is_own.then(|| size_for(usize::MAX)).flatten() else { return };
+    let (mut state, mut has_changed) = (lock(), false);
+    for (&start, pages) in state.blocks.range_mut(..addresses.end) {
+        let first = addresses.start.saturating_sub(start).div_ceil(size);
+        for page in pages.iter_mut().take((addresses.end - start) / size).skip(first) {
+            (page.stage, has_changed) =
+                (if is_wanted { Stage::Untouched } else { Stage::Unwanted }, true);
+        }
+    }
+    if has_changed && is_wanted {
+        state.look_soon();
     }
 }
 
@@ -103,62 +134,52 @@ fn watch() {
         let outcome;
         (state, outcome) = waited.unwrap_or_else(PoisonError::into_inner);
         if let Some(pause) = pause.filter(|_| outcome.timed_out()) {
-            state.pause = Some((2 * pause).min(PAUSES.end));
+            state.pause = Some(2 * pause).filter(|longer| PAUSES.contains(longer));
             drop(state);
-            let least_pause = look(policy);
+            let least_pause = look(policy.size);
             state = lock();
-            let is_waiting = state.blocks.values().flatten().any(|it| it.stage != Stage::Done);
+            let is_open = |it: &Page| matches!(it.stage, Stage::Untouched | Stage::Touched);
+            let is_waiting = state.blocks.values().flatten().any(is_open);
             state.pause = state.pause.filter(|_| is_waiting).map(|it| it.max(least_pause));
         }
     }
 }
 
 /// Returns the least pause that is to follow.
-fn look(policy: &Policy) -> Duration {
-    const ALL: Range<usize> = 0..usize::MAX;
-    let (began, size, mut has_touched) = (Instant::now(), policy.size, false);
-    for_each_page(ALL, size, Stage::Untouched, |addresses, page| {
+fn look(size: usize) -> Duration {
+    let (began, mut has_touched) = (Instant::now(), false);
+    for_each_page(size, Stage::Untouched, |addresses, page| {
         if is_touched(&addresses) {
-            page.stage = if policy.is_for_all { Stage::Wanted } else { Stage::Touched };
-            has_touched = true;
+            (page.stage, has_touched) = (Stage::Touched, true);
         }
     });
-    if has_touched && !policy.is_for_all {
-        let want = |_, page: &mut Page| page.stage = Stage::Wanted;
-        for_each_advised(|advised| for_each_page(advised, size, Stage::Touched, want));
-        for_each_page(ALL, size, Stage::Touched, |_, page| page.stage = Stage::Done);
-    }
     let least_pause = began.elapsed() * PAUSE_PER_LOOK;
-    for_each_page(ALL, size, Stage::Wanted, |addresses, page| {
+    for_each_page(size, Stage::Touched, |addresses, page| {
         let is_busy = collapse(&addresses).is_err_and(|why| why.kind() == ErrorKind::WouldBlock);
-        page.tries += 1;
-        page.stage = if is_busy && page.tries < TRIES { Stage::Wanted } else { Stage::Done };
+        page.tries = page.tries.saturating_add(1);
+        page.stage = if is_busy && page.tries < TRIES { Stage::Touched } else { Stage::Done };
     });
     if has_touched {
-        lock().pause = Some(first_pause(policy));
+        lock().pause = Some(PAUSES.start);
     }
     least_pause
 }
 
-/// Visits the pages at `stage` that begin in `within`. The lock is held for one at a time, which
-/// keeps its block from being freed.
-fn for_each_page(
-    mut within: Range<usize>,
-    size: usize,
-    stage: Stage,
-    mut visit: impl FnMut(Range<usize>, &mut Page),
-) {
+/// Visits the pages at `stage`. The lock is held for one at a time, which keeps its block from being
+/// freed.
+fn for_each_page(size: usize, stage: Stage, mut visit: impl FnMut(Range<usize>, &mut Page)) {
+    let mut next = 0;
     loop {
         let State { blocks, thread: Some(_), .. } = &mut *lock() else { return };
-        let first = blocks.range(..=within.start).next_back().map_or(0, |(&start, _)| start);
+        let first = blocks.range(..=next).next_back().map_or(0, |(&start, _)| start);
         let found = blocks.range_mut(first..).find_map(|(&start, pages)| {
-            let passed = within.start.saturating_sub(start).div_ceil(size);
+            let passed = next.saturating_sub(start).div_ceil(size);
             let mut rest = pages.iter_mut().enumerate().skip(passed);
             rest.find(|(_, page)| page.stage == stage).map(|(at, page)| (start + at * size, page))
         });
-        let Some((start, page)) = found.filter(|(start, _)| *start < within.end) else { return };
+        let Some((start, page)) = found else { return };
         visit(start..start + size, page);
-        within.start = start + size;
+        next = start + size;
     }
 }
 

@@ -2,9 +2,11 @@
 
 use super::intact::{are_mapped_like, is_one_mapping};
 use super::mapping::Mapping;
+use super::segment;
 use parking_lot::RwLock;
 use rustix::param::page_size;
 use std::collections::BTreeMap;
+use std::io;
 use std::ops::Range;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
@@ -78,6 +80,20 @@ impl Location {
     pub fn is_shared(&self) -> bool {
         self.arena.length > 0
     }
+}
+
+/// Undoes whatever the program has mapped over whole pages of an arena, or has set for them.
+///
+/// # Safety
+/// Nothing may use what it has mapped there.
+pub(super) unsafe fn restore(pages: &Range<usize>) -> io::Result<()> {
+    if Location::is_surely_intact(pages.clone()) {
+        return Ok(());
+    }
+    let Location { arena, offset } = Location::of(pages.clone());
+    let start = arena.offset + offset;
+    // SAFETY: passed on.
+    unsafe { segment::map(arena.segment, start..start + pages.len())?.move_to(pages.start) }
 }
 
 /// An arena in this process's address space, which [`Location::of`] finds while this lives.

@@ -4,9 +4,10 @@
 //! a NIC reading and writing pages that the process no longer has.
 
 use super::huge_page_policy;
+use crate::memory::find_resident;
 use rustix::param::page_size;
 use std::fs::File;
-use std::io::{self, Read};
+use std::io;
 use std::ops::Range;
 use std::os::fd::AsRawFd;
 use std::ptr;
@@ -152,6 +153,22 @@ unsafe fn advise(pages: &Range<usize>, advice: libc::c_int) -> bool {
     unsafe { libc::madvise(pages.start as _, pages.len(), advice) == 0 }
 }
 
+/// # Safety
+/// Nothing may use the pages in a way that `access` forbids.
+pub unsafe fn protect(pages: &Range<usize>, access: libc::c_int) -> bool {
+    // SAFETY: passed on.
+    unsafe { libc::mprotect(pages.start as _, pages.len(), access) == 0 }
+}
+
+/// [`free_pages`], unless the kernel refuses.
+///
+/// # Safety
+/// As for that.
+pub unsafe fn remove(pages: &Range<usize>) -> bool {
+    // SAFETY: passed on.
+    unsafe { advise(pages, libc::MADV_REMOVE) }
+}
+
 /// Gives whole pages of a segment back to the kernel. They read as zeros afterwards, everywhere.
 ///
 /// # Safety
@@ -160,9 +177,8 @@ pub unsafe fn free_pages(pages: &Range<usize>) {
     // SAFETY: passed on.
     unsafe {
         // The kernel refuses pages that the program has locked.
-        let is_freed = advise(pages, libc::MADV_REMOVE)
-            || (libc::munlock(pages.start as _, pages.len()) == 0
-                && advise(pages, libc::MADV_REMOVE));
+        let is_freed =
+            remove(pages) || (libc::munlock(pages.start as _, pages.len()) == 0 && remove(pages));
         if !is_freed {
             (pages.start as *mut u8).write_bytes(0, pages.len());
         }
@@ -178,31 +194,11 @@ pub unsafe fn announce_freed(pages: &Range<usize>) {
     unsafe { advise(pages, libc::MADV_DONTNEED) };
 }
 
-/// Visits the mappings that have been given `MADV_HUGEPAGE`. It allocates nothing.
-pub fn for_each_advised(mut visit: impl FnMut(Range<usize>)) {
-    let Ok(mut file) = File::open("/proc/self/smaps") else { return };
-    // Only a file's name makes a line longer, and its start is all that is read.
-    let (mut piece, mut line, mut length, mut mapping) = ([0; 4096], [0; 256], 0, 0..0);
-    while let Ok(bytes @ 1..) = file.read(&mut piece) {
-        for &byte in &piece[..bytes] {
-            if byte != b'\n' {
-                if length < line.len() {
-                    (line[length], length) = (byte, length + 1);
-                }
-                continue;
-            }
-            let mut words = line[..std::mem::take(&mut length)].split(|&byte| byte == b' ');
-            match words.next().and_then(|word| str::from_utf8(word).ok()).unwrap_or("") {
-                "VmFlags:" if words.any(|flag| flag == b"hg") => visit(mapping.clone()),
-                word => {
-                    let number = |text| usize::from_str_radix(text, 16).ok();
-                    let bounds =
-                        word.split_once('-').and_then(|(a, b)| Some(number(a)?..number(b)?));
-                    mapping = bounds.unwrap_or(mapping);
-                }
-            }
-        }
-    }
+/// Whether `mlockall` has asked for that.
+pub fn are_new_pages_locked() -> bool {
+    let mut found = [0];
+    let probe = Mapping::private(page_size());
+    probe.is_ok_and(|page| find_resident(page.0.start, &mut found)) && found[0] & 1 != 0
 }
 
 /// Has the kernel move the pages into a huge one. It leaves pages alone that a NIC has pinned.

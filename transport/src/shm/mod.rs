@@ -16,6 +16,7 @@ mod location;
 mod mailbox;
 mod mapping;
 mod node;
+mod own_arenas;
 mod peer;
 mod peer_heap;
 pub mod pool;

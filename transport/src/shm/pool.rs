@@ -7,9 +7,14 @@ mod fork;
 
 use super::arena::SMALL;
 use super::heap::{Block, Fit, Heap, Purpose};
+use super::location::{self, Location};
+use super::mapping::{free_pages, protect, remove};
+use super::own_arenas;
 use crate::memory;
+use crate::registration::{self, KnownMemory};
 use rustix::param::page_size;
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 const LEAST_SLAB: usize = 64 << 10;
@@ -42,16 +47,22 @@ struct Pool {
 
 /// A long block is a slab of one slot.
 struct Slab {
+    /// It goes before the block.
+    known: Option<KnownMemory>,
     block: Block,
     slot: usize,
     slots: usize,
     free: Vec<u16>,
 }
 
-/// `None` before the first allocation, and in a forked child.
+/// `None` before the first allocation.
+fn lock() -> Option<MutexGuard<'static, Pool>> {
+    Some(POOL.get()?.as_ref()?.lock().unwrap_or_else(PoisonError::into_inner))
+}
+
+/// The same, and `None` in a forked child.
 fn existing() -> Option<MutexGuard<'static, Pool>> {
-    let pool = POOL.get()?.as_ref()?.lock().unwrap_or_else(PoisonError::into_inner);
-    Some(pool).filter(|pool| !pool.is_copy)
+    lock().filter(|pool| !pool.is_copy)
 }
 
 /// `None` if the caller has to use ordinary memory.
@@ -68,9 +79,47 @@ pub fn allocate(bytes: usize, alignment: usize) -> Option<usize> {
     })
 }
 
-/// Does nothing for an address that is not from [`allocate`].
-pub fn free(address: usize) {
-    existing().map(|mut pool| pool.free(address));
+/// Returns false for an address that is not from [`allocate`]. A forked child keeps its copy.
+pub fn free(address: usize) -> bool {
+    let Some(mut pool) = own_arenas::hold(address).then(lock).flatten() else { return false };
+    pool.is_copy || pool.free(address).is_some()
+}
+
+/// `None` for an address that is not from [`allocate`].
+pub fn usable_size(address: usize) -> Option<usize> {
+    own_arenas::hold(address).then(lock)??.slab_at(address).map(|slab| slab.slot)
+}
+
+/// Frees pages of a block, so that they read as zeros here and in the peers. With an `access`, they
+/// become as if mapped anew. Returns false if that is left to the kernel.
+///
+/// # Safety
+/// Nothing may rely on their contents.
+pub unsafe fn discard(bytes: &Range<usize>, access: Option<libc::c_int>) -> bool {
+    let Some(pool) = own_arenas::hold(bytes.start).then(existing).flatten() else { return false };
+    let is_in_block = |slab: &Slab| bytes.end <= slab.block.address() + slab.block.length();
+    if !bytes.start.is_multiple_of(page_size())
+        || bytes.is_empty()
+        || !pool.slab_at(bytes.start).is_some_and(is_in_block)
+    {
+        return false;
+    }
+    let pages = bytes.start..bytes.end.next_multiple_of(page_size());
+    registration::release_all();
+    // SAFETY: passed on.
+    unsafe {
+        match access {
+            Some(access) => {
+                let is_usual = protect(&pages, libc::PROT_READ | libc::PROT_WRITE)
+                    && Location::of_intact(pages.clone()).is_shared();
+                (is_usual || location::restore(&pages).is_ok()) && {
+                    free_pages(&pages);
+                    protect(&pages, access)
+                }
+            }
+            None => Location::of_intact(pages.clone()).is_shared() && remove(&pages),
+        }
+    }
 }
 
 /// Unmaps all that holds no block.
@@ -112,6 +161,11 @@ impl Pool {
         Some(address)
     }
 
+    fn slab_at(&self, address: usize) -> Option<&Slab> {
+        let (start, slab) = self.slabs.range(..=address).next_back()?;
+        (address - start < slab.slot * slab.slots).then_some(slab)
+    }
+
     /// Lowest first, which lets the higher ones run empty.
     fn slabs_with_room(&self, slot: usize) -> impl Iterator<Item = usize> + use<'_> {
         self.with_room.range((slot, 0)..=(slot, usize::MAX)).map(|&(_, start)| start)
@@ -125,14 +179,16 @@ impl Pool {
         let block = self.heap.allocate(slot * slots, alignment, purpose, Fit::Roomy).ok()?;
         let (start, free) = (block.address(), (0..slots as u16).rev().collect());
         self.with_room.extend((slots > 1).then_some((slot, start)));
-        Some(self.slabs.entry(start).or_insert(Slab { block, slot, slots, free }))
+        // SAFETY: the slab drops it before the block.
+        let known = unsafe { KnownMemory::new(start, slot) };
+        Some(self.slabs.entry(start).or_insert(Slab { known, block, slot, slots, free }))
     }
 
     fn free(&mut self, address: usize) -> Option<()> {
         let (&start, slab) = self.slabs.range_mut(..=address).next_back()?;
         let Slab { slot, slots, .. } = *slab;
         if slots == 1 {
-            return self.slabs.remove(&address).map(|slab| self.free_long(slab.block));
+            return self.slabs.remove(&address).map(|slab| self.free_long(slab));
         }
         (address - start < slot * slots).then_some(())?;
         slab.free.push(((address - start) as u32 / slot as u32) as u16);
@@ -148,7 +204,8 @@ impl Pool {
         Some(())
     }
 
-    fn free_long(&mut self, block: Block) {
+    fn free_long(&mut self, Slab { known, block, .. }: Slab) {
+        drop(known);
         if block.length() > self.keeps_pages_up_to {
             if block.length() <= KEEPS_PAGES[1] {
                 self.keeps_pages_up_to = block.length();
@@ -181,7 +238,6 @@ impl Slab {
 
 #[cfg(test)]
 mod tests {
-    use super::super::Location;
     use super::*;
     use crate::memory::find_resident;
     use proptest::prelude::*;

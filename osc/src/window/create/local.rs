@@ -65,6 +65,9 @@ impl Local {
             Some(bytes) => Some(allocate(bytes, alignment, purpose(creation, &runtime)?)?),
             None => None,
         };
+        if memory.as_ref().is_some_and(Block::awaits_advice) {
+            crate::redirect::listen_to_advice();
+        }
         let control = allocate(Control::bytes(ranks), 1, Purpose::Control)?;
 
         let bounds = match (flavor, &memory) {

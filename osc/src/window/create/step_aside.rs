@@ -3,8 +3,8 @@
 
 use super::fabric::Fabric;
 use super::local::Local;
-use crate::gpu;
 use crate::runtime::PeerTable;
+use crate::{gpu, loader};
 use ferry_ffi::delegate::{self, Candidate};
 use ferry_ffi::{Created, Creation, HintState, Result, error, say_once};
 use ferry_transport::Error;
@@ -148,7 +148,7 @@ fn is_able(candidate: Candidate, creation: &Creation) -> bool {
         (_, None) => true,
         // It declines device memory that its transports cannot reach, if it knows it for that.
         ("rdma", Some(kind)) => delegate::accelerator(creation.mpi) == Some(kind),
-        ("ucx", Some(kind)) => gpu::has_library(&format!("libuct_{kind}.so")),
+        ("ucx", Some(kind)) => !loader::paths_of(&format!("libuct_{kind}.so")).is_empty(),
         _ => false,
     }
 }

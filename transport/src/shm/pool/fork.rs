@@ -61,8 +61,8 @@ pub fn copy_pool_into_children() -> bool {
 }
 
 extern "C" fn before() {
-    FORK.set(super::existing().map(|pool| {
-        let arenas = pool.heap.used_arenas();
+    FORK.set(super::lock().map(|pool| {
+        let arenas = if pool.is_copy { Vec::new() } else { pool.heap.used_arenas() };
         pool.marker.as_ref().inspect(|marker| marker.pass_to_children(true));
         ManuallyDrop::new((pool, arenas))
     }));

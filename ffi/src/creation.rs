@@ -73,6 +73,10 @@ impl<'call> Creation<'call> {
         }
     }
 
+    pub fn has_unit_zero(&self) -> bool {
+        self.raw.displacement_unit == 0
+    }
+
     /// 6.0 takes wider units than the attribute `MPI_WIN_DISP_UNIT` can report.
     pub fn check_displacement_unit(&self) -> Result {
         const MOST: isize = i32::MAX as isize;

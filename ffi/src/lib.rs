@@ -28,7 +28,7 @@ pub mod progress;
 mod request;
 mod symbols;
 mod win;
-mod win_name;
+mod win_ref;
 mod window;
 
 pub use abi::ProcessName;
@@ -50,7 +50,7 @@ pub use parameter::Parameter;
 pub use predefined::{Basic, Family, OpHandle, ReduceOp};
 pub use request::Request;
 pub use win::Win;
-pub use win_name::WinName;
+pub use win_ref::WinRef;
 pub use window::{
     Accumulate, ActiveTarget, Assertions, Buffer, Communication, CompareAndSwap, FlushScope,
     LockKind, PassiveTarget, Segment, Shortcuts, Target, Window,

@@ -31,6 +31,8 @@ pub struct Ompi {
     /// Where [`abi::WinTail`] begins in a window.
     pub win_tail: usize,
     pub release: Release,
+    /// The address of `MPI_ERRORS_ABORT`. 4.1 has none.
+    pub errors_abort: Option<usize>,
     /// The count of live sessions, the world among them. 4.1 has none.
     instances: Option<&'static AtomicI32>,
 }
@@ -139,6 +141,7 @@ impl Ompi {
             win_tail: symbols.ompi_win_t_class.size() - size_of::<abi::WinTail>(),
             // SAFETY: the symbol is a static `opal_atomic_int32_t`.
             instances: symbols::find("ompi_instance_count").map(|at| unsafe { at.cast().as_ref() }),
+            errors_abort: symbols::find("ompi_mpi_errors_abort").map(|at| at.addr().get()),
             release,
             symbols,
             of_6,

@@ -43,11 +43,16 @@ impl Win<'_> {
     /// MPI's own report of a fatal error is often lost.
     #[cold]
     pub(crate) fn raise(self, error: Error, verbose: bool) -> c_int {
-        // SAFETY: as in `looks_new`.
-        let handler = unsafe { (*self.tail()).errhandler };
-        if verbose || handler == ompi().symbols.ompi_mpi_errors_are_fatal {
+        if verbose || self.ends_job_on_error() {
             error.print();
         }
         error.publish()
+    }
+
+    pub(crate) fn ends_job_on_error(self) -> bool {
+        // SAFETY: as in `looks_new`.
+        let handler = unsafe { (*self.tail()).errhandler };
+        handler == ompi().symbols.ompi_mpi_errors_are_fatal
+            || Some(handler.addr()) == ompi().errors_abort
     }
 }

@@ -1,7 +1,8 @@
 // Mismatched types, invalid operations, wrong ranks, groups and flavors, and epochs that overlap
 // each give their class and change nothing. A destination longer than its source is legal.
 // ranks: 2
-// also: mpi_param_check=0
+// with: osc_ferry_checks=strict
+// also: osc_ferry_checks=normal mpi_param_check=0
 #include "check.h"
 
 static void add(void *in, void *out, int *count, MPI_Datatype *type) { (void)in, (void)out, (void)count, (void)type; }

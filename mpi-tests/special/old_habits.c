@@ -1,8 +1,10 @@
-// Mistakes that other components let pass, each made twice or more, for osc_ferry_checks=lenient.
+// Mistakes that other components let pass, each made twice or more. With an argument, the
+// windows return errors.
 #include "check.h"
 
 static struct window w;
 static int peer;
+static MPI_Errhandler handler;
 
 static void put(long value) { MPI_Put(&value, 1, MPI_LONG, peer, w.at[peer], 1, MPI_LONG, w.win); }
 
@@ -69,12 +71,13 @@ static void still_errors(void)
 {
     long value = 1;
     MPI_Win_set_errhandler(w.win, MPI_ERRORS_RETURN);
-    expect_class("out of range", MPI_Put(&value, 1, MPI_LONG, peer, w.at[peer] + 9, 1, MPI_LONG, w.win), MPI_ERR_RMA_RANGE);
     MPI_Win_lock_all(0, w.win);
+    int code = MPI_Put(&value, 1, MPI_LONG, peer, w.at[peer] + 9, 1, MPI_LONG, w.win);
+    expect_class("out of range", code ? code : MPI_Win_flush(peer, w.win), MPI_ERR_RMA_RANGE);
     expect_class("would wait for itself", MPI_Win_lock(MPI_LOCK_EXCLUSIVE, peer, 0, w.win), MPI_ERR_RMA_SYNC);
     MPI_Win_unlock_all(w.win);
     expect("after errors", 11);
-    MPI_Win_set_errhandler(w.win, MPI_ERRORS_ARE_FATAL);
+    MPI_Win_set_errhandler(w.win, handler);
 }
 
 static void free_in_epochs(void)
@@ -99,6 +102,7 @@ static void free_in_epochs(void)
 static void run(int flavor)
 {
     w = open_window(flavor, 2 * sizeof(long), MPI_COMM_WORLD);
+    MPI_Win_set_errhandler(w.win, handler);
     types();
     epochs();
     still_errors();
@@ -107,9 +111,10 @@ static void run(int flavor)
     close_window(&w, MPI_COMM_WORLD);
 }
 
-int main(void)
+int main(int argc, char **argv)
 {
     start();
+    handler = argv[argc - 1] == argv[0] ? MPI_ERRORS_ARE_FATAL : MPI_ERRORS_RETURN;
     peer = 1 - rank;
     for_each_flavor(FLAVORS, run);
     free_in_epochs();

@@ -18,10 +18,11 @@ ferry_transport::settings! {
     GPU: c"gpu" = c"1",
         c"1: once the process has loaded CUDA or HIP, ask it about every buffer. 0: take all memory for \
           the host's, which is faster and crashes on GPU memory";
-    CHECKS: c"checks" = c"normal",
-        c"normal: a mistake in the program is an error. lenient: those with an evident meaning give one \
-          warning for each kind, and are carried out. An access out of range is always an error. \
-          races: as normal, and races between one-sided operations, buffers and windows are reported";
+    CHECKS: c"checks" = c"auto",
+        c"auto: a mistake with an evident meaning gives one warning for each kind, and is carried out, \
+          if Open MPI's own components all do that or the error would end the job. lenient: it always \
+          is. strict: every mistake is an error. races: as strict, and races between one-sided \
+          operations, buffers and windows are reported";
     RACES_FATAL: c"races_fatal" = c"0",
         c"1: the first race that osc_ferry_checks=races finds ends the job";
     RACES_MEMORY: c"races_memory" = c"512",
@@ -46,9 +47,16 @@ fn value(setting: &Setting) -> String {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Checks {
-    Normal,
+    Auto,
     Lenient,
+    Strict,
     Races,
+}
+
+impl Checks {
+    pub fn is_strict(self) -> bool {
+        matches!(self, Self::Strict | Self::Races)
+    }
 }
 
 pub struct Settings {
@@ -76,8 +84,10 @@ impl Settings {
             checks: values.choice(
                 &CHECKS,
                 &[
-                    ("normal", Checks::Normal),
+                    ("auto", Checks::Auto),
                     ("lenient", Checks::Lenient),
+                    ("strict", Checks::Strict),
+                    ("normal", Checks::Strict),
                     ("races", Checks::Races),
                 ],
             )?,

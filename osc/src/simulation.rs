@@ -229,6 +229,7 @@ fn peer_list(
     let peer = |rank: usize| {
         let base = if setup.is_dynamic { 0 } else { bases[rank] };
         Peer {
+            is_flushed_at_once: false,
             data: match setup.path {
                 _ if rank == own && setup.is_dynamic => DataPath::Regions,
                 _ if rank == own => DataPath::Mapped { base },

@@ -105,7 +105,7 @@ fn bad_values_name_the_valid_ones(site: Site) {
     for (name, value, valid) in [
         ("transports", "shm,smoke", "a comma-separated list out of shm,verbs,tcp"),
         ("single_copy", "maybe", "0 or 1"),
-        ("checks", "lax", "normal, lenient or races"),
+        ("checks", "lax", "auto, lenient, strict, normal or races"),
         ("verbose", "loud", "0 (quiet), or 1 or more"),
         ("tcp_if_include", "10.1/99", "a comma-separated list of interface names and subnets"),
         ("tcp_port_min", "70000", "from 0 to 65535"),

@@ -76,6 +76,22 @@ impl Peers {
         self.finish_all(mpi, channels.map(|channel| (channel, channel.send(scope))))
     }
 
+    /// Completes the operations on the ranks of this host. Their errors are left to their own flushes.
+    #[inline(never)]
+    pub fn flush_host(&self, mpi: InsideMpi, scope: FlushScope) -> Result {
+        self.own().flush(mpi, scope)?;
+        if !self.dispatcher.backlog.is_empty() {
+            for origin in &self.dispatcher.backlog.of_window(self.id) {
+                if self.table().connections[origin.rank].as_ref().is_some_and(|it| it.is_same_host)
+                {
+                    let channel = Channel { mpi, origin };
+                    _ = channel.wait(channel.send(scope));
+                }
+            }
+        }
+        Ok(())
+    }
+
     /// Takes every ticket before it waits for any.
     pub fn finish_all<'a>(
         &self,

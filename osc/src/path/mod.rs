@@ -60,8 +60,8 @@ impl<'a> PeerRef<'a> {
     /// Returns the path that the operation has taken.
     ///
     /// # Safety
-    /// Its target must lie within the peer's size. Its buffers must stay valid as MPI requires, and
-    /// be as [`Op::apply`] needs them.
+    /// Its target must lie within the peer's size, or for rank 0 within the ranks' common block. Its
+    /// buffers must stay valid as MPI requires, and be as [`Op::apply`] needs them.
     #[inline(always)]
     pub unsafe fn issue(self, op: &Op<impl Place>) -> Result<DataPath> {
         let is_staged = gpu::is_loaded() && staged::has_device_buffer(op);
@@ -112,6 +112,11 @@ impl<'a> PeerRef<'a> {
 
     #[inline(never)]
     unsafe fn apply(self, op: &Op<impl Place>, base: usize) -> Result {
+        if op.span.end > self.peer().size {
+            // SAFETY: passed on.
+            unsafe { op.apply(base, |span| Some(self.peers.lock_segments(span))) };
+            return Ok(());
+        }
         // SAFETY: passed on.
         if op.bytes >= SPLIT_MAPPED_FROM && unsafe { self.try_split_mapped(op, base) }? {
             return Ok(());

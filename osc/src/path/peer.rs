@@ -55,6 +55,8 @@ pub enum AtomicPath {
 #[repr(align(64))]
 pub struct Peer {
     pub data: DataPath,
+    /// Whether a flush of it only has to order loads and stores.
+    pub is_flushed_at_once: bool,
     pub lock: LockPath,
     pub atomics: AtomicPath,
     /// In a dynamic window only the peer knows its bounds, so this is the most that there could be.

@@ -8,6 +8,7 @@ use ferry_ffi::MpiMutex;
 use ferry_transport::api::{Link, SingleCopy};
 use ferry_transport::registration::KnownMemory;
 use ferry_transport::shm::Block;
+use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
@@ -96,6 +97,19 @@ impl Peers {
             link: self.table().link(rank).cloned(),
             control: self[rank].control.expect("the rank is mapped"),
         })
+    }
+
+    /// Takes the stripes of each rank that has some of those bytes of the common block, in rank order.
+    #[cold]
+    pub(super) fn lock_segments(&self, span: Range<usize>) -> Vec<impl Sized> {
+        let mut end = 0;
+        let lock = self.iter().filter_map(move |peer| {
+            let start = end;
+            end += peer.size;
+            let own = span.start.saturating_sub(start)..span.end.min(end).saturating_sub(start);
+            peer.control.as_ref().filter(|_| !own.is_empty()).map(|it| it.stripes.lock(own))
+        });
+        lock.collect()
     }
 
     /// The rank's memory, the address of offset zero there, and its control block.

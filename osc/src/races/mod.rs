@@ -33,7 +33,7 @@ use crate::memory::layout::Run;
 use crate::window::Window;
 use attention::{InCall, Visits};
 use courier::Inbox;
-use ferry_ffi::{Created, Creation, Flavor, InsideMpi, Result, Segment, Win, WinName, progress};
+use ferry_ffi::{Created, Creation, Flavor, InsideMpi, Result, Segment, Win, progress};
 use memory::Memory;
 use origin::Origin;
 use parking_lot::Mutex;
@@ -63,8 +63,7 @@ pub struct Checked {
 /// Hands the window to Open MPI, inside whatever watches it. Collective.
 pub fn install(creation: &Creation, window: Window, address: usize) -> Result<Created> {
     if window.parameters().is_observed() {
-        // SAFETY: only the window's own calls read the name.
-        window.watch_waits(unsafe { WinName::of(creation.win) });
+        window.watch_waits();
     }
     if !window.finds_races {
         return Ok(creation.install(window, address));

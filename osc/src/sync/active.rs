@@ -18,6 +18,7 @@ pub struct ActiveState(MpiMutex<State>);
 #[derive(Default)]
 struct State {
     is_exposed: bool,
+    has_had_access_epoch: bool,
     /// The count of completions that ends the latest exposure epoch.
     completions_due: u32,
     /// An origin that was lost in an exposure epoch. The count means nothing after that.
@@ -114,8 +115,8 @@ impl ActiveState {
         Ok(())
     }
 
-    /// A target's own wait sees to it that the operations are applied, unless the caller `needs_answer`.
-    pub fn complete(&self, mpi: InsideMpi, peers: &Peers, needs_answer: bool) -> Result {
+    /// A target's own wait sees to it that the operations are applied.
+    pub fn complete(&self, mpi: InsideMpi, peers: &Peers) -> Result {
         let targets = std::mem::take(&mut self.0.lock(mpi).targets);
         let sent = targets.iter().filter_map(|rank| {
             peers[rank].hold.set(Hold::Nothing);
@@ -125,11 +126,21 @@ impl ActiveState {
                 send_signal(mpi, peers, rank, Signal::Completed);
                 return None;
             };
-            Some((channel, send_with_signal(peers, channel, Signal::Completed, needs_answer)))
+            Some((channel, send_with_signal(peers, channel, Signal::Completed, false)))
         });
         let outcome = peers.finish_all(mpi, sent).inspect_err(|_| _ = peers.discard_lost(mpi));
-        self.0.lock(mpi).targets = targets;
+        let state = &mut *self.0.lock(mpi);
+        (state.targets, state.has_had_access_epoch) = (targets, true);
         outcome
+    }
+
+    /// For `MPI_Win_free`, which a target may call without that wait. The barrier reports a lost rank.
+    pub fn confirm_completed(&self, mpi: InsideMpi, peers: &Peers) {
+        if self.0.lock(mpi).has_had_access_epoch {
+            let channels = peers.iter().filter_map(|peer| peer.used_channel(mpi));
+            let channels = Vec::from_iter(channels.filter(|it| it.writer().is_unconfirmed()));
+            Channel::ask_all::<u8>(&channels, Command::Ping);
+        }
     }
 
     pub fn post(&self, mpi: InsideMpi, peers: &Peers, group: &Group) -> Result {

@@ -4,7 +4,7 @@ use crate::epoch::{Epochs, Hold};
 use crate::message::observer::{Inspector, RankStatus, Waiter};
 use crate::path::{Peer, Peers};
 use crate::shared::{Control, Side};
-use ferry_ffi::{InsideMpi, WinName, world_rank};
+use ferry_ffi::{InsideMpi, WinRef, world_rank};
 use ferry_transport::api::ProcessId;
 use parking_lot::Mutex;
 use std::iter::once;
@@ -36,11 +36,11 @@ pub fn window_title(mpi: InsideMpi, peers: &Peers) -> String {
 }
 
 /// Lets the window's ranks ask this one, and has its own long waits reported.
-pub fn watch_waits(peers: &Peers, epochs: &Epochs, process: ProcessId, name: WinName) {
+pub fn watch_waits(peers: &Peers, epochs: &Epochs, process: ProcessId, win: WinRef) {
     let world_rank = world_rank().map_or(peers.rank as u64, u64::from);
     let (&Epochs { control, gate, exclusive_side, .. }, own) =
         (epochs, Waiter { process, world_rank });
-    let state = SyncState { peers: &raw const **peers, control, gate, exclusive_side, own, name };
+    let state = SyncState { peers: &raw const **peers, control, gate, exclusive_side, own, win };
     peers.window.observers.inspector.get_or_init(|| Box::new(state));
     control.own.answers_questions.store(true, Relaxed);
 }
@@ -51,7 +51,7 @@ struct SyncState {
     gate: Control,
     exclusive_side: Side,
     own: Waiter,
-    name: WinName,
+    win: WinRef,
 }
 
 // SAFETY: the peers are shared between threads already.
@@ -86,6 +86,6 @@ impl Inspector for SyncState {
     }
 
     fn window_name(&self, mpi: InsideMpi) -> String {
-        self.name.read(mpi)
+        self.win.name(mpi)
     }
 }

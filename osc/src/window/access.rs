@@ -8,7 +8,7 @@ use super::lenient::Mistake;
 use crate::memory::layout::{Layout, Place};
 use crate::memory::reduce::Reduction;
 use crate::memory::{Action, Op};
-use crate::path::Peer;
+use crate::path::{DataPath, Peer};
 use ferry_ffi::{
     Accumulate, Basic, Buffer, CompareAndSwap, Error, Family, Flavor, HandleMap, Result, Target,
     error,
@@ -17,6 +17,23 @@ use std::ops::Range;
 
 /// The size of each named type that a compare-and-swap has used all of.
 pub static SWAP_BYTES: HandleMap<usize, 256> = HandleMap::empty();
+
+/// The rank to issue an operation to, its layout at its offset there, and the span of its bytes.
+pub type Located<'a> = (i32, (Layout<'a>, Range<usize>));
+
+/// The layout with its span, if all its bytes are among the first `size`.
+#[inline(always)]
+fn within(layout: Layout, size: usize) -> Option<(Layout, Range<usize>)> {
+    let in_range = |span: Option<Range<usize>>| span.filter(|span| span.end <= size);
+    let span = in_range(layout.span()).or_else(|| {
+        let mut spans = layout.runs(0, layout.bytes).map(|run| in_range(run.span()));
+        let first = spans.next()??;
+        spans.try_fold(first, |all, span| {
+            span.map(|it| all.start.min(it.start)..all.end.max(it.end))
+        })
+    });
+    Some((layout, span?))
+}
 
 #[inline(always)]
 fn is_alike(buffer: Buffer, target: Target) -> bool {
@@ -103,28 +120,36 @@ impl Window {
         Layout::new(target.count, target.datatype, "target")
     }
 
-    /// Checks the range of an admitted target that has some bytes. Returns its layout at its offset,
-    /// and the span of its bytes. The gaps between those need not be in range.
+    /// Checks the range of an admitted target that has some bytes. The gaps between those need not be
+    /// in range.
     #[inline]
-    pub(super) fn locate<'a>(
+    pub(super) fn locate<'a>(&self, target: Target, layout: Layout<'a>) -> Result<Located<'a>> {
+        let peer = &self.peers[target.rank as usize];
+        let offset = target.displacement.checked_mul(peer.unit as isize);
+        match offset.and_then(|offset| within(layout.at(offset as usize), peer.size)) {
+            Some(place) => Ok((target.rank, place)),
+            None => self.locate_in_common_block(target, offset, layout),
+        }
+    }
+
+    /// Programs address the whole of a contiguous shared window through one rank. It begins at rank 0.
+    #[cold]
+    fn locate_in_common_block<'a>(
         &self,
         target: Target,
+        offset: Option<isize>,
         layout: Layout<'a>,
-    ) -> Result<(Layout<'a>, Range<usize>)> {
-        let peer = &self.peers[target.rank as usize];
-        let locate = || {
-            let layout = layout.at(target.displacement.checked_mul(peer.unit as isize)? as usize);
-            let in_range = |span: Option<Range<usize>>| span.filter(|span| span.end <= peer.size);
-            let span = in_range(layout.span()).or_else(|| {
-                let mut spans = layout.runs(0, layout.bytes).map(|run| in_range(run.span()));
-                let first = spans.next()??;
-                spans.try_fold(first, |all, span| {
-                    span.map(|it| all.start.min(it.start)..all.end.max(it.end))
-                })
-            });
-            Some((layout, span?))
+    ) -> Result<Located<'a>> {
+        let find = || {
+            let (_, start, total) = self.peers.all.common_block?;
+            let DataPath::Mapped { base } = self.peers[target.rank as usize].data else {
+                return None;
+            };
+            within(layout.at(offset?.checked_add_unsigned(base - start)? as usize), total)
         };
-        locate().ok_or_else(|| self.out_of_range(target, layout.bytes))
+        let error = self.out_of_range(target, layout.bytes);
+        let Some(place) = find() else { return Err(error) };
+        self.tolerate(Mistake::OTHER_RANKS_SEGMENT, error).map(|()| (0, place))
     }
 
     #[cold]
@@ -149,11 +174,11 @@ impl Window {
         }
         if from.bytes > 0
             && to.datatype != from.datatype
-            && let (Some(to), Some(from)) = (to.datatype.named(), from.datatype.named())
-            && garbles(to, from)
+            && let (Some(stored), Some(given)) = (to.datatype.named(), from.datatype.named())
+            && garbles(stored, given)
         {
-            let error = error!(Type, "{from} elements cannot be stored as {to} ones");
-            self.tolerate(Mistake::DIFFERENT_TYPES, error)?;
+            let error = error!(Type, "{given} elements cannot be stored as {stored} ones");
+            self.tolerate(Mistake::DIFFERENT_TYPES.forgiven_if(from.bytes == to.bytes), error)?;
         }
         Ok(from.bytes.min(to.bytes))
     }

@@ -5,9 +5,9 @@ use super::access::{SWAP_BYTES, swap_op};
 use super::lenient::Mistake;
 use crate::gpu;
 use crate::memory::layout::{Layout, Place, copy_bytes};
-use crate::memory::reduce::{self, Element, Reduction};
+use crate::memory::reduce::{self, Element, Reduction, is_swappable};
 use crate::memory::{Action, Op};
-use ferry_ffi::{Accumulate, Basic, CompareAndSwap, InsideMpi, ReduceOp, Result, error};
+use ferry_ffi::{Accumulate, CompareAndSwap, InsideMpi, ReduceOp, Result, error};
 use std::ops::Range;
 
 /// The type of all its elements. `None` if they differ, or if a member has none.
@@ -37,7 +37,8 @@ impl Window {
                 if !matches!(op, ReduceOp::Replace | ReduceOp::NoOp) {
                     return Err(error);
                 }
-                self.tolerate(Mistake::DIFFERENT_TYPES, error).map(|()| None)
+                let mistake = Mistake::DIFFERENT_TYPES.forgiven_if(buffer.bytes == target.bytes);
+                self.tolerate(mistake, error).map(|()| None)
             }
             (_, ours) => Ok(ours),
         }
@@ -47,7 +48,7 @@ impl Window {
     /// The buffers must be valid as MPI requires.
     #[inline(never)]
     pub(super) unsafe fn accumulate_any(&self, mpi: InsideMpi, call: Accumulate) -> Result {
-        let Some(mut op) = self.check_accumulate(call)? else { return Ok(()) };
+        let Some((rank, mut op)) = self.check_accumulate(call)? else { return Ok(()) };
         // Programs do pass one variable as both the operand and the result of a fetch-and-op.
         let mut saved = [0_u8; Element::MAX_SIZE];
         if call.result.is_some_and(|result| result.address == call.origin.address)
@@ -61,16 +62,16 @@ impl Window {
             op.operand = op.operand.at(saved.as_ptr() as usize);
         }
         // SAFETY: the operation is checked, and every path reads so short an operand at once.
-        unsafe { self.issue(mpi, call.target.rank, &op) }?;
+        unsafe { self.issue(mpi, rank, &op) }?;
         self.flush_if_outside_epoch(mpi, call.target.rank)
     }
 
-    /// `None` if there is nothing to do.
+    /// With the rank to issue it to. `None` if there is nothing to do.
     #[inline(always)]
     pub(super) fn check_accumulate<'a>(
         &self,
         call: Accumulate<'a>,
-    ) -> Result<Option<Op<Layout<'a>>>> {
+    ) -> Result<Option<(i32, Op<Layout<'a>>)>> {
         let remote = self.admit(call.target)?;
         let op = call
             .op
@@ -110,33 +111,38 @@ impl Window {
         let reduction = Reduction::new(element, op)
             .ok_or_else(|| error!(Op, "MPI_{} is not defined on {element} elements", op.name()))?;
         let action = Action::accumulate(reduction, call.result.is_some());
-        Ok(Some(Op {
-            record,
-            ..Op::new(action, bytes, self.locate(call.target, remote)?, operand, result)
-        }))
+        let (rank, place) = self.locate(call.target, remote)?;
+        Ok(Some((rank, Op { record, ..Op::new(action, bytes, place, operand, result) })))
     }
 
     #[inline(never)]
-    pub(super) fn check_swap(&self, call: CompareAndSwap) -> Result<Op<usize>> {
+    pub(super) fn check_swap(&self, call: CompareAndSwap) -> Result<(i32, Op<usize>)> {
         let layout = self.admit(call.target)?;
-        let basic = match layout.datatype.predefined() {
-            Some(basic) => basic,
+        let bytes = match layout.datatype.predefined() {
+            Some(basic) => {
+                let bytes = reduce::swap_bytes(basic).ok_or_else(|| {
+                    error!(Type, "MPI_Compare_and_swap is not defined on {basic} elements")
+                })?;
+                if layout.datatype.named().is_some() && bytes == basic.size {
+                    SWAP_BYTES.insert((layout.datatype.address(), 0), bytes);
+                }
+                bytes
+            }
             None => {
                 let error = error!(Type, "MPI_Compare_and_swap needs a predefined datatype");
-                let is_one_element =
-                    |basic: &Basic| basic.size == layout.bytes && layout.contiguous() == Some(0);
-                let Some(basic) = layout.datatype.base().filter(is_one_element) else {
+                let bytes = match layout.datatype.base().filter(|it| it.size == layout.bytes) {
+                    Some(basic) => reduce::swap_bytes(basic),
+                    None => {
+                        Some(layout.bytes).filter(|&it| it.is_power_of_two() && is_swappable(it))
+                    }
+                };
+                let Some(bytes) = bytes.filter(|_| layout.contiguous() == Some(0)) else {
                     return Err(error);
                 };
-                self.tolerate(Mistake::DERIVED_TYPE, error).map(|()| basic)?
+                self.tolerate(Mistake::DERIVED_TYPE, error).map(|()| bytes)?
             }
         };
-        let bytes = reduce::swap_bytes(basic).ok_or_else(|| {
-            error!(Type, "MPI_Compare_and_swap is not defined on {basic} elements")
-        })?;
-        if layout.datatype.named().is_some() && bytes == basic.size {
-            SWAP_BYTES.insert((layout.datatype.address(), 0), bytes);
-        }
-        Ok(swap_op(call, self.locate(call.target, layout)?.0.address, bytes))
+        let (rank, (place, _)) = self.locate(call.target, layout)?;
+        Ok((rank, swap_op(call, place.address, bytes)))
     }
 }

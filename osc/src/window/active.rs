@@ -34,8 +34,7 @@ impl ActiveTarget for Window {
                 error!(RmaSync, "MPI_Win_complete without MPI_Win_start"),
             );
         }
-        // A lenient target may free the window without the wait that would apply the operations.
-        let outcome = self.active.complete(mpi, &self.peers, self.is_lenient());
+        let outcome = self.active.complete(mpi, &self.peers);
         self.epochs.access.set(Epoch::Closed);
         outcome
     }

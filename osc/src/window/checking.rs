@@ -8,9 +8,10 @@ use crate::memory::{Action, Op};
 use crate::path::Peers;
 use crate::settings::Settings;
 use crate::sync;
-use ferry_ffi::{Accumulate, Buffer, CompareAndSwap, Flavor, InsideMpi, Result, Target, WinName};
+use ferry_ffi::{Accumulate, Buffer, CompareAndSwap, Flavor, InsideMpi, Result, Target};
 
-/// The error that a call would give, or its operation, if that has any bytes.
+/// The error that a call would give, or its operation, if that has any bytes. The checks are strict,
+/// so it is for the rank that the call names.
 type Checked<'a> = Result<Option<Op<Layout<'a>>>>;
 
 impl Window {
@@ -20,15 +21,15 @@ impl Window {
         buffer: Buffer<'a>,
         target: Target<'a>,
     ) -> Checked<'a> {
-        self.check_transfer(action, buffer, target)
+        Ok(self.check_transfer(action, buffer, target)?.map(|(_, op)| op))
     }
 
     pub fn accumulate_op<'a>(&self, call: Accumulate<'a>) -> Checked<'a> {
-        self.check_accumulate(call)
+        Ok(self.check_accumulate(call)?.map(|(_, op)| op))
     }
 
     pub fn swap_op<'a>(&self, call: CompareAndSwap<'a>) -> Checked<'a> {
-        let Op { action, bytes, target, span, .. } = self.check_swap(call)?;
+        let (_, Op { action, bytes, target, span, .. }) = self.check_swap(call)?;
         let one = Layout::new(1, call.target.datatype, "target")?;
         let (operand, result) = (one.at(call.origin), one.at(call.result));
         let op = Op::new(action, bytes, (one.at(target), span), operand, result);
@@ -55,8 +56,13 @@ impl Window {
     }
 
     /// Has long waits say whom they are for.
-    pub fn watch_waits(&self, name: WinName) {
-        sync::watch_waits(&self.peers, &self.epochs, self.local.runtime.node.address().id, name);
+    pub fn watch_waits(&self) {
+        sync::watch_waits(
+            &self.peers,
+            &self.epochs,
+            self.local.runtime.node.address().id,
+            self.win,
+        );
     }
 
     pub fn peers(&self) -> &Peers {

@@ -55,9 +55,10 @@ impl Communication for Window {
     unsafe fn compare_and_swap(&self, mpi: InsideMpi, call: CompareAndSwap) -> Result {
         let dense =
             self.peers.get(call.target.rank as usize).and_then(|peer| self.dense_swap(peer, call));
-        let op = dense.map_or_else(|| self.check_swap(call), Ok)?;
+        let (rank, op) =
+            dense.map_or_else(|| self.check_swap(call), |op| Ok((call.target.rank, op)))?;
         // SAFETY: the operation is checked; the rest is passed on.
-        unsafe { self.issue(mpi, call.target.rank, &op) }?;
+        unsafe { self.issue(mpi, rank, &op) }?;
         self.flush_if_outside_epoch(mpi, call.target.rank)
     }
 
@@ -118,24 +119,25 @@ impl Window {
         buffer: Buffer,
         target: Target,
     ) -> Result {
-        let Some(op) = self.check_transfer(action, buffer, target)? else { return Ok(()) };
+        let Some((rank, op)) = self.check_transfer(action, buffer, target)? else { return Ok(()) };
         // SAFETY: the operation is checked; the rest is passed on.
-        unsafe { self.issue(mpi, target.rank, &op) }?;
+        unsafe { self.issue(mpi, rank, &op) }?;
         self.flush_if_outside_epoch(mpi, target.rank)
     }
 
-    /// `None` if there is nothing to do.
+    /// With the rank to issue it to. `None` if there is nothing to do.
     #[inline(always)]
     pub(super) fn check_transfer<'a>(
         &self,
         action: Action,
         buffer: Buffer<'a>,
         target: Target<'a>,
-    ) -> Result<Option<Op<Layout<'a>>>> {
+    ) -> Result<Option<(i32, Op<Layout<'a>>)>> {
         let remote = self.admit(target)?;
         let local = Layout::new(buffer.count, buffer.datatype, "origin")?.at(buffer.address);
         let (to, from) = if action.fetches() { (local, remote) } else { (remote, local) };
         let bytes @ 1.. = self.matched_bytes(to, from)? else { return Ok(None) };
-        Ok(Some(Op::new(action, bytes, self.locate(target, remote)?, local, local)))
+        let (rank, place) = self.locate(target, remote)?;
+        Ok(Some((rank, Op::new(action, bytes, place, local, local))))
     }
 }

@@ -1,4 +1,4 @@
-//! What `osc_ferry_checks=lenient` makes of mistakes that other components let pass.
+//! What ferry makes of mistakes that other components let pass, unless its checks are strict.
 //!
 //! Each method here starts from the error that the call would otherwise give, before it has changed
 //! anything. One that has no evident meaning stays an error.
@@ -7,54 +7,71 @@ use super::Window;
 use crate::epoch::{Epoch, Hold};
 use crate::settings::Checks;
 use ferry_ffi::{
-    ActiveTarget, Assertions, Error, FlushScope, InsideMpi, LockKind, PassiveTarget, Result, say,
+    ActiveTarget, Assertions, Error, FlushScope, InsideMpi, LockKind, PassiveTarget, Result,
+    WinRef, say,
 };
 use parking_lot::Mutex;
 use std::collections::BTreeSet;
 
-/// A kind of mistake, as what is done about it.
-pub struct Mistake(&'static str);
-
-impl Mistake {
-    pub const DIFFERENT_TYPES: Self = Self("the bytes are copied as they are");
-    pub const LONG_SOURCE: Self = Self("only what fits is moved");
-    pub const DERIVED_TYPE: Self = Self("it is taken for its elements");
-    pub const ACCESS_OUTSIDE_EPOCH: Self = Self("the operation is completed at once");
-    pub const FLUSH_WITHOUT_LOCK: Self = Self("it completes the operations all the same");
-    pub const END_WITHOUT_BEGINNING: Self = Self("the call only completes operations");
-    pub const EPOCH_INSIDE_FENCE: Self = Self("the operations so far are completed first");
-    pub const NESTED_LOCK: Self = Self("both epochs are open");
-    pub const FENCE_INSIDE_EPOCH: Self =
-        Self("the fence completes and waits, and that epoch stays open");
-    pub const FREE_INSIDE_EPOCH: Self = Self("that epoch is ended first");
-    pub const STRAY_DETACH: Self = Self("nothing is detached");
+/// A kind of mistake.
+pub struct Mistake {
+    /// What is done about it.
+    remedy: &'static str,
+    /// Whether programs make it unnoticed on stock Open MPI, also if they handle errors.
+    is_forgiven: bool,
 }
 
-/// The kinds that this process has warned of.
-static WARNED: Mutex<BTreeSet<&str>> = Mutex::new(BTreeSet::new());
+const fn mistake(remedy: &'static str) -> Mistake {
+    Mistake { remedy, is_forgiven: false }
+}
 
-impl Window {
-    #[inline(always)]
-    pub(super) fn is_lenient(&self) -> bool {
-        self.settings().checks == Checks::Lenient
+impl Mistake {
+    pub const DIFFERENT_TYPES: Self = mistake("the bytes are copied as they are");
+    pub const LONG_SOURCE: Self = mistake("only what fits is moved");
+    pub const DERIVED_TYPE: Self = mistake("it is taken for its elements").forgiven_if(true);
+    pub const ACCESS_OUTSIDE_EPOCH: Self = mistake("the operation is completed at once");
+    pub const FLUSH_WITHOUT_LOCK: Self = mistake("it completes the operations all the same");
+    pub const END_WITHOUT_BEGINNING: Self = mistake("the call only completes operations");
+    pub const EPOCH_INSIDE_FENCE: Self = mistake("the operations so far are completed first");
+    pub const NESTED_LOCK: Self = mistake("both epochs are open");
+    pub const FENCE_INSIDE_EPOCH: Self =
+        mistake("the fence completes and waits, and that epoch stays open");
+    pub const FREE_INSIDE_EPOCH: Self = mistake("that epoch is ended first");
+    pub const STRAY_DETACH: Self = mistake("nothing is detached");
+    pub const UNIT_ZERO: Self = mistake("every displacement means the start").forgiven_if(true);
+    pub const OTHER_RANKS_SEGMENT: Self =
+        mistake("it goes to the neighbouring segments").forgiven_if(true);
+
+    pub const fn forgiven_if(self, is_forgiven: bool) -> Self {
+        Self { is_forgiven, ..self }
     }
 
-    /// Returns the error, unless checks are lenient.
+    /// Returns the error, unless the mistake is to be carried out.
     #[cold]
-    pub(super) fn tolerate(&self, mistake: Mistake, error: Error) -> Result {
-        if !self.is_lenient() {
+    pub fn tolerate(self, checks: Checks, win: WinRef, error: Error) -> Result {
+        /// The kinds that this process has warned of.
+        static WARNED: Mutex<BTreeSet<&str>> = Mutex::new(BTreeSet::new());
+        let is_handled = checks == Checks::Auto && !self.is_forgiven && !win.ends_job_on_error();
+        if checks.is_strict() || is_handled {
             return Err(error);
         }
-        if WARNED.lock().insert(mistake.0) {
-            say(format_args!("warning: {error}; {}", mistake.0));
+        if WARNED.lock().insert(self.remedy) {
+            say(format_args!("warning: {error}; {}", self.remedy));
         }
         Ok(())
+    }
+}
+
+impl Window {
+    #[cold]
+    pub(super) fn tolerate(&self, mistake: Mistake, error: Error) -> Result {
+        mistake.tolerate(self.settings().checks, self.win, error)
     }
 
     /// Follows each operation: no later call is sure to complete one that is outside an epoch.
     #[inline(always)]
     pub(super) fn flush_if_outside_epoch(&self, mpi: InsideMpi, rank: i32) -> Result {
-        match self.peers.get(rank as usize).filter(|_| self.is_lenient()) {
+        match self.peers.get(rank as usize) {
             Some(peer) if !self.epochs.is_open(&peer.hold) => peer.flush(mpi, FlushScope::Target),
             _ => Ok(()),
         }

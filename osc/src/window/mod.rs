@@ -15,7 +15,7 @@ mod shortcut;
 pub use create::create;
 pub use hint_reuse::HintReuse;
 
-use crate::epoch::Epochs;
+use crate::epoch::{Epoch, Epochs};
 use crate::gpu;
 use crate::path::{DataPath, Peer, Peers};
 use crate::runtime::ProgressBudget;
@@ -23,7 +23,7 @@ use crate::settings::Settings;
 use crate::shared::Region;
 use crate::sync::ActiveState;
 use create::Local;
-use ferry_ffi::{Class, Flavor, InsideMpi, PROC_NULL, Result, Segment, Win, error};
+use ferry_ffi::{Class, Flavor, InsideMpi, PROC_NULL, Result, Segment, Win, WinRef, error};
 use lenient::Mistake;
 use std::any::Any;
 use std::slice;
@@ -35,6 +35,7 @@ pub struct Window {
     flush_all_budget: ProgressBudget,
     active: ActiveState,
     flavor: Flavor,
+    win: WinRef,
     /// Whether this rank's hints have asked for NIC atomics or locks, and so report what came of it.
     has_nic_hints: bool,
     /// Whether all ranks have asked for that.
@@ -120,9 +121,11 @@ impl ferry_ffi::Window for Window {
     fn free(&self, mpi: InsideMpi) -> Result {
         let mut outcome = Ok(());
         if let Err(error) = self.allow_barrier(mpi, "MPI_Win_free") {
-            self.tolerate(Mistake::FREE_INSIDE_EPOCH, error)?;
+            let has_started = self.epochs.access.get() == Epoch::Started;
+            self.tolerate(Mistake::FREE_INSIDE_EPOCH.forgiven_if(!has_started), error)?;
             outcome = self.end_access_epochs(mpi);
         }
+        self.active.confirm_completed(mpi, &self.peers);
         // Returning this would keep the window alive here while the other ranks free theirs.
         if let Err(unreported) = outcome.and(self.active.barrier(mpi, &self.peers, true)?) {
             unreported.print();

@@ -89,6 +89,10 @@ impl PassiveTarget for Window {
             let error = error!(RmaSync, "a flush needs a lock on its target, rank {rank}");
             self.tolerate(Mistake::FLUSH_WITHOUT_LOCK, error)?;
         }
+        // Programs take this for a flush of their target, which on one host of stock Open MPI it is.
+        if rank as usize == self.peers.rank && !self.settings().checks.is_strict() {
+            return self.peers.flush_host(mpi, scope);
+        }
         peer.flush(mpi, scope)
     }
 

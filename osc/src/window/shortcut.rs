@@ -84,8 +84,8 @@ impl Shortcuts for Window {
     #[inline(always)]
     fn try_flush(&self, rank: i32, scope: FlushScope) -> bool {
         let Some(peer) = self.peers.get(rank as usize) else { return false };
-        let is_done = self.epochs.is_locked(&peer.hold) & peer.data.is_loads_and_stores()
-            && peer.budget.try_spend();
+        let is_done =
+            self.epochs.is_locked(&peer.hold) & peer.is_flushed_at_once && peer.budget.try_spend();
         if is_done {
             order_memory(scope);
         }

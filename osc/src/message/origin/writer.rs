@@ -204,6 +204,11 @@ impl Writer<'_> {
         *all = all.start.min(span.start)..all.end.max(span.end);
     }
 
+    /// Whether the last request has asked for no reply.
+    pub fn is_unconfirmed(&self) -> bool {
+        self.outbound.is_unconfirmed
+    }
+
     /// What encloses the spans that have been noted since the last call.
     pub fn take_span(&mut self) -> Option<Range<usize>> {
         self.outbound.span.take()

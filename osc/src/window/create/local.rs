@@ -5,7 +5,8 @@ use crate::message::{Bounds, TargetWindow, WindowId};
 use crate::path::SPLIT_MAPPED_FROM;
 use crate::runtime::{Lease, ProgressAgent, Runtime, transport_error};
 use crate::shared::{Control, MAX_RANKS, RegionWriter};
-use ferry_ffi::{Creation, Flavor, Result, error};
+use crate::window::lenient::Mistake;
+use ferry_ffi::{Creation, Flavor, Result, WinRef, error};
 use ferry_transport::api::Transport;
 use ferry_transport::shm::{Block, Fit, Location, Purpose};
 use parking_lot::Mutex;
@@ -36,7 +37,6 @@ impl Local {
         fit: Fit,
     ) -> Result<Self> {
         let (flavor, ranks) = (creation.flavor, creation.comm.size);
-        creation.check_displacement_unit()?;
         if creation.size > isize::MAX as usize {
             return Err(error!(Size, "the window's size is {}", creation.size as isize));
         }
@@ -44,6 +44,14 @@ impl Local {
             return Err(error!(Other, "a window can have {MAX_RANKS} ranks"));
         }
         let runtime = Runtime::lease()?;
+        creation.check_displacement_unit().or_else(|error| {
+            if flavor != Flavor::Shared || !creation.has_unit_zero() {
+                return Err(error);
+            }
+            // SAFETY: it is used during this call.
+            let win = unsafe { WinRef::of(creation.win) };
+            Mistake::UNIT_ZERO.tolerate(runtime.settings.checks, win, error)
+        })?;
         if runtime.settings.gpu {
             crate::gpu::watch();
         }

@@ -26,7 +26,7 @@ use crate::runtime::{PeerTable, Runtime};
 use crate::settings::Checks;
 use crate::shared::RegionWriter;
 use crate::sync::lock_history;
-use ferry_ffi::{Created, Creation, Flavor, Result, say, say_once};
+use ferry_ffi::{Created, Creation, Flavor, Result, WinRef, say, say_once};
 use ferry_transport::api::ProcessId;
 use ferry_transport::shm::{Block, Fit, Location};
 use outcome::{Failure, Outcome};
@@ -209,6 +209,8 @@ fn attempt(
         flush_all_budget,
         active,
         flavor,
+        // SAFETY: only the window's own calls use it.
+        win: unsafe { WinRef::of(creation.win) },
         has_nic_hints,
         finds_races: agree_on_races(&descriptors, comm.rank),
         hint_reuse,

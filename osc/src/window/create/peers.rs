@@ -4,7 +4,7 @@ use super::WindowDescriptor;
 use super::local::Local;
 use super::placement::Placement;
 use crate::path::{AtomicPath, DataPath, LockPath, Peer, PeerList, Peers};
-use crate::runtime::{PeerTable, transport_error};
+use crate::runtime::{Connection, PeerTable, transport_error};
 use crate::shared::{Control, MAX_NIC_LOCK_RANKS};
 use crate::window::hints::NicHints;
 use ferry_ffi::{Flavor, Result, say};
@@ -53,6 +53,7 @@ pub fn connect(
                 Some(it) if it.transport.has_rma() => DataPath::Rma,
                 Some(_) => DataPath::Messages,
             },
+            is_flushed_at_once: false,
             lock: match control {
                 _ if has_nic_locks => LockPath::Nic,
                 Some(_) => LockPath::Mapped,
@@ -87,6 +88,16 @@ pub fn connect(
             }
         };
         all.list[rank].data = base.map_or(all.list[rank].data, |base| DataPath::Mapped { base });
+    }
+    for peer in &mut all.list {
+        peer.is_flushed_at_once = peer.data.is_loads_and_stores();
+    }
+    // A flush of this rank itself also completes what it has sent to its host.
+    let is_sent_messages = |(peer, connection): (&Peer, &Option<Connection>)| {
+        !peer.is_flushed_at_once && connection.as_ref().is_some_and(|it| it.is_same_host)
+    };
+    if all.list.iter().zip(&table.connections).any(is_sent_messages) {
+        all.list[table.rank].is_flushed_at_once = false;
     }
     let (window, dispatcher) = (local.window.clone(), local.runtime.dispatcher.clone());
     // SAFETY: the addresses and sizes are the ranks' own, and the list keeps them mapped.

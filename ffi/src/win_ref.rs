@@ -1,28 +1,32 @@
-//! The name that the program has given to a window.
+//! What the program has set for a window without ferry hearing of it.
 
 use crate::abi::Handle;
 use crate::ompi::ompi;
 use crate::{InsideMpi, Win};
 use std::ffi::CStr;
 
-/// Reads a window's name whenever it is needed, since ferry does not hear of `MPI_Win_set_name`.
+/// Reads a window's name or error handler whenever that is needed.
 #[derive(Clone, Copy)]
-pub struct WinName(Handle);
+pub struct WinRef(Handle);
 
-// SAFETY: any thread inside MPI may ask for a window's name.
-unsafe impl Send for WinName {}
+// SAFETY: any thread inside MPI may ask a window for those.
+unsafe impl Send for WinRef {}
 // SAFETY: likewise.
-unsafe impl Sync for WinName {}
+unsafe impl Sync for WinRef {}
 
-impl WinName {
+impl WinRef {
     /// # Safety
     /// The result must not be read once the window's module has been dropped.
     pub unsafe fn of(win: Win) -> Self {
         Self(win.0)
     }
 
+    pub fn ends_job_on_error(self) -> bool {
+        Win::new(self.0).ends_job_on_error()
+    }
+
     /// Empty if it has none, and while MPI finalizes.
-    pub fn read(self, mpi: InsideMpi) -> String {
+    pub fn name(self, mpi: InsideMpi) -> String {
         // Larger than MPI_MAX_OBJECT_NAME.
         let mut text = [0_u8; 256];
         if !mpi.is_finalizing() {

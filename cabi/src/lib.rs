@@ -1,6 +1,8 @@
 //! What binding Open MPI and binding libibverbs have in common. Neither is linked or needs its
 //! headers to build, so the symbols are looked up and the tests check the layouts.
 
+pub mod thread_sanitizer;
+
 pub use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_LAZY};
 
 use std::ffi::c_void;

@@ -6,9 +6,11 @@ use crate::abi::{self, BaseComponent, Handle};
 use crate::creation::Arguments;
 use crate::error::catch_panic;
 use crate::ompi::{self, Release};
+use crate::stack::{self, on_own_stack};
 use crate::symbols::{self, Registry};
 use crate::{Comm, Counter, Created, Creation, MemoryPool, Parameter, Result, Win};
 use crate::{datatype, module, monitoring, mpool, say, world_rank};
+use ferry_cabi::thread_sanitizer;
 use std::cell::UnsafeCell;
 use std::ffi::c_int;
 use std::sync::{Once, OnceLock};
@@ -131,6 +133,7 @@ unsafe extern "C" fn query<C: Component>(
     info: Handle,
     _flavor: c_int,
 ) -> c_int {
+    let _ignored = thread_sanitizer::ignore();
     let priority = || {
         static READS_DATATYPES: OnceLock<bool> = OnceLock::new();
         if let Some(why) = ompi::why_idle() {
@@ -149,7 +152,7 @@ unsafe extern "C" fn query<C: Component>(
         // SAFETY: it is the communicator of the user's call.
         C::priority(&unsafe { Comm::new(comm) })
     };
-    catch_panic(priority).unwrap_or(-1)
+    on_own_stack(|| catch_panic(priority)).unwrap_or(-1)
 }
 
 unsafe extern "C" fn select<C: Component>(
@@ -166,14 +169,15 @@ unsafe extern "C" fn select<C: Component>(
         Release::V6_0 => displacement_unit,
         _ => displacement_unit as c_int as isize,
     };
-    let win = Win::new(win);
+    let (win, _ignored) = (Win::new(win), thread_sanitizer::ignore());
     let raw = Arguments { win, base, size, displacement_unit, comm, flavor, model };
     // SAFETY: they are this call's arguments.
     let create = || C::create(&unsafe { Creation::new(raw) }).map(|_| abi::SUCCESS);
-    catch_panic(create).unwrap_or_else(|error| error.publish())
+    on_own_stack(|| catch_panic(create).unwrap_or_else(|error| error.publish()))
 }
 
 extern "C" fn finalize<C: Component>() -> c_int {
+    let _ignored = thread_sanitizer::ignore();
     let finalize = || {
         // SAFETY: Open MPI calls this as MPI finalizes, before it closes any framework.
         unsafe {
@@ -181,6 +185,7 @@ extern "C" fn finalize<C: Component>() -> c_int {
             module::free_forgotten();
         }
         C::finalize();
+        stack::drop_spare();
         Ok(abi::SUCCESS)
     };
     catch_panic(finalize).unwrap_or_else(|error| error.class() as c_int)

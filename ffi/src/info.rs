@@ -4,7 +4,7 @@ use crate::abi::Handle;
 use crate::error::{catch_panic, checked};
 use crate::ompi::{Release, ompi};
 use crate::{Result, Win, module};
-use std::cell::RefCell;
+use std::cell::Cell;
 use std::ffi::{CStr, CString, c_char, c_int};
 use std::ptr;
 use std::sync::atomic::Ordering::Relaxed;
@@ -16,8 +16,9 @@ const LONGEST_KEY_IN_4_1: usize = 36 - REQUESTED_IN_4_1.len();
 const MAX_INFO_VALUE: usize = 256;
 
 thread_local! {
-    /// The value that [`on_hint`] last chose on this thread.
-    static CHOSEN: RefCell<CString> = RefCell::default();
+    /// The value that [`on_hint`] last chose on this thread, padded with zeros. It has no destructor,
+    /// so exit handlers still have it.
+    static CHOSEN: Cell<[u8; MAX_INFO_VALUE]> = const { Cell::new([0; _]) };
 }
 
 /// A window that declares info keys.
@@ -49,7 +50,7 @@ impl Win<'_> {
             // SAFETY: Open MPI gives each new window an info. It fails only if the key is absent.
             unsafe { (ompi().symbols.opal_info_delete)(self.info(), key.as_ptr()) };
         }
-        CHOSEN.with_borrow(|value| Ok(read(value.to_str().unwrap_or_default())))
+        Ok(read(str::from_utf8(&CHOSEN.get()).unwrap_or_default().trim_end_matches('\0')))
     }
 
     fn declare_long_hint_in_4_1<W: Hinted, T>(
@@ -109,7 +110,7 @@ unsafe extern "C" fn on_hint<W: Hinted>(
             (module::try_window::<W>(Win::new(win)), CStr::from_ptr(key), CStr::from_ptr(requested))
         };
         let value = W::overrule_hint(window, key, requested).unwrap_or(requested);
-        CHOSEN.with_borrow_mut(|chosen| value.clone_into(chosen));
+        CHOSEN.set(std::array::from_fn(|index| *value.to_bytes().get(index).unwrap_or(&0)));
         Ok(value.as_ptr())
     };
     catch_panic(choose).unwrap_or(requested)

@@ -6,6 +6,7 @@ use crate::monitoring::Monitor;
 use crate::ompi::{Release, ompi};
 use crate::{Win, Window};
 use entry_points::{Integer, table};
+use ferry_cabi::thread_sanitizer;
 use parking_lot::Mutex;
 use std::any::Any;
 use std::collections::BTreeSet;
@@ -102,7 +103,8 @@ impl Header {
 /// # Safety
 /// `win` must be under construction.
 pub(crate) unsafe fn install<W: Window>(win: Win, window: W, monitor: Option<Monitor>) {
-    let has_shortcuts = window.has_shortcuts() && monitor.is_none();
+    let has_shortcuts =
+        window.has_shortcuts() && monitor.is_none() && !thread_sanitizer::is_present();
     let header = match ompi().release {
         Release::V6_0 => Header::new::<W, i64>(has_shortcuts),
         _ => Header::new::<W, i32>(has_shortcuts),

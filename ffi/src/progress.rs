@@ -2,6 +2,7 @@
 
 use crate::error::catch_panic;
 use crate::ompi::{InsideMpi, ompi};
+use ferry_cabi::thread_sanitizer;
 use std::ffi::c_int;
 
 /// Work that every thread waiting inside MPI does in its turn.
@@ -46,6 +47,7 @@ extern "C" fn callback<P: Poller>() -> c_int {
 #[inline(never)]
 #[expect(improper_ctypes_definitions, reason = "the ABI only allows a tail call from C's callback")]
 extern "C" fn poll<P: Poller>(mpi: InsideMpi) -> c_int {
+    let _ignored = thread_sanitizer::ignore();
     // Half-applied operations cannot be reported to anyone, and going on would hang their origin.
     catch_panic(|| Ok(P::poll(mpi) as c_int)).unwrap_or_else(|_| std::process::abort())
 }

@@ -8,7 +8,7 @@ use crate::redirect::{self, is_open_mpi, mpi_call};
 use crate::runtime::presence;
 use crate::settings::{self, Settings};
 use ferry_cabi::Library;
-use ferry_ffi::{MemoryPool, modex};
+use ferry_ffi::{MemoryPool, modex, on_own_stack};
 use ferry_transport::api::Transport;
 use ferry_transport::shm::pool;
 use std::sync::LazyLock;
@@ -64,13 +64,16 @@ impl MemoryPool for SharedPool {
 
     fn is_wanted() -> bool {
         static CAN_SHARE: LazyLock<bool> = LazyLock::new(|| {
-            !is_malloc_checked() && !modex::local_peers().is_empty() && !presence::is_ipc_divided()
+            let has_peers = || !modex::local_peers().is_empty() && !presence::is_ipc_divided();
+            on_own_stack(|| !is_malloc_checked() && has_peers())
         });
         makes_windows() && *CAN_SHARE
     }
 
     fn allocate(bytes: usize, alignment: usize) -> Option<usize> {
-        pool::allocate(bytes, alignment).inspect(|_| redirect::stand_in_for_malloc())
+        on_own_stack(|| {
+            pool::allocate(bytes, alignment).inspect(|_| redirect::stand_in_for_malloc())
+        })
     }
 
     fn free(address: usize) -> bool {

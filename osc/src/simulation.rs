@@ -43,7 +43,12 @@ thread_local! {
 }
 
 pub fn run_once(_: InsideMpi) {
-    WORLD.with_borrow(Weak::upgrade).expect("a simulation is running").step();
+    WORLD
+        .try_with(|it| it.borrow().upgrade())
+        .ok()
+        .flatten()
+        .expect("a simulation is running")
+        .step();
 }
 
 pub fn yields_when_idle() -> bool {

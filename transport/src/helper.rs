@@ -1,6 +1,7 @@
 //! Threads that work for a process while its own threads are busy elsewhere.
 
 use crate::{Error, Result};
+use ferry_cabi::thread_sanitizer;
 use nix::sys::signal::{SigSet, SigmaskHow, Signal};
 use std::ffi::{CStr, c_void};
 use std::io;
@@ -77,6 +78,7 @@ impl Drop for Task {
 
 fn spawn(name: &CStr, work: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>> {
     let run = move || {
+        let _ignored = thread_sanitizer::ignore();
         // Peers would wait for ever on a helper that had died quietly.
         if catch_unwind(AssertUnwindSafe(work)).is_err() {
             std::process::abort();
@@ -109,6 +111,7 @@ impl BareThread {
 
     pub(crate) fn start(name: &CStr, work: fn()) -> Result<Self> {
         extern "C" fn run(work: *mut c_void) -> *mut c_void {
+            let _ignored = thread_sanitizer::ignore();
             // SAFETY: `start` has made the pointer from such a function.
             unsafe { std::mem::transmute::<*mut c_void, fn()>(work)() };
             std::ptr::null_mut()

@@ -8,6 +8,7 @@ use crate::{
     Accumulate, Assertions, Buffer, CompareAndSwap, Datatype, FlushScope, Group, InsideMpi,
     LockKind, OpHandle, Request, Result, Target, Win, Window, error,
 };
+use ferry_cabi::thread_sanitizer;
 use std::ffi::c_int;
 
 /// The type of counts and displacement units, which is all that differs between versions 3 and 4 of
@@ -69,6 +70,7 @@ macro_rules! entry_points {
                         return abi::SUCCESS;
                     }
                 )?
+                let _ignored = if SHORTCUTS { None } else { thread_sanitizer::ignore() };
                 in_full::<W, N>($($argument),*)
             }
         })*

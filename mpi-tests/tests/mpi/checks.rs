@@ -1,4 +1,4 @@
-//! `osc_ferry_checks`.
+//! `osc_ferry_checks`, and the checks of ThreadSanitizer.
 
 use crate::job::Job;
 use crate::site::{Rig, Site};
@@ -9,7 +9,7 @@ const RANKS: usize = 2;
 const KINDS_OF_MISTAKE: usize = 11;
 
 pub fn trials(site: Site) -> Vec<Trial> {
-    let mut trials = trials![site; mistakes_are_carried_out_with_one_warning_for_each_kind];
+    let mut trials = trials![site; mistakes_are_carried_out_with_one_warning_for_each_kind, thread_sanitizer_reports_only_the_programs_races];
     if site.rig == Rig::OneHost {
         trials.extend(trials![
             site;
@@ -54,4 +54,23 @@ fn a_handler_gets_only_what_some_component_refuses(site: Site) {
     expect_warnings(Job::special(site, RANKS, "forgiven"), 5);
     let strict = Job::special(site, RANKS, "forgiven").mca("osc_ferry_checks", "strict");
     strict.run().expect_success().expect_stdout("ok\n");
+}
+
+fn thread_sanitizer_reports_only_the_programs_races(site: Site) {
+    let program = site.open_mpi.compile_plain("thread_sanitizer", &["-fsanitize=thread"]);
+    // Its shadow memory needs a layout that newer kernels randomise away. Open MPI's own locks offend it.
+    let job = || {
+        Job::new(site, RANKS, "setarch")
+            .arg("-R")
+            .arg(&program)
+            .env("TSAN_OPTIONS", "detect_deadlocks=0")
+    };
+    let outcome = job().run();
+    outcome
+        .expect_success()
+        .expect_stdout("ok\n")
+        .expect(!outcome.stderr.contains("Sanitizer"), "no report");
+    if site.rig == Rig::OneHost {
+        job().arg("race").run().expect_failure().expect_stderr("global 'shared'");
+    }
 }

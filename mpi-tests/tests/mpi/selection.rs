@@ -18,6 +18,7 @@ const PART: &[&str] = &[
     "4.1::verbs::a_peer_costs_the_same_in_a_larger_job",
     "4.1::verbs::a_peer_costs_the_same_in_a_small_job",
     "4.1::verbs::bad_ranges_write_nothing on smallest",
+    "4.1::verbs::calls_fit_a_small_stack",
     "4.1::verbs::coarray_example",
     "4.1::verbs::datatype_lower_bounds on omni-path",
     "4.1::verbs::dynamic_adjacent_regions",

@@ -5,14 +5,24 @@ use crate::api::{
 };
 use crate::stream::{Completion, End, Endpoint, Message, SHORT_HEADER, Sending};
 use crate::{Error, Result};
-use smallvec::SmallVec;
-use std::cell::RefCell;
+use std::cell::Cell;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
+/// Longer requests would not leave room for a user-level thread's calls.
+const ON_STACK: usize = 256;
+
 thread_local! {
     /// Where requests are written that are too long for the stack.
-    static LONG_REQUEST: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) };
+    static LONG_REQUEST: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
+}
+
+fn with_long_request<T>(work: impl FnOnce(&mut Vec<u8>) -> T) -> T {
+    // The thread's own is gone if the program calls MPI from an exit handler.
+    let mut room = LONG_REQUEST.try_with(Cell::take).unwrap_or_default();
+    let outcome = work(&mut room);
+    _ = LONG_REQUEST.try_with(|own| own.set(room));
+    outcome
 }
 
 /// It gives `None` once the network has stopped.
@@ -72,7 +82,7 @@ impl Link for Peer {
         if bytes > SHORT_HEADER {
             let grow =
                 |room: &mut Vec<u8>| room.try_reserve_exact(bytes.saturating_sub(room.len()));
-            LONG_REQUEST.with_borrow_mut(grow).map_err(|_| Error::NoMemory { bytes })?;
+            with_long_request(grow).map_err(|_| Error::NoMemory { bytes })?;
         }
         let held = self.endpoint().map_or(Ok(None), |endpoint| endpoint.reserve(bytes));
         held.map_err(|_| Error::NoMemory { bytes })
@@ -86,12 +96,10 @@ impl Link for Peer {
         payload: Option<Payload>,
     ) -> Result<(), Full> {
         let Some(endpoint) = self.endpoint() else { return Ok(()) };
-        if length <= SHORT_HEADER {
-            let mut room = SmallVec::<[u8; SHORT_HEADER]>::new();
-            room.resize(length, 0);
-            return send(endpoint, &mut room, reply_length, fill, payload);
+        if let Some(room) = [0; ON_STACK].get_mut(..length) {
+            return send(endpoint, room, reply_length, fill, payload);
         }
-        LONG_REQUEST.with_borrow_mut(|room| {
+        with_long_request(|room| {
             room.resize(room.len().max(length), 0);
             send(endpoint, &mut room[..length], reply_length, fill, payload)
         })

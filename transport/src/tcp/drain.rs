@@ -42,7 +42,7 @@ impl Drain {
 impl Source for Drain {
     fn on_event(&self) {
         self.remains.lock().take_if(|(connection, _)| {
-            match (&connection.socket).read(&mut [0; 16 << 10]) {
+            match (&connection.socket).read(&mut vec![0; 16 << 10]) {
                 Ok(read) => read == 0,
                 Err(error) => error.kind() != ErrorKind::WouldBlock,
             }

@@ -41,7 +41,7 @@ struct Staged {
 pub struct SendQueue {
     /// First, so that the device has stopped before any memory goes.
     pub pair: QueuePair,
-    batch: Box<[Staged; BATCH]>,
+    batch: Box<[Staged]>,
     batched: usize,
     /// Whether someone will wait for a request in the batch.
     is_awaited: bool,
@@ -64,9 +64,11 @@ impl SendQueue {
         Self {
             pages: Pages::new(pool, pair.number()),
             pair,
-            batch: Box::new(
-                [Staged { request: zeroed(), piece: zeroed(), inline: [0; MAX_INLINE] }; BATCH],
-            ),
+            batch: vec![
+                Staged { request: zeroed(), piece: zeroed(), inline: [0; MAX_INLINE] };
+                BATCH
+            ]
+            .into(),
             batched: 0,
             is_awaited: false,
             issued: 0,

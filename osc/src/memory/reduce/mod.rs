@@ -133,7 +133,7 @@ impl Reduction {
         origin: &mut Cursor<impl Runs>,
         mut bytes: usize,
     ) {
-        const ROOM: usize = 1024;
+        const ROOM: usize = 512;
         let (mut values, mut operands) = ([0_u8; ROOM], [0_u8; ROOM]);
         let (values, operands) = (values.as_mut_ptr() as usize, operands.as_mut_ptr() as usize);
         while bytes > 0 {

@@ -16,7 +16,7 @@ use zerocopy::{FromBytes, IntoBytes};
 /// A copy within one page succeeds or fails as a whole. No page is smaller.
 const PAGE: usize = 4096;
 
-type Room = SmallVec<[u8; 2048]>;
+type Room = SmallVec<[u8; 64]>;
 
 pub struct OriginApply {
     pub memory: Arc<dyn SingleCopy>,

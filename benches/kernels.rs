@@ -5,7 +5,7 @@ use ferry_ffi::{Basic, Family, ReduceOp};
 use ferry_osc::memory::layout::{Cursor, Run, copy_layout};
 use ferry_osc::memory::reduce::{Element, Reduction};
 use ferry_transport::shm::SharedRing;
-use ferry_transport::shm::ring::{Envelope, KnownHead};
+use ferry_transport::shm::ring::{Envelope, Holes, KnownHead};
 use std::hint::black_box;
 use std::iter::once;
 
@@ -19,7 +19,7 @@ fn ring(criterion: &mut Criterion) {
             bencher.iter(|| {
                 ring.push(&known, envelope, |payload| payload.fill(1));
                 // SAFETY: this is the only reader.
-                unsafe { ring.pop(|_, payload| black_box(payload[0]) == 1) }
+                unsafe { ring.pop(&mut Holes::default(), |_, payload| black_box(payload[0]) == 1) }
             });
         });
     }

@@ -6,10 +6,10 @@ use crate::abi::{self, BaseComponent, Handle};
 use crate::creation::Arguments;
 use crate::error::catch_panic;
 use crate::ompi::{self, Release};
-use crate::stack::{self, on_own_stack};
 use crate::symbols::{self, Registry};
 use crate::{Comm, Counter, Created, Creation, MemoryPool, Parameter, Result, Win};
 use crate::{datatype, module, monitoring, mpool, say, world_rank};
+use ferry_cabi::stack::{self, on_own_stack};
 use ferry_cabi::thread_sanitizer;
 use std::cell::UnsafeCell;
 use std::ffi::c_int;
@@ -185,7 +185,7 @@ extern "C" fn finalize<C: Component>() -> c_int {
             module::free_forgotten();
         }
         C::finalize();
-        stack::drop_spare();
+        stack::drop_spares();
         Ok(abi::SUCCESS)
     };
     catch_panic(finalize).unwrap_or_else(|error| error.class() as c_int)

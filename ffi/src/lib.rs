@@ -26,7 +26,6 @@ mod parameter;
 mod predefined;
 pub mod progress;
 mod request;
-mod stack;
 mod symbols;
 mod win;
 mod win_ref;
@@ -50,7 +49,6 @@ pub use ompi::{InsideMpi, has_mpi_4_1, world_rank};
 pub use parameter::Parameter;
 pub use predefined::{Basic, Family, OpHandle, ReduceOp};
 pub use request::Request;
-pub use stack::on_own_stack;
 pub use win::Win;
 pub use win_ref::WinRef;
 pub use window::{

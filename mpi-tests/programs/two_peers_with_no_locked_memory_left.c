@@ -2,7 +2,7 @@
 // The limit is systemd's default of 8 MiB, and then no more than the first window has pinned.
 // ranks: 3
 // needs: verbs
-// with: osc_ferry_transports=verbs
+// with: osc_ferry_transports=verbs osc_ferry_verbs_register_from=256k
 // prints: raise the locked-memory limit
 #include "check.h"
 

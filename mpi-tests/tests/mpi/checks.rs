@@ -58,11 +58,13 @@ fn a_handler_gets_only_what_some_component_refuses(site: Site) {
 
 fn thread_sanitizer_reports_only_the_programs_races(site: Site) {
     let program = site.open_mpi.compile_plain("thread_sanitizer", &["-fsanitize=thread"]);
-    // Its shadow memory needs a layout that newer kernels randomise away. Open MPI's own locks offend it.
+    // Its shadow memory needs a layout that newer kernels randomise away, and that PMIx's shared
+    // memory does not fit. Open MPI takes its own locks in orders that it reports.
     let job = || {
         Job::new(site, RANKS, "setarch")
             .arg("-R")
             .arg(&program)
+            .env("PMIX_MCA_gds", "hash")
             .env("TSAN_OPTIONS", "detect_deadlocks=0")
     };
     let outcome = job().run();

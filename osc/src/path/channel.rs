@@ -2,11 +2,15 @@
 
 use crate::memory::Op;
 use crate::memory::layout::{RunEncoder, Runs};
-use crate::message::{Command, Entry, Origin, RUNS_IN_PIECE, Ticket, Writer};
+use crate::message::{
+    Command, Entry, KeyGrant, Origin, RUNS_IN_PIECE, RemoteKeyCache, Ticket, Writer,
+};
 use crate::runtime::wait;
 use ferry_ffi::{FlushScope, InsideMpi, Result};
 use ferry_transport::api::Full;
+use parking_lot::Mutex;
 use std::sync::Arc;
+use std::time::Instant;
 use zerocopy::FromBytes;
 
 #[derive(Clone, Copy)]
@@ -90,7 +94,37 @@ impl<'a> Channel<'a> {
     /// Waits for the ticket, and reports the first error that has not been reported.
     pub fn finish(self, ticket: Ticket) -> Result {
         self.wait(ticket)?;
-        self.origin.take_outcome(ticket)
+        let outcome = self.origin.take_outcome(ticket);
+        if let Some(keys) = self.origin.keys.get() {
+            self.fetch_pending_key(keys);
+        }
+        outcome
+    }
+
+    /// Once the first operations are complete, later ones must not need the target's processor. If
+    /// the target is lost, those report it.
+    #[inline(never)]
+    fn fetch_pending_key(self, keys: &Mutex<RemoteKeyCache>) {
+        let (pending, revocations) = {
+            let mut cache = keys.lock();
+            (cache.pending.take(), cache.revocations)
+        };
+        if let Some(Ok(grant)) = pending.map(|question| self.ask_for_key(question)) {
+            keys.lock().keep(grant, revocations);
+        }
+    }
+
+    /// Asks until the target has registered the memory.
+    pub(super) fn ask_for_key(self, question: Command) -> Result<KeyGrant> {
+        let began = Instant::now();
+        loop {
+            let grant: KeyGrant = self.ask(question, None)?;
+            self.origin.open_rma();
+            if !grant.is_pending() {
+                return Ok(grant);
+            }
+            wait::pause(self.mpi, began.elapsed());
+        }
     }
 
     /// Sends and finishes all operations so far, and completes their requests.

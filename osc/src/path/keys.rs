@@ -4,12 +4,10 @@ use super::PeerRef;
 use super::channel::Channel;
 use super::peer_list::Peers;
 use crate::message::{Command, Entry, KeyGrant, RemoteKeyCache};
-use crate::runtime::wait;
 use ferry_ffi::{InsideMpi, Result};
 use parking_lot::Mutex;
 use smallvec::SmallVec;
 use std::ops::Range;
-use std::time::Instant;
 
 /// Each key costs a round trip and a registration. Past a few, they must cover this much on average.
 const FEW_KEYS: usize = 4;
@@ -34,7 +32,7 @@ impl Peers {
             };
             let ask = || {
                 let grant =
-                    ask_for_key(channel, Command::RequestKey { rank: self.rank as u32, offset });
+                    channel.ask_for_key(Command::RequestKey { rank: self.rank as u32, offset });
                 grant.inspect(|&grant| cache.lock().keep(grant, revocations))
             };
             let grant = known.map_or_else(ask, Ok)?;
@@ -50,8 +48,8 @@ impl Peers {
     /// Sends the first request for a key along with the operations, and does not wait for the answer.
     pub(super) fn ask_for_key_ahead(&self, channel: Channel, offset: usize) {
         let (cache, mut writer) = (self.key_cache(channel), channel.writer());
-        let Some(answer) = cache.lock().expect_ahead() else { return };
         let question = Command::RequestKey { rank: self.rank as u32, offset };
+        let Some(answer) = cache.lock().expect_ahead(question) else { return };
         // SAFETY: the origin keeps the cache, and that keeps the answer's place until it has come.
         let mut entry = unsafe { Entry::command(question, None).fetching(answer) };
         let request = channel.retry(|| writer.try_add_unawaited(&mut entry));
@@ -63,8 +61,7 @@ impl Peers {
         let cache = self.key_cache(channel);
         let known = cache.lock().lock;
         let ask = || {
-            ask_for_key(channel, Command::RequestLockKey)
-                .inspect(|&it| cache.lock().lock = Some(it))
+            channel.ask_for_key(Command::RequestLockKey).inspect(|&it| cache.lock().lock = Some(it))
         };
         known.map_or_else(ask, Ok)
     }
@@ -94,17 +91,5 @@ impl Peers {
             }
         }
         keys.retire(revoked, |span| self.window.view().touches(span));
-    }
-}
-
-fn ask_for_key(channel: Channel, question: Command) -> Result<KeyGrant> {
-    let began = Instant::now();
-    loop {
-        let grant: KeyGrant = channel.ask(question, None)?;
-        channel.origin.open_rma();
-        if !grant.is_pending() {
-            return Ok(grant);
-        }
-        wait::pause(channel.mpi, began.elapsed());
     }
 }

@@ -5,6 +5,7 @@ use crate::api::{
 };
 use crate::stream::{Completion, End, Endpoint, Message, SHORT_HEADER, Sending};
 use crate::{Error, Result};
+use ferry_cabi::stack::on_own_stack;
 use std::cell::Cell;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
@@ -95,6 +96,8 @@ impl Link for Peer {
         fill: Fill,
         payload: Option<Payload>,
     ) -> Result<(), Full> {
+        // Sending would connect too, but on the caller's stack.
+        self.try_connect();
         let Some(endpoint) = self.endpoint() else { return Ok(()) };
         if let Some(room) = [0; ON_STACK].get_mut(..length) {
             return send(endpoint, room, reply_length, fill, payload);
@@ -107,9 +110,7 @@ impl Link for Peer {
 
     /// Connects if nothing has yet, since only a connection shows that the peer is lost.
     fn probe_for_loss(&self) -> bool {
-        self.endpoint()
-            .filter(|endpoint| endpoint.try_connect())
-            .inspect(|endpoint| endpoint.probe());
+        self.endpoint().filter(|_| self.try_connect()).inspect(|endpoint| endpoint.probe());
         self.failure().is_some()
     }
 
@@ -122,7 +123,8 @@ impl Link for Peer {
     }
 
     fn try_connect(&self) -> bool {
-        if !self.has_connected.load(Relaxed) && self.endpoint().is_none_or(|it| it.try_connect()) {
+        let connect = || self.endpoint().is_none_or(|it| it.try_connect());
+        if !self.has_connected.load(Relaxed) && on_own_stack(connect) {
             self.has_connected.store(true, Relaxed);
         }
         self.has_connected.load(Relaxed)

@@ -23,11 +23,11 @@ pub fn start_helper(node: Arc<Node>, handler: Arc<impl Handler>) -> Result<Helpe
         if has_departure.swap(false, Relaxed) {
             handler.on_departure();
         }
-        node.skip_dead_senders();
+        node.pass_over_stopped_writers();
         let serve = || {
             let served = node.handle_messages(&*handler);
             if served == 0 && node.has_messages() {
-                // A caller has to make room for its reply first.
+                // A caller has to make room for its reply first, or be found stopped.
                 std::thread::yield_now();
             }
             served

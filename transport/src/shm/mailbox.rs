@@ -32,6 +32,8 @@ pub struct Presence {
 pub struct PollState {
     polls: AtomicU32,
     serving: AtomicBool,
+    /// Whether each ring has records that it has passed over, or requests that it has deferred.
+    has_leftovers: [AtomicBool; 2],
 }
 
 impl PollState {
@@ -44,6 +46,17 @@ impl PollState {
 
     pub fn polls(&self) -> u32 {
         self.polls.load(Ordering::Relaxed)
+    }
+
+    pub fn set_leftovers(&self, ring: usize, has_any: bool) {
+        if self.has_leftovers[ring].load(Ordering::Relaxed) != has_any {
+            self.has_leftovers[ring].store(has_any, Ordering::Relaxed);
+        }
+    }
+
+    #[inline(always)]
+    pub fn has_leftovers(&self) -> bool {
+        self.has_leftovers.iter().fold(false, |any, it| any | it.load(Ordering::Relaxed))
     }
 
     pub fn set_serving(&self, serving: bool) {

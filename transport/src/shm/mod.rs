@@ -4,6 +4,7 @@
 //! through which they call it.
 
 mod arena;
+mod deferred;
 mod doorbell;
 mod extents;
 mod file;

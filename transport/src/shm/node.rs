@@ -1,10 +1,11 @@
 //! This process's end of the shared-memory transport.
 
+use super::deferred::Deferred;
 use super::heap::{Block, Fit, Heap, Purpose};
 use super::mailbox::Mailbox;
 use super::peer::{Address, Peer};
 use super::records::SharedRing;
-use super::ring::Envelope;
+use super::ring::{Envelope, Holes};
 use crate::api::{Handler, Link, ProcessId, Sender};
 use crate::{Result, random};
 use parking_lot::{Mutex, RwLock};
@@ -27,17 +28,28 @@ pub struct Node {
     mailbox: Block,
     /// By [`Address::number`], which is how envelopes name their sender.
     peers: RwLock<FxHashMap<i32, Arc<Peer>>>,
-    request_reader: Mutex<Reader>,
-    reply_reader: Mutex<Reader>,
+    /// Of the requests, and of the replies.
+    readers: [Mutex<Reader>; 2],
 }
+
+const REQUESTS: usize = 0;
+const REPLIES: usize = 1;
 
 /// The right to read a ring.
 #[derive(Default)]
 struct Reader {
     /// Of the last message.
     sender: Option<Arc<Peer>>,
-    /// To the first request, if that has been served and its caller has had no room.
+    holes: Holes,
+    deferred: Deferred,
+    /// Where a short reply is made.
     reply: Vec<u8>,
+}
+
+impl Reader {
+    fn has_leftovers(&self) -> bool {
+        !(self.holes.is_empty() && self.deferred.is_empty())
+    }
 }
 
 impl Node {
@@ -57,8 +69,7 @@ impl Node {
             heap,
             mailbox,
             peers: RwLock::default(),
-            request_reader: Mutex::default(),
-            reply_reader: Mutex::default(),
+            readers: Default::default(),
         };
         // Relaxed: see `Presence`.
         node.mailbox().presence.owner.store(id, Ordering::Relaxed);
@@ -91,8 +102,9 @@ impl Node {
 
     /// Unmaps those of the `ended` peers that nothing else holds.
     pub fn disconnect(&self, ended: &[ProcessId]) {
-        for reader in [&self.request_reader, &self.reply_reader] {
-            reader.lock().sender.take_if(|sender| ended.contains(&sender.id()));
+        for mut reader in self.readers.iter().map(Mutex::lock) {
+            reader.sender.take_if(|sender| ended.contains(&sender.id()));
+            reader.deferred.forget(ended);
         }
         let mut peers = self.peers.write();
         peers.retain(|_, peer| Arc::strong_count(peer) > 1 || !ended.contains(&peer.id()));
@@ -115,12 +127,18 @@ impl Node {
         unsafe { &*(self.mailbox.address() as *const Mailbox) }
     }
 
+    fn ring(&self, index: usize) -> &SharedRing {
+        [&self.mailbox().requests, &self.mailbox().replies][index]
+    }
+
     /// Handles waiting messages on one of the program's own threads, and returns their number.
     pub fn poll(&self, handler: &impl Handler) -> usize {
-        if self.mailbox().poll_state.count_poll().is_multiple_of(POLLS_PER_INSPECTION) {
-            self.skip_dead_senders();
+        let poll_state = &self.mailbox().poll_state;
+        if poll_state.count_poll().is_multiple_of(POLLS_PER_INSPECTION) {
+            self.pass_over_stopped_writers();
         }
-        if self.has_messages() { self.handle_messages(handler) } else { 0 }
+        let has_work = self.has_messages() || poll_state.has_leftovers();
+        if has_work { self.handle_messages(handler) } else { 0 }
     }
 
     /// Counts as a poll, unless one has work to do.
@@ -128,6 +146,7 @@ impl Node {
     pub fn try_idle_poll(&self) -> bool {
         let poll_state = &self.mailbox().poll_state;
         let is_idle = !self.has_messages()
+            && !poll_state.has_leftovers()
             && !poll_state.polls().wrapping_add(1).is_multiple_of(POLLS_PER_INSPECTION);
         if is_idle {
             poll_state.count_poll();
@@ -135,14 +154,14 @@ impl Node {
         is_idle
     }
 
-    /// Removes a message that its sender died writing, which would block all behind it.
+    /// A message whose sender is stopped or dead in the middle of it would block all behind it.
     #[cold]
-    pub(super) fn skip_dead_senders(&self) {
-        let Mailbox { requests, replies, .. } = self.mailbox();
-        for (ring, reader) in [(requests, &self.request_reader), (replies, &self.reply_reader)] {
-            if let Some(_reading) = reader.try_lock() {
+    pub(super) fn pass_over_stopped_writers(&self) {
+        for index in [REQUESTS, REPLIES] {
+            if let Some(mut reader) = self.readers[index].try_lock() {
                 // SAFETY: the reader's lock is held.
-                unsafe { ring.skip_unfinished(super::has_ended) };
+                unsafe { reader.holes.pass_over(self.ring(index), super::has_ended) };
+                self.mailbox().poll_state.set_leftovers(index, reader.has_leftovers());
             }
         }
     }
@@ -153,54 +172,73 @@ impl Node {
     }
 
     pub(super) fn handle_messages(&self, handler: &impl Handler) -> usize {
-        let mailbox = self.mailbox();
-        let replies = self.drain(&mailbox.replies, &self.reply_reader, |peer, _, reply, _| {
-            handler.on_reply(peer.id(), reply);
-            true
+        let poll_state = &self.mailbox().poll_state;
+        let serve = |peer: &Peer, length: u16, request: &[u8], held: &mut Vec<u8>| {
+            poll_state.set_serving(true);
+            let from = Sender { id: peer.id(), memory: peer.single_copy() };
+            let served = try_serve(peer, length, held, |reply| handler.serve(from, request, reply));
+            poll_state.set_serving(false);
+            served
+        };
+        let replies = self.with_reader(REPLIES, |Reader { sender, holes, .. }| {
+            self.drain(REPLIES, sender, holes, |peer, _, reply| {
+                handler.on_reply(peer.id(), reply);
+                true
+            })
         });
-        let requests = self.drain(
-            &mailbox.requests,
-            &self.request_reader,
-            |peer, envelope, request, reply| {
-                mailbox.poll_state.set_serving(true);
-                let from = Sender { id: peer.id(), memory: peer.single_copy() };
-                let serve = |reply: &mut [u8]| handler.serve(from, request, reply);
-                let served = try_serve(peer, envelope.reply_length, reply, serve);
-                mailbox.poll_state.set_serving(false);
-                served
-            },
-        );
+        let requests = self.with_reader(REQUESTS, |Reader { sender, holes, deferred, reply }| {
+            let retried = if deferred.is_empty() { 0 } else { deferred.retry(serve) };
+            let handle = |peer: &Arc<Peer>, length: u16, request: &[u8]| {
+                if !deferred.is_empty()
+                    && let Some(has_joined) = deferred.offer(peer, length, request)
+                {
+                    return has_joined;
+                }
+                if !serve(peer, length, request, reply) {
+                    deferred.begin(peer, length, request, std::mem::take(reply));
+                }
+                true
+            };
+            retried + self.drain(REQUESTS, sender, holes, handle)
+        });
         replies + requests
     }
 
-    fn drain(
-        &self,
-        ring: &SharedRing,
-        reader: &Mutex<Reader>,
-        mut handle: impl FnMut(&Peer, Envelope, &[u8], &mut Vec<u8>) -> bool,
-    ) -> usize {
-        if !ring.is_ready() {
+    /// Zero if the ring has nothing, or another reader.
+    #[inline(always)]
+    fn with_reader(&self, index: usize, read: impl FnOnce(&mut Reader) -> usize) -> usize {
+        let poll_state = &self.mailbox().poll_state;
+        if !self.ring(index).is_ready() && !poll_state.has_leftovers() {
             return 0;
         }
-        let Some(mut reader) = reader.try_lock() else {
+        let Some(mut reader) = self.readers[index].try_lock() else {
             // The reader may be the helper, which shares this core.
             std::thread::yield_now();
             return 0;
         };
-        let Reader { sender, reply } = &mut *reader;
+        let count = read(&mut reader);
+        poll_state.set_leftovers(index, reader.has_leftovers());
+        count
+    }
+
+    /// `handle` gets each message with its sender and the length of its reply.
+    #[inline(always)]
+    fn drain(
+        &self,
+        index: usize,
+        sender: &mut Option<Arc<Peer>>,
+        holes: &mut Holes,
+        mut handle: impl FnMut(&Arc<Peer>, u16, &[u8]) -> bool,
+    ) -> usize {
         let mut read = |envelope: Envelope, payload: &[u8]| {
             if sender.as_ref().is_none_or(|peer| peer.number() != envelope.sender) {
                 *sender = self.peers.read().get(&envelope.sender).cloned();
             }
             // Peers connect before they call, so an unknown sender has ended since.
-            let is_done = sender.as_ref().is_none_or(|peer| handle(peer, envelope, payload, reply));
-            if is_done {
-                reply.clear();
-            }
-            is_done
+            sender.as_ref().is_none_or(|peer| handle(peer, envelope.reply_length, payload))
         };
-        // SAFETY: the reader's lock is held.
-        (0..BURST).take_while(|_| unsafe { ring.pop(&mut read) }).count()
+        // SAFETY: the holes are borrowed from under the reader's lock.
+        (0..BURST).take_while(|_| unsafe { self.ring(index).pop(holes, &mut read) }).count()
     }
 }
 
@@ -214,7 +252,11 @@ fn try_serve(peer: &Peer, length: u16, held: &mut Vec<u8>, serve: impl FnOnce(&m
         held.resize(length.into(), 0);
         serve(held);
     }
-    length == 0 || peer.try_reply(length, |reply| reply.copy_from_slice(held))
+    let is_sent = length == 0 || peer.try_reply(length, |reply| reply.copy_from_slice(held));
+    if is_sent {
+        held.clear();
+    }
+    is_sent
 }
 
 impl Drop for Node {

@@ -243,9 +243,7 @@ impl Link for Peer {
             last_look.alive_at = now;
             return;
         }
-        if !poll_state.is_serving()
-            && (requests.is_ready() || requests.unfinished_sender().is_some_and(super::has_ended))
-        {
+        if !poll_state.is_serving() && (!requests.is_empty() || poll_state.has_leftovers()) {
             self.absent_at.store(last_look.polls.into(), Ordering::Relaxed);
             doorbell.ring();
         }

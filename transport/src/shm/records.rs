@@ -27,6 +27,7 @@ impl SharedRecords {
 
 impl Records for SharedRecords {
     const CAPACITY: usize = CAPACITY;
+    const LONGEST: usize = MAX_MESSAGE;
 
     fn header(&self, offset: usize) -> &Header {
         // SAFETY: the record is aligned and within the memory, and any bytes make a header.
@@ -64,7 +65,8 @@ impl SharedRing {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::shm::ring::{Envelope, KnownHead};
+    use crate::shm::ring::{Envelope, Holes, KnownHead};
+    use std::sync::mpsc::channel;
 
     fn envelope(sender: i32, length: usize) -> Envelope {
         Envelope { sender, length: length as u16, reply_length: 0 }
@@ -77,8 +79,9 @@ mod tests {
         assert_eq!(std::iter::repeat_with(push).take_while(|&done| done).count(), CAPACITY / LINE);
         // SAFETY: this is the only reader.
         unsafe {
-            assert!(!ring.pop(|_, _| false) && !push());
-            assert!(ring.pop(|_, _| true) && push() && !push());
+            let holes = &mut Holes::default();
+            assert!(!ring.pop(holes, |_, _| false) && !push());
+            assert!(ring.pop(holes, |_, _| true) && push() && !push());
         }
     }
 
@@ -91,11 +94,53 @@ mod tests {
         assert!(ring.push(&known, envelope(8, 1), |payload| payload.fill(1)));
         // SAFETY: this is the only reader.
         unsafe {
-            ring.skip_unfinished(|sender| sender == 8);
-            assert!(!ring.is_ready());
-            ring.skip_unfinished(|sender| sender == 7);
-            assert!(ring.pop(|envelope, _| envelope.sender == 8));
+            let holes = &mut Holes::default();
+            holes.pass_over(&ring, |sender| sender == 8);
+            assert!(ring.pop(holes, |envelope, _| envelope.sender == 8) && !holes.is_empty());
+            holes.pass_over(&ring, |sender| sender == 7);
+            assert!(holes.is_empty() && ring.is_empty());
         }
+    }
+
+    #[test]
+    fn laps_go_round_records_whose_writers_are_stopped() {
+        let (ring, known, mut holes) = (&*Ring::boxed(99), &KnownHead::default(), Holes::default());
+        let mut expect = |sender: i32, length: usize| {
+            let check = |found: Envelope, payload: &[u8]| {
+                found.sender == sender && payload == vec![sender as u8; length]
+            };
+            // SAFETY: this is the only reader.
+            unsafe {
+                holes.pass_over(ring, |_| false);
+                assert!(ring.pop(&mut holes, check), "{length} bytes from {sender}");
+            }
+            holes.is_empty()
+        };
+        std::thread::scope(|scope| {
+            let mut stopped = Vec::new();
+            for (sender, length) in [(1, MAX_MESSAGE), (2, 1), (3, 9000)] {
+                let ((stop, has_stopped), (resume, is_resumed)) = (channel(), channel::<()>());
+                let fill = move |payload: &mut [u8]| {
+                    stop.send(()).unwrap();
+                    _ = is_resumed.recv();
+                    payload.fill(sender as u8);
+                };
+                let writer = scope.spawn(move || ring.push(known, envelope(sender, length), fill));
+                has_stopped.recv().unwrap();
+                stopped.push((sender, length, resume, writer));
+                for length in (0..200).map(|n| n * 7919 % (MAX_MESSAGE + 1)) {
+                    assert!(ring.push(known, envelope(9, length), |payload| payload.fill(9)));
+                    assert!(!expect(9, length));
+                }
+            }
+            for (sender, length, resume, writer) in stopped {
+                drop(resume);
+                assert!(writer.join().unwrap());
+                assert!(ring.push(known, envelope(sender, 5), |it| it.fill(sender as u8)));
+                expect(sender, length);
+                assert_eq!(expect(sender, 5), sender == 3);
+            }
+        });
     }
 
     #[test]
@@ -118,7 +163,7 @@ mod tests {
                     }
                 });
             }
-            let mut next = [0; WRITERS];
+            let (mut next, mut holes) = ([0; WRITERS], Holes::default());
             while next != [MESSAGES; WRITERS] {
                 let check = |envelope: Envelope, payload: &[u8]| {
                     let writer = envelope.sender as usize;
@@ -127,8 +172,11 @@ mod tests {
                     true
                 };
                 // SAFETY: this is the only reader.
-                if !unsafe { ring.pop(check) } {
-                    std::thread::yield_now();
+                unsafe {
+                    if !ring.pop(&mut holes, check) {
+                        holes.pass_over(&ring, |_| false);
+                        std::thread::yield_now();
+                    }
                 }
             }
         });

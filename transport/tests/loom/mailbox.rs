@@ -1,8 +1,9 @@
 use crate::doorbell::Doorbell;
 use crate::primitives::{model, race};
-use crate::ring::{Envelope, Header, KnownHead, LINE, Records, Ring};
+use crate::ring::{Envelope, Header, Holes, KnownHead, LINE, Records, Ring};
 use loom::cell::UnsafeCell;
 use loom::thread::yield_now;
+use std::cell::RefCell;
 use std::rc::Rc;
 
 /// Two records of one byte. loom fails a test on any access to one that the ring does not order.
@@ -11,6 +12,7 @@ struct TwoRecords([(Header, UnsafeCell<[u8; 1]>); 2]);
 
 impl Records for TwoRecords {
     const CAPACITY: usize = 2 * LINE;
+    const LONGEST: usize = 1;
 
     fn header(&self, offset: usize) -> &Header {
         &self.0[offset / LINE].0
@@ -32,6 +34,7 @@ struct Mailbox {
     ring: Ring<TwoRecords>,
     known: KnownHead,
     doorbell: Doorbell,
+    holes: RefCell<Holes>,
 }
 
 impl Mailbox {
@@ -53,7 +56,7 @@ impl Mailbox {
             found.replace(payload[0]).is_none()
         };
         // SAFETY: each test has one reader at a time.
-        unsafe { self.ring.pop(read) };
+        unsafe { self.ring.pop(&mut self.holes.borrow_mut(), read) };
         found
     }
 }
@@ -75,12 +78,22 @@ fn records_of_racing_writers_arrive_whole_and_never_overwrite_an_unread_one() {
 }
 
 #[test]
-fn a_bystander_sees_the_sender_of_an_unfinished_record_or_none() {
+fn a_record_that_is_passed_over_arrives_whole_and_in_its_writers_order() {
     model(|| {
-        let [(), ()] = race(&Mailbox::new(), |mailbox, index| match index {
-            0 => assert!(matches!(mailbox.ring.unfinished_sender(), None | Some(7))),
-            _ => assert!(mailbox.try_push(7)),
+        let mailbox = Mailbox::new();
+        let outcomes: [_; 3] = race(&mailbox, |mailbox, index| match index {
+            0 => {
+                // SAFETY: this is the only reader.
+                unsafe { mailbox.holes.borrow_mut().pass_over(&mailbox.ring, |_| false) };
+                Vec::from_iter((0..2).filter_map(|_| mailbox.try_pop()))
+            }
+            1 => Vec::from_iter([1, 2].into_iter().filter(|&it| mailbox.try_push(it))),
+            _ => Vec::from_iter(mailbox.try_push(3).then_some(3)),
         });
+        let [mut read, first, second] = outcomes;
+        read.extend(std::iter::from_fn(|| mailbox.try_pop()));
+        assert_eq!(read.into_iter().partition(|&it| it < 3), (first, second));
+        assert!(mailbox.holes.borrow().is_empty() && mailbox.try_push(4) && mailbox.try_push(5));
     });
 }
 

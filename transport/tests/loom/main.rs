@@ -6,7 +6,7 @@
 mod doorbell;
 #[path = "../support/loom_primitives.rs"]
 mod primitives;
-#[path = "../../src/shm/ring.rs"]
+#[path = "../../src/shm/ring/mod.rs"]
 mod ring;
 #[allow(unused_imports)]
 #[path = "../../src/stream/mod.rs"]

@@ -1,6 +1,7 @@
 //! The keys that one rank has granted to this one.
 
 use super::KeyGrant;
+use crate::message::command::Command;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -13,12 +14,15 @@ pub struct RemoteKeyCache {
     /// The key to the rank's lock, if NICs work that.
     pub lock: Option<KeyGrant>,
     ahead: Option<Ahead>,
+    /// What was asked ahead, if the memory was still being registered then.
+    pub pending: Option<Command>,
 }
 
 /// A grant that has been asked for, and that nothing waits for.
 struct Ahead {
     /// Relaxed: it is read once its request is seen to be answered.
     answer: Arc<[AtomicU64; size_of::<KeyGrant>() / size_of::<u64>()]>,
+    question: Command,
     request: Option<u64>,
     revocations: u64,
 }
@@ -45,10 +49,14 @@ impl RemoteKeyCache {
     }
 
     /// The place for a grant that is asked for ahead, unless one is expected already.
-    pub fn expect_ahead(&mut self) -> Option<*mut KeyGrant> {
+    pub fn expect_ahead(&mut self, question: Command) -> Option<*mut KeyGrant> {
         self.ahead.is_none().then(|| {
-            let ahead =
-                Ahead { answer: Arc::default(), request: None, revocations: self.revocations };
+            let ahead = Ahead {
+                answer: Arc::default(),
+                question,
+                request: None,
+                revocations: self.revocations,
+            };
             Arc::as_ptr(&self.ahead.insert(ahead).answer).cast_mut().cast()
         })
     }
@@ -64,7 +72,9 @@ impl RemoteKeyCache {
             return false;
         };
         let words = ahead.answer.each_ref().map(|word| word.load(Relaxed));
-        self.keep(zerocopy::transmute!(words), ahead.revocations);
+        let grant: KeyGrant = zerocopy::transmute!(words);
+        self.pending = grant.is_pending().then_some(ahead.question);
+        self.keep(grant, ahead.revocations);
         true
     }
 }

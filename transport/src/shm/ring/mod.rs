@@ -3,6 +3,10 @@
 //! A record starts on a cache line and is published by a stamp derived from its position, so a
 //! short message reaches the reader in one line, and the reader never writes to the records.
 
+mod holes;
+
+pub use holes::Holes;
+
 use crate::primitives::{AtomicU64, Ordering};
 use crossbeam_utils::CachePadded;
 use zerocopy::{FromBytes, Immutable, IntoBytes, transmute};
@@ -38,6 +42,8 @@ impl Header {
 /// The memory of a ring's records. Each offset is a multiple of [`LINE`] below the capacity.
 pub trait Records {
     const CAPACITY: usize;
+    /// Of a payload.
+    const LONGEST: usize;
 
     fn header(&self, offset: usize) -> &Header;
 
@@ -58,14 +64,30 @@ pub struct Ring<R> {
     salt: CachePadded<AtomicU64>,
     /// The end of the last record that a writer has claimed.
     tail: CachePadded<AtomicU64>,
-    /// The start of the first record that the reader has not finished.
-    head: CachePadded<AtomicU64>,
+    reader: CachePadded<ReaderState>,
     records: R,
 }
 
-/// The newest head that the writers of one process have seen, which spares them the reader's line.
+#[derive(Default)]
+#[repr(C)]
+struct ReaderState {
+    /// The start of the first record that the reader has neither finished nor passed over.
+    head: AtomicU64,
+    /// Writers may claim up to a lap past this. It is the head, unless there are [`Holes`].
+    freed: AtomicU64,
+}
+
+/// The newest `freed` that the writers of one process have seen, which spares them the reader's line.
 #[derive(Default)]
 pub struct KnownHead(AtomicU64);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum State {
+    /// No record starts here, or its writer has only claimed it.
+    Unstamped,
+    Unfinished,
+    Finished,
+}
 
 fn footprint(payload: usize) -> u64 {
     (2 * size_of::<u64>() + payload).next_multiple_of(LINE) as u64
@@ -90,91 +112,95 @@ impl<R: Records> Ring<R> {
         let Some(position) = self.claim(known, footprint(length)) else { return false };
         let header = self.header(position);
         header.envelope.store(transmute!(envelope), Ordering::Relaxed);
-        // Release: pairs with the load in `unfinished`.
+        // Release: pairs with the load in `state_at`.
         header.stamp.store(self.stamp(position) ^ UNFINISHED, Ordering::Release);
         // SAFETY: the claim gives this thread the record, and the reader has finished with
         // whatever was there before.
         unsafe { self.records.write(position as usize % R::CAPACITY, length, fill) };
-        // Release: pairs with the load in `front`.
+        // Release: pairs with the load in `state_at`.
         header.stamp.store(self.stamp(position), Ordering::Release);
         true
     }
 
     fn claim(&self, known: &KnownHead, bytes: u64) -> Option<u64> {
-        // Relaxed: the tail only shares out positions. Reuse is ordered through the head.
+        // Relaxed: the tail only shares out positions. Reuse is ordered through `freed`.
         let claimed = self.tail.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |tail| {
-            let fits = |head| tail + bytes <= head + R::CAPACITY as u64;
-            // Acquire, twice: pairs with the reader's store in `pop`, directly or through the
+            let fits = |freed| tail + bytes <= freed + R::CAPACITY as u64;
+            // Acquire, twice: pairs with the reader's store in `advance`, directly or through the
             // Release below by another thread of this process.
             if !fits(known.0.load(Ordering::Acquire)) {
-                let head = self.head.load(Ordering::Acquire);
-                known.0.store(head, Ordering::Release);
-                fits(head).then_some(())?;
+                let freed = self.reader.freed.load(Ordering::Acquire);
+                known.0.store(freed, Ordering::Release);
+                fits(freed).then_some(())?;
             }
             Some(tail + bytes)
         });
         claimed.ok()
     }
 
-    /// Whether a record awaits the reader. Any thread may ask.
+    /// Whether the first record awaits the reader. Any thread may ask.
     pub fn is_ready(&self) -> bool {
-        self.front().is_some()
+        self.state_at(self.head()) == State::Finished
     }
 
-    /// Offers the first record to `read`, and removes it if that returns true.
+    /// Whether no record has been claimed but those that the reader has finished or passed over. For
+    /// any other thread, this is a hint.
+    pub fn is_empty(&self) -> bool {
+        // Relaxed: see `claim`.
+        self.tail.load(Ordering::Relaxed) == self.head()
+    }
+
+    /// Offers the first finished record to `read`, and removes it if that returns true.
     ///
     /// # Safety
-    /// Calls must not overlap.
-    pub unsafe fn pop(&self, read: impl FnOnce(Envelope, &[u8]) -> bool) -> bool {
-        let Some(position) = self.front() else { return false };
+    /// Calls must not overlap, and all must have the same `holes`.
+    #[inline(always)]
+    pub unsafe fn pop(
+        &self,
+        holes: &mut Holes,
+        read: impl FnOnce(Envelope, &[u8]) -> bool,
+    ) -> bool {
+        let head = self.head();
+        let front = (self.state_at(head) == State::Finished).then_some(head);
+        let found = if holes.is_empty() { front } else { holes.first_finished(self, front) };
+        let Some(position) = found else { return false };
         let (envelope, offset) =
             (self.header(position).envelope(), position as usize % R::CAPACITY);
-        let length = envelope.length.into();
-        // SAFETY: the stamp says that the writer is done, and no other claims the record until the
-        // head has passed it.
+        let (length, end) = (envelope.length.into(), self.end_of(position));
+        // SAFETY: the stamp says that the writer is done, and no other claims the record until it is
+        // freed.
         let done = unsafe { self.records.read(offset, length, |payload| read(envelope, payload)) };
-        if done {
-            // Release: pairs with the loads in `claim`.
-            self.head.store(position + footprint(length), Ordering::Release);
+        if done && holes.is_empty() {
+            self.advance(end, end);
+        } else if done {
+            holes.remove(self, position..end);
         }
         done
     }
 
-    /// Who is writing the first record. For any thread but the reader, this is a hint.
-    pub fn unfinished_sender(&self) -> Option<i32> {
-        self.unfinished().map(|(_, envelope)| envelope.sender)
+    fn advance(&self, head: u64, freed: u64) {
+        // Relaxed: see `head`. Release: pairs with the loads in `claim`.
+        self.reader.head.store(head, Ordering::Relaxed);
+        self.reader.freed.store(freed, Ordering::Release);
     }
 
-    /// Removes the first record if its sender `has_ended` without finishing it.
-    ///
-    /// # Safety
-    /// As for [`Self::pop`].
-    pub unsafe fn skip_unfinished(&self, has_ended: impl FnOnce(i32) -> bool) {
-        // Looked at again, since the sender may have finished it just before its end.
-        if self.unfinished_sender().is_some_and(has_ended)
-            && let Some((position, envelope)) = self.unfinished()
-        {
-            // Release: as in `pop`.
-            self.head.store(position + footprint(envelope.length.into()), Ordering::Release);
+    fn head(&self) -> u64 {
+        // Relaxed: readers are ordered by their caller's lock, and for others this is a hint.
+        self.reader.head.load(Ordering::Relaxed)
+    }
+
+    fn state_at(&self, position: u64) -> State {
+        // Acquire: pairs with the stores in `push`.
+        match self.header(position).stamp.load(Ordering::Acquire) ^ self.stamp(position) {
+            0 => State::Finished,
+            UNFINISHED => State::Unfinished,
+            _ => State::Unstamped,
         }
     }
 
-    fn unfinished(&self) -> Option<(u64, Envelope)> {
-        // Relaxed: as in `front`.
-        let position = self.head.load(Ordering::Relaxed);
-        let header = self.header(position);
-        // Acquire: pairs with the first store in `push`.
-        let is_unfinished =
-            header.stamp.load(Ordering::Acquire) == self.stamp(position) ^ UNFINISHED;
-        is_unfinished.then(|| (position, header.envelope()))
-    }
-
-    fn front(&self) -> Option<u64> {
-        // Relaxed: readers are ordered by their caller's lock, and for others this is a hint.
-        let position = self.head.load(Ordering::Relaxed);
-        // Acquire: pairs with the last store in `push`.
-        (self.header(position).stamp.load(Ordering::Acquire) == self.stamp(position))
-            .then_some(position)
+    /// Of a record that has been stamped.
+    fn end_of(&self, position: u64) -> u64 {
+        position + footprint(self.header(position).envelope().length.into())
     }
 
     fn stamp(&self, position: u64) -> u64 {

@@ -1,5 +1,5 @@
-//! A stack for the calls that start things: the loader, the launcher and Open MPI's first collectives
-//! take more than a user-level thread may have.
+//! A stack for the calls that start things: the loader, the launcher, connections and Open MPI's first
+//! collectives take more than a user-level thread may have.
 
 use corosensei::stack::DefaultStack;
 use parking_lot::Mutex;
@@ -8,15 +8,15 @@ use parking_lot::Mutex;
 const BYTES: usize = 512 << 10;
 
 /// Mapping one would take as long as a whole window.
-static SPARE: Mutex<Option<DefaultStack>> = Mutex::new(None);
+static SPARES: Mutex<Vec<DefaultStack>> = Mutex::new(Vec::new());
 
 pub fn on_own_stack<T>(work: impl FnOnce() -> T) -> T {
-    let spare = SPARE.lock().take();
+    let spare = SPARES.lock().pop();
     let Some(mut stack) = spare.or_else(|| DefaultStack::new(BYTES).ok()) else {
         return apart(work);
     };
     let outcome = corosensei::on_stack(&mut stack, work);
-    *SPARE.lock() = Some(stack);
+    SPARES.lock().push(stack);
     outcome
 }
 
@@ -26,6 +26,6 @@ fn apart<T>(work: impl FnOnce() -> T) -> T {
     work()
 }
 
-pub(crate) fn drop_spare() {
-    *SPARE.lock() = None;
+pub fn drop_spares() {
+    *SPARES.lock() = Vec::new();
 }

@@ -69,8 +69,10 @@ impl ComponentTable {
 }
 
 const fn padded<const N: usize>(text: &str) -> [u8; N] {
-    let mut bytes = [0; N];
-    bytes.split_at_mut(text.len()).0.copy_from_slice(text.as_bytes());
+    let (mut bytes, mut index) = ([0; N], 0);
+    while index < text.len() {
+        (bytes[index], index) = (text.as_bytes()[index], index + 1);
+    }
     bytes
 }
 

@@ -18,7 +18,7 @@ const MAX_INFO_VALUE: usize = 256;
 thread_local! {
     /// The value that [`on_hint`] last chose on this thread, padded with zeros. It has no destructor,
     /// so exit handlers still have it.
-    static CHOSEN: Cell<[u8; MAX_INFO_VALUE]> = const { Cell::new([0; _]) };
+    static CHOSEN: Cell<[u8; MAX_INFO_VALUE]> = const { Cell::new([0; MAX_INFO_VALUE]) };
 }
 
 /// A window that declares info keys.
@@ -44,13 +44,12 @@ impl Win<'_> {
         // SAFETY: a window begins with an info subscriber. Open MPI copies both strings.
         let code = unsafe { subscribe(self.0, key.as_ptr(), default.as_ptr(), on_hint::<W>) };
         checked("opal_infosubscribe_subscribe", code)?;
-        if ompi().release == Release::V4_1
-            && let Ok(key) = CString::new([REQUESTED_IN_4_1, key.to_bytes()].concat())
-        {
+        if ompi().release == Release::V4_1 {
+            let key = CString::new([REQUESTED_IN_4_1, key.to_bytes()].concat()).unwrap_or_default();
             // SAFETY: Open MPI gives each new window an info. It fails only if the key is absent.
             unsafe { (ompi().symbols.opal_info_delete)(self.info(), key.as_ptr()) };
         }
-        Ok(read(str::from_utf8(&CHOSEN.get()).unwrap_or_default().trim_end_matches('\0')))
+        Ok(read(std::str::from_utf8(&CHOSEN.get()).unwrap_or_default().trim_end_matches('\0')))
     }
 
     fn declare_long_hint_in_4_1<W: Hinted, T>(

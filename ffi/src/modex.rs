@@ -105,10 +105,11 @@ impl Wrapped {
 
 impl Direct {
     fn look_up(&self, process: ProcessName, key: &CStr, seconds: usize) -> Option<String> {
-        let mut timeout = PmixInfo { key: [0; _], flags: 0, value: pmix_value(PMIX_INT, seconds) };
+        let mut timeout =
+            PmixInfo { key: [0; 512], flags: 0, value: pmix_value(PMIX_INT, seconds) };
         timeout.key[..TIMEOUT.count_bytes()].copy_from_slice(TIMEOUT.to_bytes());
         let (mut named, mut value) =
-            (PmixProcess { namespace: [0; _], rank: process.rank }, null_mut());
+            (PmixProcess { namespace: [0; 256], rank: process.rank }, null_mut());
         // SAFETY: the name has room. A value that is found belongs to the caller, with its string.
         unsafe {
             (self.opal_pmix_convert_jobid)(named.namespace.as_mut_ptr(), process.job);

@@ -38,6 +38,10 @@ impl Launcher {
         ask(&self.ompi_info, &["--param", framework, "all", "--level", "9"], &key)
     }
 
+    pub fn loads_plugins(&self) -> Result<bool> {
+        Ok(ask(&self.ompi_info, &["--config"], "option:dlopen:")? != "no")
+    }
+
     /// Runs [`rank::run`] on each rank.
     pub fn run_ranks(&self, options: &[&str]) -> Result<Report> {
         let timeout = env::var_os("MPIEXEC_TIMEOUT").unwrap_or(TIMEOUT_SECONDS.into());
@@ -82,5 +86,6 @@ fn ask(ompi_info: &Path, question: &[&str], key: &str) -> Result<String> {
 
 fn output_of(command: &mut Command) -> Result<Output> {
     let output = command.output();
-    Ok(output.map_err(|why| format!("cannot run {}: {why}", command.get_program().display()))?)
+    Ok(output
+        .map_err(|why| format!("cannot run {}: {why}", command.get_program().to_string_lossy()))?)
 }

@@ -37,7 +37,7 @@ fn run(arguments: &[OsString]) -> Result<ExitCode> {
         [flag] if flag == "--version" => println!("ferry-info {}", env!("CARGO_PKG_VERSION")),
         [flag, libraries] if flag == rank::FLAG => rank::run(libraries.as_ref())?,
         [flag, ..] if flag.as_encoded_bytes().starts_with(b"-") => {
-            return Err(format!("unexpected {}\n{USAGE}", flag.display()).into());
+            return Err(format!("unexpected {}\n{USAGE}", flag.to_string_lossy()).into());
         }
         [mpirun, rest @ ..] => return examine(&Launcher::find(mpirun.as_ref(), rest)?),
         [] => return examine(&Launcher::find("mpirun".as_ref(), &[])?),
@@ -68,6 +68,9 @@ fn examine(launcher: &Launcher) -> Result<ExitCode> {
 fn why_not_loaded(launcher: &Launcher, report: &Report) -> Result<String> {
     if let Some(error) = report.load_error() {
         return Ok(error.into());
+    }
+    if !launcher.loads_plugins()? {
+        return Ok("this Open MPI was built with --disable-dlopen, and loads no plugin".into());
     }
     let selection = launcher.parameter("osc", "osc")?;
     if rules_out_ferry(&selection) {

@@ -65,8 +65,9 @@ impl<'a> Program<'a> {
                     assert_same(result, &operation.old, &format!("{what}, {:?}", operation.call));
                 }
             }
-            let words = window.memory()[..Self::BYTES].as_chunks().0.iter();
-            let words: Vec<_> = words.map(|&word| i64::from_ne_bytes(word)).collect();
+            let words = window.memory()[..Self::BYTES].chunks_exact(8);
+            let words: Vec<_> =
+                words.map(|it| i64::from_ne_bytes(it.try_into().unwrap())).collect();
             assert_same(&words, &model[rank as usize], &format!("{what}, window"));
         }
         Ok(())

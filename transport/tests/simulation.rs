@@ -263,10 +263,10 @@ struct Diverter {
 impl Diverter {
     /// Turns every third offer down, as if the place had gone.
     fn divert(&self, message: &mut dyn Arriving) {
-        if !message.start().is_empty() && !(message.length() / 8).is_multiple_of(3) {
+        if !message.start().is_empty() && message.length() / 8 % 3 != 0 {
             let mut place = vec![0; message.length() - 1];
             let moved = message.divert(1, &mut place);
-            assert!(moved.is_multiple_of(8) && message.length() == 1 + place.len() - moved);
+            assert!(moved % 8 == 0 && message.length() == 1 + place.len() - moved);
             self.diverted.lock().extend(&place[..moved]);
         }
     }

@@ -1,7 +1,7 @@
 //! What `ferry-info` says when something is wrong.
 
 use crate::account::{Account, PLUGIN, run};
-use crate::open_mpi::OpenMpi;
+use crate::open_mpi::{OpenMpi, output_of};
 use crate::packages::unpack_tarball;
 use libtest_mimic::Trial;
 use std::process::Command;
@@ -15,6 +15,7 @@ pub fn trials(open_mpi: OpenMpi) -> Vec<Trial> {
             open_mpi;
             info_says_where_a_missing_plugin_belongs,
             info_says_why_the_plugin_cannot_be_opened,
+            info_says_that_an_open_mpi_loads_no_plugin,
             info_says_why_a_transport_fails
         ],
     }
@@ -49,6 +50,20 @@ fn info_says_why_the_plugin_cannot_be_opened(open_mpi: OpenMpi) {
         .expect_status(1)
         .expect_text("is not loaded: unable to open mca_osc_ferry")
         .expect_text("file too short");
+}
+
+/// The launcher is the real one, and its `ompi_info` answers as one that was built without `dlopen`.
+fn info_says_that_an_open_mpi_loads_no_plugin(open_mpi: OpenMpi) {
+    let (account, edit) = (Account::new(open_mpi), " | sed s/^option:dlopen:yes/option:dlopen:no/");
+    let folder = account.folder("static");
+    for (name, filter) in [("mpirun", ""), ("ompi_info", edit)] {
+        let script = format!("#!/bin/sh\n{} \"$@\"{filter}\n", open_mpi.tool(name).display());
+        let install = r#"printf %s "$1" >"$0" && chmod 755 "$0""#;
+        output_of(Command::new("sh").args(["-c", install]).arg(folder.join(name)).arg(script));
+    }
+    run(info(&account).arg(folder.join("mpirun")))
+        .expect_status(1)
+        .expect_text("is not loaded: this Open MPI was built with --disable-dlopen");
 }
 
 fn info_says_why_a_transport_fails(open_mpi: OpenMpi) {

@@ -84,7 +84,7 @@ pub fn trials(site: Site) -> Vec<Trial> {
     });
     let one = |(source, variant, device): (PathBuf, String, Option<&'static str>)| {
         let detail = device.map_or(variant.clone(), |device| format!("on {device}"));
-        let name = format!("{} {detail}", source.file_stem().unwrap().display());
+        let name = format!("{} {detail}", source.file_stem().unwrap().to_string_lossy());
         let lacking = directives(&source, "needs").into_iter().find(|need| !machine_has(need));
         let can_run = lacking.map_or(Ok(()), |need| Err(format!("it needs {need}")));
         trial_if(site, name.trim(), can_run, move |site| run(site, &source, &variant, device))

@@ -155,7 +155,7 @@ impl Command {
             2 => Self::Unlock,
             3 => Self::Signal(Signal::Completed),
             4 if (bytes as usize) < ranks => Self::Signal(Signal::Posted { rank: bytes }),
-            5 if 1_usize.unbounded_shl(detail.into()).wrapping_sub(1) < ranks - 1
+            5 if 1_usize.checked_shl(detail.into()).unwrap_or(0).wrapping_sub(1) < ranks - 1
                 && offset <= ranks =>
             {
                 Self::Signal(Signal::Arrived {

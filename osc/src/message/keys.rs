@@ -68,7 +68,7 @@ impl KeyGrant {
 
     /// The same for a word, if it is aligned.
     pub fn locate_word(&self, offset: usize) -> Option<RemoteAddress> {
-        self.locate(offset).filter(|word| (word.offset + self.skew as usize).is_multiple_of(8))
+        self.locate(offset).filter(|word| (word.offset + self.skew as usize) % 8 == 0)
     }
 }
 

@@ -2,7 +2,7 @@
 //! that has waited for long.
 
 use super::command::Command;
-use super::wire::{RequestHeader, WindowId, padded};
+use super::wire::{RequestHeader, WindowId, padded, split_off};
 use crate::memory::layout::EncodedRuns;
 use ferry_ffi::InsideMpi;
 use ferry_transport::api::{Full, Link, ProcessId};
@@ -82,7 +82,7 @@ pub fn try_send_note(link: &dyn Link, window: WindowId, parts: [&[u8]; 2]) -> Re
 impl Observers {
     /// Splits the note off `rest`.
     pub(super) fn take_note(&self, bytes: usize, rest: &mut &[u8], read: ReadWindow) -> Option<()> {
-        let note = &rest.split_off(..padded(bytes))?[..bytes];
+        let note = &split_off(rest, padded(bytes))?[..bytes];
         self.listener.get().inspect(|listener| listener.on_note(note, read));
         Some(())
     }

@@ -287,9 +287,8 @@ impl Origin {
     fn retire(&self, inbound: &mut Inbound, answered: u64) {
         let is_due =
             |(due, _): &(Ticket, _)| due.request <= answered && self.has_completed(due.rma);
-        while inbound.requests.front().is_some_and(is_due)
-            && let Some((_, completion)) = inbound.requests.pop_front()
-        {
+        while inbound.requests.front().is_some_and(is_due) {
+            let Some((_, completion)) = inbound.requests.pop_front() else { break };
             self.backlog.finish(completion, self.take_error(inbound));
         }
     }

@@ -7,7 +7,6 @@ use crate::memory::layout::Run;
 use ferry_ffi::{Result, error};
 use smallvec::SmallVec;
 use std::collections::BTreeMap;
-use std::collections::btree_map::Entry;
 use std::ops::Range;
 
 #[derive(Default)]
@@ -65,11 +64,8 @@ impl Regions {
             }
         }
         for address in [start, end] {
-            if let Entry::Occupied(edge) = self.edges.entry(address)
-                && edge.get().endings == 0
-                && edge.get().ends.is_empty()
-            {
-                edge.remove();
+            if self.edges.get(&address).is_some_and(|it| it.endings == 0 && it.ends.is_empty()) {
+                self.edges.remove(&address);
             }
         }
         uncovered.iter().for_each(|bytes| self.uncover(bytes));

@@ -8,7 +8,7 @@ use super::lock_proxy::LockProxy;
 use super::observer::Observers;
 use super::regions::Detached;
 use super::wire::{
-    OperationHeader, ReplyHeader, Status, WORD, decode_op, reply_bytes, result_bytes,
+    OperationHeader, ReplyHeader, Status, WORD, decode_op, reply_bytes, result_bytes, split_off,
 };
 use crate::gpu;
 use crate::memory::layout::{EncodedRuns, Place, Run};
@@ -107,9 +107,11 @@ impl TargetWindow {
         outcome: &mut ReplyHeader,
     ) {
         let view = self.view();
-        while !operations.is_empty()
-            && let Some((rest, written)) = self.serve_one(from, &view, operations, results, outcome)
-        {
+        while !operations.is_empty() {
+            let Some((rest, written)) = self.serve_one(from, &view, operations, results, outcome)
+            else {
+                break;
+            };
             (operations, results) = (rest, &mut results[written..]);
         }
         if !operations.is_empty() || !results.is_empty() {
@@ -251,7 +253,7 @@ impl TargetWindow {
             Command::Signal(signal) => unsafe { self.control.signals(self.ranks) }.deliver(signal),
             Command::SplitCopy(direction) => {
                 let offer =
-                    SplitOffer::read_from_bytes(rest.split_off(..size_of::<SplitOffer>())?).ok()?;
+                    SplitOffer::read_from_bytes(split_off(rest, size_of::<SplitOffer>())?).ok()?;
                 let mut chunks = offer.chunks();
                 self.control.split_copy.accept(offer.number, || {
                     chunks
@@ -277,7 +279,7 @@ fn check_shape<T: Place>(action: Action, bytes: usize, target: T) -> Option<()> 
         if divisor.is_power_of_two() {
             bytes & (divisor - 1) == 0
         } else {
-            bytes.is_multiple_of(divisor)
+            bytes.checked_rem(divisor) == Some(0)
         }
     };
     let is_swap = matches!(action, Action::CompareAndSwap);

@@ -105,7 +105,7 @@ impl OperationHeader {
     /// Splits its runs off `rest`.
     #[inline(always)]
     pub fn split_runs<'a>(&self, rest: &mut &'a [u8]) -> Option<EncodedRuns<'a>> {
-        rest.split_off(..if self.has_runs == 0 { 0 } else { self.offset }).map(EncodedRuns::new)
+        split_off(rest, if self.has_runs == 0 { 0 } else { self.offset }).map(EncodedRuns::new)
     }
 
     /// `None` for a command.
@@ -150,11 +150,19 @@ pub fn decode_op(
     results: &mut [u8],
 ) -> Option<Op<usize>> {
     let (action, bytes) = (header.action()?, header.bytes as usize);
-    let operand = rest.split_off(..padded(operand_bytes(action, bytes)))?.as_ptr() as usize;
+    let operand = split_off(rest, padded(operand_bytes(action, bytes)))?.as_ptr() as usize;
     let result = results.get_mut(..reply_bytes(action, bytes))?.as_mut_ptr() as usize + WORD;
     // The origin has cut the operation where it may be cut.
     let op = Op::dense(action, 0, bytes, operand, result);
     Some(Op { record: Some(bytes), compare: operand + bytes, ..op })
+}
+
+/// Takes that many bytes from the front of `rest`, if it has them.
+#[inline(always)]
+pub fn split_off<'a>(rest: &mut &'a [u8], bytes: usize) -> Option<&'a [u8]> {
+    let front;
+    (front, *rest) = rest.split_at_checked(bytes)?;
+    Some(front)
 }
 
 #[cfg(test)]

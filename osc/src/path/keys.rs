@@ -82,9 +82,10 @@ impl Peers {
                         PeerRef::new(mpi, self, rank).nic_channel().origin.link.id(),
                         start,
                     );
-                } else if let channel = PeerRef::new(mpi, self, rank).channel()
-                    && channel.origin.link.failure().is_none()
-                {
+                    continue;
+                }
+                let channel = PeerRef::new(mpi, self, rank).channel();
+                if channel.origin.link.failure().is_none() {
                     channel.add_command(&mut channel.writer(), Command::RevokeKey { start });
                     channel.drain().unwrap_or_else(|_| channel.discard_if_lost());
                 }

@@ -104,8 +104,8 @@ impl Queue<'_> {
         // SAFETY: passed on.
         unsafe {
             let mut moved = 0;
-            if bytes > largest
-                && let Some(address) = local.clone().take_contiguous(bytes)
+            if let Some(address) =
+                (bytes > largest).then(|| local.clone().take_contiguous(bytes)).flatten()
             {
                 moved = self.transfer_in_place(remote, address..address + bytes);
                 if moved > 0 {
@@ -134,10 +134,11 @@ impl Queue<'_> {
     /// As for [`Self::transfer`].
     unsafe fn transfer_in_place(&self, remote: RemoteAddress, buffer: Range<usize>) -> usize {
         let (largest, mut next) = (self.rma.domain().capabilities().largest_transfer, buffer.start);
-        while next < buffer.end
+        while next < buffer.end {
             // SAFETY: passed on.
-            && let Some((end, local)) = unsafe { self.registration(&(next..buffer.end)) }
-        {
+            let Some((end, local)) = (unsafe { self.registration(&(next..buffer.end)) }) else {
+                break;
+            };
             let end = end.min(buffer.end);
             for start in (next..end).step_by(largest) {
                 let op = RmaOp::InPlace(self.direction, &local, start..end.min(start + largest));

@@ -86,9 +86,8 @@ impl Accesses {
         for group in &mut self.groups {
             let (earlier, conflict) = (&group.source, group.source.conflict_with(&source));
             let may_disturb = earlier.origin != source.origin && earlier.access.is_passive();
-            if (conflict.is_some() || may_disturb)
-                && let Some(shared) = overlap(&group.bytes, &block)
-            {
+            let matters = conflict.is_some() || may_disturb;
+            if let Some(shared) = matters.then(|| overlap(&group.bytes, &block)).flatten() {
                 conflict.inspect(|&conflict| on_conflict(earlier, conflict, shared));
                 is_disturbed |= may_disturb && earlier.access.writes;
                 group.is_disturbed |= may_disturb && source.access.writes;

@@ -127,7 +127,7 @@ impl Place {
             let location = it.find_location(self.address).ok()??;
             Some(format!("{}:{}", location.file?, location.line?))
         });
-        let object = Path::new(&self.object).file_name().unwrap_or_default().display();
+        let object = Path::new(&self.object).file_name().unwrap_or_default().to_string_lossy();
         line.unwrap_or_else(|| match loader.and_then(|it| it.find_symbol_info(self.address)) {
             Some(function) => {
                 let name = addr2line::demangle_auto(function.name().into(), None);

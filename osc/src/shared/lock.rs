@@ -114,7 +114,7 @@ impl LockState {
     }
 
     fn is_free(self) -> bool {
-        !self.has_writer() && self.0.is_multiple_of(1 << NEXT_TICKET.shift)
+        !self.has_writer() && self.0 % (1 << NEXT_TICKET.shift) == 0
     }
 
     fn get(self, field: Field) -> u64 {

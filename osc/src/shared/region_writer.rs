@@ -22,7 +22,7 @@ impl RegionWriter {
     /// The block must be this rank's, have no other writer and outlive this.
     pub unsafe fn new(control: Control, heap: Arc<Heap>) -> Self {
         let (block, directory, regions, shared_regions) = Default::default();
-        Self { control, heap, block, directory, regions, shared_regions, by_level: [0; _] }
+        Self { control, heap, block, directory, regions, shared_regions, by_level: [0; 64] }
     }
 
     fn slots(&self) -> &[Slot] {

@@ -172,11 +172,9 @@ impl Window {
                 error!(Type, "{} bytes do not fit a destination of {}", from.bytes, to.bytes);
             self.tolerate(Mistake::LONG_SOURCE, error)?;
         }
-        if from.bytes > 0
-            && to.datatype != from.datatype
-            && let (Some(stored), Some(given)) = (to.datatype.named(), from.datatype.named())
-            && garbles(stored, given)
-        {
+        let may_differ = from.bytes > 0 && to.datatype != from.datatype;
+        let basics = may_differ.then(|| to.datatype.named().zip(from.datatype.named())).flatten();
+        if let Some((stored, given)) = basics.filter(|&(stored, given)| garbles(stored, given)) {
             let error = error!(Type, "{given} elements cannot be stored as {stored} ones");
             self.tolerate(Mistake::DIFFERENT_TYPES.forgiven_if(from.bytes == to.bytes), error)?;
         }

@@ -51,12 +51,11 @@ impl Window {
         let Some((rank, mut op)) = self.check_accumulate(call)? else { return Ok(()) };
         // Programs do pass one variable as both the operand and the result of a fetch-and-op.
         let mut saved = [0_u8; Element::MAX_SIZE];
-        if call.result.is_some_and(|result| result.address == call.origin.address)
+        let is_aliased = call.result.is_some_and(|result| result.address == call.origin.address)
             && op.action.has_operand()
-            && let Some(Range { start: 0, end: length @ ..=Element::MAX_SIZE }) =
-                op.operand.at(0).span()
-            && !gpu::may_hold(op.operand, op.bytes)
-        {
+            && !gpu::may_hold(op.operand, op.bytes);
+        let span = is_aliased.then(|| op.operand.at(0).span()).flatten();
+        if let Some(Range { start: 0, end: length @ ..=Element::MAX_SIZE }) = span {
             // SAFETY: the operand spans that many bytes, and the copy has room for them.
             unsafe { copy_bytes(saved.as_mut_ptr() as usize, op.operand.address, length) };
             op.operand = op.operand.at(saved.as_ptr() as usize);

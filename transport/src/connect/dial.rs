@@ -186,11 +186,13 @@ impl Manager for Dial {
         if self.attempts.is_empty() {
             return Ok(false);
         }
-        let is_lost = |attempt: &mut Attempt| match attempt.answer {
+        let is_lost = |attempt: &Attempt| match attempt.answer {
             None => now.saturating_duration_since(attempt.started) > self.reactor.timeout,
             Some(_) => attempt.connection.check().is_err(),
         };
-        for lost in self.attempts.extract_if(.., is_lost) {
+        let lost: Vec<_>;
+        (lost, self.attempts) = std::mem::take(&mut self.attempts).into_iter().partition(is_lost);
+        for lost in lost {
             self.failures.push(format!(
                 "{}: no answer for {} s",
                 lost.address,

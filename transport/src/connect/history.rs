@@ -28,11 +28,11 @@ impl History {
         let (failures, last) = (self.0.lock(), methods.last().copied());
         methods.retain(|&method| Some(method) == last || !failures.contains(&(place, method)));
         for index in 1..methods.len() {
-            if let [own @ ConnectMethod::Cm(a), ConnectMethod::Socket(b)] =
-                methods[index - 1..=index]
-                && a == b
-                && failures.iter().any(|&(_, method)| method == own)
-            {
+            let [own @ ConnectMethod::Cm(a), ConnectMethod::Socket(b)] = methods[index - 1..=index]
+            else {
+                continue;
+            };
+            if a == b && failures.iter().any(|&(_, method)| method == own) {
                 methods.swap(index - 1, index);
             }
         }

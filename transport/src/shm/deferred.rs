@@ -37,7 +37,7 @@ impl Deferred {
     }
 
     /// `None` if the caller has no queue. Otherwise, whether the request has joined it.
-    #[cold]
+    #[inline(always)]
     pub fn offer(&mut self, caller: &Arc<Peer>, length: u16, request: &[u8]) -> Option<bool> {
         let queue = self.0.iter_mut().find(|it| Arc::ptr_eq(&it.caller, caller))?;
         let joins = queue.moved_at.elapsed() > PATIENCE;

@@ -27,9 +27,8 @@ impl FreeExtents {
 
     /// Returns the whole free extent that `range` has become part of.
     pub fn give(&mut self, mut range: Range<usize>) -> Range<usize> {
-        if let Some((&start, &end)) = self.ends_by_start.range(..range.start).next_back()
-            && end == range.start
-        {
+        let before = self.ends_by_start.range(..range.start).next_back();
+        if let Some((&start, &end)) = before.filter(|&(_, &end)| end == range.start) {
             self.remove(start..end);
             range.start = start;
         }

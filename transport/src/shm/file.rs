@@ -1,7 +1,7 @@
 //! Segments as files in `/dev/shm`, which is where Open MPI's own components keep theirs.
 
 use super::mapping::Mapping;
-use rustix::fs::statvfs;
+use rustix::fs::{FlockOperation, flock, statvfs};
 use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::ops::Range;
@@ -48,7 +48,9 @@ pub fn create(length: usize, mapped: usize, files: Files) -> io::Result<(i32, Ma
     let file = File::options().read(true).write(true).create_new(true).mode(0o600).open(path(id));
     let file = file.map_err(in_folder)?;
     // The lock lasts as long as the mapping, though the descriptor is closed.
-    let prepared = file.lock().and_then(|()| file.set_len(length as u64));
+    let prepared = flock(&file, FlockOperation::LockExclusive)
+        .map_err(io::Error::from)
+        .and_then(|()| file.set_len(length as u64));
     let mapping = prepared.and_then(|()| Mapping::of_file(&file, 0..mapped));
     Ok((id, mapping.inspect_err(|_| remove(id)).map_err(in_folder)?))
 }
@@ -71,7 +73,7 @@ pub fn remove(id: i32) {
 /// Only for a segment whose first mapping lasts as long as its process needs peers.
 pub fn creator_has_ended(id: i32) -> bool {
     match File::open(path(id)) {
-        Ok(file) => file.try_lock_shared().is_ok(),
+        Ok(file) => flock(file, FlockOperation::NonBlockingLockShared).is_ok(),
         Err(error) => error.kind() == ErrorKind::NotFound,
     }
 }

@@ -134,7 +134,7 @@ impl Node {
     /// Handles waiting messages on one of the program's own threads, and returns their number.
     pub fn poll(&self, handler: &impl Handler) -> usize {
         let poll_state = &self.mailbox().poll_state;
-        if poll_state.count_poll().is_multiple_of(POLLS_PER_INSPECTION) {
+        if poll_state.count_poll() % POLLS_PER_INSPECTION == 0 {
             self.pass_over_stopped_writers();
         }
         let has_work = self.has_messages() || poll_state.has_leftovers();
@@ -147,7 +147,7 @@ impl Node {
         let poll_state = &self.mailbox().poll_state;
         let is_idle = !self.has_messages()
             && !poll_state.has_leftovers()
-            && !poll_state.polls().wrapping_add(1).is_multiple_of(POLLS_PER_INSPECTION);
+            && poll_state.polls().wrapping_add(1) % POLLS_PER_INSPECTION != 0;
         if is_idle {
             poll_state.count_poll();
         }
@@ -189,9 +189,7 @@ impl Node {
         let requests = self.with_reader(REQUESTS, |Reader { sender, holes, deferred, reply }| {
             let retried = if deferred.is_empty() { 0 } else { deferred.retry(serve) };
             let handle = |peer: &Arc<Peer>, length: u16, request: &[u8]| {
-                if !deferred.is_empty()
-                    && let Some(has_joined) = deferred.offer(peer, length, request)
-                {
+                if let Some(has_joined) = deferred.offer(peer, length, request) {
                     return has_joined;
                 }
                 if !serve(peer, length, request, reply) {

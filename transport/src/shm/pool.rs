@@ -98,7 +98,7 @@ pub fn usable_size(address: usize) -> Option<usize> {
 pub unsafe fn discard(bytes: &Range<usize>, access: Option<libc::c_int>) -> bool {
     let Some(pool) = own_arenas::hold(bytes.start).then(existing).flatten() else { return false };
     let is_in_block = |slab: &Slab| bytes.end <= slab.block.address() + slab.block.length();
-    if !bytes.start.is_multiple_of(page_size())
+    if bytes.start % page_size() != 0
         || bytes.is_empty()
         || !pool.slab_at(bytes.start).is_some_and(is_in_block)
     {
@@ -282,7 +282,7 @@ mod tests {
             let (mut pool, mut live) = (Pool::new(usize::MAX), BTreeMap::new());
             for (scale, random, alignment, count) in steps {
                 for _ in 0..count {
-                    if random % 3 == 0 && let Some(&address) = live.keys().nth(random % live.len().max(1)) {
+                    if let Some(&address) = live.keys().nth(random % live.len().max(1)).filter(|_| random % 3 == 0) {
                         live.remove(&address);
                         prop_assert!(pool.free(address).is_some());
                         continue;

@@ -44,8 +44,8 @@ fn stream(to: &mut [u8], from: &[u8]) {
     // SAFETY: each load and store is of one 16-byte part. The fence orders the streaming stores
     // before every later access, which a Release store alone would not.
     unsafe {
-        for (line, from) in lines.iter_mut().zip(from_lines.as_chunks::<64>().0) {
-            for (part, from) in line.0.iter_mut().zip(from.as_chunks::<16>().0) {
+        for (line, from) in lines.iter_mut().zip(from_lines.chunks_exact(64)) {
+            for (part, from) in line.0.iter_mut().zip(from.chunks_exact(16)) {
                 _mm_stream_si128(part, _mm_loadu_si128(from.as_ptr().cast()));
             }
         }

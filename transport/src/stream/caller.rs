@@ -185,8 +185,8 @@ impl Caller {
     ) -> Result<(), End> {
         loop {
             let has_more = self.reader.fill(lane, |reply| {
-                if let Some((length, _)) = self.awaited.front_mut()
-                    && *length == reply.length()
+                if let Some((length, _)) =
+                    self.awaited.front_mut().filter(|it| it.0 == reply.length())
                 {
                     handler.on_reply_arriving(peer, reply);
                     *length = reply.length();
@@ -230,7 +230,7 @@ impl Caller {
             self.written += ready(written)?.unwrap_or(0);
             self.has_sent |= self.written > 0;
             is_blocked = self.written < first.bytes();
-            if !is_blocked && let Some(mut sent) = self.pending.pop_front() {
+            if let Some(mut sent) = (!is_blocked).then(|| self.pending.pop_front()).flatten() {
                 self.written = 0;
                 self.queued_bytes -= OVERHEAD + sent.bytes();
                 if sent.cost() > 0 {

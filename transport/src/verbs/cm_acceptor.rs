@@ -48,10 +48,9 @@ impl Source for CmAcceptor {
     /// Dropping a request's identifier refuses the caller.
     fn on_event(&self) {
         let by = ConnectMethod::Cm(Transport::Verbs);
-        if let Ok(Some(Event::Request(id, data))) = self.listening.next_event()
-            && let Ok((greeting, _)) = Greeting::read_from_prefix(&data)
-            && let Some(answer) = self.authenticator.check(&greeting, by, self.address)
-        {
+        let Ok(Some(Event::Request(id, data))) = self.listening.next_event() else { return };
+        let Ok((greeting, _)) = Greeting::read_from_prefix(&data) else { return };
+        if let Some(answer) = self.authenticator.check(&greeting, by, self.address) {
             let (device, pairings) = (self.device.clone(), self.pairings.clone());
             let reactor = self.authenticator.reactor.clone();
             let accept = move |token| {

@@ -171,9 +171,8 @@ impl Device {
         let sizes = self.domain.sizes;
         let mut budget =
             self.connections.count() * (sizes.depth + sizes.own_slots) + sizes.shared_slots;
-        while budget > 0
-            && let delivered @ 1.. = self.deliver()
-        {
+        while budget > 0 {
+            let delivered @ 1.. = self.deliver() else { break };
             budget = budget.saturating_sub(delivered);
         }
         connection.fail(cause);
@@ -260,9 +259,7 @@ impl CompletionQueue for Device {
 
     fn ping_all(&self) {
         for connection in self.connections.all() {
-            if connection.is_ready()
-                && let Err(error) = connection.ping()
-            {
+            if let Some(Err(error)) = connection.is_ready().then(|| connection.ping()) {
                 self.fail(&connection, error.to_string());
             }
         }

@@ -89,9 +89,9 @@ impl Port {
             context
         };
         let device_name = name_of(device);
-        if let Some(wanted) = &config.device
-            && ![&device_name, &format!("{device_name}:{number}")].contains(&wanted)
-        {
+        let is_other =
+            |wanted: &&String| ![&device_name, &format!("{device_name}:{number}")].contains(wanted);
+        if let Some(wanted) = config.device.as_ref().filter(is_other) {
             return Err(Refusal::Port(format!("is not {wanted}")));
         }
         if attributes.state != IBV_PORT_ACTIVE {

@@ -107,7 +107,7 @@ impl Handler for Recorder {
         send: &mut dyn FnMut(&[u8], &[u8]),
     ) -> bool {
         let from = self.0.lock().served.keys().next().copied();
-        let Some(from) = from.filter(|_| split_number(request).0.is_multiple_of(2)) else {
+        let Some(from) = from.filter(|_| split_number(request).0 % 2 == 0) else {
             return false;
         };
         let mut reply = vec![0; length];

@@ -3,7 +3,7 @@
 use super::Ticket;
 use super::backlog::Completion;
 use crate::memory::layout::{Run, RunList, unpack};
-use crate::message::wire::{GET_HEAD, OriginId, ReplyHeader, Status, WORD, padded};
+use crate::message::wire::{GET_HEAD, OriginId, ReplyHeader, Status, WORD, padded, split_off};
 use ferry_ffi::{Error, error};
 use ferry_transport::api::Arriving;
 use std::collections::VecDeque;
@@ -26,8 +26,8 @@ impl Fetch {
 
     /// Receives more of the reply straight into the user's buffer, if it is for this fetch alone.
     pub fn receive_in_place(&mut self, origin: OriginId, reply: &mut dyn Arriving) {
-        if let [run] = self.destination.as_mut_slice()
-            && (run.length, reply.length()) == (self.bytes, GET_HEAD + self.bytes)
+        let [run] = self.destination.as_mut_slice() else { return };
+        if (run.length, reply.length()) == (self.bytes, GET_HEAD + self.bytes)
             && reply.start().starts_with(&ReplyHeader::of_lone_get(origin))
         {
             // SAFETY: see `new`.
@@ -67,8 +67,8 @@ impl Inbound {
 
     fn deliver(&mut self, results: &mut &[u8]) -> Option<()> {
         let Fetch { bytes, destination } = self.fetches.pop_front()?;
-        let status = u64::read_from_bytes(results.split_off(..WORD)?).ok()?;
-        let data = results.split_off(..padded(bytes))?;
+        let status = u64::read_from_bytes(split_off(results, WORD)?).ok()?;
+        let data = split_off(results, padded(bytes))?;
         if Status::decode(status) == Status::Done {
             // SAFETY: see `Fetch::new`.
             unsafe { unpack(&data[..bytes], &destination) };

@@ -131,7 +131,7 @@ pub fn candidates<'a>(creation: &'a Creation) -> Result<Vec<Candidate<'a>>> {
     let all = creation.comm.all_gather(bids)?;
     let lowest_priority = |name| {
         let of_rank =
-            |bids: &[Bid; _]| bids.iter().find(|it| it.name == name).map(|it| it.priority);
+            |bids: &[Bid; MOST_BIDS]| bids.iter().find(|it| it.name == name).map(|it| it.priority);
         all.iter().map(of_rank).min()?
     };
     let mut common: Vec<_> =

@@ -26,7 +26,7 @@ class Ferry(Package):
     version("main", branch="main")
 
     depends_on("c", type="build")
-    depends_on("rust@1.89:", type="build")
+    depends_on("rust@1.85:", type="build")
     # ferry links nothing of it, and steps aside in a debug build.
     depends_on("openmpi@4.1:6.0 ~debug", type="run")
 

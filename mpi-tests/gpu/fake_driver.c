@@ -9,6 +9,7 @@
 
 #define REQUIRE(condition) ((condition) ? (void)0 : (fprintf(stderr, "fake driver: not %s\n", #condition), abort()))
 #define PER_THREAD ((void *)2)
+#define CREATED ((void *)3)
 
 enum kind { DEVICE, POOL, MANAGED, PINNED };
 enum { ORDINAL = 1, INVALID_VALUE = 1, NOT_INITIALIZED = 3, LAUNCH_FAILED = 719 };
@@ -29,6 +30,24 @@ static _Thread_local struct copy {
 } *pending;
 static _Thread_local size_t pending_count;
 static int is_on_right_device(void);
+
+/* A capture of a thread's own stream, in the global mode. Copies on that stream would join its graph. */
+enum { RELAXED = 2, INVALIDATED = 901 };
+static _Atomic int captures, is_invalidated;
+static _Thread_local int is_capturing, capture_mode, created_streams;
+
+static int is_usable(void *stream) { return stream == (is_capturing ? CREATED : PER_THREAD) && created_streams == is_capturing; }
+static int begin_capture(void *stream) { is_capturing = 1, captures += 1; return stream != PER_THREAD; }
+static int end_capture(void) { is_capturing = 0, captures -= 1; return is_invalidated || capture_mode || created_streams ? INVALIDATED : 0; }
+static int ask_capturing(void *stream, int *status) { return *status = stream == PER_THREAD && is_capturing, 0; }
+static int create_stream(void **stream, unsigned flags) { return created_streams++, *stream = CREATED, flags; }
+static int destroy_stream(void *stream) { return REQUIRE(stream == CREATED && !pending_count), created_streams--, 0; }
+
+static int exchange_mode(int *mode)
+{
+    int former = capture_mode;
+    return capture_mode = *mode, *mode = former, 0;
+}
 
 static struct allocation *find(const void *address)
 {
@@ -63,7 +82,7 @@ static int copy_now(void *to, const void *from, size_t bytes)
 
 static int enqueue(struct copy copy, void *stream)
 {
-    REQUIRE(stream == PER_THREAD && is_on_right_device() && (find(copy.to) || find(copy.from)));
+    REQUIRE(is_usable(stream) && is_on_right_device() && (find(copy.to) || find(copy.from)));
     REQUIRE(copy.width <= copy.to_pitch && copy.width <= copy.from_pitch);
     REQUIRE(copy.to_pitch <= INT32_MAX && copy.from_pitch <= INT32_MAX);
     copy.to = backing(copy.to, copy.to_pitch * copy.height);
@@ -76,7 +95,8 @@ static int enqueue(struct copy copy, void *stream)
 static int synchronize(void *stream)
 {
     int is_broken = fake_is_broken;
-    REQUIRE(stream == PER_THREAD && is_on_right_device());
+    is_invalidated |= captures && capture_mode != RELAXED;
+    REQUIRE(is_usable(stream) && is_on_right_device());
     for (struct copy *it = pending; it < pending + pending_count && !is_broken; it++)
         for (size_t row = 0; row < it->height; row++)
             memcpy(it->to + row * it->to_pitch, it->from + row * it->from_pitch, it->width);
@@ -109,6 +129,12 @@ int cuCtxSetCurrent(void *context) { return contexts[depth] = context, 0; }
 int cuCtxPushCurrent_v2(void *context) { return REQUIRE(context && depth < 3), contexts[++depth] = context, 0; }
 int cuCtxPopCurrent_v2(void **context) { return REQUIRE(depth > 0), *context = contexts[depth--], 0; }
 int cuCtxSynchronize(void) { return 0; }
+int cuStreamBeginCapture_v2(void *stream) { return begin_capture(stream); }
+int cuStreamEndCapture(void) { return end_capture(); }
+int cuStreamIsCapturing(void *stream, int *status) { return ask_capturing(stream, status); }
+int cuThreadExchangeStreamCaptureMode(int *mode) { return exchange_mode(mode); }
+int cuStreamCreate(void **stream, unsigned flags) { return create_stream(stream, flags); }
+int cuStreamDestroy_v2(void *stream) { return destroy_stream(stream); }
 int cuStreamSynchronize(void *stream) { return synchronize(stream); }
 int cuMemAlloc_v2(void **address, size_t size) { return allocate(address, size, DEVICE); }
 int cuMemAllocAsync(void **address, size_t size) { return allocate(address, size, POOL); }
@@ -178,6 +204,12 @@ int hipRuntimeGetVersion(int *version) { return *version = ROCM * 10000000 + 200
 int hipGetDevice(int *device) { return *device = current_device, 0; }
 int hipSetDevice(int device) { return current_device = device, 0; }
 int hipDeviceSynchronize(void) { return 0; }
+int hipStreamBeginCapture(void *stream) { return begin_capture(stream); }
+int hipStreamEndCapture(void) { return end_capture(); }
+int hipStreamIsCapturing(void *stream, int *status) { return ask_capturing(stream, status); }
+int hipThreadExchangeStreamCaptureMode(int *mode) { return exchange_mode(mode); }
+int hipStreamCreateWithFlags(void **stream, unsigned flags) { return create_stream(stream, flags); }
+int hipStreamDestroy(void *stream) { return destroy_stream(stream); }
 int hipStreamSynchronize(void *stream) { return synchronize(stream); }
 int hipMalloc(void **address, size_t size) { return allocate(address, size, DEVICE); }
 int hipMallocAsync(void **address, size_t size) { return allocate(address, size, POOL); }

@@ -132,6 +132,39 @@ static void refused_operations_change_nothing(void)
     same("result", 0, gpu_read(result), 5);
 }
 
+/* Rank 0 captures its own stream, first outside MPI and then inside, while rank 1 adds to its GPU. */
+static void capture_goes_on(void)
+{
+    enum { PER_THREAD = 2, GLOBAL_MODE = 0 };
+    long *counter = gpu_long(0), one = 1;
+    volatile char *is_done;
+    void *graph;
+    MPI_Win win, flag;
+    stage = "capture";
+    MPI_Win_create(counter, sizeof(long), 1, MPI_INFO_NULL, MPI_COMM_WORLD, &win);
+    MPI_Win_allocate(1, 1, MPI_INFO_NULL, MPI_COMM_WORLD, &is_done, &flag);
+    MPI_Win_lock_all(0, win), MPI_Win_lock_all(0, flag);
+    if (rank == 0)
+        gpu_call("cuStreamBeginCapture_v2", "hipStreamBeginCapture", PER_THREAD, GLOBAL_MODE, 0, 0);
+    for (int round = 0; round < 2; round++) {
+        MPI_Barrier(MPI_COMM_WORLD);
+        for (int i = 0; rank == 1 && i < 20; i++)
+            MPI_Accumulate(&one, 1, MPI_LONG, 0, 0, 1, MPI_LONG, MPI_SUM, win), MPI_Win_flush(0, win);
+        if (rank == 1)
+            MPI_Put(&one, 1, MPI_CHAR, 0, 0, 1, MPI_CHAR, flag), MPI_Win_flush(0, flag);
+        while (rank == 0 && !*is_done)
+            nap_ms(1);
+    }
+    if (rank == 0)
+        MPI_Accumulate(&one, 1, MPI_LONG, 0, 0, 1, MPI_LONG, MPI_SUM, win);
+    MPI_Win_unlock_all(win), MPI_Win_unlock_all(flag);
+    MPI_Win_free(&win), MPI_Win_free(&flag);
+    if (rank == 0) {
+        gpu_call("cuStreamEndCapture", "hipStreamEndCapture", PER_THREAD, (uintptr_t)&graph, 0, 0);
+        same("sum", 0, gpu_read(counter), 41);
+    }
+}
+
 int main(int argc, char **argv)
 {
     start();
@@ -139,6 +172,7 @@ int main(int argc, char **argv)
     every_operation();
     counter_of_an_absent_target();
     one_datatype_over_both_memories();
+    capture_goes_on();
     refused_operations_change_nothing();
     int (*is_undisturbed)(void) = dlsym(driver, "fake_is_undisturbed");
     CHECK(!is_undisturbed || is_undisturbed(), "the thread's context or device has changed");

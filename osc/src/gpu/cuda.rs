@@ -1,6 +1,7 @@
 //! CUDA's driver library, which every CUDA program loads, however it links the runtime above it.
 
-use super::runtime::{Attributes, Copy, Runtime, STREAM_PER_THREAD, checked};
+use super::capture::{Capture, CaptureNames};
+use super::runtime::{Attributes, Copy, Find, Runtime, checked};
 use ferry_ffi::Result;
 use ferry_transport::api::Direction;
 use std::ffi::{c_int, c_uint};
@@ -38,8 +39,20 @@ struct Side {
     pitch: usize,
 }
 
+const CAPTURE: CaptureNames = [
+    "cuThreadExchangeStreamCaptureMode",
+    "cuStreamIsCapturing",
+    "cuStreamCreate",
+    "cuStreamDestroy_v2",
+];
+
+pub struct Cuda {
+    calls: Calls,
+    capture: Capture,
+}
+
 ferry_cabi::symbols! {
-    Cuda {
+    Calls {
         cuCtxPopCurrent_v2(*mut usize) -> c_int;
         cuCtxPushCurrent_v2(usize) -> c_int;
         cuDeviceGet(*mut c_int, c_int) -> c_int;
@@ -72,7 +85,7 @@ impl Runtime for Cuda {
         ];
         // SAFETY: each value has room for its attribute. Before `cuInit` the call just fails.
         let code = unsafe {
-            (self.cuPointerGetAttributes)(
+            (self.calls.cuPointerGetAttributes)(
                 names.len() as _,
                 names.as_mut_ptr(),
                 values.as_mut_ptr(),
@@ -89,34 +102,47 @@ impl Runtime for Cuda {
             if context != 0 {
                 return self.copy_in(context, direction, copies);
             }
-            checked("cuDeviceGet", (self.cuDeviceGet)(&mut device, memory.device))?;
+            checked("cuDeviceGet", (self.calls.cuDeviceGet)(&mut device, memory.device))?;
             checked(
                 "cuDevicePrimaryCtxRetain",
-                (self.cuDevicePrimaryCtxRetain)(&mut context, device),
+                (self.calls.cuDevicePrimaryCtxRetain)(&mut context, device),
             )?;
             let outcome = self.copy_in(context, direction, copies);
-            (self.cuDevicePrimaryCtxRelease_v2)(device);
+            (self.calls.cuDevicePrimaryCtxRelease_v2)(device);
             outcome
         }
     }
 }
 
 impl Cuda {
+    /// The error is a symbol that the library lacks.
+    pub fn new(find: Find) -> Result<Self, &'static str> {
+        Ok(Self { calls: Calls::resolve(find)?, capture: Capture::resolve(find, CAPTURE) })
+    }
+
     unsafe fn copy_in(&self, context: usize, direction: Direction, copies: &[Copy]) -> Result {
         // SAFETY: passed on. The wait outlasts the copies, also if one fails.
         unsafe {
-            checked("cuCtxPushCurrent", (self.cuCtxPushCurrent_v2)(context))?;
-            let started = copies
-                .iter()
-                .try_for_each(|it| checked("cuMemcpyAsync", self.start(direction, it)));
-            let finished =
-                checked("cuStreamSynchronize", (self.cuStreamSynchronize)(STREAM_PER_THREAD));
-            (self.cuCtxPopCurrent_v2)(&mut 0);
-            started.and(finished)
+            checked("cuCtxPushCurrent", (self.calls.cuCtxPushCurrent_v2)(context))?;
+            let outcome = self.capture.avoid(|stream| {
+                let started = copies
+                    .iter()
+                    .try_for_each(|it| checked("cuMemcpyAsync", self.start(direction, it, stream)));
+                let finished =
+                    checked("cuStreamSynchronize", (self.calls.cuStreamSynchronize)(stream));
+                started.and(finished)
+            });
+            (self.calls.cuCtxPopCurrent_v2)(&mut 0);
+            outcome
         }
     }
 
-    unsafe fn start(&self, direction: Direction, &Copy { host, device }: &Copy) -> c_int {
+    unsafe fn start(
+        &self,
+        direction: Direction,
+        &Copy { host, device }: &Copy,
+        stream: usize,
+    ) -> c_int {
         let (start, width, height) = (device.start, device.length, device.count);
         let here = Side { memory_type: HOST, host, pitch: width, ..Side::default() };
         let there = Side {
@@ -128,14 +154,14 @@ impl Cuda {
         // SAFETY: passed on.
         unsafe {
             let rows = |from, to| {
-                (self.cuMemcpy2DAsync_v2)(&Copy2d { from, to, width, height }, STREAM_PER_THREAD)
+                (self.calls.cuMemcpy2DAsync_v2)(&Copy2d { from, to, width, height }, stream)
             };
             match (direction, height) {
                 (Direction::Put, 1) => {
-                    (self.cuMemcpyHtoDAsync_v2)(start, host, width, STREAM_PER_THREAD)
+                    (self.calls.cuMemcpyHtoDAsync_v2)(start, host, width, stream)
                 }
                 (Direction::Get, 1) => {
-                    (self.cuMemcpyDtoHAsync_v2)(host, start, width, STREAM_PER_THREAD)
+                    (self.calls.cuMemcpyDtoHAsync_v2)(host, start, width, stream)
                 }
                 (Direction::Put, _) => rows(here, there),
                 (Direction::Get, _) => rows(there, here),

@@ -1,6 +1,7 @@
 //! AMD's HIP runtime.
 
-use super::runtime::{Attributes, Copy, Runtime, STREAM_PER_THREAD, checked};
+use super::capture::{Capture, CaptureNames};
+use super::runtime::{Attributes, Copy, Find, Runtime, checked};
 use ferry_ffi::Result;
 use ferry_transport::api::Direction;
 use std::ffi::{c_int, c_uint};
@@ -19,8 +20,20 @@ const HSA_VERSION: c_int = 0;
 /// ROCm 6 has renumbered `hipMemoryType`.
 const ROCM_6: c_int = 60_000_000;
 
+const CAPTURE: CaptureNames = [
+    "hipThreadExchangeStreamCaptureMode",
+    "hipStreamIsCapturing",
+    "hipStreamCreateWithFlags",
+    "hipStreamDestroy",
+];
+
+pub struct Hip {
+    calls: Calls,
+    capture: Capture,
+}
+
 ferry_cabi::symbols! {
-    Hip {
+    Calls {
         hipDrvPointerGetAttributes(c_uint, *mut c_int, *mut *mut usize, usize) -> c_int;
         hipGetDevice(*mut c_int) -> c_int;
         hipMemcpy2DAsync(usize, usize, usize, usize, usize, usize, c_int, usize) -> c_int;
@@ -34,11 +47,18 @@ ferry_cabi::symbols! {
 }
 
 impl Hip {
+    /// The error is a symbol that the library lacks.
+    pub fn new(find: Find) -> Result<Self, &'static str> {
+        Ok(Self { calls: Calls::resolve(find)?, capture: Capture::resolve(find, CAPTURE) })
+    }
+
     /// Unlike HIP's other queries, this leaves no error behind for the program's `hipGetLastError`.
     /// It may leave the `value` as it is for an address that it does not know.
     fn attribute_or(&self, mut name: c_int, address: usize, mut value: usize) -> usize {
         // SAFETY: no attribute is wider than the value, whose low bytes come first.
-        unsafe { (self.hipDrvPointerGetAttributes)(1, &mut name, &mut &raw mut value, address) };
+        unsafe {
+            (self.calls.hipDrvPointerGetAttributes)(1, &mut name, &mut &raw mut value, address)
+        };
         value
     }
 
@@ -55,7 +75,7 @@ impl Runtime for Hip {
     fn describe(&self, address: usize) -> Option<Attributes> {
         // Any call of HIP's would start it, perhaps before the program has chosen its devices.
         // SAFETY: the output has the attribute's size.
-        if address == 0 || unsafe { (self.hsa_system_get_info)(HSA_VERSION, &mut 0) } != 0 {
+        if address == 0 || unsafe { (self.calls.hsa_system_get_info)(HSA_VERSION, &mut 0) } != 0 {
             return None;
         }
         // First, since ROCm 5 dereferences a host address when it is asked for its type.
@@ -63,7 +83,7 @@ impl Runtime for Hip {
             .filter(|&it| it >= 0)?;
         let mut version = 0;
         // SAFETY: the output is writable.
-        unsafe { (self.hipRuntimeGetVersion)(&mut version) };
+        unsafe { (self.calls.hipRuntimeGetVersion)(&mut version) };
         let is_device =
             self.attribute(MEMORY_TYPE, address) == if version < ROCM_6 { 1 } else { 2 };
         (is_device || self.attribute(IS_MANAGED, address) != 0).then(|| Attributes {
@@ -79,30 +99,38 @@ impl Runtime for Hip {
         // SAFETY: the output is writable; the rest is passed on. The wait outlasts the copies, also if
         // one fails.
         unsafe {
-            checked("hipGetDevice", (self.hipGetDevice)(&mut former))?;
-            checked("hipSetDevice", (self.hipSetDevice)(memory.device))?;
-            let started = copies
-                .iter()
-                .try_for_each(|it| checked("hipMemcpyAsync", self.start(direction, it)));
-            let finished =
-                checked("hipStreamSynchronize", (self.hipStreamSynchronize)(STREAM_PER_THREAD));
-            (self.hipSetDevice)(former);
-            started.and(finished)
+            checked("hipGetDevice", (self.calls.hipGetDevice)(&mut former))?;
+            checked("hipSetDevice", (self.calls.hipSetDevice)(memory.device))?;
+            let outcome = self.capture.avoid(|stream| {
+                let started = copies.iter().try_for_each(|it| {
+                    checked("hipMemcpyAsync", self.start(direction, it, stream))
+                });
+                let finished =
+                    checked("hipStreamSynchronize", (self.calls.hipStreamSynchronize)(stream));
+                started.and(finished)
+            });
+            (self.calls.hipSetDevice)(former);
+            outcome
         }
     }
 }
 
 impl Hip {
-    unsafe fn start(&self, direction: Direction, &Copy { host, device }: &Copy) -> c_int {
+    unsafe fn start(
+        &self,
+        direction: Direction,
+        &Copy { host, device }: &Copy,
+        stream: usize,
+    ) -> c_int {
         let (here, there) = ((host, device.length), (device.start, device.stride as usize));
         let ((to, to_pitch), (from, from_pitch)) =
             if direction == Direction::Put { (there, here) } else { (here, there) };
-        let (width, stream) = (device.length, STREAM_PER_THREAD);
+        let width = device.length;
         // SAFETY: passed on.
         unsafe {
             match device.count {
-                1 => (self.hipMemcpyAsync)(to, from, width, ANY_DIRECTION, stream),
-                rows => (self.hipMemcpy2DAsync)(
+                1 => (self.calls.hipMemcpyAsync)(to, from, width, ANY_DIRECTION, stream),
+                rows => (self.calls.hipMemcpy2DAsync)(
                     to,
                     to_pitch,
                     from,

@@ -2,12 +2,11 @@
 
 use super::cuda::Cuda;
 use super::hip::Hip;
-use super::runtime::Runtime;
+use super::runtime::{Find, Runtime};
 use crate::loader::{each_object, paths_of};
 use ferry_cabi::{Library, RTLD_LAZY};
 use ferry_ffi::say_once;
 use std::cell::RefCell;
-use std::ffi::c_void;
 use std::ops::ControlFlow::{Break, Continue};
 use std::path::Path;
 use std::rc::Rc;
@@ -72,12 +71,10 @@ pub(super) fn with_runtimes<T>(work: impl Fn(&[Rc<dyn Runtime>]) -> T) -> T {
 
 #[cold]
 fn bind_all() -> Vec<Rc<dyn Runtime>> {
-    let cuda = paths_of(CUDA).into_iter().filter_map(|path| bind(&path, |it| Cuda::resolve(it)));
-    let hip = paths_of(HIP).into_iter().filter_map(|path| bind(&path, |it| Hip::resolve(it)));
+    let cuda = paths_of(CUDA).into_iter().filter_map(|path| bind(&path, Cuda::new));
+    let hip = paths_of(HIP).into_iter().filter_map(|path| bind(&path, Hip::new));
     cuda.chain(hip).collect()
 }
-
-type Find<'a> = &'a dyn Fn(&str) -> Option<std::ptr::NonNull<c_void>>;
 
 fn bind<R: Runtime + 'static>(
     path: &Path,
@@ -91,4 +88,29 @@ fn bind<R: Runtime + 'static>(
         say_once!("{} has no symbol {name}, so windows cannot use its GPU memory", path.display())
     };
     Some(Rc::new(resolve(&|name| ferry_cabi::find(&library, name)).inspect_err(complain).ok()?))
+}
+
+#[cfg(all(test, target_arch = "x86_64"))]
+mod tests {
+    use super::*;
+    use std::process::Command;
+
+    /// `scripts/setup test` installs the real libraries. HIP's does not load without all of ROCm.
+    #[test]
+    fn the_real_drivers_have_every_symbol() {
+        let script =
+            r#"source ../scripts/paths; cd "$GPU_DRIVERS" && nm -D --defined-only -j "$@""#;
+        let symbols_of = |files: &[&str]| {
+            let listing =
+                Command::new("bash").args(["-c", script, "-"]).args(files).output().unwrap();
+            assert!(listing.status.success(), "{files:?} are missing: run scripts/setup test");
+            let listing = String::from_utf8(listing.stdout).unwrap();
+            move |name: &str| {
+                assert!(listing.lines().any(|it| it.split('@').next() == Some(name)), "no {name}");
+                Some(std::ptr::NonNull::dangling())
+            }
+        };
+        assert!(Cuda::new(&symbols_of(&["cuda-compat/libcuda.so.1"])).is_ok());
+        assert!(Hip::new(&symbols_of(&["lib/libamdhip64.so", "lib/libhsa-runtime64.so"])).is_ok());
+    }
 }

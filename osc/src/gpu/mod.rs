@@ -2,6 +2,7 @@
 //!
 //! ferry links no runtime. It uses those that the program has loaded, and copies through host memory.
 
+mod capture;
 mod copy;
 mod cuda;
 mod hip;

@@ -3,16 +3,16 @@
 use crate::memory::layout::Run;
 use ferry_ffi::{Result, error};
 use ferry_transport::api::Direction;
-use std::ffi::c_int;
+use std::ffi::{c_int, c_void};
 use std::ops::Range;
+use std::ptr::NonNull;
 use std::rc::Rc;
 
 /// The most that is staged at a time, for each buffer.
 pub const PIECE: usize = 1 << 20;
 
-/// Each thread's own stream, in CUDA and in HIP. It waits for the default stream, where a `cudaMemcpy`
-/// that has returned may still be under way, and for no other. Nobody has to create or destroy it.
-pub const STREAM_PER_THREAD: usize = 2;
+/// Looks a symbol up in a runtime's library.
+pub type Find<'a> = &'a dyn Fn(&str) -> Option<NonNull<c_void>>;
 
 pub trait Runtime {
     /// As Open MPI, UCX and the MPI Forum name it.

@@ -62,7 +62,11 @@ static void run(int flavor)
         operate(round % size, (int[]){1, 200, N}[round / size]);
         MEASURED(MPI_Win_unlock(round % size, win));
     }
+    /* Now a call may have to serve the others' operations as it waits. */
+    MPI_Barrier(MPI_COMM_WORLD);
     MEASURED(MPI_Win_lock_all(0, win));
+    for (int round = 0; round < 3 * size; round++)
+        operate((rank + 1 + round) % size, N);
     MEASURED(MPI_Win_unlock_all(win));
     MEASURED(MPI_Win_fence(0, win));
     MEASURED(MPI_Win_fence(MPI_MODE_NOSUCCEED, win));
@@ -71,6 +75,8 @@ static void run(int flavor)
     MEASURED(MPI_Win_complete(win));
     MEASURED(MPI_Win_wait(win));
     MEASURED(MPI_Win_free(&win));
+    if (flavor != ALLOCATE)
+        uses_alloc_mem() ? (void)MPI_Free_mem(own) : free(own);
 }
 
 static void run_all(void) { for_each_flavor(FLAVORS, run); }

@@ -1,6 +1,7 @@
 // MPI_Finalize ends ferry's threads and mappings after an MPI_Win_free that failed, whether or not a
 // second one followed.
 // ranks: 2
+// with: osc_ferry_checks=strict
 #include "check.h"
 
 static void run(int flavor)

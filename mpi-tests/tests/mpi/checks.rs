@@ -54,6 +54,8 @@ fn a_handler_gets_only_what_some_component_refuses(site: Site) {
     expect_warnings(Job::special(site, RANKS, "forgiven"), 5);
     let strict = Job::special(site, RANKS, "forgiven").mca("osc_ferry_checks", "strict");
     strict.run().expect_success().expect_stdout("ok\n");
+    let races = Job::special(site, RANKS, "forgiven").mca("osc_ferry_checks", "races");
+    races.run().expect_success().expect_stderr("floating-point ones; the call fails");
 }
 
 fn thread_sanitizer_reports_only_the_programs_races(site: Site) {

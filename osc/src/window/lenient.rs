@@ -52,10 +52,15 @@ impl Mistake {
         /// The kinds that this process has warned of.
         static WARNED: Mutex<BTreeSet<&str>> = Mutex::new(BTreeSet::new());
         let is_handled = checks == Checks::Auto && !self.is_forgiven && !win.ends_job_on_error();
+        let is_first = || WARNED.lock().insert(self.remedy);
         if checks.is_strict() || is_handled {
+            // A program that ignores the error would hide it from one who looks for races.
+            if checks == Checks::Races && !win.ends_job_on_error() && is_first() {
+                say(format_args!("warning: {error}; the call fails"));
+            }
             return Err(error);
         }
-        if WARNED.lock().insert(self.remedy) {
+        if is_first() {
             say(format_args!("warning: {error}; {}", self.remedy));
         }
         Ok(())

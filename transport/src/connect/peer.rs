@@ -5,7 +5,6 @@ use crate::api::{
 };
 use crate::stream::{Completion, End, Endpoint, Message, SHORT_HEADER, Sending};
 use crate::{Error, Result};
-use ferry_cabi::stack::on_own_stack;
 use std::cell::Cell;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
@@ -96,8 +95,6 @@ impl Link for Peer {
         fill: Fill,
         payload: Option<Payload>,
     ) -> Result<(), Full> {
-        // Sending would connect too, but on the caller's stack.
-        self.try_connect();
         let Some(endpoint) = self.endpoint() else { return Ok(()) };
         if let Some(room) = [0; ON_STACK].get_mut(..length) {
             return send(endpoint, room, reply_length, fill, payload);
@@ -123,8 +120,7 @@ impl Link for Peer {
     }
 
     fn try_connect(&self) -> bool {
-        let connect = || self.endpoint().is_none_or(|it| it.try_connect());
-        if !self.has_connected.load(Relaxed) && on_own_stack(connect) {
+        if !self.has_connected.load(Relaxed) && self.endpoint().is_none_or(|it| it.try_connect()) {
             self.has_connected.store(true, Relaxed);
         }
         self.has_connected.load(Relaxed)

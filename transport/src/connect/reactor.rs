@@ -3,6 +3,7 @@
 use super::hot_socket::HotSocket;
 use crate::api::ProcessId;
 use crate::stream::{EventTable, Interest};
+use ferry_cabi::stack::OwnStack;
 use parking_lot::Mutex;
 use rustix::event::epoll::{self, EventData, EventFlags};
 use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
@@ -39,8 +40,8 @@ pub struct Reactor {
     /// The tokens of [`Self::deliver_later`], and what makes epoll report them.
     later: (Mutex<Vec<u64>>, OwnedFd),
     /// Held while events are delivered, so that one thread does it at a time. Inside is when
-    /// epoll was last asked.
-    delivery: Mutex<Instant>,
+    /// epoll was last asked, and the stack to deliver on.
+    delivery: Mutex<(Instant, OwnStack)>,
     /// Raised to `ACTIVE` by traffic and lowered step by step by the helper. Relaxed: it publishes
     /// nothing, and its changes are read-modify-writes, so none is lost.
     activity: AtomicU8,
@@ -67,7 +68,7 @@ impl Reactor {
             epoll,
             wakeup: new_signal()?,
             later: (Mutex::default(), later),
-            delivery: Mutex::new(Instant::now()),
+            delivery: Mutex::new((Instant::now(), OwnStack::default())),
             activity: AtomicU8::new(IDLE),
         })
     }
@@ -90,13 +91,14 @@ impl Reactor {
     /// Delivers the events that are ready, or for a moment only the hot socket's, and returns their
     /// number.
     pub fn deliver(&self) -> usize {
-        let Some(mut last_asked) = self.delivery.try_lock() else {
+        let Some(mut delivery) = self.delivery.try_lock() else {
             // The thread that is delivering may share this core.
             std::thread::yield_now();
             return 0;
         };
+        let (last_asked, stack) = &mut *delivery;
         let (now, read) = (Instant::now(), |token| self.events.deliver(token));
-        match self.hot_socket.try_read(now - *last_asked, read) {
+        stack.run(|| match self.hot_socket.try_read(now - *last_asked, read) {
             Some(false) => 0,
             Some(true) => {
                 self.note_traffic();
@@ -106,7 +108,7 @@ impl Reactor {
                 *last_asked = now;
                 self.deliver_ready()
             }
-        }
+        })
     }
 
     fn deliver_ready(&self) -> usize {

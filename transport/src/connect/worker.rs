@@ -9,7 +9,6 @@ use crate::api::{ProcessId, Transport};
 use crate::helper::{Helper, SpinPolicy};
 use crate::stream::{Endpoint, EventToken, Fallback, Owner};
 use crate::{Error, Result};
-use ferry_cabi::stack::on_own_stack;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
@@ -111,13 +110,7 @@ impl Worker {
     pub fn poll(&self) -> usize {
         self.polls.store(self.polls.load(Relaxed).wrapping_add(1), Relaxed);
         let completions = self.queue.as_ref().map_or(0, |queue| queue.poll());
-        let events = match self.queue {
-            _ if !self.reactor.had_recent_traffic() => 0,
-            // Such events mostly set up its connections.
-            Some(_) => on_own_stack(|| self.reactor.deliver()),
-            None => self.reactor.deliver(),
-        };
-        completions + events
+        completions + if self.reactor.had_recent_traffic() { self.reactor.deliver() } else { 0 }
     }
 
     pub(super) fn is_draining(&self) -> bool {

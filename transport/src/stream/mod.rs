@@ -22,6 +22,7 @@ use crate::api::{Handler, ProcessId, Rma};
 use crate::primitives::Mutex;
 use callee::Callee;
 use caller::Caller;
+use ferry_cabi::stack::on_own_stack;
 use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -240,7 +241,7 @@ impl Live {
     fn advance(&mut self, endpoint: &Endpoint) -> Result<(), End> {
         loop {
             if self.lane.is_none() {
-                self.lane = self.manager.connect()?;
+                self.lane = on_own_stack(|| self.manager.connect())?;
             }
             let Some(lane) = self.lane.as_deref_mut() else { return Ok(()) };
             let outcome = match &mut self.role {

@@ -18,6 +18,7 @@ use super::topology::Place;
 use crate::connect::{CompletionQueue, READ, Reactor};
 use crate::stream::{EventToken, Source};
 use crate::{Error, Result};
+use ferry_cabi::stack::OwnStack;
 use parking_lot::Mutex;
 use std::io;
 use std::mem::MaybeUninit;
@@ -33,7 +34,7 @@ pub struct Device {
     /// What each peer may have under way. Held while a connection is added or removed.
     window: Mutex<u32>,
     /// Held while completions are delivered, which keeps them in order.
-    delivery: Mutex<()>,
+    delivery: Mutex<OwnStack>,
     /// Relaxed: it publishes nothing.
     had_traffic: AtomicBool,
     /// The reactor keeps it.
@@ -233,12 +234,12 @@ impl CompletionQueue for Device {
     }
 
     fn poll(&self) -> usize {
-        let Some(_delivering) = self.delivery.try_lock() else {
+        let Some(mut stack) = self.delivery.try_lock() else {
             // The thread that is delivering may share this core.
             std::thread::yield_now();
             return 0;
         };
-        self.deliver()
+        stack.run(|| self.deliver())
     }
 
     fn has_connections(&self) -> bool {

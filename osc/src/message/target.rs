@@ -15,6 +15,7 @@ use crate::memory::layout::{EncodedRuns, Place, Run};
 use crate::memory::reduce::is_swappable;
 use crate::memory::{Action, Op};
 use crate::shared::Control;
+use ferry_cabi::stack::on_own_stack;
 use ferry_ffi::{Error, Result, error};
 use ferry_transport::api::{Direction, Sender};
 use parking_lot::Mutex;
@@ -154,9 +155,10 @@ impl TargetWindow {
         Some((rest, result.len()))
     }
 
+    /// Its frames are large, and may lie on top of those of a call that waits.
     #[inline(never)]
     fn apply_to_runs(&self, view: &View, op: Op<usize>, runs: EncodedRuns) -> Option<Status> {
-        self.apply(view, &op, runs)
+        on_own_stack(|| self.apply(view, &op, runs))
     }
 
     /// `None` if the operation does not fit that `target`.

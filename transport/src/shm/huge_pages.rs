@@ -15,8 +15,7 @@ use rustix::param::page_size;
 use std::collections::BTreeMap;
 use std::io::ErrorKind;
 use std::ops::Range;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
-use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Condvar, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
 /// Between two looks at the candidates. It doubles while nothing is touched, and past the longest the
@@ -53,8 +52,8 @@ struct State {
 
 static STATE: Mutex<State> =
     Mutex::new(State { blocks: BTreeMap::new(), pause: None, thread: None });
-/// A forked child has no thread, and may never get the lock. Relaxed: it publishes nothing.
-static PROCESS: AtomicU32 = AtomicU32::new(0);
+/// A forked child has no thread, and may never get the lock.
+static PROCESS: OnceLock<u32> = OnceLock::new();
 static CHANGED: Condvar = Condvar::new();
 
 fn lock() -> MutexGuard<'static, State> {
@@ -69,7 +68,7 @@ impl Candidate {
         let size = size_for(block.len())?;
         let start = block.start.next_multiple_of(size);
         let count = block.end.checked_sub(start)? / size;
-        PROCESS.store(std::process::id(), Relaxed);
+        PROCESS.get_or_init(std::process::id);
         let candidate = Self(start);
         let stage = if candidate.awaits_advice() { Stage::Unwanted } else { Stage::Untouched };
         let mut state = lock();
@@ -98,7 +97,7 @@ impl State {
 
 /// The program has given `MADV_HUGEPAGE` to some addresses, or else `MADV_NOHUGEPAGE`.
 pub fn advise(addresses: &Range<usize>, is_wanted: bool) {
-    let is_own = own_arenas::hold(addresses.start) && PROCESS.load(Relaxed) == std::process::id();
+    let is_own = own_arenas::hold(addresses.start) && PROCESS.get() == Some(&std::process::id());
     let Some(size) = is_own.then(|| size_for(usize::MAX)).flatten() else { return };
     let (mut state, mut has_changed) = (lock(), false);
     for (&start, pages) in state.blocks.range_mut(..addresses.end) {

@@ -8,7 +8,6 @@ use super::records::SharedRing;
 use super::ring::{Envelope, Holes};
 use crate::api::{Handler, Link, ProcessId, Sender};
 use crate::{Result, random};
-use ferry_cabi::stack::OwnStack;
 use parking_lot::{Mutex, RwLock};
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
@@ -30,7 +29,7 @@ pub struct Node {
     /// By [`Address::number`], which is how envelopes name their sender.
     peers: RwLock<FxHashMap<i32, Arc<Peer>>>,
     /// Of the requests, and of the replies.
-    readers: [Mutex<(Reader, OwnStack)>; 2],
+    readers: [Mutex<Reader>; 2],
 }
 
 const REQUESTS: usize = 0;
@@ -103,8 +102,7 @@ impl Node {
 
     /// Unmaps those of the `ended` peers that nothing else holds.
     pub fn disconnect(&self, ended: &[ProcessId]) {
-        for mut guard in self.readers.iter().map(Mutex::lock) {
-            let (reader, _) = &mut *guard;
+        for mut reader in self.readers.iter().map(Mutex::lock) {
             reader.sender.take_if(|sender| ended.contains(&sender.id()));
             reader.deferred.forget(ended);
         }
@@ -160,7 +158,7 @@ impl Node {
     #[cold]
     pub(super) fn pass_over_stopped_writers(&self) {
         for index in [REQUESTS, REPLIES] {
-            if let Some((reader, _)) = self.readers[index].try_lock().as_deref_mut() {
+            if let Some(mut reader) = self.readers[index].try_lock() {
                 // SAFETY: the reader's lock is held.
                 unsafe { reader.holes.pass_over(self.ring(index), super::has_ended) };
                 self.mailbox().poll_state.set_leftovers(index, reader.has_leftovers());
@@ -211,13 +209,12 @@ impl Node {
         if !self.ring(index).is_ready() && !poll_state.has_leftovers() {
             return 0;
         }
-        let Some(mut guard) = self.readers[index].try_lock() else {
+        let Some(mut reader) = self.readers[index].try_lock() else {
             // The reader may be the helper, which shares this core.
             std::thread::yield_now();
             return 0;
         };
-        let (reader, stack) = &mut *guard;
-        let count = stack.run(|| read(reader));
+        let count = read(&mut reader);
         poll_state.set_leftovers(index, reader.has_leftovers());
         count
     }

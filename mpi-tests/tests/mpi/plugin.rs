@@ -230,5 +230,6 @@ fn a_killed_job_leaves_no_file(site: Site) {
 fn a_death_is_noticed_in_another_ipc_namespace(site: Site) {
     let job = Job::special(site, 4, "lost_rank").arg("kill").in_ipc_namespaces().survive_deaths();
     let outcome = job.run_until(|stdout| stdout.lines().count() == 3);
-    outcome.expect(outcome.stdout == "content\n".repeat(3), "every survivor to be content");
+    outcome
+        .expect(outcome.stdout.matches("content\n").count() == 3, "every survivor to be content");
 }

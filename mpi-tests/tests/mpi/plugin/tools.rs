@@ -28,10 +28,15 @@ fn monitoring_counts_as_for_other_components(site: Site) {
     let traffic = |pml, component, proof| {
         let job = Job::special(site, 2, "monitored").mca("pml", pml).mca("btl", "self,vader");
         let job = job.mca("osc", &format!("monitoring,{component}"));
-        let outcome =
-            job.mca("pml_monitoring_enable", "1").mca("pml_monitoring_enable_output", "1").run();
-        let lines = outcome.expect_success().expect_stdout(proof).stdout.lines();
-        let mut traffic: Vec<_> = lines
+        // A file for each rank, since their lines could run into each other on standard output.
+        let folder = tempfile::tempdir().unwrap();
+        let job = job.mca("pml_monitoring_filename", &format!("{}/rank", folder.path().display()));
+        let job = job.mca("pml_monitoring_enable", "1").mca("pml_monitoring_enable_output", "3");
+        job.run().expect_success().expect_stdout(proof);
+        let files = std::fs::read_dir(&folder).unwrap().map(|file| file.unwrap().path());
+        let report: String = files.map(|file| std::fs::read_to_string(file).unwrap()).collect();
+        let mut traffic: Vec<_> = report
+            .lines()
             .filter(|it| it.starts_with("S\t") || it.starts_with("R\t"))
             .map(String::from)
             .collect();

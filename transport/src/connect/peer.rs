@@ -79,11 +79,8 @@ impl Link for Peer {
 
     fn reserve(&self, length: usize) -> Result<Reservation> {
         let bytes = length.max(SHORT_HEADER);
-        if bytes > SHORT_HEADER {
-            let grow =
-                |room: &mut Vec<u8>| room.try_reserve_exact(bytes.saturating_sub(room.len()));
-            with_long_request(grow).map_err(|_| Error::NoMemory { bytes })?;
-        }
+        let grow = |room: &mut Vec<u8>| room.try_reserve_exact(bytes.saturating_sub(room.len()));
+        with_long_request(grow).map_err(|_| Error::NoMemory { bytes })?;
         let held = self.endpoint().map_or(Ok(None), |endpoint| endpoint.reserve(bytes));
         held.map_err(|_| Error::NoMemory { bytes })
     }

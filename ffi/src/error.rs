@@ -1,7 +1,6 @@
 //! MPI errors, and how their details scope the user.
 
-use crate::abi;
-use crate::ompi::ompi;
+use crate::library::{abi, ompi};
 use std::ffi::{CStr, c_int};
 use std::fmt;
 use std::io::Write;

@@ -4,53 +4,36 @@
 //! linked: Open MPI's symbols are looked up at run time, so one file loads in every Open MPI and
 //! can say why it declines the ones it does not know. `docs/open-mpi.md` lists the assumptions.
 
-mod abi;
-mod comm;
 mod component;
-mod counter;
-mod creation;
-mod datatype;
-pub mod delegate;
 mod error;
-mod group;
-mod handle_map;
-mod hint_state;
-mod info;
+mod library;
 pub mod modex;
-mod module;
-mod monitoring;
-mod mpool;
 mod mutex;
-mod ompi;
-mod parameter;
-mod predefined;
+mod objects;
 pub mod progress;
-mod request;
-mod symbols;
-mod win;
-mod win_ref;
 mod window;
 
-pub use abi::ProcessName;
-pub use comm::Comm;
+pub use component::counter::Counter;
+pub use component::creation::{Created, Creation, Flavor};
+pub use component::delegate;
+pub use component::mpool::MemoryPool;
+pub use component::parameter::Parameter;
 pub use component::{Component, ComponentTable};
-pub use counter::Counter;
-pub use creation::{Created, Creation, Flavor};
-pub use datatype::{Datatype, Step, Steps};
 pub use error::{Class, Error, Result, say};
-pub use group::{Group, Ranks};
-pub use handle_map::HandleMap;
-pub use hint_state::{HintState, KeyList};
-pub use info::Hinted;
-pub use module::{is_watched, withdraw_shortcuts};
-pub use mpool::MemoryPool;
+pub use library::abi::ProcessName;
+pub use library::handle_map::HandleMap;
+pub use library::predefined::{Basic, Family, OpHandle, ReduceOp};
+pub use library::{InsideMpi, has_mpi_4_1, world_rank};
 pub use mutex::{MpiMutex, MpiMutexGuard};
-pub use ompi::{InsideMpi, has_mpi_4_1, world_rank};
-pub use parameter::Parameter;
-pub use predefined::{Basic, Family, OpHandle, ReduceOp};
-pub use request::Request;
-pub use win::Win;
-pub use win_ref::WinRef;
+pub use objects::comm::Comm;
+pub use objects::datatype::{Datatype, Step, Steps};
+pub use objects::group::{Group, Ranks};
+pub use objects::request::Request;
+pub use objects::win::Win;
+pub use objects::win_ref::WinRef;
+pub use window::hint_state::{HintState, KeyList};
+pub use window::info::Hinted;
+pub use window::module::{is_watched, withdraw_shortcuts};
 pub use window::{
     Accumulate, ActiveTarget, Assertions, Buffer, Communication, CompareAndSwap, FlushScope,
     LockKind, PassiveTarget, Segment, Shortcuts, Target, Window,

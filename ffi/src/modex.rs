@@ -1,10 +1,12 @@
 //! What the processes of a job tell each other through their launcher as MPI starts, which Open MPI
 //! calls the modex. 4.1 wraps PMIx in a table of its own, and later releases call it directly.
 
-use crate::abi::{self, LauncherCalls, List, ListItem, Object, OpalValue, ProcessName};
-use crate::abi::{PMIX_GLOBAL, PMIX_INT, PMIX_STRING, PmixInfo, PmixProcess, PmixValue};
-use crate::ompi::{Release, ompi};
-use crate::symbols::{self, ClassSymbol};
+use crate::library::abi::{
+    self, LauncherCalls, List, ListItem, Object, OpalValue, PMIX_GLOBAL, PMIX_INT, PMIX_STRING,
+    PmixInfo, PmixProcess, PmixValue, ProcessName,
+};
+use crate::library::symbols::{self, ClassSymbol};
+use crate::library::{Release, ompi};
 use std::ffi::{CStr, CString, c_char, c_int};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;

@@ -1,7 +1,7 @@
 //! Open MPI's progress engine.
 
 use crate::error::catch_panic;
-use crate::ompi::{InsideMpi, ompi};
+use crate::library::{InsideMpi, ompi};
 use ferry_cabi::thread_sanitizer;
 use std::ffi::c_int;
 

@@ -11,9 +11,10 @@ use ferry_cabi::Library;
 use ferry_cabi::stack::on_own_stack;
 use ferry_ffi::{MemoryPool, modex};
 use ferry_transport::api::Transport;
-use ferry_transport::shm::pool;
+use ferry_transport::memory::pool;
 use std::sync::LazyLock;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 pub struct SharedPool;
 

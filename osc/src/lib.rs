@@ -17,6 +17,7 @@ mod runtime;
 mod settings;
 mod shared;
 #[cfg(test)]
+#[path = "../tests/unit/simulation/mod.rs"]
 mod simulation;
 mod sync;
 mod window;

@@ -5,7 +5,7 @@
 //! call on other memory is passed on after a look at a short table, with no lock.
 
 use crate::loader::{Object, Search};
-use ferry_transport::shm::{huge_pages, pool};
+use ferry_transport::memory::{huge_pages, pool};
 use libc::{c_int, c_void, off_t};
 
 static FOR_ADVICE: Search = Search::new();

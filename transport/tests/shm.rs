@@ -1,9 +1,11 @@
 //! Two nodes of the shared-memory transport, in one process.
 
 use ferry_transport::api::{Handler, Link, ProcessId, Sender};
-use ferry_transport::shm::{Fit, Heap, MAX_MESSAGE, Node, Peer, Purpose, start_helper};
+use ferry_transport::memory::{Fit, Heap, Purpose};
+use ferry_transport::shm::{MAX_MESSAGE, Node, Peer, start_helper};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 /// Answers with the request's first byte, and expects the replies to count up.
 #[derive(Default)]

@@ -328,4 +328,5 @@ fn answer<T: IntoBytes + Immutable>(results: &mut [u8], work: impl FnOnce() -> T
 }
 
 #[cfg(test)]
+#[path = "../../tests/unit/fuzz.rs"]
 mod fuzz;

@@ -6,10 +6,11 @@ use crate::runtime::PeerTable;
 use crate::shared::{Control, RegionReader};
 use ferry_ffi::MpiMutex;
 use ferry_transport::api::{Link, SingleCopy};
+use ferry_transport::memory::Block;
 use ferry_transport::registration::KnownMemory;
-use ferry_transport::shm::Block;
 use std::ops::Range;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 
 /// Dropping it unmaps the peers' blocks, also half-way through.

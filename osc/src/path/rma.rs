@@ -9,8 +9,8 @@ use ferry_ffi::Result;
 use ferry_transport::api::{
     Access, Destination, Direction, Registration, RemoteAddress, Rma, RmaOp,
 };
+use ferry_transport::memory::Location;
 use ferry_transport::registration;
-use ferry_transport::shm::Location;
 use std::ops::Range;
 use std::sync::Arc;
 

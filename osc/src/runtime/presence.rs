@@ -5,7 +5,6 @@
 
 use crate::settings;
 use ferry_ffi::{Comm, ProcessName, Result, delegate, modex, say_once};
-use ferry_transport::shm;
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use std::ffi::{CStr, CString};
@@ -23,7 +22,10 @@ struct Presence {
 static KNOWN: Mutex<Option<FxHashMap<ProcessName, Option<Presence>>>> = Mutex::new(None);
 
 pub fn publish() {
-    let own = Presence { priority: settings::priority(), ipc_namespace: shm::ipc_namespace() };
+    let own = Presence {
+        priority: settings::priority(),
+        ipc_namespace: ferry_transport::memory::ipc_namespace(),
+    };
     let text = CString::new(format!("{} {}", own.priority, own.ipc_namespace));
     let is_published = text.is_ok_and(|text| modex::publish(KEY, &text));
     *KNOWN.lock() = is_published.then(|| FxHashMap::from_iter([(modex::own_name(), Some(own))]));
@@ -64,7 +66,7 @@ pub fn common_priority(comm: &Comm) -> Result<i32> {
 
 /// Whether a process of this job on this host may be unable to attach this one's System V segments.
 pub fn is_ipc_divided() -> bool {
-    let (own, mut known) = (shm::ipc_namespace(), KNOWN.lock());
+    let (own, mut known) = (ferry_transport::memory::ipc_namespace(), KNOWN.lock());
     let Some(known) = known.as_mut() else { return false };
     modex::local_peers().into_iter().any(|name| {
         known.entry(name).or_insert_with(|| look_up(name)).is_none_or(|it| it.ipc_namespace != own)

@@ -4,7 +4,8 @@
 use super::Control;
 use super::region_table::{Region, Slot};
 use crate::memory::layout::{Run, Runs};
-use ferry_transport::shm::{self, ArenaLocation, Location};
+use ferry_transport::memory::{ArenaLocation, Location};
+use ferry_transport::shm;
 use rustc_hash::FxHashMap;
 use std::ops::Range;
 use std::sync::Arc;

@@ -7,7 +7,7 @@
 
 use crate::primitives::AtomicU64;
 use crate::primitives::Ordering::{Acquire, Release};
-use ferry_transport::shm::Location;
+use ferry_transport::memory::Location;
 use zerocopy::{FromBytes, Immutable, IntoBytes, transmute};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]

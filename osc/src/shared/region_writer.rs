@@ -2,7 +2,7 @@
 
 use super::Control;
 use super::region_table::{self, Directory, Region, Slot};
-use ferry_transport::shm::{Block, Fit, Heap, Location, Purpose};
+use ferry_transport::memory::{Block, Fit, Heap, Location, Purpose};
 use std::sync::Arc;
 
 const FIRST_CAPACITY: usize = 8;

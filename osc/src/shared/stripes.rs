@@ -7,7 +7,6 @@
 use super::line::Line;
 use crate::memory::ATOMIC_PIECE;
 use crate::primitives::{AtomicI32, Backoff, Ordering};
-use ferry_transport::shm;
 use std::ops::Range;
 use std::sync::atomic;
 
@@ -80,7 +79,8 @@ fn contend(stripe: &AtomicI32) {
     for tries in 1.. {
         // Relaxed: only a hint for the exchange.
         let holder = stripe.load(Ordering::Relaxed);
-        let is_free = holder == 0 || (tries % TRIES_PER_LOOK == 0 && shm::has_ended(!holder));
+        let is_free = holder == 0
+            || (tries % TRIES_PER_LOOK == 0 && ferry_transport::memory::has_ended(!holder));
         if is_free && try_take(stripe, holder) {
             return;
         }

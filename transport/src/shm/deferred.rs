@@ -1,7 +1,7 @@
 //! Requests whose caller has no room for the reply. They leave the ring, so that a caller which is
 //! stopped keeps no other waiting.
 
-use super::peer::Peer;
+use super::link::Peer;
 use crate::api::{Link, ProcessId};
 use std::collections::VecDeque;
 use std::sync::Arc;

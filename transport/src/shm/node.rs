@@ -1,13 +1,13 @@
 //! This process's end of the shared-memory transport.
 
 use super::deferred::Deferred;
-use super::heap::{Block, Fit, Heap, Purpose};
+use super::link::{Address, Peer};
 use super::mailbox::Mailbox;
-use super::peer::{Address, Peer};
 use super::records::SharedRing;
 use super::ring::{Envelope, Holes};
 use crate::api::{Handler, Link, ProcessId, Sender};
-use crate::{Result, random};
+use crate::memory::heap::{Block, Fit, Heap, Purpose};
+use crate::{Result, memory, random};
 use parking_lot::{Mutex, RwLock};
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
@@ -64,7 +64,7 @@ impl Node {
                 mailbox: mailbox.location(),
                 mailbox_address: mailbox.address(),
                 pid: std::process::id().into(),
-                ipc_namespace: super::ipc_namespace(),
+                ipc_namespace: memory::ipc_namespace(),
             },
             heap,
             mailbox,
@@ -122,7 +122,7 @@ impl Node {
         self.heap.reserve.unmappings()
     }
 
-    pub(super) fn mailbox(&self) -> &Mailbox {
+    pub(crate) fn mailbox(&self) -> &Mailbox {
         // SAFETY: the block began as zeros, and it lives as long as `self`.
         unsafe { &*(self.mailbox.address() as *const Mailbox) }
     }
@@ -156,22 +156,22 @@ impl Node {
 
     /// A message whose sender is stopped or dead in the middle of it would block all behind it.
     #[cold]
-    pub(super) fn pass_over_stopped_writers(&self) {
+    pub(crate) fn pass_over_stopped_writers(&self) {
         for index in [REQUESTS, REPLIES] {
             if let Some(mut reader) = self.readers[index].try_lock() {
                 // SAFETY: the reader's lock is held.
-                unsafe { reader.holes.pass_over(self.ring(index), super::has_ended) };
+                unsafe { reader.holes.pass_over(self.ring(index), memory::has_ended) };
                 self.mailbox().poll_state.set_leftovers(index, reader.has_leftovers());
             }
         }
     }
 
     #[inline(always)]
-    pub(super) fn has_messages(&self) -> bool {
+    pub(crate) fn has_messages(&self) -> bool {
         self.mailbox().requests.is_ready() || self.mailbox().replies.is_ready()
     }
 
-    pub(super) fn handle_messages(&self, handler: &impl Handler) -> usize {
+    pub(crate) fn handle_messages(&self, handler: &impl Handler) -> usize {
         let poll_state = &self.mailbox().poll_state;
         let serve = |peer: &Peer, length: u16, request: &[u8], held: &mut Vec<u8>| {
             poll_state.set_serving(true);

@@ -1,16 +1,15 @@
 //! The one rdma_cm event channel of a device. It sorts the events by identifier.
 
-use super::abi::*;
+use super::library::abi::*;
 use super::library::{Owned, RdmaCm, checked, describe};
 use crate::connect::{READ, Reactor};
 use crate::stream::{EventTable, EventToken, Source};
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use std::collections::VecDeque;
-use std::io;
 use std::os::fd::BorrowedFd;
-use std::ptr;
 use std::sync::Arc;
+use std::{io, ptr};
 
 /// How many events one turn takes, so that a crowd of callers does not starve the others.
 const EVENTS_IN_TURN: usize = 64;

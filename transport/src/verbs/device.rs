@@ -1,20 +1,20 @@
 //! An open device: it makes connections, and delivers completions and events to them.
 
-use super::abi::*;
-use super::bounce::Pool;
 use super::cm_channel::Channel;
-use super::completions::Completions;
 use super::config::Config;
 use super::connection::{Connection, ConnectionTable};
+use super::library::abi::*;
 use super::library::{Verbs, describe};
 use super::memory::Domain;
+use super::memory::bounce::Pool;
+use super::memory::reserve::Reserve;
 use super::port::Port;
-use super::queue_pair::{MAX_INLINE, QueuePair};
-use super::receives::{SharedReceives, is_receive};
-use super::reserve::Reserve;
-use super::send_queue::SendQueue;
-use super::sizes::{self, SLOT_BYTES};
-use super::topology::Place;
+use super::port::sizes::{self, SLOT_BYTES};
+use super::port::topology::Place;
+use super::queues::completions::Completions;
+use super::queues::pair::{MAX_INLINE, QueuePair};
+use super::queues::receives::{SharedReceives, is_receive};
+use super::queues::sends::SendQueue;
 use crate::connect::{CompletionQueue, READ, Reactor};
 use crate::stream::{EventToken, Source};
 use crate::{Error, Result};
@@ -23,7 +23,8 @@ use parking_lot::Mutex;
 use std::io;
 use std::mem::MaybeUninit;
 use std::os::fd::BorrowedFd;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock, Weak};
 
 /// No query tells how much a device takes inline, and some refuse to grant less than is asked.
@@ -166,7 +167,7 @@ impl Device {
     }
 
     /// Delivers what has come so far, and then fails the connection.
-    pub(crate) fn fail(&self, connection: &Connection, cause: String) {
+    pub fn fail(&self, connection: &Connection, cause: String) {
         let _delivering = self.delivery.lock();
         // What a peer sent before it went is at the front, however much others send behind it.
         let sizes = self.domain.sizes;

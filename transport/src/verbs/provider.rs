@@ -1,12 +1,12 @@
 //! Verbs as the network sees it.
 
-use super::cm_dial::{CmDial, Destination};
 use super::config::Config;
+use super::connect::cm_dial::{CmDial, Destination};
+use super::connect::lane::Lease;
+use super::connect::pairing::{Pairing, Pairings, SharingDial};
+use super::connect::{cm_accept, exchange};
 use super::device::Device;
-use super::lane::Lease;
-use super::pairing::{Pairing, Pairings, SharingDial};
-use super::topology::Fabric;
-use super::{cm_acceptor, exchange};
+use super::port::topology::Fabric;
 use crate::Result;
 use crate::api::{ProcessId, RmaDomain, Transport};
 use crate::connect::{
@@ -82,7 +82,7 @@ impl Provider for VerbsProvider {
         addresses: &[IpAddr],
     ) -> Option<(SocketAddr, EventToken)> {
         self.pairings.authenticator.get_or_init(|| Arc::downgrade(authenticator));
-        cm_acceptor::listen(&self.device, &self.pairings, authenticator, addresses)
+        cm_accept::listen(&self.device, &self.pairings, authenticator, addresses)
     }
 
     fn dial_by_cm(

@@ -164,4 +164,5 @@ fn enter(locks: impl Locks, side: Side, target: Option<usize>) {
 }
 
 #[cfg(test)]
+#[path = "../../../tests/unit/gating/mod.rs"]
 mod model;

@@ -8,7 +8,7 @@ use crate::shared::{Control, MAX_RANKS, RegionWriter};
 use crate::window::lenient::Mistake;
 use ferry_ffi::{Creation, Flavor, Result, WinRef, error};
 use ferry_transport::api::Transport;
-use ferry_transport::shm::{Block, Fit, Location, Purpose};
+use ferry_transport::memory::{Block, Fit, Location, Purpose};
 use parking_lot::Mutex;
 use std::iter::once;
 use std::sync::{Arc, OnceLock};

@@ -28,7 +28,7 @@ use crate::shared::RegionWriter;
 use crate::sync::lock_history;
 use ferry_ffi::{Created, Creation, Flavor, Result, WinRef, say, say_once};
 use ferry_transport::api::ProcessId;
-use ferry_transport::shm::{Block, Fit, Location};
+use ferry_transport::memory::{Block, Fit, Location};
 use outcome::{Failure, Outcome};
 use placement::{Demand, Placement};
 use std::sync::Arc;

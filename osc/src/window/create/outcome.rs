@@ -1,8 +1,7 @@
 //! How the ranks agree on whether a step of creating a window has worked.
 
 use ferry_ffi::{Class, Creation, Error, Result, error};
-use ferry_transport::memory::Limits;
-use ferry_transport::shm::Fit;
+use ferry_transport::memory::{Fit, Limits};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 /// How a step went on one rank.

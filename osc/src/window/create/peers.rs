@@ -8,7 +8,7 @@ use crate::runtime::{Connection, PeerTable, transport_error};
 use crate::shared::{Control, MAX_NIC_LOCK_RANKS};
 use crate::window::hints::NicHints;
 use ferry_ffi::{Flavor, Result, say};
-use ferry_transport::shm::{Block, Location, SMALL};
+use ferry_transport::memory::{Block, Location, SMALL};
 use std::sync::Arc;
 
 /// `nic` is what all ranks' hints ask for.

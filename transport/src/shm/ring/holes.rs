@@ -55,7 +55,7 @@ impl Holes {
     /// The first finished record in a hole, or else the `front` one. A writer finishes one record before
     /// it begins the next, so those before a finished one are looked at after it.
     #[cold]
-    pub(super) fn first_finished(
+    pub(crate) fn first_finished(
         &self,
         ring: &Ring<impl Records>,
         mut front: Option<u64>,
@@ -71,7 +71,7 @@ impl Holes {
 
     /// Frees a record in a hole, or the one at the head.
     #[cold]
-    pub(super) fn remove(&mut self, ring: &Ring<impl Records>, record: Range<u64>) {
+    pub(crate) fn remove(&mut self, ring: &Ring<impl Records>, record: Range<u64>) {
         if let Some(index) = self.0.iter().position(|hole| hole.contains(&record.start)) {
             let Range { start, end } = self.0[index];
             let rest = [start..record.start, record.end..end];

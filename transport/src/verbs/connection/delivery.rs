@@ -1,6 +1,6 @@
 //! What a connection does with its completions. All of it runs under the device's delivery lock.
 
-use super::super::flow::{Header, STREAMS};
+use super::flow::{Header, STREAMS};
 use super::{Connection, State};
 use crate::api::Serial;
 use std::io;
@@ -20,19 +20,19 @@ impl State {
 }
 
 impl Connection {
-    pub(in super::super) fn fail(&self, cause: String) {
+    pub fn fail(&self, cause: String) {
         self.state.lock().fail(cause);
         self.announce(None);
     }
 
     /// Frees the queue pair, whoever still holds the connection.
-    pub(in super::super) fn destroy(&self) {
+    pub fn destroy(&self) {
         self.halt();
         self.state.lock().queue = None;
         self.table.remove(self);
     }
 
-    pub(in super::super) fn on_completion(&self, serial: Serial) {
+    pub fn on_completion(&self, serial: Serial) {
         // A failure is for the announcement to report.
         _ = self.state.lock().work(|queue, _| {
             queue.retire(serial);
@@ -43,7 +43,7 @@ impl Connection {
     }
 
     /// `id` is that of a receive which has brought `bytes`.
-    pub(in super::super) fn on_receive(&self, id: u64, bytes: usize, immediate: u32) {
+    pub fn on_receive(&self, id: u64, bytes: usize, immediate: u32) {
         struct SpillOnDrop<'a>(&'a Connection);
 
         impl Drop for SpillOnDrop<'_> {
@@ -76,7 +76,7 @@ impl Connection {
     }
 
     /// Tells the streams that can get further, and then the peer what it needs to know.
-    pub(in super::super) fn announce(&self, news: Option<usize>) {
+    pub fn announce(&self, news: Option<usize>) {
         self.wake(news);
         self.finish(|_| Ok(()));
     }

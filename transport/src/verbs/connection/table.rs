@@ -17,12 +17,12 @@ pub struct ConnectionTable {
 }
 
 impl ConnectionTable {
-    pub(super) fn insert(&self, connection: &Arc<Connection>) {
+    pub fn insert(&self, connection: &Arc<Connection>) {
         self.by_number.write().insert(connection.number, Arc::downgrade(connection));
     }
 
     /// Its number may be another connection's by now.
-    pub(super) fn remove(&self, connection: &Connection) {
+    pub fn remove(&self, connection: &Connection) {
         let mut all = self.by_number.write();
         if all.get(&connection.number).is_some_and(|it| std::ptr::eq(it.as_ptr(), connection)) {
             all.remove(&connection.number);
@@ -30,7 +30,7 @@ impl ConnectionTable {
     }
 
     #[cold]
-    pub(super) fn note_failure(&self, number: u32) {
+    pub fn note_failure(&self, number: u32) {
         let mut failed = self.failed.lock();
         if !failed.contains(&number) {
             failed.push(number);

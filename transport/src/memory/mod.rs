@@ -1,0 +1,17 @@
+//! Memory that other processes of the host can map, and how much of it there can be.
+
+pub(crate) mod heap;
+pub mod huge_pages;
+mod intact;
+mod limits;
+mod location;
+mod own_arenas;
+pub mod pool;
+mod segment;
+
+pub use heap::arena::SMALL;
+pub use heap::{Block, Fit, Heap, PRIVATE_FROM, Purpose};
+pub use limits::{Limits, available, find_resident, is_commit_strict, is_readable, page_size};
+pub use location::{ArenaLocation, Location};
+pub use segment::file::Files;
+pub use segment::{creator_has_ended as has_ended, ipc_namespace};

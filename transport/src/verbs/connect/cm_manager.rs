@@ -1,0 +1,48 @@
+//! An rdma_cm identifier as part of a connection manager, on either side.
+
+use super::lane::Lease;
+use crate::verbs::cm_channel::Id;
+use std::sync::Arc;
+
+/// It stays after the handshake, since it hears at once when the peer's process ends.
+pub struct ManagedId {
+    /// `None` only while it is dropped.
+    id: Option<Id>,
+    lease: Option<Arc<Lease>>,
+    pub has_given_lane: bool,
+}
+
+impl ManagedId {
+    pub fn new(id: Id) -> Self {
+        Self { id: Some(id), lease: None, has_given_lane: false }
+    }
+
+    pub fn id(&self) -> &Id {
+        self.id.as_ref().expect("it is not being dropped")
+    }
+
+    pub fn lease(&self) -> Option<&Arc<Lease>> {
+        self.lease.as_ref()
+    }
+
+    /// From here on, whatever ends the identifier's connection fails the queue pair too.
+    pub fn attach(&mut self, lease: &Arc<Lease>) {
+        let (device, connection) = (lease.device.clone(), lease.connection.clone());
+        let on_failure = Arc::new(move |cause| device.fail(&connection, cause));
+        self.id().with_inbox(|inbox| inbox.on_failure = Some(on_failure));
+        self.lease = Some(lease.clone());
+    }
+}
+
+impl Drop for ManagedId {
+    /// The identifier goes here and now, unless the connection is well. Its disconnect could then
+    /// overtake the last sends, or cut the other stream.
+    fn drop(&mut self) {
+        match &self.lease {
+            Some(lease) if self.has_given_lane && lease.connection.check().is_ok() => {
+                *lease.id.lock() = self.id.take();
+            }
+            lease => _ = lease.as_ref().inspect(|lease| lease.connection.halt()),
+        }
+    }
+}

@@ -1,0 +1,138 @@
+//! Connects two queue pairs by exchanging their addresses over a greeted socket.
+//!
+//! The caller speaks first, and the callee answers once its pair is ready. A socket says nothing about
+//! the fabric, so the caller then greets it over that. The callee closes the socket when the greeting
+//! has come, and a connected peer costs no descriptor.
+
+use super::lane::Lease;
+use super::pairing::Pairing;
+use crate::api::Serial;
+use crate::connect::{Partial, WatchedSocket};
+use crate::stream::{End, Lane, Manager};
+use crate::verbs::device::Device;
+use crate::verbs::queues::pair::Address;
+use std::io::{self, Read};
+use std::sync::Arc;
+use std::time::Instant;
+use zerocopy::IntoBytes;
+
+/// What both sides have.
+struct Exchange {
+    /// Until it has done its part.
+    socket: Option<Arc<WatchedSocket>>,
+    theirs: Partial<Address>,
+    /// Until it is connected.
+    lease: Option<Arc<Lease>>,
+}
+
+impl Exchange {
+    fn new(socket: Arc<WatchedSocket>, lease: Option<Arc<Lease>>) -> Self {
+        Self { socket: Some(socket), theirs: Partial::default(), lease }
+    }
+
+    /// Nothing follows an address, so whatever can be read means the end.
+    fn is_closed(&mut self) -> bool {
+        self.socket.take_if(|it| {
+            !(&it.socket)
+                .read(&mut [0])
+                .is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock)
+        });
+        self.socket.is_none()
+    }
+
+    fn check(&self) -> Result<bool, End> {
+        self.socket.as_ref().map_or(Ok(false), |socket| socket.check())
+    }
+}
+
+impl Drop for Exchange {
+    /// An attempt that is given up has nothing to deliver.
+    fn drop(&mut self) {
+        self.lease.as_ref().inspect(|lease| lease.connection.halt());
+    }
+}
+
+fn new_address(lease: &Lease) -> io::Result<Address> {
+    lease.connection.address(crate::random().map_err(io::Error::other)?)
+}
+
+fn connect(lease: &Lease, own: &Address, theirs: &Address) -> io::Result<()> {
+    lease.connection.make_ready(|pair| pair.connect(own, theirs, lease.reactor.timeout))
+}
+
+pub struct Caller {
+    exchange: Exchange,
+    own: Address,
+    greeting: Option<Serial>,
+}
+
+impl Caller {
+    pub fn start(lease: Arc<Lease>, socket: Arc<WatchedSocket>) -> io::Result<Self> {
+        let own = new_address(&lease)?;
+        socket.send_whole(own.as_bytes())?;
+        Ok(Self { exchange: Exchange::new(socket, Some(lease)), own, greeting: None })
+    }
+}
+
+impl Manager for Caller {
+    fn connect(&mut self) -> Result<Option<Box<dyn Lane>>, End> {
+        let Some(lease) = self.exchange.lease.clone() else { return Ok(None) };
+        if let (None, Some(socket)) = (self.greeting, &self.exchange.socket) {
+            let Some(theirs) = self.exchange.theirs.read(&socket.socket)? else { return Ok(None) };
+            connect(&lease, &self.own, &theirs)?;
+            self.greeting = Some(lease.connection.greet()?);
+        }
+        lease.connection.check()?;
+        let is_proven = self.greeting.is_some_and(|it| lease.connection.has_completed(it));
+        let is_done = self.exchange.is_closed() && is_proven;
+        Ok(self.exchange.lease.take_if(|_| is_done).map(|lease| lease.lane(0)))
+    }
+
+    fn check(&mut self, _now: Instant) -> Result<bool, End> {
+        self.exchange.check()
+    }
+}
+
+pub struct Callee {
+    exchange: Exchange,
+    /// The caller's, while its request is held.
+    address: Option<Address>,
+    device: Arc<Device>,
+    pairing: Pairing,
+}
+
+impl Callee {
+    pub fn new(device: Arc<Device>, socket: Arc<WatchedSocket>, pairing: Pairing) -> Self {
+        Self { exchange: Exchange::new(socket, None), address: None, device, pairing }
+    }
+}
+
+impl Manager for Callee {
+    fn connect(&mut self) -> Result<Option<Box<dyn Lane>>, End> {
+        let exchange = &mut self.exchange;
+        let Some(socket) = exchange.socket.clone() else { return Ok(None) };
+        if self.address.is_none() {
+            self.address = exchange.theirs.read(&socket.socket)?;
+        }
+        let Some(theirs) = &self.address else { return Ok(None) };
+        if exchange.is_closed() {
+            return Err(End::Closed);
+        }
+        if exchange.lease.is_none() && self.pairing.may_accept() {
+            let lease = Lease::new(&self.device, &socket.reactor, self.pairing.token)?;
+            let own = new_address(exchange.lease.insert(lease.clone()))?;
+            connect(&lease, &own, theirs)?;
+            socket.send_whole(own.as_bytes())?;
+        }
+        let Some(lease) = &exchange.lease else { return Ok(None) };
+        if !lease.connection.has_been_greeted()? {
+            return Ok(None);
+        }
+        exchange.socket = None;
+        Ok(exchange.lease.take().map(|lease| self.pairing.accepted(&lease)))
+    }
+
+    fn check(&mut self, _now: Instant) -> Result<bool, End> {
+        self.exchange.check()
+    }
+}

@@ -1,0 +1,124 @@
+//! Remote memory access over a connection. Several of these queues share one, with its messages.
+
+use super::Connection;
+use crate::Result;
+use crate::api::{
+    Access, Capabilities, Destination, Direction, Full, Order, Registration, RemoteAddress, Rma,
+    RmaDomain, RmaOp, Serial,
+};
+use crate::verbs::memory::{Domain, word};
+use crate::verbs::port::sizes::PAGE_BYTES;
+use crate::verbs::queues::sends::Operation;
+use parking_lot::Mutex;
+use std::sync::Arc;
+
+impl RmaDomain for Arc<Domain> {
+    fn capabilities(&self) -> Capabilities {
+        Capabilities {
+            order: Order::Messages,
+            has_atomics: self.port.has_atomics(),
+            largest_copy: PAGE_BYTES.min(self.sizes.longest_message),
+            largest_transfer: self.sizes.longest_message,
+            register_from: self.config.register_from,
+        }
+    }
+
+    unsafe fn register(&self, start: usize, bytes: usize, access: Access) -> Result<Registration> {
+        // SAFETY: passed on.
+        let region = unsafe {
+            let on_demand = (access == Access::Remote).then(|| self.region_on_demand(start, bytes));
+            on_demand.flatten().map_or_else(|| self.region(start, bytes, access), Ok)
+        };
+        Ok(region?.registration(start, ()))
+    }
+
+    fn new_word(&self, log: &mut dyn FnMut(String)) -> Result<(Registration, bool)> {
+        word::new(self, self.config.device_memory_retries, log)
+    }
+}
+
+pub struct RmaQueue {
+    connection: Arc<Connection>,
+    outstanding: Mutex<Outstanding>,
+}
+
+#[derive(Default)]
+struct Outstanding {
+    /// The newest request that fills or frees a buffer, or proves a write.
+    awaited: Serial,
+    /// The last byte written, if nothing has followed. A write's own completion says only that the
+    /// target's NIC has it; a read or a message behind it proves that it is in memory.
+    unproven: Option<RemoteAddress>,
+}
+
+impl RmaQueue {
+    pub fn new(connection: Arc<Connection>) -> Self {
+        Self { connection, outstanding: Mutex::default() }
+    }
+}
+
+impl Rma for RmaQueue {
+    fn domain(&self) -> &dyn RmaDomain {
+        &self.connection.domain
+    }
+
+    unsafe fn try_issue(&self, remote: RemoteAddress, op: &mut RmaOp) -> Result<(), Full> {
+        let (mut outstanding, [write, read]) =
+            (self.outstanding.lock(), [Operation::Write, Operation::Read].map(|it| it(remote)));
+        // SAFETY: passed on.
+        let serial = self.connection.add(|queue| unsafe {
+            match op {
+                RmaOp::Put(bytes, fill) => queue.add_copy(write, *bytes, fill),
+                RmaOp::Get(bytes, to) => queue.add_fetch(read, *bytes, to),
+                RmaOp::InPlace(Direction::Put, local, bytes) => {
+                    queue.add_in_place(write, local, bytes)
+                }
+                RmaOp::InPlace(Direction::Get, local, bytes) => {
+                    queue.add_in_place(read, local, bytes)
+                }
+                RmaOp::Atomic(atomic, result) => {
+                    let (atomic, bytes) = (Operation::Atomic(remote, *atomic), size_of::<u64>());
+                    match *result {
+                        Some(result) => {
+                            queue.add_fetch(atomic, bytes, || Destination::Address(result))
+                        }
+                        None => queue.add_discarded(atomic, bytes),
+                    }
+                }
+            }
+        })?;
+        (outstanding.awaited, outstanding.unproven) = match op {
+            RmaOp::Put(bytes, _) => (outstanding.awaited, Some(remote.plus(*bytes - 1))),
+            RmaOp::InPlace(Direction::Put, _, bytes) => {
+                (serial, Some(remote.plus(bytes.len() - 1)))
+            }
+            _ => (serial, None),
+        };
+        Ok(())
+    }
+
+    fn try_flush(&self, at_target: bool) -> Result<Serial, Full> {
+        let mut outstanding = self.outstanding.lock();
+        if let Some(proof) = outstanding.unproven.filter(|_| at_target).map(Operation::Read) {
+            let awaited = self.connection.add(|queue| queue.add_discarded(proof, 1))?;
+            *outstanding = Outstanding { awaited, unproven: None };
+        }
+        self.connection.add(|queue| queue.post().map(|()| Some(0)))?;
+        Ok(outstanding.awaited)
+    }
+
+    fn has_completed(&self, serial: Serial) -> bool {
+        self.connection.has_completed(serial)
+    }
+
+    fn leave_flush_to_message(&self) {
+        self.outstanding.lock().unproven = None;
+    }
+
+    fn halt(&self, discards: bool) {
+        self.connection.halt();
+        if discards {
+            *self.outstanding.lock() = Outstanding::default();
+        }
+    }
+}

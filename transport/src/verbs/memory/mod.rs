@@ -1,0 +1,169 @@
+//! Memory that the device may use.
+
+pub mod bounce;
+pub mod reserve;
+pub mod word;
+
+use super::config::Config;
+use super::library::abi::*;
+use super::library::{Owned, Verbs};
+use super::port::Port;
+use super::port::sizes::Sizes;
+use crate::api::{Access, Registration, RemoteKey};
+use crate::{Error, Result};
+use rustix::param::page_size;
+use rustix::process::{Resource, getrlimit};
+use std::alloc::{Layout, alloc_zeroed, dealloc};
+use std::io;
+use std::sync::Arc;
+
+/// A protection domain on the chosen port. Everything else is made from it.
+pub struct Domain {
+    pub raw: Owned<ibv_pd>,
+    pub port: Port,
+    pub verbs: &'static Verbs,
+    pub config: Config,
+    pub sizes: Sizes,
+    /// Whether windows are left unpinned.
+    pub pages_on_demand: bool,
+}
+
+/// A registration. Its keys die with it.
+pub struct Region {
+    raw: Owned<ibv_mr>,
+    _domain: Arc<Domain>,
+}
+
+/// `None` if there is no limit.
+pub fn lockable_bytes() -> Option<usize> {
+    getrlimit(Resource::Memlock).current.map(|bytes| bytes as usize)
+}
+
+impl Domain {
+    pub fn new(verbs: &'static Verbs, port: Port, config: Config) -> Result<Arc<Self>> {
+        // SAFETY: the context is open, and is dropped after the domain.
+        let raw =
+            unsafe { Owned::new((verbs.ibv_alloc_pd)(port.context.raw), verbs.ibv_dealloc_pd) };
+        Ok(Arc::new(Self {
+            raw: raw.map_err(Error::pinning("make a protection domain"))?,
+            sizes: Sizes::new(&port.limits, port.attributes.max_msg_sz, lockable_bytes()),
+            pages_on_demand: config.pages_on_demand && port.pages_on_demand(),
+            port,
+            verbs,
+            config,
+        }))
+    }
+
+    pub fn remote_access(&self) -> u32 {
+        let atomics = if self.port.has_atomics() { IBV_ACCESS_REMOTE_ATOMIC } else { 0 };
+        IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | atomics
+    }
+
+    /// # Safety
+    /// The memory must be usable as `access` says for as long as the region lives.
+    pub unsafe fn region(
+        self: &Arc<Self>,
+        start: usize,
+        bytes: usize,
+        access: Access,
+    ) -> Result<Region> {
+        let flags = match access {
+            Access::Source => 0,
+            Access::Destination => IBV_ACCESS_LOCAL_WRITE,
+            Access::Remote => self.remote_access(),
+        };
+        // SAFETY: passed on.
+        unsafe { self.register_with(start, bytes, flags) }
+            .map_err(Error::pinning(format!("register {bytes} bytes")))
+    }
+
+    /// For peers, with no page pinned or faulted in. `None` if the device cannot do that here.
+    ///
+    /// # Safety
+    /// As for [`Self::region`].
+    pub unsafe fn region_on_demand(self: &Arc<Self>, start: usize, bytes: usize) -> Option<Region> {
+        let flags = self.pages_on_demand.then(|| self.remote_access() | IBV_ACCESS_ON_DEMAND)?;
+        // SAFETY: passed on.
+        let region = unsafe { self.register_with(start, bytes, flags) }.ok()?;
+        // Or the device would fault once on each page that exists, too. It is only advice.
+        if let Some(advise) = self.port.extensions().and_then(|table| table.advise_mr) {
+            let advice = IBV_ADVISE_MR_ADVICE_PREFETCH_NO_FAULT;
+            // SAFETY: the piece lies in a region of this domain.
+            unsafe { advise(self.raw.raw, advice, 0, &mut region.piece(start, bytes), 1) };
+        }
+        Some(region)
+    }
+
+    unsafe fn register_with(
+        self: &Arc<Self>,
+        start: usize,
+        bytes: usize,
+        flags: u32,
+    ) -> io::Result<Region> {
+        // SAFETY: passed on.
+        unsafe { self.adopt((self.verbs.ibv_reg_mr)(self.raw.raw, start, bytes, flags)) }
+    }
+
+    /// # Safety
+    /// `raw` must be a new registration in this domain, or null with `errno` set.
+    pub unsafe fn adopt(self: &Arc<Self>, raw: *mut ibv_mr) -> io::Result<Region> {
+        // SAFETY: passed on.
+        let raw = unsafe { Owned::new(raw, self.verbs.ibv_dereg_mr)? };
+        Ok(Region { raw, _domain: self.clone() })
+    }
+}
+
+impl Region {
+    /// Peers name its first byte by `address`. `memory` is dropped after it.
+    pub fn registration(self, address: usize, memory: impl Send + Sync + 'static) -> Registration {
+        let remote_key = RemoteKey([address as u64, self.raw.rkey.into()]);
+        Registration {
+            remote_key,
+            local_key: self.raw.lkey.into(),
+            _resources: Box::new((self, memory)),
+        }
+    }
+
+    pub fn piece(&self, address: usize, bytes: usize) -> ibv_sge {
+        ibv_sge { addr: address as u64, length: bytes as u32, lkey: self.raw.lkey }
+    }
+}
+
+/// Registered memory of ferry's own, zeroed at first.
+pub struct Buffer {
+    pub region: Region,
+    memory: Allocation,
+}
+
+struct Allocation(usize, Layout);
+
+impl Buffer {
+    /// `bytes` must not be zero.
+    pub fn new(domain: &Arc<Domain>, bytes: usize, access: Access) -> Result<Self> {
+        // Whole pages, since a child may lack them, and must not lack its neighbours on the heap.
+        let layout = Layout::from_size_align(bytes.next_multiple_of(page_size()), page_size())
+            .expect("ferry's buffers are small");
+        // SAFETY: the layout has a size.
+        let start = std::ptr::NonNull::new(unsafe { alloc_zeroed(layout) });
+        let start =
+            start.ok_or(io::ErrorKind::OutOfMemory).map_err(Error::system("allocate a buffer"))?;
+        let memory = Allocation(start.as_ptr() as usize, layout);
+        // SAFETY: the region is dropped before the memory.
+        Ok(Self { region: unsafe { domain.region(memory.0, bytes, access)? }, memory })
+    }
+
+    pub fn address(&self) -> usize {
+        self.memory.0
+    }
+
+    pub fn registration(self) -> Registration {
+        self.region.registration(self.memory.0, self.memory)
+    }
+}
+
+impl Drop for Allocation {
+    fn drop(&mut self) {
+        // SAFETY: it was allocated with this layout.
+        unsafe { dealloc(self.0 as *mut u8, self.1) };
+    }
+}

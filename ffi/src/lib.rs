@@ -29,14 +29,13 @@ pub use objects::comm::Comm;
 pub use objects::datatype::{Datatype, Step, Steps};
 pub use objects::group::{Group, Ranks};
 pub use objects::request::Request;
-pub use objects::win::Win;
-pub use objects::win_ref::WinRef;
+pub use objects::win::{Win, WinRef};
 pub use window::hint_state::{HintState, KeyList};
 pub use window::info::Hinted;
 pub use window::module::{is_watched, withdraw_shortcuts};
 pub use window::{
-    Accumulate, ActiveTarget, Assertions, Buffer, Communication, CompareAndSwap, FlushScope,
-    LockKind, PassiveTarget, Segment, Shortcuts, Target, Window,
+    ActiveTarget, Assertions, Buffer, Call, CallKind, Communication, FlushScope, LockKind,
+    PassiveTarget, Segment, Target, Window,
 };
 
 /// `MPI_PROC_NULL`.

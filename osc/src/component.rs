@@ -66,7 +66,7 @@ impl Component for Ferry {
 
     fn finalize() {
         races::finalize();
-        window::HintReuse::forget_all();
+        window::ReusableKeys::forget_all();
         runtime::stop(|runtime| {
             if runtime.settings.stats {
                 observe::print(runtime.why_no_rma());

@@ -57,6 +57,11 @@ impl InsideMpi<'_> {
         Self(PhantomData)
     }
 
+    /// Whether the call is `MPI_Finalize`, in which other ranks may be gone.
+    pub fn is_finalizing(self) -> bool {
+        ompi().is_finalizing()
+    }
+
     /// To be asked each time, since a later session may raise the level.
     #[inline(always)]
     pub fn is_multithreaded(self) -> bool {

@@ -5,4 +5,3 @@ pub mod datatype;
 pub mod group;
 pub mod request;
 pub mod win;
-pub mod win_ref;

@@ -1,9 +1,9 @@
 //! Open MPI's window object: its module pointer and error handler.
 
-use crate::Error;
 use crate::library::abi::{self, Handle};
 use crate::library::ompi;
-use std::ffi::c_int;
+use crate::{Error, InsideMpi};
+use std::ffi::{CStr, c_int};
 use std::marker::PhantomData;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
@@ -54,5 +54,37 @@ impl Win<'_> {
         let handler = unsafe { (*self.tail()).errhandler };
         handler == ompi().symbols.ompi_mpi_errors_are_fatal
             || Some(handler.addr()) == ompi().errors_abort
+    }
+}
+
+/// Reads a window's name or error handler whenever that is needed.
+#[derive(Clone, Copy)]
+pub struct WinRef(Handle);
+
+// SAFETY: any thread inside MPI may ask a window for those.
+unsafe impl Send for WinRef {}
+// SAFETY: likewise.
+unsafe impl Sync for WinRef {}
+
+impl WinRef {
+    /// # Safety
+    /// The result must not be read once the window's module has been dropped.
+    pub unsafe fn of(win: Win) -> Self {
+        Self(win.0)
+    }
+
+    pub fn ends_job_on_error(self) -> bool {
+        Win::new(self.0).ends_job_on_error()
+    }
+
+    /// Empty if it has none, and while MPI finalizes.
+    pub fn name(self, mpi: InsideMpi) -> String {
+        // Larger than MPI_MAX_OBJECT_NAME.
+        let mut text = [0_u8; 256];
+        if !mpi.is_finalizing() {
+            // SAFETY: the window is live, by `of`, and the buffer is large enough.
+            unsafe { (ompi().symbols.PMPI_Win_get_name)(self.0, text.as_mut_ptr().cast(), &mut 0) };
+        }
+        CStr::from_bytes_until_nul(&text).unwrap_or_default().to_string_lossy().into()
     }
 }

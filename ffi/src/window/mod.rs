@@ -27,20 +27,31 @@ pub struct Target<'call> {
 }
 
 #[derive(Clone, Copy)]
-pub struct Accumulate<'call> {
-    pub origin: Buffer<'call>,
-    pub result: Option<Buffer<'call>>,
-    pub target: Target<'call>,
-    pub op: OpHandle,
+pub enum CallKind {
+    Put,
+    Get,
+    Accumulate(OpHandle),
+    GetAccumulate(OpHandle),
+    FetchAndOp(OpHandle),
+    /// With the address of the element that it expects.
+    CompareAndSwap(usize),
 }
 
-/// Each address is of one element of the target's type.
+/// A call that moves data. Ranks, counts and types are as the user gave them.
 #[derive(Clone, Copy)]
-pub struct CompareAndSwap<'call> {
-    pub origin: usize,
-    pub compare: usize,
-    pub result: usize,
+pub struct Call<'call> {
+    pub kind: CallKind,
+    /// A call with one buffer has it as both.
+    pub origin: Buffer<'call>,
+    pub result: Buffer<'call>,
     pub target: Target<'call>,
+}
+
+impl Call<'_> {
+    #[inline(always)]
+    pub fn fetches(&self) -> bool {
+        !matches!(self.kind, CallKind::Put | CallKind::Accumulate(_))
+    }
 }
 
 /// The answer of `MPI_Win_shared_query`.
@@ -90,19 +101,23 @@ impl Assertions {
     }
 }
 
-/// The calls that move data. Ranks, counts and types are as the user gave them.
-///
-/// # Safety
-/// The callers of the unsafe methods vouch that the memory they name stays valid for as long as
-/// MPI requires of the user.
-#[allow(clippy::missing_safety_doc)]
+/// A method that begins with `try_` is a shortcut, here and in [`PassiveTarget`]: it is tried first, and
+/// without a stack frame. It either does the whole call and returns true, or does nothing. None may panic.
 pub trait Communication {
-    unsafe fn put(&self, mpi: InsideMpi, origin: Buffer, target: Target) -> Result;
-    unsafe fn get(&self, mpi: InsideMpi, result: Buffer, target: Target) -> Result;
-    /// With a result, it is `MPI_Get_accumulate`.
-    unsafe fn accumulate(&self, mpi: InsideMpi, call: Accumulate) -> Result;
-    unsafe fn fetch_and_op(&self, mpi: InsideMpi, call: Accumulate) -> Result;
-    unsafe fn compare_and_swap(&self, mpi: InsideMpi, call: CompareAndSwap) -> Result;
+    /// # Safety
+    /// The call's buffers must stay valid for as long as MPI requires of the user.
+    unsafe fn operate(&self, mpi: InsideMpi, call: Call) -> Result;
+
+    /// # Safety
+    /// As for [`Self::operate`].
+    unsafe fn try_operate(&self, _call: Call) -> bool {
+        false
+    }
+
+    /// Whether a request call on `rank` may try its operation's shortcut, which finishes at once.
+    fn try_skip_request(&self, _rank: i32) -> bool {
+        false
+    }
 
     /// Follows the operation of a request call. If that has not finished with its buffers, this
     /// calls `start` and completes the request once it has.
@@ -132,11 +147,17 @@ pub trait PassiveTarget {
     fn sync(&self, mpi: InsideMpi) -> Result;
     fn flush(&self, mpi: InsideMpi, rank: i32, scope: FlushScope) -> Result;
     fn flush_all(&self, mpi: InsideMpi, scope: FlushScope) -> Result;
+
+    fn try_flush(&self, _rank: i32, _scope: FlushScope) -> bool {
+        false
+    }
+
+    fn try_flush_all(&self, _scope: FlushScope) -> bool {
+        false
+    }
 }
 
-pub trait Window:
-    Communication + ActiveTarget + PassiveTarget + Shortcuts + Sync + Sized + 'static
-{
+pub trait Window: Communication + ActiveTarget + PassiveTarget + Sync + Sized + 'static {
     fn shared_query(&self, rank: i32) -> Result<Segment>;
     /// # Safety
     /// The memory must stay valid until it is detached.
@@ -145,42 +166,17 @@ pub trait Window:
 
     /// The window is dropped if this succeeds. One that is still alive when MPI finalizes is dropped
     /// without this call.
-    fn free(&self, mpi: InsideMpi) -> Result;
+    fn free(&self, mpi: InsideMpi, win: Win) -> Result;
 
-    /// Called once, as soon as `win` holds this window.
+    /// Called once, as soon as `win` holds this window, which then stays where it is.
     fn on_installed(&self, win: Win);
-
-    /// Follows that, just before the user gets the window.
-    fn on_ready(&mut self, win: Win);
-
-    /// Follows a successful [`Self::free`].
-    fn on_freed(&mut self, win: Win);
 
     /// What hints are asked of: this window, or the one that it wraps.
     fn innermost(&self) -> &dyn Any;
 
     /// Whether errors are printed even though the program handles them.
     fn is_verbose(&self) -> bool;
-}
 
-/// The commonest calls, tried first and without a stack frame. Each either does the whole call and
-/// returns true, or does nothing and leaves it to [`Window`]. None may panic.
-///
-/// # Safety
-/// As for [`Communication`].
-#[allow(clippy::missing_safety_doc)]
-pub trait Shortcuts {
     /// Asked once. Without shortcuts, every call takes the full path.
     fn has_shortcuts(&self) -> bool;
-
-    unsafe fn try_put(&self, origin: Buffer, target: Target) -> bool;
-    unsafe fn try_get(&self, result: Buffer, target: Target) -> bool;
-    /// Takes only predefined types, so that it serves fetch-and-op too.
-    unsafe fn try_accumulate(&self, call: Accumulate) -> bool;
-    unsafe fn try_compare_and_swap(&self, call: CompareAndSwap) -> bool;
-    fn try_flush(&self, rank: i32, scope: FlushScope) -> bool;
-    fn try_flush_all(&self, scope: FlushScope) -> bool;
-
-    /// Whether a request call on `rank` may try its operation's shortcut, which finishes at once.
-    fn may_skip_tracking(&self, rank: i32) -> bool;
 }

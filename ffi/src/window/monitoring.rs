@@ -2,7 +2,7 @@
 
 use crate::library::abi::Handle;
 use crate::library::{Release, ompi, symbols};
-use crate::{Buffer, Comm, Result};
+use crate::{Buffer, Call, CallKind, Comm, Result};
 use std::ffi::{c_int, c_void};
 use std::ptr;
 use std::sync::atomic::AtomicPtr;
@@ -61,8 +61,8 @@ impl Monitor {
 
     /// Counts an operation that has succeeded, as Open MPI's own components have theirs counted.
     #[cold]
-    pub fn record(&self, rank: i32, sent: Option<Buffer>, received: Option<Buffer>) {
-        let Some(&peer @ 0..) = self.world_ranks.get(rank as usize) else { return };
+    pub fn record(&self, call: Call) {
+        let Some(&peer @ 0..) = self.world_ranks.get(call.target.rank as usize) else { return };
         // `MPI_NO_OP` allows any origin.
         let bytes = |buffer: Buffer| match usize::try_from(buffer.count) {
             Ok(count) if buffer.datatype.is_usable() => count.wrapping_mul(buffer.datatype.size()),
@@ -70,9 +70,10 @@ impl Monitor {
         };
         // SAFETY: the counters exist, with a place for each rank of `MPI_COMM_WORLD`.
         unsafe {
-            (self.record)(peer, sent.map_or(0, bytes), SEND);
-            if let Some(received) = received {
-                (self.record)(peer, bytes(received), RECEIVE);
+            let sent = if matches!(call.kind, CallKind::Get) { 0 } else { bytes(call.origin) };
+            (self.record)(peer, sent, SEND);
+            if call.fetches() {
+                (self.record)(peer, bytes(call.result), RECEIVE);
             }
         }
     }

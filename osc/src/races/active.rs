@@ -1,7 +1,7 @@
 //! The calls of active-target synchronisation.
 
 use super::Checked;
-use super::assertions::{Call, compare_fences};
+use super::assertions::{SyncCall, compare_fences};
 use super::ledger::Ledger;
 use super::note::{Kind, Note};
 use super::report::{Party, Race, Subject};
@@ -80,9 +80,9 @@ fn ranks_of(group: &Group) -> Result<Ranks> {
 }
 
 impl Checked {
-    fn this_call(&self, site: Site, assertions: Assertions) -> Call {
+    fn this_call(&self, site: Site, assertions: Assertions) -> SyncCall {
         let place = self.places.lock().entry(site).or_insert_with(|| site.place().into()).clone();
-        Call { party: Party::new(self.rank(), place), modes: assertions.into() }
+        SyncCall { party: Party::new(self.rank(), place), modes: assertions.into() }
     }
 
     /// It has three barriers. After the first, no owner stores any more, and the operations are carried

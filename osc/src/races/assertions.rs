@@ -9,12 +9,12 @@ const NOCHECK: &str = ", with MPI_MODE_NOCHECK";
 
 /// A synchronisation call.
 #[derive(Clone)]
-pub struct Call {
+pub struct SyncCall {
     pub party: Party,
     pub modes: Modes,
 }
 
-impl Call {
+impl SyncCall {
     fn with_no_check_shown(&self) -> Party {
         self.party.clone().followed_by(if self.modes.no_check { NOCHECK } else { "" })
     }
@@ -29,25 +29,25 @@ pub struct Locks {
 }
 
 struct Lock {
-    call: Call,
+    call: SyncCall,
     is_exclusive: bool,
     /// The first shared lock with `MPI_MODE_NOCHECK` that has been held beside this exclusive one.
-    intruder: Option<Call>,
+    intruder: Option<SyncCall>,
 }
 
 impl Lock {
-    fn race_with(&self, other: &Call) -> Race {
+    fn race_with(&self, other: &SyncCall) -> Race {
         Race::new(
             "MPI_MODE_NOCHECK is false: conflicting locks are held together",
             Subject::Window,
-            [&self.call, other].map(Call::with_no_check_shown),
+            [&self.call, other].map(SyncCall::with_no_check_shown),
             "leave the assertion out, or call MPI_Win_unlock before the other rank locks",
         )
     }
 }
 
 impl Locks {
-    pub fn lock(&mut self, call: Call, target: u64, is_exclusive: bool) -> Vec<Race> {
+    pub fn lock(&mut self, call: SyncCall, target: u64, is_exclusive: bool) -> Vec<Race> {
         let (mut new, mut races) = (Lock { call, is_exclusive, intruder: None }, Vec::new());
         let may_meet = |theirs| theirs == target || theirs == ALL_RANKS || target == ALL_RANKS;
         for (_, old) in self.held.iter_mut().filter(|((_, theirs), _)| may_meet(*theirs)) {
@@ -81,11 +81,11 @@ impl Locks {
 #[derive(Default)]
 pub struct Matches {
     /// By origin. One of the two queues is empty.
-    unmatched: FxHashMap<usize, (VecDeque<Call>, VecDeque<Call>)>,
+    unmatched: FxHashMap<usize, (VecDeque<SyncCall>, VecDeque<SyncCall>)>,
 }
 
 impl Matches {
-    pub fn post(&mut self, origin: usize, post: Call) -> Option<Race> {
+    pub fn post(&mut self, origin: usize, post: SyncCall) -> Option<Race> {
         let (posts, starts) = self.unmatched.entry(origin).or_default();
         let Some(start) = starts.pop_front() else {
             posts.push_back(post);
@@ -95,7 +95,7 @@ impl Matches {
         (post.modes.no_check || start.modes.no_check).then(|| Self::race(title, [&start, &post]))
     }
 
-    pub fn start(&mut self, start: Call) -> Option<Race> {
+    pub fn start(&mut self, start: SyncCall) -> Option<Race> {
         let (posts, starts) = self.unmatched.entry(start.party.rank).or_default();
         let Some(post) = posts.pop_front() else {
             starts.push_back(start);
@@ -105,14 +105,14 @@ impl Matches {
         (post.modes.no_check != start.modes.no_check).then(|| Self::race(title, [&post, &start]))
     }
 
-    fn race(title: &'static str, calls: [&Call; 2]) -> Race {
+    fn race(title: &'static str, calls: [&SyncCall; 2]) -> Race {
         let remedy = "leave the assertion out, or give it to both with MPI_Barrier between them";
-        Race::new(title, Subject::Window, calls.map(Call::with_no_check_shown), remedy)
+        Race::new(title, Subject::Window, calls.map(SyncCall::with_no_check_shown), remedy)
     }
 }
 
 /// If some ranks give an assertion and others do not, one that does is followed by one that does not.
-pub fn compare_fences(previous_rank: Call, own: Call) -> Option<Race> {
+pub fn compare_fences(previous_rank: SyncCall, own: SyncCall) -> Option<Race> {
     let (theirs, ours) = (previous_rank.modes, own.modes);
     let given = if theirs.no_precede && !ours.no_precede {
         ", with MPI_MODE_NOPRECEDE"

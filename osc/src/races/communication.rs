@@ -10,10 +10,7 @@ use crate::gpu;
 use crate::memory::layout::Layout;
 use crate::memory::reduce::Element;
 use crate::memory::{Action, Op};
-use ferry_ffi::{
-    Accumulate, Buffer, Class, Communication, CompareAndSwap, FlushScope, InsideMpi, Request,
-    Result, Shortcuts, Target,
-};
+use ferry_ffi::{Call, Class, Communication, InsideMpi, Request, Result};
 use std::cell::Cell;
 
 thread_local! {
@@ -22,40 +19,9 @@ thread_local! {
 }
 
 impl Communication for Checked {
-    unsafe fn put(&self, mpi: InsideMpi, origin: Buffer, target: Target) -> Result {
-        let op = self.window.transfer_op(Action::Put, origin, target);
-        // SAFETY: passed on.
-        unsafe { self.hold(mpi, target, op, &|| self.window.put(mpi, origin, target)) }
-    }
-
-    unsafe fn get(&self, mpi: InsideMpi, result: Buffer, target: Target) -> Result {
-        let op = self.window.transfer_op(Action::Get, result, target);
-        // SAFETY: passed on.
-        unsafe { self.hold(mpi, target, op, &|| self.window.get(mpi, result, target)) }
-    }
-
-    unsafe fn accumulate(&self, mpi: InsideMpi, call: Accumulate) -> Result {
-        let op = self.window.accumulate_op(call);
-        // SAFETY: passed on.
-        unsafe { self.hold(mpi, call.target, op, &|| self.window.accumulate(mpi, call)) }
-    }
-
-    unsafe fn fetch_and_op(&self, mpi: InsideMpi, call: Accumulate) -> Result {
-        let datatype = call.target.datatype;
-        // SAFETY: passed on.
-        unsafe {
-            match datatype.is_usable() && datatype.predefined().is_some() {
-                true => self.accumulate(mpi, call),
-                // It refuses the type.
-                false => self.window.fetch_and_op(mpi, call),
-            }
-        }
-    }
-
-    unsafe fn compare_and_swap(&self, mpi: InsideMpi, call: CompareAndSwap) -> Result {
-        let op = self.window.swap_op(call);
-        // SAFETY: passed on.
-        unsafe { self.hold(mpi, call.target, op, &|| self.window.compare_and_swap(mpi, call)) }
+    unsafe fn operate(&self, mpi: InsideMpi, call: Call) -> Result {
+        // SAFETY: the user keeps the buffers valid.
+        unsafe { self.hold(mpi, call) }
     }
 
     fn track_request(
@@ -78,29 +44,25 @@ impl Communication for Checked {
 }
 
 impl Checked {
-    /// `at_once` makes the call as the program has, for an operation that cannot be held back.
-    ///
     /// # Safety
     /// The buffers must be valid as MPI requires.
-    unsafe fn hold(
-        &self,
-        mpi: InsideMpi,
-        target: Target,
-        op: Result<Option<Op<Layout>>>,
-        at_once: &dyn Fn() -> Result,
-    ) -> Result {
+    unsafe fn hold(&self, mpi: InsideMpi, call: Call) -> Result {
         LATEST.set(None);
         let site = Site::here();
         self.call(mpi, || {
-            let op = op.inspect_err(|error| self.blame_no_succeed(error.class(), site))?;
-            let (Some(op), rank) = (op, target.rank as usize) else { return Ok(()) };
+            let op = self
+                .window
+                .check(call)
+                .inspect_err(|error| self.blame_no_succeed(error.class(), site))?;
+            let Some((rank, op)) = op else { return Ok(()) };
             let epoch = match self.window.has_locked(rank) {
                 true => Epoch::Lock,
                 false if self.window.has_started() => Epoch::Start,
                 false => Epoch::Fence,
             };
             let is_swap = matches!(op.action, Action::CompareAndSwap);
-            let swapped = is_swap.then(|| Element::of(target.datatype.predefined()?)).flatten();
+            let swapped =
+                is_swap.then(|| Element::of(call.target.datatype.predefined()?)).flatten();
             let access = Access::of(&op, epoch, swapped);
 
             let mut origin = self.origin.lock();
@@ -142,7 +104,9 @@ impl Checked {
                 stream.send(Note { site, access, ..Note::new(kind) }, runs_of(op.target, op.bytes));
             }
             stream.before_issuing(false);
-            at_once().and(stream.after_issuing(access.writes))
+            // SAFETY: the operation is checked, and flushed at once.
+            unsafe { self.window.issue_checked(mpi, rank, &op) }
+                .and(stream.after_issuing(access.writes))
         })
     }
 
@@ -166,39 +130,4 @@ fn has_device_buffer(op: &Op<Layout>) -> bool {
     (op.action.has_operand() && may_hold(op.operand))
         || (op.action.fetches() && may_hold(op.result))
         || (op.compare != 0 && gpu::holds(op.compare))
-}
-
-/// Every call must be seen.
-impl Shortcuts for Checked {
-    fn has_shortcuts(&self) -> bool {
-        false
-    }
-
-    unsafe fn try_put(&self, _: Buffer, _: Target) -> bool {
-        false
-    }
-
-    unsafe fn try_get(&self, _: Buffer, _: Target) -> bool {
-        false
-    }
-
-    unsafe fn try_accumulate(&self, _: Accumulate) -> bool {
-        false
-    }
-
-    unsafe fn try_compare_and_swap(&self, _: CompareAndSwap) -> bool {
-        false
-    }
-
-    fn try_flush(&self, _: i32, _: FlushScope) -> bool {
-        false
-    }
-
-    fn try_flush_all(&self, _: FlushScope) -> bool {
-        false
-    }
-
-    fn may_skip_tracking(&self, _: i32) -> bool {
-        false
-    }
 }

@@ -4,7 +4,7 @@
 //! before that rank's notes. See `courier`.
 
 use super::accesses::{Accesses, Conflict, Source};
-use super::assertions::{Call, Locks, Matches};
+use super::assertions::{Locks, Matches, SyncCall};
 use super::exposure::{Exposure, store_race};
 use super::note::{Epoch, Kind, Note};
 use super::report::{Party, Race, Report, Subject};
@@ -30,7 +30,7 @@ pub struct Ledger {
     watches: Watches,
     locks: Locks,
     pub(super) matches: Matches,
-    pub(super) previous_ranks_fence: Option<Call>,
+    pub(super) previous_ranks_fence: Option<SyncCall>,
     /// Until the caller takes them.
     pub(super) found: Vec<Race>,
 }
@@ -54,7 +54,7 @@ impl Ledger {
         let Note { kind, sender, site, modes, access, number, .. } = note;
         let runs = EncodedRuns::new(body).filter(|run| run.length > 0 && run.span().is_some());
         let blocks = runs.flat_map(Run::blocks);
-        let call = || Call { party: self.places.party(sender, site), modes };
+        let call = || SyncCall { party: self.places.party(sender, site), modes };
         match kind {
             Kind::Place => {
                 let place = Place::decode(&String::from_utf8_lossy(body)).unwrap_or_default();

@@ -123,7 +123,7 @@ impl ferry_ffi::Window for Checked {
         })
     }
 
-    fn free(&self, mpi: InsideMpi) -> Result {
+    fn free(&self, mpi: InsideMpi, win: Win) -> Result {
         let _in_call = InCall::of(self);
         if self.window.may_fence(mpi) {
             // A fence's epoch may still be open. The window's own barrier reports a lost rank.
@@ -133,25 +133,22 @@ impl ferry_ffi::Window for Checked {
             self.inbox.attention.detach();
             self.report(mpi);
         }
-        self.window.free(mpi)
+        self.window.free(mpi, win)
     }
 
     fn on_installed(&self, win: Win) {
         self.window.on_installed(win);
-    }
-
-    fn on_ready(&mut self, win: Win) {
-        self.window.on_ready(win);
         // SAFETY: the window is in its module now. `free` and `drop` detach it.
         unsafe { self.inbox.attention.attach(self) };
     }
 
-    fn on_freed(&mut self, win: Win) {
-        self.window.on_freed(win);
-    }
-
     fn innermost(&self) -> &dyn Any {
         self.window.innermost()
+    }
+
+    /// Every call must be seen.
+    fn has_shortcuts(&self) -> bool {
+        false
     }
 
     fn is_verbose(&self) -> bool {

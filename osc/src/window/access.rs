@@ -1,27 +1,17 @@
-//! Checks the target and the buffers of an operation, as far as the origin can.
-//!
-//! The `dense` methods take the commonest calls: one dense type on all sides. They explain nothing,
-//! so whatever they turn down, right or wrong, is checked again by the others.
+//! Checks a call that moves data, for any datatypes, as far as the origin can.
 
 use super::Window;
 use super::lenient::Mistake;
 use crate::memory::layout::{Layout, Place};
-use crate::memory::reduce::Reduction;
 use crate::memory::{Action, Op};
 use crate::path::{DataPath, Peer};
-use ferry_ffi::{
-    Accumulate, Basic, Buffer, CompareAndSwap, Error, Family, Flavor, HandleMap, Result, Target,
-    error,
-};
+use ferry_ffi::{Basic, Call, CallKind, Error, Family, Flavor, Result, Target, error};
 use std::ops::Range;
 
-/// The size of each named type that a compare-and-swap has used all of.
-pub static SWAP_BYTES: HandleMap<usize, 256> = HandleMap::empty();
+/// The rank to issue an operation to, and the operation. `None` if there is nothing to do.
+pub type Checked<'a> = Result<Option<(usize, Op<Layout<'a>>)>>;
 
-/// The rank to issue an operation to, its layout at its offset there, and the span of its bytes.
-pub type Located<'a> = (i32, (Layout<'a>, Range<usize>));
-
-/// The layout with its span, if all its bytes are among the first `size`.
+/// The layout with its span, if all its bytes are among the first `size`. The gaps need not be.
 #[inline(always)]
 fn within(layout: Layout, size: usize) -> Option<(Layout, Range<usize>)> {
     let in_range = |span: Option<Range<usize>>| span.filter(|span| span.end <= size);
@@ -35,101 +25,39 @@ fn within(layout: Layout, size: usize) -> Option<(Layout, Range<usize>)> {
     Some((layout, span?))
 }
 
-#[inline(always)]
-fn is_alike(buffer: Buffer, target: Target) -> bool {
-    buffer.datatype == target.datatype && buffer.count == target.count
-}
-
 impl Window {
-    /// Checks the epoch, and that `bytes` from `first` past the displacement are in range. Returns
-    /// their offset. A negative length is too long.
+    /// Gives the error that the call is to give, if there is one.
     #[inline(always)]
-    fn dense_offset(
-        &self,
-        peer: &Peer,
-        target: Target,
-        first: isize,
-        bytes: usize,
-    ) -> Option<usize> {
-        self.epochs.is_open(&peer.hold).then_some(())?;
-        let offset =
-            target.displacement.checked_mul(peer.unit as isize)?.checked_add(first)? as usize;
-        (offset < peer.size && bytes.wrapping_sub(1) < peer.size - offset).then_some(offset)
-    }
-
-    #[inline(always)]
-    pub(super) fn dense_transfer(
-        &self,
-        peer: &Peer,
-        action: Action,
-        buffer: Buffer,
-        target: Target,
-    ) -> Option<Op<usize>> {
-        let datatype =
-            Some(target.datatype).filter(|it| it.is_dense() && is_alike(buffer, target))?;
-        let bytes = target.count.checked_mul(datatype.size() as isize)? as usize;
-        let first = datatype.true_bounds().0;
-        let address = buffer.address.wrapping_add_signed(first);
-        Some(Op::dense(
-            action,
-            self.dense_offset(peer, target, first, bytes)?,
-            bytes,
-            address,
-            address,
-        ))
-    }
-
-    /// `reduction` is that of the target's type, which has no padding.
-    #[inline(always)]
-    pub(super) fn dense_accumulate(
-        &self,
-        peer: &Peer,
-        reduction: &'static Reduction,
-        call: Accumulate,
-    ) -> Option<Op<usize>> {
-        let Accumulate { origin, result, target, .. } = call;
-        let is_apart =
-            |result: Buffer| is_alike(result, target) && result.address != origin.address;
-        if !(result.is_none_or(is_apart) && (is_alike(origin, target) || !reduction.has_operand()))
-        {
-            return None;
-        }
-        let bytes = target.count.checked_mul(reduction.size() as isize)? as usize;
-        let (action, result) =
-            (Action::accumulate(reduction, result.is_some()), result.map_or(0, |it| it.address));
-        Some(Op::dense(
-            action,
-            self.dense_offset(peer, target, 0, bytes)?,
-            bytes,
-            origin.address,
-            result,
-        ))
-    }
-
-    #[inline(always)]
-    pub(super) fn dense_swap(&self, peer: &Peer, call: CompareAndSwap) -> Option<Op<usize>> {
-        let bytes = *SWAP_BYTES.get((call.target.datatype.address(), 0))?;
-        Some(swap_op(call, self.dense_offset(peer, call.target, 0, bytes)?, bytes))
-    }
-
-    /// Checks the rank and the epoch, and the target's count and type.
-    #[inline]
-    pub(super) fn admit<'a>(&self, target: Target<'a>) -> Result<Layout<'a>> {
+    pub fn check<'a>(&self, call: Call<'a>) -> Checked<'a> {
+        let Call { kind, origin, target, .. } = call;
         let admitted = self.epochs.admit(&self.peer(target.rank)?.hold, target.rank);
         admitted.or_else(|error| self.tolerate(Mistake::ACCESS_OUTSIDE_EPOCH, error))?;
-        Layout::new(target.count, target.datatype, "target")
-    }
-
-    /// Checks the range of an admitted target that has some bytes. The gaps between those need not be
-    /// in range.
-    #[inline]
-    pub(super) fn locate<'a>(&self, target: Target, layout: Layout<'a>) -> Result<Located<'a>> {
+        let remote = Layout::new(target.count, target.datatype, "target")?;
+        let op = match kind {
+            CallKind::Put | CallKind::Get => {
+                let local = Layout::of(origin, "origin")?;
+                let (action, to, from) = match call.fetches() {
+                    true => (Action::Get, local, remote),
+                    false => (Action::Put, remote, local),
+                };
+                Op::new(action, self.matched_bytes(to, from)?, (remote, 0..0), local, local)
+            }
+            CallKind::Accumulate(op) | CallKind::GetAccumulate(op) | CallKind::FetchAndOp(op) => {
+                self.check_accumulate(call, op, remote)?
+            }
+            CallKind::CompareAndSwap(compare) => Op { compare, ..self.check_swap(call, remote)? },
+        };
+        if op.bytes == 0 {
+            return Ok(None);
+        }
         let peer = &self.peers[target.rank as usize];
         let offset = target.displacement.checked_mul(peer.unit as isize);
-        match offset.and_then(|offset| within(layout.at(offset as usize), peer.size)) {
-            Some(place) => Ok((target.rank, place)),
-            None => self.locate_in_common_block(target, offset, layout),
-        }
+        let (rank, (target, span)) =
+            match offset.and_then(|it| within(remote.at(it as usize), peer.size)) {
+                Some(place) => (target.rank as usize, place),
+                None => (0, self.locate_in_common_block(target, offset, remote)?),
+            };
+        Ok(Some((rank, Op { target, span, ..op })))
     }
 
     /// Programs address the whole of a contiguous shared window through one rank. It begins at rank 0.
@@ -139,7 +67,7 @@ impl Window {
         target: Target,
         offset: Option<isize>,
         layout: Layout<'a>,
-    ) -> Result<Located<'a>> {
+    ) -> Result<(Layout<'a>, Range<usize>)> {
         let find = || {
             let (_, start, total) = self.peers.all.common_block?;
             let DataPath::Mapped { base } = self.peers[target.rank as usize].data else {
@@ -149,7 +77,7 @@ impl Window {
         };
         let error = self.out_of_range(target, layout.bytes);
         let Some(place) = find() else { return Err(error) };
-        self.tolerate(Mistake::OTHER_RANKS_SEGMENT, error).map(|()| (0, place))
+        self.tolerate(Mistake::OTHER_RANKS_SEGMENT, error).map(|()| place)
     }
 
     #[cold]
@@ -191,12 +119,4 @@ fn garbles(to: Basic, from: Basic) -> bool {
         _ => None,
     };
     kind(to).zip(kind(from)).is_some_and(|(to, from)| to != from)
-}
-
-#[inline(always)]
-pub fn swap_op(call: CompareAndSwap, offset: usize, bytes: usize) -> Op<usize> {
-    Op {
-        compare: call.compare,
-        ..Op::dense(Action::CompareAndSwap, offset, bytes, call.origin, call.result)
-    }
 }

@@ -1,14 +1,14 @@
 //! The checks of the atomic operations, for any datatypes.
 
 use super::Window;
-use super::access::{SWAP_BYTES, swap_op};
 use super::lenient::Mistake;
-use crate::gpu;
-use crate::memory::layout::{Layout, Place, copy_bytes};
+use crate::memory::layout::{Layout, Place};
 use crate::memory::reduce::{self, Element, Reduction, is_swappable};
 use crate::memory::{Action, Op};
-use ferry_ffi::{Accumulate, CompareAndSwap, InsideMpi, ReduceOp, Result, error};
-use std::ops::Range;
+use ferry_ffi::{Call, CallKind, HandleMap, OpHandle, ReduceOp, Result, error};
+
+/// The size of each named type that a compare-and-swap has used all of.
+pub static SWAP_BYTES: HandleMap<usize, 256> = HandleMap::empty();
 
 /// The type of all its elements. `None` if they differ, or if a member has none.
 fn element_of(layout: Layout) -> Result<Option<Element>> {
@@ -44,49 +44,33 @@ impl Window {
         }
     }
 
-    /// # Safety
-    /// The buffers must be valid as MPI requires.
+    /// The operation is yet to be placed at its target.
     #[inline(never)]
-    pub(super) unsafe fn accumulate_any(&self, mpi: InsideMpi, call: Accumulate) -> Result {
-        let Some((rank, mut op)) = self.check_accumulate(call)? else { return Ok(()) };
-        // Programs do pass one variable as both the operand and the result of a fetch-and-op.
-        let mut saved = [0_u8; Element::MAX_SIZE];
-        let is_aliased = call.result.is_some_and(|result| result.address == call.origin.address)
-            && op.action.has_operand()
-            && !gpu::may_hold(op.operand, op.bytes);
-        let span = is_aliased.then(|| op.operand.at(0).span()).flatten();
-        if let Some(Range { start: 0, end: length @ ..=Element::MAX_SIZE }) = span {
-            // SAFETY: the operand spans that many bytes, and the copy has room for them.
-            unsafe { copy_bytes(saved.as_mut_ptr() as usize, op.operand.address, length) };
-            op.operand = op.operand.at(saved.as_ptr() as usize);
-        }
-        // SAFETY: the operation is checked, and every path reads so short an operand at once.
-        unsafe { self.issue(mpi, rank, &op) }?;
-        self.flush_if_outside_epoch(mpi, call.target.rank)
-    }
-
-    /// With the rank to issue it to. `None` if there is nothing to do.
-    #[inline(always)]
     pub(super) fn check_accumulate<'a>(
         &self,
-        call: Accumulate<'a>,
-    ) -> Result<Option<(i32, Op<Layout<'a>>)>> {
-        let remote = self.admit(call.target)?;
-        let op = call
-            .op
+        call: Call<'a>,
+        op: OpHandle,
+        remote: Layout<'a>,
+    ) -> Result<Op<Layout<'a>>> {
+        if matches!(call.kind, CallKind::FetchAndOp(_)) && remote.datatype.predefined().is_none() {
+            let error = error!(Type, "MPI_Fetch_and_op needs a predefined datatype");
+            self.tolerate(Mistake::DERIVED_TYPE, error)?;
+        }
+        Reduction::learn(remote.datatype, op);
+        let op = op
             .predefined()
             .ok_or_else(|| error!(Op, "an accumulate needs a predefined operation"))?;
+
         // Whichever buffer is not used borrows the target's layout, and is never touched.
         let (mut operand, mut result, mut bytes) = (remote, remote, remote.bytes);
         let mut element = if bytes > 0 { element_of(remote)? } else { None };
         if op != ReduceOp::NoOp {
-            operand = Layout::new(call.origin.count, call.origin.datatype, "origin")?
-                .at(call.origin.address);
+            operand = Layout::of(call.origin, "origin")?;
             element = self.common_element(element, remote, operand, op)?;
             bytes = self.matched_bytes(remote, operand)?;
         }
-        if let Some(buffer) = call.result {
-            result = Layout::new(buffer.count, buffer.datatype, "result")?.at(buffer.address);
+        if call.fetches() {
+            result = Layout::of(call.result, "result")?;
             element = self.common_element(element, remote, result, op)?;
             if self.matched_bytes(result, remote)? != bytes {
                 return Err(error!(
@@ -96,8 +80,9 @@ impl Window {
             }
         }
         if bytes == 0 {
-            return Ok(None);
+            return Ok(Op::new(Action::Get, 0, (remote, 0..0), operand, result));
         }
+
         let record = element.is_none().then(|| remote.datatype.size());
         if record.is_some() && !matches!(op, ReduceOp::Replace | ReduceOp::NoOp) {
             return Err(error!(
@@ -109,14 +94,13 @@ impl Window {
         let element = element.unwrap_or_else(Element::byte);
         let reduction = Reduction::new(element, op)
             .ok_or_else(|| error!(Op, "MPI_{} is not defined on {element} elements", op.name()))?;
-        let action = Action::accumulate(reduction, call.result.is_some());
-        let (rank, place) = self.locate(call.target, remote)?;
-        Ok(Some((rank, Op { record, ..Op::new(action, bytes, place, operand, result) })))
+        let action = Action::accumulate(reduction, call.fetches());
+        Ok(Op { record, ..Op::new(action, bytes, (remote, 0..0), operand, result) })
     }
 
+    /// The same for a compare-and-swap.
     #[inline(never)]
-    pub(super) fn check_swap(&self, call: CompareAndSwap) -> Result<(i32, Op<usize>)> {
-        let layout = self.admit(call.target)?;
+    pub(super) fn check_swap<'a>(&self, call: Call, layout: Layout<'a>) -> Result<Op<Layout<'a>>> {
         let bytes = match layout.datatype.predefined() {
             Some(basic) => {
                 let bytes = reduce::swap_bytes(basic).ok_or_else(|| {
@@ -141,7 +125,7 @@ impl Window {
                 self.tolerate(Mistake::DERIVED_TYPE, error).map(|()| bytes)?
             }
         };
-        let (rank, (place, _)) = self.locate(call.target, layout)?;
-        Ok((rank, swap_op(call, place.address, bytes)))
+        let [operand, result] = [call.origin, call.result].map(|it| layout.at(it.address));
+        Ok(Op::new(Action::CompareAndSwap, bytes, (layout, 0..0), operand, result))
     }
 }

@@ -3,46 +3,21 @@
 
 use super::Window;
 use crate::epoch::Epoch;
-use crate::memory::layout::{Layout, Place};
-use crate::memory::{Action, Op};
+use crate::memory::Op;
+use crate::memory::layout::Place;
 use crate::path::Peers;
 use crate::settings::Settings;
 use crate::sync;
-use ferry_ffi::{Accumulate, Buffer, CompareAndSwap, Flavor, InsideMpi, Result, Target};
-
-/// The error that a call would give, or its operation, if that has any bytes. The checks are strict,
-/// so it is for the rank that the call names.
-type Checked<'a> = Result<Option<Op<Layout<'a>>>>;
+use ferry_ffi::{Flavor, InsideMpi, Result};
 
 impl Window {
-    pub fn transfer_op<'a>(
-        &self,
-        action: Action,
-        buffer: Buffer<'a>,
-        target: Target<'a>,
-    ) -> Checked<'a> {
-        Ok(self.check_transfer(action, buffer, target)?.map(|(_, op)| op))
-    }
-
-    pub fn accumulate_op<'a>(&self, call: Accumulate<'a>) -> Checked<'a> {
-        Ok(self.check_accumulate(call)?.map(|(_, op)| op))
-    }
-
-    pub fn swap_op<'a>(&self, call: CompareAndSwap<'a>) -> Checked<'a> {
-        let (_, Op { action, bytes, target, span, .. }) = self.check_swap(call)?;
-        let one = Layout::new(1, call.target.datatype, "target")?;
-        let (operand, result) = (one.at(call.origin), one.at(call.result));
-        let op = Op::new(action, bytes, (one.at(target), span), operand, result);
-        Ok(Some(Op { compare: call.compare, ..op }))
-    }
-
     /// # Safety
     /// The operation must have been checked, in an epoch that is still open, with
     /// buffers that stay valid until it is flushed.
     #[inline(never)]
     pub unsafe fn issue_checked(&self, mpi: InsideMpi, rank: usize, op: &Op<impl Place>) -> Result {
         // SAFETY: passed on.
-        unsafe { self.issue(mpi, rank as i32, op) }
+        unsafe { self.issue(mpi, rank, op) }
     }
 
     /// A fence's barrier, which leaves the epochs as they are.

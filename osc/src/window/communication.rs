@@ -1,65 +1,51 @@
 //! The calls that move data. Each makes one [`Op`], and issues it.
 
 use super::Window;
-use super::lenient::Mistake;
-use crate::memory::layout::{Layout, Place};
-use crate::memory::reduce::Reduction;
+use super::accumulate::SWAP_BYTES;
+use crate::memory::layout::{Place, copy_bytes};
+use crate::memory::reduce::{Element, Reduction};
 use crate::memory::{ATOMIC_PIECE, Action, Op};
-use crate::observe;
-use crate::path::PeerRef;
-use ferry_ffi::{
-    Accumulate, Buffer, Communication, CompareAndSwap, InsideMpi, Request, Result, Target, error,
-};
+use crate::path::{AtomicPath, DataPath, Peer, PeerRef, SPLIT_MAPPED_FROM};
+use crate::{gpu, observe};
+use ferry_ffi::{Buffer, Call, CallKind, Communication, InsideMpi, Request, Result};
+use std::ops::Range;
 
 impl Communication for Window {
+    /// The hot path: a dense operation on mapped memory, whose stripe, if it needs one, is free.
     #[inline(always)]
-    unsafe fn put(&self, mpi: InsideMpi, origin: Buffer, target: Target) -> Result {
-        // SAFETY: passed on.
-        unsafe { self.transfer(mpi, Action::Put, origin, target) }
-    }
-
-    #[inline(always)]
-    unsafe fn get(&self, mpi: InsideMpi, result: Buffer, target: Target) -> Result {
-        // SAFETY: passed on.
-        unsafe { self.transfer(mpi, Action::Get, result, target) }
-    }
-
-    #[inline(always)]
-    unsafe fn accumulate(&self, mpi: InsideMpi, call: Accumulate) -> Result {
-        // Finding the reduction also lets the next such call take the shortcut.
-        let dense = Reduction::of_dense(call.target.datatype, call.op).and_then(|reduction| {
-            self.dense_accumulate(self.peers.get(call.target.rank as usize)?, reduction, call)
-        });
-        // SAFETY: the operation is checked; the rest is passed on.
+    unsafe fn try_operate(&self, call: Call) -> bool {
+        let Some(peer @ &Peer { data: DataPath::Mapped { base }, .. }) =
+            self.peers.get(call.target.rank as usize)
+        else {
+            return false;
+        };
+        let is_short = |op: &Op<usize>| op.action.is_atomic() || op.bytes < SPLIT_MAPPED_FROM;
+        let Some(op) = self.check_dense(peer, call).filter(is_short) else { return false };
+        // SAFETY: the target is in range, and the user keeps the buffers valid. A mapped peer has a control
+        // block, by `Peers::new`.
         unsafe {
-            match dense.filter(|op| op.bytes <= ATOMIC_PIECE) {
-                Some(op) => self.issue(mpi, call.target.rank, &op),
-                None => self.accumulate_any(mpi, call),
+            let stripes = || &peer.control.as_ref().unwrap_unchecked().stripes;
+            op.apply(base, |span| (peer.atomics == AtomicPath::Cpu).then(stripes)?.try_lock(span))
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn operate(&self, mpi: InsideMpi, call: Call) -> Result {
+        let rank = call.target.rank as usize;
+        let dense = self.peers.get(rank).and_then(|peer| self.check_dense(peer, call));
+        // SAFETY: the target is in range, and the user keeps the buffers valid.
+        unsafe {
+            match dense.filter(|op| !op.action.is_atomic() || op.bytes <= ATOMIC_PIECE) {
+                Some(op) => self.issue(mpi, rank, &op),
+                None => self.operate_on_layouts(mpi, call),
             }
         }
     }
 
     #[inline(always)]
-    unsafe fn fetch_and_op(&self, mpi: InsideMpi, call: Accumulate) -> Result {
-        if call.target.datatype.is_usable() && call.target.datatype.predefined().is_none() {
-            self.tolerate(
-                Mistake::DERIVED_TYPE,
-                error!(Type, "MPI_Fetch_and_op needs a predefined datatype"),
-            )?;
-        }
-        // SAFETY: passed on.
-        unsafe { self.accumulate(mpi, call) }
-    }
-
-    #[inline(always)]
-    unsafe fn compare_and_swap(&self, mpi: InsideMpi, call: CompareAndSwap) -> Result {
-        let dense =
-            self.peers.get(call.target.rank as usize).and_then(|peer| self.dense_swap(peer, call));
-        let (rank, op) =
-            dense.map_or_else(|| self.check_swap(call), |op| Ok((call.target.rank, op)))?;
-        // SAFETY: the operation is checked; the rest is passed on.
-        unsafe { self.issue(mpi, rank, &op) }?;
-        self.flush_if_outside_epoch(mpi, call.target.rank)
+    fn try_skip_request(&self, rank: i32) -> bool {
+        let is_mapped = |peer: &Peer| matches!(peer.data, DataPath::Mapped { .. });
+        self.peers.get(rank as usize).is_some_and(|peer| is_mapped(peer) && peer.budget.try_spend())
     }
 
     #[inline(always)]
@@ -75,69 +61,74 @@ impl Communication for Window {
 }
 
 impl Window {
+    /// Takes the commonest calls: one dense type on all sides. It explains nothing, so whatever it turns
+    /// down, right or wrong, goes to [`Self::check`].
+    #[inline(always)]
+    fn check_dense(&self, peer: &Peer, call: Call) -> Option<Op<usize>> {
+        let Call { kind, origin, result, target } = call;
+        let datatype = target.datatype;
+        let is_alike = |buffer: Buffer| buffer.datatype == datatype && buffer.count == target.count;
+        let (action, size, first, compare) = match kind {
+            CallKind::Put | CallKind::Get => {
+                (datatype.is_dense() && is_alike(origin)).then_some(())?;
+                let action = if call.fetches() { Action::Get } else { Action::Put };
+                (action, datatype.size(), datatype.true_bounds().0, 0)
+            }
+            CallKind::Accumulate(op) | CallKind::GetAccumulate(op) | CallKind::FetchAndOp(op) => {
+                let reduction = Reduction::recall(datatype, op)?;
+                let is_apart =
+                    !call.fetches() || (is_alike(result) && result.address != origin.address);
+                (is_apart && (is_alike(origin) || !reduction.has_operand())).then_some(())?;
+                (Action::accumulate(reduction, call.fetches()), reduction.size(), 0, 0)
+            }
+            CallKind::CompareAndSwap(compare) => {
+                (Action::CompareAndSwap, *SWAP_BYTES.get((datatype.address(), 0))?, 0, compare)
+            }
+        };
+        // A negative length is too long.
+        let bytes = target.count.checked_mul(size as isize)? as usize;
+        self.epochs.is_open(&peer.hold).then_some(())?;
+        let offset =
+            target.displacement.checked_mul(peer.unit as isize)?.checked_add(first)? as usize;
+        (offset < peer.size && bytes.wrapping_sub(1) < peer.size - offset).then_some(())?;
+        let address = |buffer: Buffer| buffer.address.wrapping_add_signed(first);
+        Some(Op { compare, ..Op::dense(action, offset, bytes, address(origin), address(result)) })
+    }
+
+    /// # Safety
+    /// As for [`Communication::operate`].
+    #[inline(never)]
+    unsafe fn operate_on_layouts(&self, mpi: InsideMpi, call: Call) -> Result {
+        let Some((rank, mut op)) = self.check(call)? else { return Ok(()) };
+
+        // Programs do pass one variable as both the operand and the result of a fetch-and-op.
+        let mut saved = [0_u8; Element::MAX_SIZE];
+        let is_aliased = matches!(op.action, Action::GetAccumulate(it) if it.has_operand())
+            && call.result.address == call.origin.address
+            && !gpu::may_hold(op.operand, op.bytes);
+        let span = is_aliased.then(|| op.operand.at(0).span()).flatten();
+        if let Some(Range { start: 0, end: length @ ..=Element::MAX_SIZE }) = span {
+            // SAFETY: the operand spans that many bytes, and the copy has room for them.
+            unsafe { copy_bytes(saved.as_mut_ptr() as usize, op.operand.address, length) };
+            op.operand = op.operand.at(saved.as_ptr() as usize);
+        }
+        // SAFETY: the operation is checked, and every path reads so short an operand at once.
+        unsafe { self.issue(mpi, rank, &op) }?;
+        self.flush_if_outside_epoch(mpi, call.target.rank)
+    }
+
     /// Every operation but a shortcut's passes here.
     ///
     /// # Safety
     /// As for `PeerRef::issue`.
     #[inline(always)]
-    pub(super) unsafe fn issue<P: Place>(&self, mpi: InsideMpi, rank: i32, op: &Op<P>) -> Result {
+    pub unsafe fn issue<P: Place>(&self, mpi: InsideMpi, rank: usize, op: &Op<P>) -> Result {
         // SAFETY: passed on.
-        let path = unsafe { PeerRef::new(mpi, &self.peers, rank as usize).issue(op) }?;
+        let path = unsafe { PeerRef::new(mpi, &self.peers, rank).issue(op) }?;
         if self.settings().stats || ferry_ffi::is_watched() {
-            let transport =
-                self.peers.table().connections[rank as usize].as_ref().map(|it| it.transport);
+            let transport = self.peers.table().connections[rank].as_ref().map(|it| it.transport);
             observe::count(op.action, op.bytes, path, transport);
         }
         Ok(())
-    }
-
-    /// # Safety
-    /// The buffer must be valid as MPI requires.
-    #[inline(always)]
-    unsafe fn transfer(
-        &self,
-        mpi: InsideMpi,
-        action: Action,
-        buffer: Buffer,
-        target: Target,
-    ) -> Result {
-        let peer = self.peers.get(target.rank as usize);
-        // SAFETY: the operation is checked; the rest is passed on.
-        unsafe {
-            match peer.and_then(|peer| self.dense_transfer(peer, action, buffer, target)) {
-                Some(op) => self.issue(mpi, target.rank, &op),
-                None => self.transfer_any(mpi, action, buffer, target),
-            }
-        }
-    }
-
-    #[inline(never)]
-    unsafe fn transfer_any(
-        &self,
-        mpi: InsideMpi,
-        action: Action,
-        buffer: Buffer,
-        target: Target,
-    ) -> Result {
-        let Some((rank, op)) = self.check_transfer(action, buffer, target)? else { return Ok(()) };
-        // SAFETY: the operation is checked; the rest is passed on.
-        unsafe { self.issue(mpi, rank, &op) }?;
-        self.flush_if_outside_epoch(mpi, target.rank)
-    }
-
-    /// With the rank to issue it to. `None` if there is nothing to do.
-    #[inline(always)]
-    pub(super) fn check_transfer<'a>(
-        &self,
-        action: Action,
-        buffer: Buffer<'a>,
-        target: Target<'a>,
-    ) -> Result<Option<(i32, Op<Layout<'a>>)>> {
-        let remote = self.admit(target)?;
-        let local = Layout::new(buffer.count, buffer.datatype, "origin")?.at(buffer.address);
-        let (to, from) = if action.fetches() { (local, remote) } else { (remote, local) };
-        let bytes @ 1.. = self.matched_bytes(to, from)? else { return Ok(None) };
-        let (rank, place) = self.locate(target, remote)?;
-        Ok(Some((rank, Op::new(action, bytes, place, local, local))))
     }
 }

@@ -4,82 +4,44 @@ use ferry_ffi::{Creation, Flavor, HintState, KeyList, Win};
 use ferry_transport::api::Transports;
 use parking_lot::Mutex;
 use std::ffi::CString;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 const KEPT: usize = 16;
 
-static SPARES: Mutex<Vec<Spare>> = Mutex::new(Vec::new());
+static SPARES: Mutex<Vec<ReusableKeys>> = Mutex::new(Vec::new());
 
-struct Spare {
+pub struct ReusableKeys {
     flavor: Flavor,
+    /// They are among the keys, and differ between sessions.
     memory_kinds: Option<CString>,
-    transports: Transports,
+    /// Once a window has declared them all: what `ferry_transports` says, and the keys as they were then.
+    pub declared: Option<(Transports, KeyList)>,
+    /// The keys, or while a window has those, the empty state that they replaced.
     state: HintState,
 }
 
-#[derive(Default)]
-pub struct HintReuse {
-    /// What the inherited keys report, and the empty state that they replaced.
-    inherited: Option<(Transports, HintState)>,
-    /// The keys as they were declared, if they are fit to pass on.
-    declared: Option<KeyList>,
-    may_pass_on: bool,
-    /// They are among the keys, and differ between sessions.
-    memory_kinds: Option<CString>,
-    /// Relaxed: the user orders `MPI_Win_set_info` before `MPI_Win_free`.
-    is_changed: AtomicBool,
-}
-
-impl HintReuse {
-    pub fn inherit(creation: &Creation) -> Self {
-        if creation.has_info {
-            return Self::default();
-        }
+impl ReusableKeys {
+    /// Gives the window a freed one's keys, if there are any.
+    pub fn inherit(creation: &Creation) -> Option<Self> {
+        (!creation.has_info).then_some(())?;
+        let (flavor, memory_kinds) = (creation.flavor, creation.memory_kinds.clone());
         let mut spares = SPARES.lock();
-        let spare = spares.iter().rposition(|spare| {
-            spare.flavor == creation.flavor && spare.memory_kinds == creation.memory_kinds
-        });
-        let inherited = spare.map(|index| {
-            let Spare { transports, mut state, .. } = spares.swap_remove(index);
-            creation.win.swap_hints(&mut state);
-            (transports, state)
-        });
-        let memory_kinds = creation.memory_kinds.clone();
-        Self { inherited, may_pass_on: true, memory_kinds, ..Self::default() }
+        let fits = |it: &Self| it.flavor == flavor && it.memory_kinds == memory_kinds;
+        let Some(index) = spares.iter().rposition(fits) else {
+            return Some(Self { flavor, memory_kinds, declared: None, state: HintState::empty() });
+        };
+        let mut keys = spares.swap_remove(index);
+        creation.win.swap_hints(&mut keys.state);
+        Some(keys)
     }
 
-    /// What `ferry_transports` says, if the window has inherited its keys.
-    pub fn inherited(&self) -> Option<Transports> {
-        self.inherited.as_ref().map(|&(transports, _)| transports)
-    }
-
-    /// To be called once every key is declared. One that was declared twice would pile up.
-    pub fn seal(&mut self, win: Win, transports: Transports) {
-        let is_fit = self.may_pass_on && self.inherited().is_none_or(|former| former == transports);
-        (self.declared, self.is_changed) = (win.key_list().filter(|_| is_fit), false.into());
-    }
-
-    pub fn note_change(&self) {
-        self.is_changed.store(true, Relaxed);
-    }
-
-    pub fn pass_on(&mut self, win: Win, flavor: Flavor, transports: Transports) {
-        if !self.is_changed.load(Relaxed)
-            && self.declared.is_some()
-            && self.declared == win.key_list()
-        {
-            let mut state = self.inherited.take().map_or_else(HintState::empty, |(_, state)| state);
-            win.swap_hints(&mut state);
+    pub fn pass_on(mut self, win: Win) {
+        if self.declared.as_ref().is_some_and(|(_, keys)| Some(keys) == win.key_list().as_ref()) {
+            win.swap_hints(&mut self.state);
             let mut spares = SPARES.lock();
             if spares.len() == KEPT {
                 spares.remove(0);
             }
-            spares.push(Spare {
-                flavor,
-                memory_kinds: self.memory_kinds.take(),
-                transports,
-                state,
-            });
+            spares.push(self);
         }
     }
 

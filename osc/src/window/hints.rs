@@ -120,38 +120,45 @@ pub fn declare(creation: &Creation) -> Result<Hints> {
 
 /// Declares what is known only once the window is made.
 pub fn declare_outcomes(window: &Window, win: Win) -> Result {
+    let (keys, transports) = (window.keys.lock().take(), window.peers.table().transports);
     for hint in [&NIC_ATOMICS, &NIC_LOCKS].into_iter().filter(|_| window.has_nic_hints) {
         win.declare_hint::<Window, ()>(hint.key, hint.default, |_| ())?;
     }
-    if window.hint_reuse.inherited() == Some(window.peers.table().transports) {
-        return Ok(());
+    let former = keys.as_ref().and_then(|keys| keys.declared.as_ref()).map(|it| it.0);
+    if former != Some(transports) {
+        win.declare_hint::<Window, ()>(TRANSPORTS, transports.names(), |_| ())?;
     }
-    win.declare_hint::<Window, ()>(TRANSPORTS, window.peers.table().transports.names(), |_| ())
+    // A key that was declared twice would pile up.
+    if let Some(mut keys) = keys.filter(|_| former.is_none_or(|it| it == transports)) {
+        keys.declared = win.key_list().map(|list| (transports, list));
+        *window.keys.lock() = Some(keys);
+    }
+    Ok(())
 }
 
 impl Hinted for Window {
     fn overrule_hint(window: Option<&Self>, key: &CStr, requested: &CStr) -> Option<&'static CStr> {
-        window.inspect(|window| window.hint_reuse.note_change());
-        overrule(window, key, requested)
+        // The program may be changing them.
+        window.inspect(|window| *window.keys.lock() = None);
+        let truth = |is_on| Some(if is_on { c"true" } else { c"false" });
+        match window {
+            _ if key == TRANSPORTS => window.map(|window| window.peers.table().transports.names()),
+            Some(window) if key == NIC_ATOMICS.key => {
+                truth(window.peers[0].atomics == AtomicPath::Nic)
+            }
+            Some(window) if key == NIC_LOCKS.key => truth(window.peers[0].lock == LockPath::Nic),
+            _ => {
+                let others = [
+                    &GRANULARITY,
+                    &MEMORY_KINDS,
+                    &NONCONTIGUOUS,
+                    &ALIGNMENT,
+                    &NIC_ATOMICS,
+                    &NIC_LOCKS,
+                ];
+                let hint = STANDARD.iter().chain(others).find(|hint| hint.key == key)?;
+                (!requested.to_str().is_ok_and(hint.is_valid)).then_some(hint.default)
+            }
+        }
     }
-}
-
-fn overrule(window: Option<&Window>, key: &CStr, requested: &CStr) -> Option<&'static CStr> {
-    let truth = |is_on| if is_on { c"true" } else { c"false" };
-    match window {
-        _ if key == TRANSPORTS => {
-            return window.map(|window| window.peers.table().transports.names());
-        }
-        Some(window) if key == NIC_ATOMICS.key => {
-            return Some(truth(window.peers[0].atomics == AtomicPath::Nic));
-        }
-        Some(window) if key == NIC_LOCKS.key => {
-            return Some(truth(window.peers[0].lock == LockPath::Nic));
-        }
-        _ => {}
-    }
-    let others =
-        [&GRANULARITY, &MEMORY_KINDS, &NONCONTIGUOUS, &ALIGNMENT, &NIC_ATOMICS, &NIC_LOCKS];
-    let hint = STANDARD.iter().chain(others).find(|hint| hint.key == key)?;
-    (!requested.to_str().is_ok_and(hint.is_valid)).then_some(hint.default)
 }

@@ -10,10 +10,9 @@ mod hint_reuse;
 mod hints;
 mod lenient;
 mod passive;
-mod shortcut;
 
 pub use create::create;
-pub use hint_reuse::HintReuse;
+pub use hint_reuse::ReusableKeys;
 
 use crate::epoch::{Epoch, Epochs};
 use crate::gpu;
@@ -25,6 +24,7 @@ use crate::sync::ActiveState;
 use create::Local;
 use ferry_ffi::{Class, Flavor, InsideMpi, PROC_NULL, Result, Segment, Win, WinRef, error};
 use lenient::Mistake;
+use parking_lot::Mutex;
 use std::any::Any;
 use std::slice;
 use std::sync::atomic::Ordering::Relaxed;
@@ -40,7 +40,8 @@ pub struct Window {
     has_nic_hints: bool,
     /// Whether all ranks have asked for that.
     pub finds_races: bool,
-    hint_reuse: HintReuse,
+    /// `None` once they are not fit for another window.
+    keys: Mutex<Option<ReusableKeys>>,
     /// Dropped before `local`, which it points into.
     peers: Peers,
     local: Local,
@@ -118,7 +119,7 @@ impl ferry_ffi::Window for Window {
     }
 
     /// Succeeds once no rank will touch this one's part of the window again.
-    fn free(&self, mpi: InsideMpi) -> Result {
+    fn free(&self, mpi: InsideMpi, win: Win) -> Result {
         let mut outcome = Ok(());
         if let Err(error) = self.allow_barrier(mpi, "MPI_Win_free") {
             let has_started = self.epochs.access.get() == Epoch::Started;
@@ -130,6 +131,7 @@ impl ferry_ffi::Window for Window {
         if let Err(unreported) = outcome.and(self.active.barrier(mpi, &self.peers, true)?) {
             unreported.print();
         }
+        self.keys.lock().take().map(|keys| keys.pass_on(win));
         Ok(())
     }
 
@@ -140,16 +142,12 @@ impl ferry_ffi::Window for Window {
         }
     }
 
-    fn on_ready(&mut self, win: Win) {
-        self.hint_reuse.seal(win, self.peers.table().transports);
-    }
-
-    fn on_freed(&mut self, win: Win) {
-        self.hint_reuse.pass_on(win, self.flavor, self.peers.table().transports);
-    }
-
     fn innermost(&self) -> &dyn Any {
         self
+    }
+
+    fn has_shortcuts(&self) -> bool {
+        !self.settings().stats
     }
 
     fn is_verbose(&self) -> bool {

@@ -83,6 +83,30 @@ impl PassiveTarget for Window {
     }
 
     #[inline(always)]
+    fn try_flush(&self, rank: i32, scope: FlushScope) -> bool {
+        let Some(peer) = self.peers.get(rank as usize) else { return false };
+        let is_done =
+            self.epochs.is_locked(&peer.hold) & peer.is_flushed_at_once && peer.budget.try_spend();
+        if is_done {
+            order_memory(scope);
+        }
+        is_done
+    }
+
+    #[inline(always)]
+    fn try_flush_all(&self, scope: FlushScope) -> bool {
+        let is_done = self.flush_all_budget.try_spend()
+            || (self.epochs.is_any_locked()
+                && self.local.takes_messages
+                && self.peers.dispatcher.backlog.is_empty()
+                && self.peers.own().budget.try_spend());
+        if is_done {
+            order_memory(scope);
+        }
+        is_done
+    }
+
+    #[inline(always)]
     fn flush(&self, mpi: InsideMpi, rank: i32, scope: FlushScope) -> Result {
         let Some(peer) = self.peers.get(rank as usize) else { return self.allow_null(rank) };
         if !self.epochs.is_locked(&peer.hold) {

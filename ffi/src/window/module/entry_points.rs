@@ -1,12 +1,13 @@
 //! The entry points of every call on a window.
 
 use super::{Entries, Module, remove};
+use crate::CallKind::{self, Accumulate, CompareAndSwap, FetchAndOp, Get, GetAccumulate, Put};
 use crate::error::catch_panic;
 use crate::library::abi::{self, Handle};
 use crate::library::ompi;
 use crate::{
-    Accumulate, Assertions, Buffer, CompareAndSwap, Datatype, FlushScope, Group, InsideMpi,
-    LockKind, OpHandle, Request, Result, Target, Win, Window, error,
+    Assertions, Buffer, Call, Datatype, FlushScope, Group, InsideMpi, LockKind, OpHandle, Request,
+    Result, Target, Win, Window, error,
 };
 use ferry_cabi::thread_sanitizer;
 use std::ffi::c_int;
@@ -87,65 +88,47 @@ fn target(rank: i32, displacement: isize, count: impl Integer, datatype: Datatyp
     Target { rank, displacement, count: count.widen(), datatype }
 }
 
+/// A call with one buffer.
 #[inline(always)]
-fn atomic<'a>(
-    origin: Buffer<'a>,
-    result: Option<Buffer<'a>>,
-    target: Target<'a>,
-    op: OpHandle,
-) -> Accumulate<'a> {
-    Accumulate { origin, result, target, op }
+fn simple<'a>(kind: CallKind, buffer: Buffer<'a>, target: Target<'a>) -> Call<'a> {
+    Call { kind, origin: buffer, result: buffer, target }
 }
 
+#[inline(always)]
+fn fetching<'a>(
+    kind: CallKind,
+    origin: Buffer<'a>,
+    result: Buffer<'a>,
+    to: Target<'a>,
+) -> Call<'a> {
+    Call { kind, origin, result, target: to }
+}
+
+/// Each method needs the arguments of the user's call, whose buffers MPI has the user keep valid.
 impl<W: Window> Module<W> {
     #[inline(always)]
-    unsafe fn put(&self, mpi: InsideMpi, origin: Buffer, target: Target) -> Result {
-        // SAFETY: passed on.
-        unsafe { self.window.put(mpi, origin, target) }?;
-        self.record(target.rank, Some(origin), None)
-    }
-
-    #[inline(always)]
-    unsafe fn get(&self, mpi: InsideMpi, result: Buffer, target: Target) -> Result {
-        // SAFETY: passed on.
-        unsafe { self.window.get(mpi, result, target) }?;
-        self.record(target.rank, None, Some(result))
-    }
-
-    #[inline(always)]
-    unsafe fn accumulate(&self, mpi: InsideMpi, call: Accumulate) -> Result {
-        // SAFETY: passed on.
-        unsafe { self.window.accumulate(mpi, call) }?;
-        self.record(call.target.rank, Some(call.origin), call.result)
-    }
-
-    #[inline(always)]
-    fn record(&self, rank: i32, sent: Option<Buffer>, received: Option<Buffer>) -> Result {
-        if let Some(monitor) = &self.monitor {
-            monitor.record(rank, sent, received);
-        }
+    unsafe fn operate(&self, mpi: InsideMpi, call: Call) -> Result {
+        // SAFETY: the user keeps the buffers valid.
+        unsafe { self.window.operate(mpi, call) }?;
+        self.monitor.as_ref().inspect(|monitor| monitor.record(call));
         Ok(())
     }
 
     #[inline(always)]
-    fn may_skip_request(&self, rank: i32, request: &mut Handle) -> bool {
-        *request = ompi().symbols.ompi_request_empty;
-        self.window.may_skip_tracking(rank)
+    unsafe fn try_request(&self, call: Call, request: *mut Handle) -> bool {
+        // SAFETY: the request is an output, and the user keeps the buffers valid.
+        unsafe {
+            *request = ompi().symbols.ompi_request_empty;
+            self.window.try_skip_request(call.target.rank) && self.window.try_operate(call)
+        }
     }
 
-    /// Follows the operation, whose outcome is `issued`.
-    fn request(
-        &self,
-        mpi: InsideMpi,
-        win: Win,
-        rank: i32,
-        fetches: bool,
-        request: &mut Handle,
-        issued: Result,
-    ) -> Result {
+    #[inline(always)]
+    unsafe fn request(&self, mpi: InsideMpi, win: Win, call: Call, request: &mut Handle) -> Result {
         *request = ompi().symbols.ompi_request_empty;
-        issued?;
-        self.window.track_request(mpi, rank, fetches, || {
+        // SAFETY: the user keeps the buffers valid.
+        unsafe { self.operate(mpi, call) }?;
+        self.window.track_request(mpi, call.target.rank, call.fetches(), || {
             let (pending, handle) = Request::start(win, &self.is_live)?;
             *request = handle;
             Ok(pending)
@@ -165,74 +148,63 @@ entry_points! { win, m, mpi;
     fn detach(win: Win, base: usize) { (*m).window.detach(mpi, base) }
     fn free(win: Win) {
         if !ompi().is_finalizing() {
-            (*m).window.free(mpi)?;
-            (*m).window.on_freed(win);
+            (*m).window.free(mpi, win)?;
         }
         remove(m.cast());
         Ok(())
     }
 
     fn put(a: usize, n: N, t: Datatype, rank: i32, d: isize, tn: N, tt: Datatype, win: Win)
-    with (origin, target) = (buffer(a, n, t), target(rank, d, tn, tt));
-    try { (*m).window.try_put(origin, target) } else { (*m).put(mpi, origin, target) }
+    with call = simple(Put, buffer(a, n, t), target(rank, d, tn, tt));
+    try { (*m).window.try_operate(call) } else { (*m).operate(mpi, call) }
 
     fn get(a: usize, n: N, t: Datatype, rank: i32, d: isize, tn: N, tt: Datatype, win: Win)
-    with (result, target) = (buffer(a, n, t), target(rank, d, tn, tt));
-    try { (*m).window.try_get(result, target) } else { (*m).get(mpi, result, target) }
+    with call = simple(Get, buffer(a, n, t), target(rank, d, tn, tt));
+    try { (*m).window.try_operate(call) } else { (*m).operate(mpi, call) }
 
     fn accumulate(
         a: usize, n: N, t: Datatype, rank: i32, d: isize, tn: N, tt: Datatype, op: OpHandle,
         win: Win
-    ) with call = atomic(buffer(a, n, t), None, target(rank, d, tn, tt), op);
-    try { (*m).window.try_accumulate(call) } else { (*m).accumulate(mpi, call) }
+    ) with call = simple(Accumulate(op), buffer(a, n, t), target(rank, d, tn, tt));
+    try { (*m).window.try_operate(call) } else { (*m).operate(mpi, call) }
 
     fn compare_and_swap(a: usize, c: usize, ra: usize, t: Datatype, rank: i32, d: isize, win: Win)
-    with call = CompareAndSwap { origin: a, compare: c, result: ra, target: target(rank, d, 1, t) };
-    try { (*m).window.try_compare_and_swap(call) } else {
-        (*m).window.compare_and_swap(mpi, call)?;
-        (*m).record(rank, Some(buffer(a, 1, t)), Some(buffer(ra, 1, t)))
-    }
+    with call = fetching(CompareAndSwap(c), buffer(a, 1, t), buffer(ra, 1, t), target(rank, d, 1, t));
+    try { (*m).window.try_operate(call) } else { (*m).operate(mpi, call) }
 
     fn fetch_and_op(a: usize, ra: usize, t: Datatype, rank: i32, d: isize, op: OpHandle, win: Win)
-    with call = atomic(buffer(a, 1, t), Some(buffer(ra, 1, t)), target(rank, d, 1, t), op);
-    try { (*m).window.try_accumulate(call) } else {
-        (*m).window.fetch_and_op(mpi, call)?;
-        (*m).record(rank, Some(call.origin), call.result)
-    }
+    with call = fetching(FetchAndOp(op), buffer(a, 1, t), buffer(ra, 1, t), target(rank, d, 1, t));
+    try { (*m).window.try_operate(call) } else { (*m).operate(mpi, call) }
 
     fn get_accumulate(
         a: usize, n: N, t: Datatype, ra: usize, rn: N, rt: Datatype, rank: i32, d: isize,
         tn: N, tt: Datatype, op: OpHandle, win: Win
-    ) with call = atomic(buffer(a, n, t), Some(buffer(ra, rn, rt)), target(rank, d, tn, tt), op);
-    try { (*m).window.try_accumulate(call) } else { (*m).accumulate(mpi, call) }
+    ) with call = fetching(GetAccumulate(op), buffer(a, n, t), buffer(ra, rn, rt), target(rank, d, tn, tt));
+    try { (*m).window.try_operate(call) } else { (*m).operate(mpi, call) }
 
     fn rput(
         a: usize, n: N, t: Datatype, rank: i32, d: isize, tn: N, tt: Datatype, win: Win,
         request: *mut Handle
-    ) with (origin, target) = (buffer(a, n, t), target(rank, d, tn, tt));
-    try { (*m).may_skip_request(rank, &mut *request) && (*m).window.try_put(origin, target) }
-    else { (*m).request(mpi, win, rank, false, &mut *request, (*m).put(mpi, origin, target)) }
+    ) with call = simple(Put, buffer(a, n, t), target(rank, d, tn, tt));
+    try { (*m).try_request(call, request) } else { (*m).request(mpi, win, call, &mut *request) }
 
     fn rget(
         a: usize, n: N, t: Datatype, rank: i32, d: isize, tn: N, tt: Datatype, win: Win,
         request: *mut Handle
-    ) with (result, target) = (buffer(a, n, t), target(rank, d, tn, tt));
-    try { (*m).may_skip_request(rank, &mut *request) && (*m).window.try_get(result, target) }
-    else { (*m).request(mpi, win, rank, true, &mut *request, (*m).get(mpi, result, target)) }
+    ) with call = simple(Get, buffer(a, n, t), target(rank, d, tn, tt));
+    try { (*m).try_request(call, request) } else { (*m).request(mpi, win, call, &mut *request) }
 
     fn raccumulate(
         a: usize, n: N, t: Datatype, rank: i32, d: isize, tn: N, tt: Datatype, op: OpHandle,
         win: Win, request: *mut Handle
-    ) with call = atomic(buffer(a, n, t), None, target(rank, d, tn, tt), op);
-    try { (*m).may_skip_request(rank, &mut *request) && (*m).window.try_accumulate(call) }
-    else { (*m).request(mpi, win, rank, false, &mut *request, (*m).accumulate(mpi, call)) }
+    ) with call = simple(Accumulate(op), buffer(a, n, t), target(rank, d, tn, tt));
+    try { (*m).try_request(call, request) } else { (*m).request(mpi, win, call, &mut *request) }
 
     fn rget_accumulate(
         a: usize, n: N, t: Datatype, ra: usize, rn: N, rt: Datatype, rank: i32, d: isize,
         tn: N, tt: Datatype, op: OpHandle, win: Win, request: *mut Handle
-    ) with call = atomic(buffer(a, n, t), Some(buffer(ra, rn, rt)), target(rank, d, tn, tt), op);
-    try { (*m).may_skip_request(rank, &mut *request) && (*m).window.try_accumulate(call) }
-    else { (*m).request(mpi, win, rank, true, &mut *request, (*m).accumulate(mpi, call)) }
+    ) with call = fetching(GetAccumulate(op), buffer(a, n, t), buffer(ra, rn, rt), target(rank, d, tn, tt));
+    try { (*m).try_request(call, request) } else { (*m).request(mpi, win, call, &mut *request) }
 
     fn fence(assertions: Assertions, win: Win) { (*m).window.fence(mpi, assertions) }
     fn start(handle: Handle, assertions: Assertions, win: Win) {

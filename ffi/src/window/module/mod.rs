@@ -119,7 +119,6 @@ pub(crate) unsafe fn install<W: Window>(win: Win, window: W, monitor: Option<Mon
         drop(live);
         (*win.tail()).module = module.cast();
         (*module).window.on_installed(win);
-        (*module).window.on_ready(win);
     }
 }
 

@@ -1,7 +1,7 @@
 //! The runs of an MPI buffer: a count and a datatype.
 
 use super::Run;
-use ferry_ffi::{Datatype, Result, Step, Steps, error};
+use ferry_ffi::{Buffer, Datatype, Result, Step, Steps, error};
 use smallvec::SmallVec;
 use std::ops::Range;
 
@@ -27,6 +27,11 @@ impl<'call> Layout<'call> {
             count.checked_mul(datatype.size()).filter(|&bytes| bytes <= isize::MAX as usize);
         let bytes = bytes.ok_or_else(|| error!(Count, "the {role} buffer has over 2^63 bytes"))?;
         Ok(Self { datatype, address: 0, count, bytes })
+    }
+
+    #[inline]
+    pub fn of(buffer: Buffer<'call>, role: &str) -> Result<Self> {
+        Ok(Self::new(buffer.count, buffer.datatype, role)?.at(buffer.address))
     }
 
     pub fn at(self, address: usize) -> Self {

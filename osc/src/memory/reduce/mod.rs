@@ -47,25 +47,17 @@ impl Reduction {
             .filter(|it| it.kernel.is_some() || matches!(op, ReduceOp::NoOp | ReduceOp::Replace))
     }
 
-    /// Finds only what [`Self::of_dense`] has found before.
+    /// Finds only what [`Self::learn`] has been told.
     #[inline(always)]
     pub fn recall(datatype: Datatype, op: OpHandle) -> Option<&'static Self> {
         KNOWN.get((datatype.address(), op.address()))
     }
 
-    /// `None` unless both are predefined and go together, and the type has no padding.
-    #[inline(always)]
-    pub fn of_dense(datatype: Datatype, op: OpHandle) -> Option<&'static Self> {
-        datatype.is_dense().then_some(())?;
-        Self::recall(datatype, op).or_else(|| {
-            let element = Element::of(datatype.named()?)?;
-            Some(
-                KNOWN.insert(
-                    (datatype.address(), op.address()),
-                    *Self::new(element, op.predefined()?)?,
-                ),
-            )
-        })
+    /// Takes note if both are predefined and go together, and the type has no padding.
+    pub fn learn(datatype: Datatype, op: OpHandle) -> Option<&'static Self> {
+        (datatype.is_dense() && Self::recall(datatype, op).is_none()).then_some(())?;
+        let reduction = Self::new(Element::of(datatype.named()?)?, op.predefined()?)?;
+        Some(KNOWN.insert((datatype.address(), op.address()), *reduction))
     }
 
     /// Of an element.

@@ -16,9 +16,8 @@ mod version;
 
 pub use local::Local;
 
-use super::Window;
-use super::hint_reuse::HintReuse;
 use super::hints::{self, Hints, NicHints};
+use super::{ReusableKeys, Window};
 use crate::epoch::Epochs;
 use crate::message::WindowId;
 use crate::path::DataPath;
@@ -108,9 +107,9 @@ pub fn create(
 }
 
 fn build(creation: &Creation) -> Result<(Window, Option<Reason>), Failure> {
-    let hint_reuse = HintReuse::inherit(creation);
-    let hints =
-        hint_reuse.inherited().map_or_else(|| hints::declare(creation), |_| Ok(Default::default()));
+    let keys = ReusableKeys::inherit(creation);
+    let is_declared = keys.as_ref().is_some_and(|keys| keys.declared.is_some());
+    let hints = if is_declared { Ok(Hints::default()) } else { hints::declare(creation) };
     let placement = Placement::choose(creation, hints.clone().unwrap_or_default().noncontiguous)?;
     let (mut window, reason) = match attempt(creation, hints.clone(), placement, Fit::Roomy) {
         Err(Failure::NoRoom) => {
@@ -120,7 +119,7 @@ fn build(creation: &Creation) -> Result<(Window, Option<Reason>), Failure> {
         }
         outcome => outcome,
     }?;
-    window.hint_reuse = hint_reuse;
+    window.keys = keys.into();
     Ok((window, reason))
 }
 
@@ -201,7 +200,7 @@ fn attempt(
             descriptors.iter().map(|it| it.lock_history),
         ),
     };
-    let (flush_all_budget, active, hint_reuse) = Default::default();
+    let (flush_all_budget, active, keys) = Default::default();
     let (flavor, has_nic_hints) = (creation.flavor, own_nic.any());
     let reason = Reason::find(peers.table(), descriptors.iter().map(|it| it.circumstances));
     let window = Window {
@@ -213,7 +212,7 @@ fn attempt(
         win: unsafe { WinRef::of(creation.win) },
         has_nic_hints,
         finds_races: agree_on_races(&descriptors, comm.rank),
-        hint_reuse,
+        keys,
         peers,
         local,
     };

@@ -6,8 +6,8 @@ mod support;
 use fastrand::Rng;
 use ferry_transport::api::{Arriving, Handler, ProcessId, Sender};
 use ferry_transport::stream::{
-    End, Endpoint, Interest, Lane, MAX_MESSAGE, Manager, Message, Owner, QUEUE_BYTES, Sending,
-    Source, WINDOW_BYTES,
+    End, Endpoint, Interest, Lane, MAX_MESSAGE, Manager, Message, Owner, QUEUE_BYTES, Source,
+    WINDOW_BYTES,
 };
 use parking_lot::Mutex;
 use std::collections::VecDeque;
@@ -73,7 +73,9 @@ impl Lane for Port {
         if taken == 0 { Err(ErrorKind::WouldBlock.into()) } else { Ok(taken) }
     }
 
-    fn read(&mut self, room: &mut [u8]) -> io::Result<usize> {
+    unsafe fn read(&mut self, room: *mut [u8]) -> io::Result<usize> {
+        // SAFETY: no other thread runs here.
+        let room = unsafe { &mut *room };
         let link = &mut *self.link.lock();
         link.step()?;
         let most = link.some_of(room.len());
@@ -265,7 +267,8 @@ impl Diverter {
     fn divert(&self, message: &mut dyn Arriving) {
         if !message.start().is_empty() && message.length() / 8 % 3 != 0 {
             let mut place = vec![0; message.length() - 1];
-            let moved = message.divert(1, &mut place);
+            // SAFETY: the place is as long as what follows the head.
+            let moved = unsafe { message.divert(1, place.as_mut_ptr()) };
             assert!(moved % 8 == 0 && message.length() == 1 + place.len() - moved);
             self.diverted.lock().extend(&place[..moved]);
         }
@@ -318,9 +321,10 @@ fn diverted_bytes_and_the_rest_make_the_whole_message() {
         for message in &mut messages {
             rng.fill(message);
             let (payload, reply_length) = (message.as_slice(), message.len());
-            let message = Message { payload, reply_length, ..Message::default() };
+            let message =
+                Message { length: 0, fill: &mut |_| {}, payload, reply_length, completion: None };
             // SAFETY: the payload is kept until the world has settled.
-            assert_eq!(unsafe { world.endpoints[CALLER].send(|| message) }, Sending::Taken);
+            assert_eq!(unsafe { world.endpoints[CALLER].try_send(message) }, Ok(()));
         }
         world.settle();
         for (side, diverted) in sides.iter().zip(&mut diverted) {
@@ -381,10 +385,16 @@ fn fuzzed_frames_end_the_connection_and_nothing_else() {
         let (sinks, side) = (<[Arc<Sink>; 2]>::default(), seed as usize % 2);
         let world = World::new(rng, usize::MAX, usize::MAX, sinks.clone().map(|it| it as _));
         for _ in 0..3 {
-            let message = Message { reply_length: 3, ..Message::default() };
+            let message = Message {
+                length: 0,
+                fill: &mut |_| {},
+                payload: &[],
+                reply_length: 3,
+                completion: None,
+            };
             // SAFETY: the message borrows nothing.
-            let sent = unsafe { world.endpoints[CALLER].send(|| message) };
-            assert_eq!(sent, Sending::Taken);
+            let sent = unsafe { world.endpoints[CALLER].try_send(message) };
+            assert_eq!(sent, Ok(()));
         }
         while world.turn(CALLER) {}
         let (link, noise) = (&mut world.link.lock(), noise(rng));

@@ -49,7 +49,7 @@ pub fn receive_put(window: &TargetWindow, request: &mut dyn Arriving) -> Option<
     let mut header = OperationHeader::read_from_suffix(request.start().get(..PUT_HEAD)?).ok()?.1;
     let start = locate(window, &view, header, Action::Put, bytes)?;
     // SAFETY: the range is exposed for as long as the view lives.
-    let moved = request.divert(PUT_HEAD, unsafe { slice::from_raw_parts_mut(start, bytes) });
+    let moved = unsafe { request.divert(PUT_HEAD, start) };
     header.offset += moved;
     header.bytes -= moved as u32;
     header.write_to_suffix(&mut request.start()[..PUT_HEAD]).ok()

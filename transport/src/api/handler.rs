@@ -15,11 +15,13 @@ pub trait Arriving {
 
     fn start(&mut self) -> &mut [u8];
 
-    /// Receives what follows the first `head` bytes of the start straight into `place`, which is as
-    /// long as all of it. May be called once. Returns how many bytes have left the message that way:
-    /// a multiple of 8, and never all. The head must then be changed to describe the rest, which is
-    /// offered again or delivered as a shorter message.
-    fn divert(&mut self, head: usize, place: &mut [u8]) -> usize;
+    /// Receives what follows the first `head` bytes of the start straight into `place`. Returns how many
+    /// bytes have left the message that way: a multiple of 8, and never all. The head must then be changed
+    /// to describe the rest, which is offered again or delivered as a shorter message.
+    ///
+    /// # Safety
+    /// The place must be writable, and as long as all that follows the head. It may be called once.
+    unsafe fn divert(&mut self, head: usize, place: *mut u8) -> usize;
 }
 
 /// What a process does with the messages that reach it. No method may block.

@@ -53,7 +53,7 @@ impl Incoming {
         let manager = Accepted { accept: Some(self.accept), inner: None, token };
         let endpoint = Arc::new(Endpoint::callee(self.peer, Box::new(manager), owner));
         self.reactor.events.register(number, endpoint.clone());
-        endpoint.connect();
+        endpoint.try_connect();
         endpoint
     }
 }

@@ -5,6 +5,7 @@
 
 mod config;
 mod dial;
+mod drain;
 mod handshake;
 mod history;
 mod hot_socket;
@@ -19,12 +20,13 @@ mod socket;
 mod worker;
 
 pub use config::{Config, SETTINGS};
+pub use drain::{LONGEST_DRAIN, drain};
 pub use handshake::{ConnectMethod, Contact, Greeting, Partial};
 pub use incoming::{Authenticator, Incoming};
 pub use interfaces::{Filter, Selection};
 pub use listener::Listener;
 pub use network::Network;
 pub use provider::{CompletionQueue, MakeManager, Provider, Side};
-pub use reactor::{LONGEST_DRAIN, READ, Reactor};
+pub use reactor::{READ, Reactor};
 pub use socket::WatchedSocket;
 pub use worker::Worker;

@@ -205,8 +205,6 @@ impl Shared {
 }
 
 impl Source for Shared {
-    fn on_event(&self) {}
-
     fn on_tick(&self, _now: Instant) -> bool {
         self.handler.on_tick()
     }

@@ -2,7 +2,7 @@
 
 use super::hot_socket::HotSocket;
 use crate::api::ProcessId;
-use crate::stream::{EventTable, Interest};
+use crate::stream::{EventTable, EventToken, Interest};
 use ferry_cabi::stack::OwnStack;
 use parking_lot::Mutex;
 use rustix::event::epoll::{self, EventData, EventFlags};
@@ -10,14 +10,12 @@ use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
+use std::sync::atomic::AtomicU8;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 pub const READ: Interest = Interest { read: true, write: false };
 pub const WRITE: Interest = Interest { read: false, write: true };
-
-/// How long a discarded lane may take to deliver what it has accepted.
-pub const LONGEST_DRAIN: Duration = Duration::from_secs(2);
 
 /// The event of `Reactor::later`. No source has this token.
 const LATER: u64 = 0;
@@ -76,6 +74,17 @@ impl Reactor {
     pub fn add(&self, socket: impl AsFd, token: u64, interest: Interest) -> io::Result<()> {
         self.note_traffic();
         Ok(epoll::add(&self.epoll, socket, EventData::new_u64(token), flags(interest))?)
+    }
+
+    /// Calls `on_event` while the descriptor is readable, for as long as the result lives.
+    pub fn watch(
+        &self,
+        descriptor: impl AsFd,
+        on_event: impl Fn() + Send + Sync + 'static,
+    ) -> io::Result<EventToken> {
+        let token = self.events.reserve();
+        self.events.register(token.number(), Arc::new(on_event));
+        self.add(descriptor, token.number(), READ).map(|()| token)
     }
 
     pub fn change(&self, socket: impl AsFd, token: u64, interest: Interest) -> io::Result<()> {

@@ -3,7 +3,7 @@
 use super::End;
 use super::frame::{Prefix, Reader};
 use super::lane::{Interest, Lane, is_bad_address, ready};
-use crate::api::{Handler, ProcessId};
+use crate::api::{Fill, Full, Handler, ProcessId};
 use std::collections::VecDeque;
 use std::io::IoSlice;
 use std::sync::Arc;
@@ -23,45 +23,33 @@ pub const SHORT_HEADER: usize = (16 << 10) + 512;
 pub type Completion = Box<dyn FnOnce(Result<(), End>) + Send>;
 
 /// A request: a header and a payload, which arrive as one.
-#[derive(Default)]
 pub struct Message<'a> {
-    /// Free again as soon as `send` returns.
-    pub header: &'a [u8],
+    /// Of the header, which `fill` writes. That may not call the endpoint.
+    pub length: usize,
+    pub fill: Fill<'a>,
     pub payload: &'a [u8],
     /// Zero for no reply.
     pub reply_length: usize,
     pub completion: Option<Completion>,
 }
 
-impl Message<'_> {
-    pub(super) fn refuse(self, end: End) {
-        complete(self.completion, Err(end));
-    }
-}
-
-fn complete(completion: Option<Completion>, outcome: Result<(), End>) {
-    if let Some(completion) = completion {
-        completion(outcome);
-    }
-}
-
 struct Pending {
     prefix: Prefix,
-    /// Points into `copied_header`, if that was asked for and the message could not go at once.
-    header: *const [u8],
-    copied_header: Vec<u8>,
+    /// It begins with the header.
+    room: Vec<u8>,
+    length: usize,
     payload: *const [u8],
     /// What is sent instead of a payload that turned out to be unreadable.
     zeros: Option<Vec<u8>>,
     completion: Option<Completion>,
 }
 
-// SAFETY: the pointers are to bytes that the sender leaves alone until the completion.
+// SAFETY: the pointer is to bytes that the sender leaves alone until the completion.
 unsafe impl Send for Pending {}
 
 impl Pending {
     fn bytes(&self) -> usize {
-        Prefix::BYTES + self.header.len() + self.payload.len()
+        Prefix::BYTES + self.length + self.payload.len()
     }
 
     /// Gives up the payload. The frame is cut short unless it is `under_way`, and then filled up.
@@ -86,79 +74,55 @@ pub struct Caller {
     queued_bytes: usize,
     /// How much of the first pending message the lane has taken.
     written: usize,
-    /// Room for the next header copy. It is lent to a message that has to queue, and comes back.
+    /// Room for the next header. It is lent to its message, and comes back once that is sent.
     spare: Vec<u8>,
     /// Each reservation holds a reference, and keeps `spare` from being trimmed.
-    reservations: Arc<()>,
+    pub reservations: Arc<()>,
     /// The length and the cost of each reply that is due.
     awaited: VecDeque<(usize, usize)>,
     credit_used: usize,
     reader: Reader,
-    has_sent: bool,
+    pub has_sent: bool,
     is_closing: bool,
 }
 
 impl Caller {
-    pub fn is_full(&self) -> bool {
-        self.queued_bytes >= QUEUE_BYTES
-    }
-
     pub fn is_idle(&self) -> bool {
         self.pending.is_empty() && self.awaited.is_empty()
     }
 
-    pub fn has_sent(&self) -> bool {
-        self.has_sent
+    /// Secures the room to queue a message with a header of that length.
+    pub fn reserve(&mut self, length: usize) -> bool {
+        let more = length.saturating_sub(self.spare.len());
+        self.spare.try_reserve_exact(more).and(self.pending.try_reserve(1)).is_ok()
     }
 
-    /// Secures the room to queue a message and copy that much of it. Once a part is sent the rest
-    /// must follow, so this comes first.
-    pub fn reserve(&mut self, copy_bytes: usize) -> bool {
-        self.spare.try_reserve_exact(copy_bytes).and(self.pending.try_reserve(1)).is_ok()
-    }
-
-    pub fn reservation(&self) -> Arc<()> {
-        self.reservations.clone()
-    }
-
-    /// Follows [`Self::reserve`]. The message stays queued if the lane fails.
+    /// Queues the message. Returns whether it is the first.
     ///
     /// # Safety
-    /// As for `Endpoint::send`.
-    pub unsafe fn submit(
-        &mut self,
-        message: Message,
-        lane: Option<&mut (dyn Lane + 'static)>,
-    ) -> Result<(), End> {
-        let Message { header, payload, reply_length, completion } = message;
-        let prefix = Prefix::new(header.len() + payload.len(), reply_length);
-        let is_first = self.pending.is_empty();
-        self.enqueue(prefix, header, payload, completion);
-        let outcome = lane.filter(|_| is_first).map_or(Ok(()), |lane| self.transmit(lane));
-        if let Some(last) = self.pending.back_mut() {
-            last.copied_header = std::mem::take(&mut self.spare);
-            last.copied_header.extend_from_slice(header);
-            last.header = last.copied_header.as_slice();
+    /// As for `Endpoint::try_send`.
+    pub unsafe fn try_submit(&mut self, message: Message) -> Result<bool, Full> {
+        let Message { length, fill, payload, reply_length, completion } = message;
+        if self.queued_bytes >= QUEUE_BYTES || !self.reserve(length) {
+            return Err(Full);
         }
-        outcome
+        let mut room = std::mem::take(&mut self.spare);
+        room.resize(room.len().max(length), 0);
+        fill(&mut room[..length]);
+        let prefix = Prefix::new(length + payload.len(), reply_length);
+        self.enqueue(Pending { prefix, room, length, payload, zeros: None, completion });
+        Ok(self.pending.len() == 1)
     }
 
-    fn enqueue(
-        &mut self,
-        prefix: Prefix,
-        header: &[u8],
-        payload: &[u8],
-        completion: Option<Completion>,
-    ) {
-        let (copied_header, zeros) = Default::default();
-        let message = Pending { prefix, header, copied_header, payload, zeros, completion };
+    fn enqueue(&mut self, message: Pending) {
         self.queued_bytes += OVERHEAD + message.bytes();
         self.pending.push_back(message);
     }
 
     pub fn say_goodbye(&mut self) {
         if !std::mem::replace(&mut self.is_closing, true) {
-            self.enqueue(Prefix::GOODBYE, &[], &[], None);
+            let (prefix, (room, length, zeros, completion)) = (Prefix::GOODBYE, Default::default());
+            self.enqueue(Pending { prefix, room, length, payload: &[], zeros, completion });
         }
     }
 
@@ -207,17 +171,17 @@ impl Caller {
         }
     }
 
-    fn transmit(&mut self, lane: &mut dyn Lane) -> Result<(), End> {
+    pub fn transmit(&mut self, lane: &mut dyn Lane) -> Result<(), End> {
         let mut is_blocked = false;
         while let Some(first) = self
             .pending
             .front_mut()
             .filter(|first| !is_blocked && self.credit_used + first.cost() <= WINDOW_BYTES)
         {
-            // SAFETY: the sender keeps both until the completion, or the header is the copy.
-            let mut parts = unsafe {
-                [first.prefix.as_bytes(), &*first.header, &*first.payload].map(IoSlice::new)
-            };
+            // SAFETY: the sender keeps the payload until the completion.
+            let payload = unsafe { &*first.payload };
+            let mut parts =
+                [first.prefix.as_bytes(), &first.room[..first.length], payload].map(IoSlice::new);
             let mut rest = &mut parts[..];
             IoSlice::advance_slices(&mut rest, self.written);
             let written = lane.write(rest);
@@ -230,31 +194,33 @@ impl Caller {
             self.written += ready(written)?.unwrap_or(0);
             self.has_sent |= self.written > 0;
             is_blocked = self.written < first.bytes();
-            if let Some(mut sent) = (!is_blocked).then(|| self.pending.pop_front()).flatten() {
+            if let Some(sent) = (!is_blocked).then(|| self.pending.pop_front()).flatten() {
                 self.written = 0;
                 self.queued_bytes -= OVERHEAD + sent.bytes();
                 if sent.cost() > 0 {
                     self.credit_used += sent.cost();
                     self.awaited.push_back((sent.prefix.reply_length(), sent.cost()));
                 }
-                if sent.copied_header.capacity() > self.spare.capacity() {
-                    sent.copied_header.clear();
-                    self.spare = sent.copied_header;
+                if sent.room.capacity() > self.spare.capacity() {
+                    self.spare = sent.room;
                 }
-                complete(sent.completion, sent.zeros.map_or(Ok(()), |_| Err(End::BadAddress)));
+                sent.completion
+                    .map(|complete| complete(sent.zeros.map_or(Ok(()), |_| Err(End::BadAddress))));
             }
         }
         Ok(lane.watch(Interest { read: true, write: is_blocked })?)
     }
 
     pub fn purge(self, end: &End) {
-        self.pending.into_iter().for_each(|message| complete(message.completion, Err(end.clone())));
+        let completions = self.pending.into_iter().filter_map(|message| message.completion);
+        completions.for_each(|complete| complete(Err(end.clone())));
     }
 
     /// Returns whether there is more to free later.
     pub fn trim(&mut self) -> bool {
         let is_reserved = Arc::strong_count(&self.reservations) > 1;
         if !is_reserved {
+            self.spare.truncate(SHORT_HEADER);
             self.spare.shrink_to(SHORT_HEADER);
         }
         self.reader.0.trim() || is_reserved

@@ -11,11 +11,17 @@ use std::time::Instant;
 
 pub trait Source: Send + Sync {
     /// Something may have become possible.
-    fn on_event(&self);
+    fn on_event(&self) {}
 
     /// Runs its timers. Returns whether any are still running.
     fn on_tick(&self, _now: Instant) -> bool {
         false
+    }
+}
+
+impl<F: Fn() + Send + Sync> Source for F {
+    fn on_event(&self) {
+        self()
     }
 }
 

@@ -3,6 +3,7 @@
 use super::End;
 use super::lane::{Lane, is_bad_address, ready};
 use crate::api::Arriving;
+use std::ptr::slice_from_raw_parts_mut;
 use zerocopy::little_endian::U32;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
@@ -115,16 +116,15 @@ impl Reader {
         if frame >= self.0.data().len() + DIVERT_FROM {
             let mut diversion = Diversion { reader: self, lane, frame, outcome: None };
             offer(&mut diversion);
-            match diversion.outcome {
-                // Copying what is read below meets the fault, and the program's handler hears of it.
-                None | Some(Ok(Diverted::UpToBadAddress)) => {}
-                Some(outcome) => return outcome.map(|diverted| diverted == Diverted::All),
+            if let Some(outcome) = diversion.outcome {
+                return outcome;
             }
             frame = diversion.frame;
         }
         // Stopping just after the next prefix keeps long frames from being moved in the buffer.
         let wanted = (frame + Prefix::BYTES).saturating_sub(self.0.data().len()).max(READ_AHEAD);
-        let read = count(lane.read(self.0.room(wanted)?))?;
+        // SAFETY: the room is the buffer's own.
+        let read = count(unsafe { lane.read(self.0.room(wanted)?) })?;
         self.0.commit(read);
         Ok(read == wanted)
     }
@@ -150,44 +150,12 @@ fn count(read: std::io::Result<usize>) -> Result<usize, End> {
     }
 }
 
-/// How much of its place a diversion has filled.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Diverted {
-    All,
-    WhatHadCome,
-    UpToBadAddress,
-}
-
 struct Diversion<'a> {
     reader: &'a mut Reader,
     lane: &'a mut dyn Lane,
     frame: usize,
-    /// Of the read, once there has been one.
-    outcome: Option<Result<Diverted, End>>,
-}
-
-impl Diversion<'_> {
-    fn try_divert(&mut self, head: usize, place: &mut [u8]) -> Result<(usize, Diverted), End> {
-        let (buffer, kept) = (&mut self.reader.0, Prefix::BYTES + head);
-        let early = buffer.data().len() - kept;
-        place[..early].copy_from_slice(&buffer.data()[kept..]);
-        let read = self.lane.read(&mut place[early..]);
-        let (filled, diverted) = match is_bad_address(&read) {
-            true => (early, Diverted::UpToBadAddress),
-            false => match early + count(read)? {
-                filled if filled == place.len() => (filled, Diverted::All),
-                filled => (filled, Diverted::WhatHadCome),
-            },
-        };
-        let (moved, odd) = (filled - filled % WORD, filled % WORD);
-        buffer.end = buffer.start + kept;
-        buffer.room(odd)?.copy_from_slice(&place[moved..filled]);
-        buffer.commit(odd);
-        self.frame -= moved;
-        let length = U32::new((self.frame - Prefix::BYTES) as u32);
-        buffer.bytes[buffer.start..][..size_of::<U32>()].copy_from_slice(length.as_bytes());
-        Ok((moved, diverted))
-    }
+    /// Whether the lane may hold more, once there has been a read.
+    outcome: Option<Result<bool, End>>,
 }
 
 impl Arriving for Diversion<'_> {
@@ -200,12 +168,28 @@ impl Arriving for Diversion<'_> {
         &mut buffer.bytes[buffer.start + Prefix::BYTES..buffer.end]
     }
 
-    fn divert(&mut self, head: usize, place: &mut [u8]) -> usize {
-        assert!(self.outcome.is_none() && head + place.len() == self.length());
-        let short_of_the_end = (place.len() - 1) / WORD * WORD;
-        let outcome = self.try_divert(head, &mut place[..short_of_the_end]);
-        let moved = outcome.as_ref().map_or(0, |&(moved, _)| moved);
-        self.outcome = Some(outcome.map(|(_, diverted)| diverted));
+    unsafe fn divert(&mut self, head: usize, place: *mut u8) -> usize {
+        let (buffer, kept) = (&mut self.reader.0, Prefix::BYTES + head);
+        let (early, wanted) = (buffer.data().len() - kept, (self.frame - kept - 1) / WORD * WORD);
+        // SAFETY: the place is as long as the rest of the frame, of which over a word is still to come.
+        let read = unsafe {
+            place.copy_from(buffer.data()[kept..].as_ptr(), early);
+            self.lane.read(slice_from_raw_parts_mut(place.add(early), wanted - early))
+        };
+        // Copying what is read next meets the fault, and the program's handler hears of it.
+        let read = (!is_bad_address(&read)).then(|| count(read));
+        let filled = early + read.clone().and_then(Result::ok).unwrap_or(0);
+        self.outcome = read.map(|read| read.map(|_| filled == wanted));
+
+        let (moved, odd) = (filled - filled % WORD, filled % WORD);
+        buffer.end = buffer.start + kept;
+        buffer.bytes.resize(buffer.bytes.len().max(buffer.end + odd), 0);
+        // SAFETY: those bytes of the place have just been written, and the buffer has room for them.
+        unsafe { place.add(moved).copy_to(buffer.bytes.as_mut_ptr().add(buffer.end), odd) };
+        buffer.commit(odd);
+        self.frame -= moved;
+        let length = U32::new((self.frame - Prefix::BYTES) as u32);
+        buffer.bytes[buffer.start..][..size_of::<U32>()].copy_from_slice(length.as_bytes());
         moved
     }
 }

@@ -32,7 +32,9 @@ pub struct Interest {
 /// `WouldBlock`, and the end of the peer's stream by reading nothing.
 pub trait Lane: Send {
     fn write(&mut self, parts: &[IoSlice]) -> io::Result<usize>;
-    fn read(&mut self, room: &mut [u8]) -> io::Result<usize>;
+    /// # Safety
+    /// The room must be the caller's to write. It may be a window's memory, which no reference may claim.
+    unsafe fn read(&mut self, room: *mut [u8]) -> io::Result<usize>;
 
     /// Asks for events for as long as one of these is possible.
     fn watch(&mut self, interest: Interest) -> io::Result<()>;

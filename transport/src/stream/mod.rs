@@ -18,7 +18,7 @@ pub use fallback::Fallback;
 pub use frame::MAX_MESSAGE;
 pub use lane::{Interest, Lane, Manager};
 
-use crate::api::{Handler, ProcessId, Rma};
+use crate::api::{Full, Handler, ProcessId, Rma};
 use crate::primitives::Mutex;
 use callee::Callee;
 use caller::Caller;
@@ -37,9 +37,6 @@ pub enum End {
     Aborted,
     #[error("{0}")]
     Failed(String),
-    /// Ends the one message.
-    #[error("no memory to queue a message")]
-    NoMemory,
     /// Ends the one message. The callee has got it without its payload, or with zeros for the rest.
     #[error("the payload cannot be read")]
     BadAddress,
@@ -49,16 +46,6 @@ impl From<io::Error> for End {
     fn from(error: io::Error) -> Self {
         Self::Failed(error.to_string())
     }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Sending {
-    /// The message will be completed, or has been.
-    Taken,
-    /// The queue has no room, so no message was made.
-    Full,
-    /// The message has been completed with [`End::NoMemory`]. The endpoint goes on.
-    NoMemory,
 }
 
 /// Whoever uses an endpoint.
@@ -93,7 +80,7 @@ enum Role {
 }
 
 impl Endpoint {
-    /// The manager is first advanced by the first message, or by [`Self::connect`].
+    /// The manager is first advanced by the first message, or by [`Self::try_connect`].
     pub fn caller(peer: ProcessId, manager: Box<dyn Manager>, owner: Arc<dyn Owner>) -> Self {
         Self::new(peer, manager, owner, Role::Caller(Caller::default()))
     }
@@ -116,10 +103,6 @@ impl Endpoint {
 
     pub fn end(&self) -> Option<End> {
         self.state.lock().as_ref().err().cloned()
-    }
-
-    pub fn connect(&self) {
-        self.on_event();
     }
 
     /// Starts to connect if nothing has. Returns whether there is no need to wait for that.
@@ -148,49 +131,40 @@ impl Endpoint {
         self.state.lock().as_ref().ok()?.lane.as_ref()?.open_rma()
     }
 
-    /// Secures the memory to copy headers of up to `bytes`, for as long as the result lives, and
-    /// for good up to [`SHORT_HEADER`]. [`Sending::NoMemory`] then lasts only until the queue is sent.
-    pub fn reserve(&self, bytes: usize) -> Result<Option<Arc<()>>, End> {
-        match &mut *self.state.lock() {
-            Ok(Live { role: Role::Caller(caller), .. }) => {
-                caller.reserve(bytes).then(|| Some(caller.reservation())).ok_or(End::NoMemory)
-            }
-            _ => Ok(None),
-        }
+    /// Secures the memory for headers of up to `bytes`, for as long as the result lives, and for good up to
+    /// [`SHORT_HEADER`]. A lack of memory then lasts only until the queue is sent.
+    pub fn reserve(&self, bytes: usize) -> Result<Option<Arc<()>>, Full> {
+        let Ok(Live { role: Role::Caller(caller), .. }) = &mut *self.state.lock() else {
+            return Ok(None);
+        };
+        caller.reserve(bytes).then(|| Some(caller.reservations.clone())).ok_or(Full)
     }
 
-    /// Sends the call that `compose` makes, or queues it behind the earlier ones while the endpoint
-    /// connects, is out of credit or finds its lane full. `compose` may not call the endpoint.
+    /// Sends a call, or queues it behind the earlier ones while the endpoint connects, is out of credit or
+    /// finds its lane full. Without room or memory for that, it drops the message unwritten.
     ///
     /// # Safety
     /// The payload must stay valid and unchanged until the message is completed.
-    pub unsafe fn send<'a>(&self, compose: impl FnOnce() -> Message<'a>) -> Sending {
-        let (mut compose, mut sending) = (Some(compose), Sending::Taken);
+    pub unsafe fn try_send(&self, message: Message) -> Result<(), Full> {
+        let (mut message, mut is_first) = (Some(message), Ok(false));
         self.step(|live| {
             let (Role::Caller(caller), None) = (&mut live.role, live.deadline) else {
                 return Ok(());
             };
-            let Some(message) = compose.take().filter(|_| !caller.is_full()).map(|make| make())
-            else {
-                sending = Sending::Full;
-                return Ok(());
-            };
-            if !caller.reserve(message.header.len()) {
-                message.refuse(End::NoMemory);
-                sending = Sending::NoMemory;
-                return Ok(());
-            }
-            // SAFETY: passed on.
-            match unsafe { caller.submit(message, live.lane.as_deref_mut()) } {
-                Ok(()) if live.lane.is_some() => Ok(()),
-                Ok(()) => live.advance(self),
-                Err(end) => live.recover(end).and_then(|()| live.advance(self)),
+            // SAFETY: the sender keeps the payload.
+            is_first = message.take().map_or(Ok(false), |it| unsafe { caller.try_submit(it) });
+            match live.lane.as_deref_mut() {
+                Some(lane) if is_first == Ok(true) => caller
+                    .transmit(lane)
+                    .or_else(|end| live.recover(end).and_then(|()| live.advance(self))),
+                Some(_) => Ok(()),
+                None => live.advance(self),
             }
         });
-        if let Some(compose) = compose {
-            compose().refuse(self.end().unwrap_or(End::Closed));
+        if let Some(complete) = message.and_then(|it| it.completion) {
+            complete(Err(self.end().unwrap_or(End::Closed)));
         }
-        sending
+        is_first.map(drop)
     }
 
     /// Takes no more messages, and ends once the queued ones are sent and answered, or by force
@@ -261,7 +235,7 @@ impl Live {
 
     /// Starts the queue again on another lane, if this one failed before it carried anything.
     fn recover(&mut self, end: End) -> Result<(), End> {
-        let is_unused = matches!(&self.role, Role::Caller(caller) if !caller.has_sent());
+        let is_unused = matches!(&self.role, Role::Caller(caller) if !caller.has_sent);
         if !is_unused || !self.manager.has_another_lane() {
             return Err(end);
         }

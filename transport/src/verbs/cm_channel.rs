@@ -2,8 +2,8 @@
 
 use super::library::abi::*;
 use super::library::{Owned, RdmaCm, checked, describe};
-use crate::connect::{READ, Reactor};
-use crate::stream::{EventTable, EventToken, Source};
+use crate::connect::Reactor;
+use crate::stream::{EventTable, EventToken};
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use std::collections::VecDeque;
@@ -87,10 +87,11 @@ impl Channel {
             (raw, descriptor)
         };
         rustix::io::ioctl_fionbio(descriptor, true)?;
-        let (events, token) = (reactor.events.clone(), reactor.events.reserve());
-        let channel = Arc::new(Self { inboxes: Mutex::default(), events, raw, cm });
-        reactor.events.register(token.number(), Arc::new(ChannelEvents(channel.clone())));
-        reactor.add(descriptor, token.number(), READ).map(|()| (channel, token))
+        let channel =
+            Arc::new(Self { inboxes: Mutex::default(), events: reactor.events.clone(), raw, cm });
+        let own = channel.clone();
+        let on_event = move || _ = (0..EVENTS_IN_TURN).all(|_| own.deliver_one());
+        Ok((channel, reactor.watch(descriptor, on_event)?))
     }
 
     /// Returns whether there was an event.
@@ -146,13 +147,5 @@ impl Channel {
             other => Err(describe(self.cm.rdma_event_str, other)),
         };
         (event.id, Some(meaning))
-    }
-}
-
-struct ChannelEvents(Arc<Channel>);
-
-impl Source for ChannelEvents {
-    fn on_event(&self) {
-        (0..EVENTS_IN_TURN).all(|_| self.0.deliver_one());
     }
 }

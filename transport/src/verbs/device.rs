@@ -15,8 +15,8 @@ use super::queues::completions::Completions;
 use super::queues::pair::{MAX_INLINE, QueuePair};
 use super::queues::receives::{SharedReceives, is_receive};
 use super::queues::sends::SendQueue;
-use crate::connect::{CompletionQueue, READ, Reactor};
-use crate::stream::{EventToken, Source};
+use crate::connect::{CompletionQueue, Reactor};
+use crate::stream::EventToken;
 use crate::{Error, Result};
 use ferry_cabi::stack::OwnStack;
 use parking_lot::Mutex;
@@ -216,16 +216,12 @@ impl Device {
 
 impl CompletionQueue for Device {
     fn watch(self: Arc<Self>, reactor: &Reactor) -> io::Result<Vec<EventToken>> {
-        let watch = |descriptor: BorrowedFd, on_event| {
-            let token = reactor.events.reserve();
-            reactor.events.register(token.number(), Arc::new(DeviceEvents(self.clone(), on_event)));
-            reactor.add(descriptor, token.number(), READ).map(|()| token)
-        };
+        let (first, second) = (self.clone(), self.clone());
         let mut tokens = vec![
-            watch(self.completions.notifications(), |device| {
-                device.completions.take_notification()
+            reactor.watch(self.completions.notifications(), move || {
+                first.completions.take_notification()
             })?,
-            watch(self.async_events(), Self::on_async_event)?,
+            reactor.watch(self.async_events(), move || second.on_async_event())?,
         ];
         if let Ok((channel, token)) = Channel::open(reactor) {
             self.cm_channel.get_or_init(|| Arc::downgrade(&channel));
@@ -265,14 +261,6 @@ impl CompletionQueue for Device {
                 self.fail(&connection, error.to_string());
             }
         }
-    }
-}
-
-struct DeviceEvents(Arc<Device>, fn(&Device));
-
-impl Source for DeviceEvents {
-    fn on_event(&self) {
-        self.1(&self.0);
     }
 }
 

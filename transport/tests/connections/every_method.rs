@@ -19,8 +19,8 @@ pub fn trials(method: ConnectMethod) -> Vec<Trial> {
         each_of_256_clients_at_once_gets_its_own_endpoint,
         a_client_can_come_back_again_and_again_over_ipv4_and_ipv6,
         two_processes_that_dial_and_flood_each_other_both_finish,
-        copied_headers_wait_in_order_while_the_connection_is_half_open,
-        a_header_that_cannot_be_copied_fails_that_one_message,
+        headers_wait_in_order_while_the_connection_is_half_open,
+        a_header_that_finds_no_memory_is_refused_and_the_next_goes,
         closing_finishes_in_every_state,
         a_disconnect_that_races_a_close_ends_everything_once,
         a_wrong_secret_never_reaches_the_connection_handler
@@ -99,8 +99,7 @@ fn two_processes_that_dial_and_flood_each_other_both_finish(method: ConnectMetho
     });
 }
 
-/// `Recorder::call` overwrites each header as soon as `send` returns.
-fn copied_headers_wait_in_order_while_the_connection_is_half_open(method: ConnectMethod) {
+fn headers_wait_in_order_while_the_connection_is_half_open(method: ConnectMethod) {
     let (server, client) = (Process::holding(method, 1), Process::new(method, 2));
     let (endpoint, recorder) = client.dial(&server);
     assert!((0..50).all(|number| recorder.call(&endpoint, number, PING)));
@@ -112,18 +111,18 @@ fn copied_headers_wait_in_order_while_the_connection_is_half_open(method: Connec
     assert!(server.recorder.served_from(2).into_iter().eq(0..100));
 }
 
-fn a_header_that_cannot_be_copied_fails_that_one_message(method: ConnectMethod) {
+fn a_header_that_finds_no_memory_is_refused_and_the_next_goes(method: ConnectMethod) {
     let (server, client) = (Process::holding(method, 1), Process::new(method, 2));
     let (endpoint, recorder) = client.dial(&server);
     let holders = Arc::strong_count(&recorder);
     for (number, header) in [(0, 10), (1, UNOBTAINABLE - 16), (2, 10)] {
-        assert!(recorder.call(&endpoint, number, Shape { header, ..PING }));
+        assert_eq!(recorder.call(&endpoint, number, Shape { header, ..PING }), number != 1);
     }
-    assert_eq!(outcomes(&recorder), [(1, Err(End::NoMemory))]);
+    assert_eq!(outcomes(&recorder), []);
     assert_eq!(Arc::strong_count(&recorder), holders + 2, "two completions hold it");
     server.let_in();
     eventually(|| recorder.answers() == 2);
-    assert_eq!(outcomes(&recorder), [(1, Err(End::NoMemory)), (0, Ok(())), (2, Ok(()))]);
+    assert_eq!(outcomes(&recorder), [(0, Ok(())), (2, Ok(()))]);
     assert_eq!(server.recorder.served_from(2), [0, 2]);
 }
 

@@ -16,7 +16,7 @@ mod verbs;
 
 use ferry_transport::api::Transport;
 use ferry_transport::connect::ConnectMethod;
-use libtest_mimic::{Arguments, Trial};
+use libtest_mimic::{Arguments, Completion, Trial};
 use process::Process;
 use std::alloc::{GlobalAlloc, Layout, System};
 
@@ -72,25 +72,34 @@ fn trial(method: ConnectMethod, name: &str, test: fn(ConnectMethod)) -> Trial {
     )
 }
 
+fn verbs_trials(method: ConnectMethod) -> Vec<Trial> {
+    if method == VERBS_BY_CM && Process::new(method, 1).contact.cm_address().is_none() {
+        let why = "rdma_cm does not reach these listeners, which are on loopback";
+        // That is so on InfiniBand, which this profile imitates.
+        let is_expected =
+            device().is_some_and(|it| it == "omni-path") || std::env::var_os("CI").is_none();
+        let skip = move || match is_expected {
+            true => Ok(Completion::ignored_with(format!("skipped: {why}"))),
+            false => Err(format!("unexpected skip: {why}").into()),
+        };
+        return vec![Trial::ignorable_test(format!("{method:?}::every_test"), skip)];
+    }
+    let counted = device().map_or(Vec::new(), |_| scale::trials(method));
+    [every_method::trials(method), verbs::trials(method), counted].into_iter().flatten().collect()
+}
+
 fn main() {
     let mut trials: Vec<Trial> = match std::env::var_os("FERRY_VERBS_HOSTS") {
         None => {
             [every_method::trials, network::trials].into_iter().flat_map(|it| it(TCP)).collect()
         }
-        Some(_) => [VERBS_BY_CM, VERBS_BY_SOCKET]
-            .into_iter()
-            // These listeners are on loopback, which InfiniBand's rdma_cm does not reach.
-            .filter(|&method| {
-                method != VERBS_BY_CM || Process::new(method, 1).contact.cm_address().is_some()
-            })
-            .flat_map(|method| {
-                let counted = device().map_or(Vec::new(), |_| scale::trials(method));
-                [every_method::trials(method), verbs::trials(method), counted].into_iter().flatten()
-            })
-            .collect(),
+        Some(_) => [VERBS_BY_CM, VERBS_BY_SOCKET].into_iter().flat_map(verbs_trials).collect(),
     };
     if std::env::var("FERRY_VERBS_SUITE").is_ok_and(|suite| suite == "part") {
-        trials.retain(|trial| IN_PART.iter().any(|name| trial.name().contains(name)));
+        let all = trials.len();
+        let is_in_part = |name: &str| IN_PART.iter().any(|it| name.contains(it));
+        trials.retain(|trial| is_in_part(trial.name()) || trial.name().ends_with("every_test"));
+        println!("{} tests are skipped, since FERRY_VERBS_SUITE is part", all - trials.len());
     }
     let mut arguments = Arguments::from_args();
     // The device's counts are those of the whole process.

@@ -42,10 +42,10 @@ fn pair() -> ([Network; 2], Arc<dyn Link>, Arc<Requests>) {
     (both, link, requests)
 }
 
-/// The first calls are made before the link has connected.
+/// The first call is made before the link has connected.
 fn expect_calls_to_arrive(link: &dyn Link, requests: &Requests, length: usize) {
     for number in 1..=10 {
-        link.try_call(length, 1, &mut |request| request.fill(number), None).unwrap();
+        eventually(|| link.try_call(length, 1, &mut |request| request.fill(number), None).is_ok());
     }
     link.try_call(1, 1, &mut |request| request.fill(0), None).unwrap();
     eventually(|| requests.0.lock().last().is_some_and(|last| last == &[0, 0]));

@@ -74,7 +74,7 @@ fn two_processes_share_one_queue_pair_whoever_calls_first(method: ConnectMethod)
         let mut both = [low.dial(&high), high.dial(&low)];
         both.rotate_left(round % 2);
         if round >= 2 {
-            both.iter().for_each(|(endpoint, _)| endpoint.connect());
+            both.iter().for_each(|(endpoint, _)| _ = endpoint.try_connect());
         }
         both.iter().for_each(expect_answer);
         eventually(|| (count(c"queue pairs"), descriptors()) == (pairs + 2, open));
@@ -153,7 +153,7 @@ fn sixty_four_busy_senders_cost_little_and_never_stall(method: ConnectMethod) {
         ([count(c"queue pairs"), descriptors(), pinned_bytes()], Vec::new());
     for senders in [8, 64] {
         dialled.resize_with(senders, || client.dial(&server));
-        dialled.iter().for_each(|(endpoint, _)| endpoint.connect());
+        dialled.iter().for_each(|(endpoint, _)| _ = endpoint.try_connect());
         dialled.iter().for_each(expect_answer);
         assert_eq!([count(c"queue pairs"), descriptors()], [before[0] + 2 * senders, before[1]]);
         let each = (pinned_bytes() - before[2]) / (2 * senders);

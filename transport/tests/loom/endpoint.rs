@@ -1,10 +1,11 @@
 //! A disconnect event races against closing and sending.
 
 use crate::stream::{
-    End, Endpoint, EventTable, EventToken, Interest, Lane, Manager, Message, Owner, Sending,
+    End, Endpoint, EventTable, EventToken, Interest, Lane, Manager, Message, Owner,
 };
 use ferry_transport::api::{Handler, ProcessId, Sender};
-use loom::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use loom::sync::atomic::AtomicBool;
+use loom::sync::atomic::Ordering::Relaxed;
 use std::io::{self, ErrorKind, IoSlice};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -57,7 +58,7 @@ impl Lane for FullLane {
         Err(ErrorKind::WouldBlock.into())
     }
 
-    fn read(&mut self, _: &mut [u8]) -> io::Result<usize> {
+    unsafe fn read(&mut self, _: *mut [u8]) -> io::Result<usize> {
         self.0.note("use");
         if self.0.is_disconnected.load(Relaxed) { Ok(0) } else { Err(ErrorKind::WouldBlock.into()) }
     }
@@ -99,9 +100,15 @@ fn send(endpoint: &Endpoint, world: &Arc<World>, name: &'static str) {
     let world = world.clone();
     let completion =
         Box::new(move |outcome: Result<(), End>| world.note(outcome.map_or(name, |()| "sent")));
-    let message = Message { completion: Some(completion), ..Message::default() };
+    let message = Message {
+        length: 0,
+        fill: &mut |_| {},
+        payload: &[],
+        reply_length: 0,
+        completion: Some(completion),
+    };
     // SAFETY: the message borrows nothing.
-    assert_eq!(unsafe { endpoint.send(|| message) }, Sending::Taken);
+    assert_eq!(unsafe { endpoint.try_send(message) }, Ok(()));
 }
 
 fn race_disconnect_against(close: fn(&Endpoint)) {

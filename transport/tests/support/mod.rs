@@ -2,7 +2,7 @@
 #![allow(dead_code)]
 
 use ferry_transport::api::{Handler, ProcessId, Sender};
-use ferry_transport::stream::{End, Endpoint, Message, Owner, Sending};
+use ferry_transport::stream::{End, Endpoint, Message, Owner};
 use parking_lot::Mutex;
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -40,24 +40,28 @@ pub struct Shape {
 pub const PING: Shape = Shape { header: 20, payload: 0, reply: Some(5) };
 
 impl Recorder {
-    /// Sends a call, and at once spoils its header. Returns whether the endpoint took it.
+    /// Returns whether the endpoint took the call.
     pub fn call(self: &Arc<Self>, endpoint: &Endpoint, number: u64, shape: Shape) -> bool {
-        let mut header = Vec::with_capacity(2 * (16 + shape.header));
-        header.extend([number, shape.header as u64].map(u64::to_le_bytes).as_flattened());
-        header.extend((0..shape.header).map(|index| pattern(number, index)));
         let recorder = self.clone();
         let message = Message {
-            header: &header,
+            length: 16 + shape.header,
+            fill: &mut |header| {
+                let (start, rest) = header.split_at_mut(16);
+                start.copy_from_slice(
+                    [number, shape.header as u64].map(u64::to_le_bytes).as_flattened(),
+                );
+                rest.iter_mut()
+                    .enumerate()
+                    .for_each(|(index, byte)| *byte = pattern(number, index));
+            },
             payload: &PAYLOAD[..shape.payload],
             reply_length: shape.reply.map_or(0, |bytes| 8 + bytes),
             completion: Some(Box::new(move |outcome| {
                 recorder.0.lock().completed.push((number, outcome))
             })),
         };
-        // SAFETY: the header is copied, and the payload is static.
-        let was_taken = unsafe { endpoint.send(|| message) } != Sending::Full;
-        std::hint::black_box(&mut header).fill(0xff);
-        was_taken
+        // SAFETY: the payload is static.
+        unsafe { endpoint.try_send(message) }.is_ok()
     }
 
     pub fn served_from(&self, process: ProcessId) -> Vec<u64> {

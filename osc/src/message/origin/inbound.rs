@@ -31,8 +31,7 @@ impl Fetch {
             && reply.start().starts_with(&ReplyHeader::of_lone_get(origin))
         {
             // SAFETY: see `new`.
-            let place = unsafe { std::slice::from_raw_parts_mut(run.start as *mut u8, self.bytes) };
-            let moved = reply.divert(GET_HEAD, place);
+            let moved = unsafe { reply.divert(GET_HEAD, run.start as _) };
             self.bytes -= moved;
             *run = Run::contiguous(run.start + moved, self.bytes);
         }

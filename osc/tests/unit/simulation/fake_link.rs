@@ -149,9 +149,10 @@ impl Arriving for Offered {
         &mut self.0
     }
 
-    fn divert(&mut self, head: usize, place: &mut [u8]) -> usize {
-        let moved = place.len() / 16 * 8;
-        place[..moved].copy_from_slice(&self.0[head..][..moved]);
+    unsafe fn divert(&mut self, head: usize, place: *mut u8) -> usize {
+        let moved = (self.0.len() - head) / 16 * 8;
+        // SAFETY: the place is twice as long.
+        unsafe { place.copy_from(self.0[head..].as_ptr(), moved) };
         self.0.drain(head..head + moved).count()
     }
 }

@@ -1,8 +1,8 @@
 //! The streams of a connection as data lanes, and the connection's end once nothing uses it.
 
 use crate::api::Rma;
-use crate::connect::{LONGEST_DRAIN, Reactor};
-use crate::stream::{EventToken, Interest, Lane, Source};
+use crate::connect::{Reactor, drain};
+use crate::stream::{Interest, Lane};
 use crate::verbs::cm_channel::Id;
 use crate::verbs::connection::Connection;
 use crate::verbs::connection::flow::STREAMS;
@@ -11,7 +11,6 @@ use crate::verbs::device::Device;
 use parking_lot::Mutex;
 use std::io::{self, IoSlice};
 use std::sync::Arc;
-use std::time::Instant;
 
 /// Keeps a connection open. Its lanes and the manager that made it each hold a reference.
 pub struct Lease {
@@ -51,8 +50,12 @@ impl Lane for VerbsLane {
         self.lease.connection.write(self.stream, parts)
     }
 
-    fn read(&mut self, room: &mut [u8]) -> io::Result<usize> {
-        self.lease.connection.read(self.stream, room)
+    unsafe fn read(&mut self, room: *mut [u8]) -> io::Result<usize> {
+        // SAFETY: the room is writable, and has a place for each byte that is read.
+        let copy = |at: usize, part: &[u8]| unsafe {
+            room.cast::<u8>().add(at).copy_from(part.as_ptr(), part.len())
+        };
+        self.lease.connection.read(self.stream, room.len(), copy)
     }
 
     /// The connection announces whatever arrives, and knows when a write has fallen short.
@@ -79,56 +82,25 @@ impl Drop for VerbsLane {
 }
 
 impl Drop for Lease {
+    /// Delivers what the connection has accepted, halts it, and destroys it a tick later. Its last
+    /// receives complete in that tick: some providers would drop them with the pair, and lose their slots.
     fn drop(&mut self) {
         let (connection, device) = (self.connection.clone(), self.device.clone());
         if !connection.is_ready() {
             connection.halt();
         }
         connection.close(0..STREAMS);
-        let token = self.reactor.events.reserve();
-        let number = token.number();
-        let delivering = Some(Delivering {
-            deadline: Instant::now() + LONGEST_DRAIN,
-            _id: self.id.get_mut().take(),
-            _counted: self.reactor.drains.clone(),
+        let (mut id, mut is_halted) = (self.id.get_mut().take(), false);
+        drain(&self.reactor, self.reactor.events.reserve(), move |is_overdue| {
+            if is_halted {
+                device.destroy(&connection);
+                return true;
+            }
+            if connection.try_deliver().unwrap_or(true) || is_overdue {
+                connection.halt();
+                (_, is_halted) = (id.take(), true);
+            }
+            false
         });
-        let state = Mutex::new((delivering, Some(token)));
-        self.reactor.events.register(number, Arc::new(Drain { connection, device, state }));
-        self.reactor.note_traffic();
-    }
-}
-
-/// Delivers what the connection has accepted, halts it, and destroys it a tick later. Its last
-/// receives complete in that tick: some providers would drop them with the pair, and lose their slots.
-struct Drain {
-    connection: Arc<Connection>,
-    device: Arc<Device>,
-    state: Mutex<(Option<Delivering>, Option<EventToken>)>,
-}
-
-struct Delivering {
-    deadline: Instant,
-    _id: Option<Id>,
-    _counted: Arc<()>,
-}
-
-impl Source for Drain {
-    fn on_event(&self) {}
-
-    fn on_tick(&self, now: Instant) -> bool {
-        let (delivering, token) = &mut *self.state.lock();
-        match delivering {
-            Some(Delivering { deadline, .. }) => {
-                if self.connection.try_deliver().unwrap_or(true) || now >= *deadline {
-                    self.connection.halt();
-                    *delivering = None;
-                }
-            }
-            None => {
-                self.device.destroy(&self.connection);
-                *token = None;
-            }
-        }
-        token.is_some()
     }
 }

@@ -44,24 +44,13 @@ impl Connection {
 
     /// `id` is that of a receive which has brought `bytes`.
     pub fn on_receive(&self, id: u64, bytes: usize, immediate: u32) {
-        struct SpillOnDrop<'a>(&'a Connection);
-
-        impl Drop for SpillOnDrop<'_> {
-            fn drop(&mut self) {
-                self.0.state.lock().streams.spill();
-            }
-        }
-
-        let (header, spill) = (Header::decode(immediate), SpillOnDrop(self));
+        let header = Header::decode(immediate);
         _ = self.state.lock().work(|queue, streams| {
             // SAFETY: the device has written that much, and leaves the slot alone until it is posted.
-            // The streams let go of it before that, and only a delivery can destroy the slots.
-            unsafe {
-                streams.receive(
-                    header,
-                    std::slice::from_raw_parts(queue.pair.slots().address(id) as _, bytes),
-                )?;
-            }
+            let data =
+                unsafe { std::slice::from_raw_parts(queue.pair.slots().address(id) as _, bytes) };
+            streams.receive(header, data)?;
+            queue.pair.post_own_receive(id)?;
             match streams.flow.theirs.is_closed {
                 [true, true] => Err(io::Error::other("the peer closed the connection")),
                 _ => Ok(()),
@@ -70,22 +59,15 @@ impl Connection {
         if bytes > 0 && self.on_change[header.stream].get().is_none() {
             self.on_unwatched.get().inspect(|on_unwatched| on_unwatched());
         }
-        self.wake(Some(header.stream));
-        drop(spill);
-        self.finish(|queue| queue.pair.post_own_receive(id));
+        self.announce(Some(header.stream));
     }
 
     /// Tells the streams that can get further, and then the peer what it needs to know.
     pub fn announce(&self, news: Option<usize>) {
         self.wake(news);
-        self.finish(|_| Ok(()));
-    }
-
-    fn finish(&self, work: impl FnOnce(&super::SendQueue) -> io::Result<()>) {
         let mut state = self.state.lock();
         let was_well = state.failure.is_none();
-        let outcome =
-            state.work(|queue, streams| work(queue).and_then(|()| streams.update_peer(queue)));
+        let outcome = state.work(|queue, streams| streams.update_peer(queue));
         drop(state);
         if was_well && outcome.is_err() {
             self.wake(None);
@@ -104,7 +86,7 @@ impl Connection {
                 let state = self.state.lock();
                 let is_open =
                     state.failure.is_none() && !state.streams.flow.theirs.is_closed[stream];
-                let before = std::mem::replace(&mut unread, state.streams.unread(stream));
+                let before = std::mem::replace(&mut unread, state.streams.unread[stream].len());
                 if unread == before || (unread == 0 && is_open) {
                     break;
                 }

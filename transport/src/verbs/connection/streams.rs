@@ -12,22 +12,11 @@ const PAUSE_FROM: usize = 64 << 10;
 #[derive(Default)]
 pub struct Streams {
     pub flow: Flow,
-    unread: [Unread; STREAMS],
-}
-
-#[derive(Default)]
-struct Unread {
-    /// What was left when its slot had to go back. Only a reader that has stopped leaves any.
-    spilled: VecDeque<u8>,
-    /// What is left in the slot that is being delivered.
-    fresh: &'static [u8],
+    /// Holding on to the slots instead could leave none for the credits that would free them.
+    pub unread: [VecDeque<u8>; STREAMS],
 }
 
 impl Streams {
-    pub fn unread(&self, stream: usize) -> usize {
-        self.unread[stream].spilled.len() + self.unread[stream].fresh.len()
-    }
-
     /// Returns how many bytes it took.
     pub fn write(
         &mut self,
@@ -80,46 +69,34 @@ impl Streams {
 
     /// The same if the peer needs one.
     pub fn update_peer(&mut self, queue: &mut SendQueue) -> io::Result<()> {
-        self.flow.own.is_paused = self.unread.each_ref().map(|it| it.spilled.len() > PAUSE_FROM);
+        self.flow.own.is_paused = self.unread.each_ref().map(|it| it.len() > PAUSE_FROM);
         if self.flow.owes_header() { self.send_header(queue) } else { Ok(()) }
     }
 
-    pub fn read(&mut self, stream: usize, room: &mut [u8]) -> usize {
-        let Unread { spilled, fresh } = &mut self.unread[stream];
-        let (front, back) = spilled.as_slices();
-        let mut source = front.chain(back).chain(fresh);
-        let mut filled = 0;
-        while let Ok(copied @ 1..) = source.read(&mut room[filled..]) {
-            filled += copied;
+    pub fn read(&mut self, stream: usize, most: usize, copy: impl Fn(usize, &[u8])) -> usize {
+        let unread = &mut self.unread[stream];
+        let ((front, back), bytes) = (unread.as_slices(), most.min(unread.len()));
+        let first = bytes.min(front.len());
+        copy(0, &front[..first]);
+        copy(first, &back[..bytes - first]);
+        unread.drain(..bytes);
+        if unread.is_empty() {
+            *unread = VecDeque::new();
         }
-        if filled >= spilled.len() {
-            *spilled = VecDeque::new();
-        } else {
-            spilled.drain(..filled);
-        }
-        filled
+        bytes
     }
 
     /// Takes in one receive.
-    ///
-    /// # Safety
-    /// The data must stay valid and unchanged until [`Self::spill`].
-    pub unsafe fn receive(&mut self, header: Header, data: &[u8]) -> io::Result<()> {
+    pub fn receive(&mut self, header: Header, data: &[u8]) -> io::Result<()> {
         self.flow.note_received(header, !data.is_empty())?;
         if !self.flow.own.is_closed[header.stream] {
-            // SAFETY: passed on.
-            self.unread[header.stream].fresh = unsafe { &*std::ptr::from_ref(data) };
+            self.unread[header.stream].extend(data);
         }
         Ok(())
     }
 
-    /// Holding on to slots instead could leave none for the credits that would free them.
-    pub fn spill(&mut self) {
-        self.unread.iter_mut().for_each(|it| it.spilled.extend(std::mem::take(&mut it.fresh)));
-    }
-
     /// Nothing more of it is read or written here.
     pub fn close(&mut self, stream: usize) {
-        (self.flow.own.is_closed[stream], self.unread[stream]) = (true, Unread::default());
+        (self.flow.own.is_closed[stream], self.unread[stream]) = (true, VecDeque::new());
     }
 }

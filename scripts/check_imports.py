@@ -26,6 +26,7 @@ OSC_ORDER = [
     "settings",
     "redirect",
     "message",
+    "wait",
     "shared",
     "gpu",
     "loader",

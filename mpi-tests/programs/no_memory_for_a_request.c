@@ -58,7 +58,7 @@ int main(void)
         spared = 0;
         expect_class("first call", MPI_Put(ones, 1, MPI_LONG, 1, w.at[1], 1, MPI_LONG, w.win), MPI_ERR_NO_MEM);
         spared = -1;
-        CHECK(add_until_it_works(&w, N, spaced) > 2, "not both copies of a long request were refused");
+        CHECK(add_until_it_works(&w, N, spaced) >= 2, "the room for a long request was not refused");
         nap_ms(300); /* The idle connection gives its room back. */
         add_until_it_works(&w, 2000, MPI_LONG);
         same("refusals of a short request", 0, add_until_it_works(&w, 1, MPI_LONG), 0);

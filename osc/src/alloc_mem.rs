@@ -10,7 +10,6 @@ use crate::settings::{self, Settings};
 use ferry_cabi::Library;
 use ferry_cabi::stack::on_own_stack;
 use ferry_ffi::{MemoryPool, modex};
-use ferry_transport::api::Transport;
 use ferry_transport::memory::pool;
 use std::sync::LazyLock;
 use std::sync::atomic::AtomicBool;
@@ -61,7 +60,7 @@ impl MemoryPool for SharedPool {
     /// A bad setting is reported by the first window.
     fn is_enabled() -> bool {
         let settings = Settings::read().ok().filter(|it| it.alloc_mem && settings::priority() >= 0);
-        settings.is_some_and(|it| it.transports.allowed.has(Transport::Shm))
+        settings.is_some_and(|it| it.transports.allowed.has_local())
     }
 
     fn is_wanted() -> bool {

@@ -20,6 +20,7 @@ mod shared;
 #[path = "../tests/unit/simulation/mod.rs"]
 mod simulation;
 mod sync;
+mod wait;
 mod window;
 
 /// What the loom tests and the simulation replace.

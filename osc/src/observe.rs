@@ -2,7 +2,7 @@
 //! in use, windows have no shortcuts, which therefore need not count.
 
 use crate::memory::Action;
-use crate::path::DataPath;
+use crate::path::Path;
 use ferry_ffi::{Counter, say, world_rank};
 use ferry_transport::api::Transport;
 use ferry_transport::registry::RMA_TRANSPORT;
@@ -32,11 +32,11 @@ fn row(transport: Transport, is_messages: bool) -> usize {
 
 /// `path` is the one that the operation has taken, and `transport` carries its target's messages.
 #[inline(never)]
-pub fn count(action: Action, bytes: usize, path: DataPath, transport: Option<Transport>) {
+pub fn count(action: Action, bytes: usize, path: Path, transport: Option<Transport>) {
     let row = match (path, transport) {
-        (DataPath::Rma, _) => row(RMA_TRANSPORT, false),
-        (DataPath::Mapped { .. } | DataPath::Regions, _) | (_, None) => 0,
-        (_, Some(transport)) => row(transport, path == DataPath::Messages),
+        (Path::Rma, _) => row(RMA_TRANSPORT, false),
+        (Path::Mapped | Path::Own, _) | (_, None) => 0,
+        (_, Some(transport)) => row(transport, path == Path::Messages),
     };
     let [operations, total] = &COUNTS[row][action.direction().map_or(ATOMICS, |it| it as usize)];
     operations.fetch_add(1, Relaxed);
@@ -47,7 +47,7 @@ pub fn count(action: Action, bytes: usize, path: DataPath, transport: Option<Tra
 fn paths() -> impl Iterator<Item = (String, usize)> {
     let of_transports = Transport::ALL.into_iter().flat_map(|transport| {
         let direct = match transport {
-            Transport::Shm => Some("shm single copy".into()),
+            Transport::LOCAL => Some(format!("{} single copy", transport.title())),
             _ => transport.has_rma().then(|| "RDMA".into()),
         };
         let messages = (format!("{} messages", transport.title()), row(transport, true));
@@ -99,8 +99,8 @@ pub fn print(why_no_rma: Option<&str>) {
 
     let has_any = |row: usize| counts[row] != [[0; 2]; KINDS.len()];
     let lacks_rma =
-        |it: &Transport| *it != Transport::Shm && !it.has_rma() && has_any(row(*it, true));
-    if has_any(row(Transport::Shm, false)) || has_any(row(Transport::Shm, true)) {
+        |it: &Transport| *it != Transport::LOCAL && !it.has_rma() && has_any(row(*it, true));
+    if has_any(row(Transport::LOCAL, false)) || has_any(row(Transport::LOCAL, true)) {
         text += "\n  faster: windows on memory from MPI_Alloc_mem or MPI_Win_allocate take loads and \
                  stores on one host";
     }

@@ -9,9 +9,6 @@ ferry_transport::settings! {
     PRIORITY: c"priority" = c"200",
         c"Open MPI gives a window to the component with the highest priority. Its own have up to \
           101; a negative number turns ferry off";
-    SINGLE_COPY: c"single_copy" = c"1",
-        c"1: where the kernel allows it, copy straight to and from the private memory of another \
-          rank on the same host. 0: never";
     ALLOC_MEM: c"alloc_mem" = c"1",
         c"1: in a program that can make created or dynamic windows, MPI_Alloc_mem gives shared \
           memory, and a host's ranks reach windows on that by loads and stores. 0: neither";
@@ -61,7 +58,6 @@ impl Checks {
 
 pub struct Settings {
     pub transports: registry::Config,
-    pub single_copy: bool,
     pub alloc_mem: bool,
     pub gpu: bool,
     pub checks: Checks,
@@ -78,7 +74,6 @@ impl Settings {
         values.number(&PRIORITY, i32::MIN..=i32::MAX, "a whole number")?;
         Ok(Self {
             transports: registry::Config::read(values)?,
-            single_copy: values.flag(&SINGLE_COPY)?,
             alloc_mem: values.flag(&ALLOC_MEM)?,
             gpu: values.flag(&GPU)?,
             checks: values.choice(

@@ -1,7 +1,7 @@
 //! Bytes and messages between processes. Nothing here knows MPI.
 //!
-//! The layer above sees [`api`], starts the network through [`registry`], and uses [`shm`] for the
-//! memory of its host. The other public modules are so only for this crate's tests.
+//! The layer above sees [`api`], starts the providers through [`registry`], and takes what they can export
+//! cheaply from [`memory`]. The other public modules are so only for this crate's tests.
 
 pub mod api;
 pub mod connect;
@@ -9,7 +9,6 @@ pub mod copy;
 mod error;
 mod helper;
 pub mod memory;
-pub mod registration;
 pub mod registry;
 pub mod shm;
 pub mod stream;

@@ -1,17 +1,20 @@
 //! The only file that names the providers: their settings, and which of them a process starts.
 
-use crate::api::{Handler, ProcessId, Setting, Transport, Transports, Values};
-use crate::connect::{self, Provider};
+use crate::api::{Handler, ProcessId, Provider, Setting, Transport, Transports, Values};
+use crate::connect::{self, Driver, Network};
+use crate::memory::Heap;
+use crate::shm::Shm;
 use crate::tuning::{self, Tuning};
 use crate::{Error, Result, tcp, verbs};
 use std::sync::Arc;
-
-pub use crate::connect::{Contact, Network};
 
 crate::settings! {
     TRANSPORTS: c"transports" = c"shm,verbs,tcp",
         c"The transports that ferry may use: a comma-separated list out of shm,verbs,tcp, or ^ and \
           those to leave out";
+    SINGLE_COPY: c"single_copy" = c"1",
+        c"1: where the kernel allows it, copy straight to and from the private memory of another \
+          rank on the same host. 0: never";
 }
 
 pub fn settings() -> impl Iterator<Item = &'static Setting> {
@@ -20,7 +23,8 @@ pub fn settings() -> impl Iterator<Item = &'static Setting> {
 
 pub struct Config {
     pub allowed: Transports,
-    pub tuning: &'static Tuning,
+    tuning: &'static Tuning,
+    single_copy: bool,
     connect: connect::Config,
     verbs: verbs::Config,
 }
@@ -31,6 +35,7 @@ impl Config {
         Ok(Self {
             allowed: values.parse(&TRANSPORTS, valid, Transports::parse)?,
             tuning: Tuning::read(values)?,
+            single_copy: values.flag(&SINGLE_COPY)?,
             connect: connect::Config::read(values)?,
             verbs: verbs::Config::read(values)?,
         })
@@ -41,14 +46,28 @@ impl Config {
         self.verbs.device.is_some()
     }
 
+    /// Starts [`Providers::local`](crate::api::Providers::local), whose peers map that heap.
+    pub fn start_local(
+        &self,
+        heap: Arc<Heap>,
+        handler: Arc<dyn Handler>,
+    ) -> Result<Arc<dyn Provider>> {
+        self.tuning.make_current();
+        Ok(Arc::new(Shm::new(heap, self.single_copy, handler)?))
+    }
+
     /// Having no RDMA device is an error if the user has asked for a particular one. So is one that
     /// fails to open where TCP cannot take over.
-    pub fn start_network(&self, id: ProcessId, handler: Arc<dyn Handler>) -> Result<Network> {
+    pub fn start_remote(
+        &self,
+        id: ProcessId,
+        handler: Arc<dyn Handler>,
+    ) -> Result<Arc<dyn Provider>> {
         let has_tcp = self.allowed.has(Transport::Tcp);
         let verbs = self.allowed.has(Transport::Verbs).then(|| verbs::open(&self.verbs));
         let is_fork_unsafe = matches!(verbs, Some(Err(Error::ForkUnsafe)));
         let verbs = match verbs {
-            Some(Ok(provider)) => Ok(provider),
+            Some(Ok(driver)) => Ok(driver),
             None => Err("osc_ferry_transports rules it out".into()),
             Some(Err(error)) if self.verbs.is_specific() => return Err(error),
             Some(Err(error @ (Error::NoDevice(_) | Error::ForkUnsafe))) => Err(error.to_string()),
@@ -58,11 +77,13 @@ impl Config {
             }
             Some(Err(error)) => return Err(error),
         };
-        let tcp = has_tcp.then(|| Arc::new(tcp::Tcp) as Arc<dyn Provider>);
-        let providers = verbs.iter().cloned().chain(tcp).collect();
-        let mut network = Network::start(id, &self.connect, providers, handler)?;
-        (network.why_no_rma, network.is_fork_unsafe) = (verbs.err(), is_fork_unsafe);
-        Ok(network)
+        let tcp = has_tcp.then(|| Arc::new(tcp::Tcp) as Arc<dyn Driver>);
+        let drivers = verbs.iter().cloned().chain(tcp).collect();
+        let mut network = Network::start(id, &self.connect, drivers, handler)?;
+        if let Err(why) = verbs {
+            network.domain = Err((why, is_fork_unsafe));
+        }
+        Ok(Arc::new(network))
     }
 }
 

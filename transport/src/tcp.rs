@@ -1,7 +1,7 @@
 //! TCP as a data lane: the socket that has set up a connection goes on to carry it.
 
 use crate::api::{ProcessId, Transport};
-use crate::connect::{Provider, READ, Side, WatchedSocket, drain};
+use crate::connect::{Driver, READ, WatchedSocket, drain};
 use crate::stream::{End, Interest, Lane, Manager};
 use std::io::{self, ErrorKind, IoSlice, Read};
 use std::net::Shutdown;
@@ -11,7 +11,7 @@ use std::time::Instant;
 
 pub struct Tcp;
 
-impl Provider for Tcp {
+impl Driver for Tcp {
     fn transport(&self) -> Transport {
         Transport::Tcp
     }
@@ -21,7 +21,7 @@ impl Provider for Tcp {
         connection: Arc<WatchedSocket>,
         token: u64,
         _peer: ProcessId,
-        _side: Side,
+        _is_caller: bool,
     ) -> io::Result<Box<dyn Manager>> {
         Ok(Box::new(TcpLane { connection, token, interest: READ }))
     }

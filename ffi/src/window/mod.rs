@@ -6,6 +6,7 @@ pub mod module;
 pub mod monitoring;
 
 use crate::{Datatype, Group, InsideMpi, OpHandle, Request, Result, Win};
+use serde::{Deserialize, Serialize};
 use std::any::Any;
 use std::ffi::c_int;
 
@@ -61,7 +62,7 @@ pub struct Segment {
     pub displacement_unit: i32,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum LockKind {
     Shared,
     Exclusive,
@@ -75,7 +76,7 @@ pub enum FlushScope {
 }
 
 /// `MPI_MODE_*` flags.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
 #[repr(transparent)]
 pub struct Assertions(c_int);
 

@@ -27,6 +27,13 @@ pub fn may_hold(place: impl Place, bytes: usize) -> bool {
     blocks.any(|it| last_page.replace(it.start / PAGE) != Some(it.start / PAGE) && holds(it.start))
 }
 
+#[inline(never)]
+pub fn has_device_buffer(op: &Op<impl Place>) -> bool {
+    (op.action.has_operand() && may_hold(op.operand, op.bytes))
+        || (op.action.fetches() && may_hold(op.result, op.bytes))
+        || (matches!(op.action, Action::CompareAndSwap) && holds(op.compare))
+}
+
 /// Fills `room` with the next bytes of `from`.
 ///
 /// # Safety

@@ -1,6 +1,6 @@
 //! The value that stands for a checked operation on every path, and the one function that applies it.
 
-use super::layout::{Place, copy_bytes, copy_layout};
+use super::layout::{Place, Run, copy_bytes, copy_layout};
 use super::reduce::{self, Reduction};
 use ferry_transport::api::Direction;
 use std::ops::Range;
@@ -87,6 +87,21 @@ impl Op<usize> {
     #[inline(always)]
     pub fn dense(action: Action, at: usize, bytes: usize, operand: usize, result: usize) -> Self {
         Self::new(action, bytes, (at, at..at + bytes), operand, result)
+    }
+}
+
+impl<'a> Op<&'a [Run]> {
+    /// On runs that are in range, with the operand and the result in one run each.
+    pub fn of_runs(
+        action: Action,
+        target: &'a [Run],
+        [operand, result]: &'a [[Run; 1]; 2],
+    ) -> Self {
+        let span = target
+            .iter()
+            .filter_map(Run::span)
+            .reduce(|all, it| all.start.min(it.start)..all.end.max(it.end));
+        Self::new(action, operand[0].length, (target, span.unwrap_or_default()), operand, result)
     }
 }
 

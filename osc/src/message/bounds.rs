@@ -1,8 +1,8 @@
 //! Which offsets of one rank's part of a window are in range.
 
-use super::regions::Regions;
 use crate::gpu;
 use crate::memory::layout::{Run, Runs};
+use crate::shared::Regions;
 use parking_lot::{RwLock, RwLockReadGuard};
 use std::cell::Cell;
 use std::ops::Range;
@@ -13,7 +13,7 @@ pub enum Bounds {
         size: usize,
     },
     /// A dynamic window, whose offsets are addresses.
-    Attached(RwLock<Regions>),
+    Attached(Box<RwLock<Regions>>),
 }
 
 /// The bounds at one moment. Nothing is detached while it lives.
@@ -22,7 +22,7 @@ pub enum View<'a> {
         base: usize,
         size: usize,
     },
-    /// With the stretch of attached bytes of the last access, where the next mostly is too.
+    /// With the region of the last access, where the next mostly is too.
     Attached(RwLockReadGuard<'a, Regions>, Cell<(usize, usize)>),
 }
 
@@ -44,13 +44,12 @@ impl View<'_> {
         }
     }
 
-    /// The offsets around `offset` that one remote key may cover: see [`Regions::part_at`]. Memory on a
-    /// GPU gets none.
+    /// The offsets around `offset` that one remote key may cover. Memory on a GPU gets none.
     pub fn part_at(&self, offset: usize) -> Option<Range<usize>> {
         match self {
             _ if gpu::holds(self.base().wrapping_add(offset)) => None,
             Self::Fixed { size, .. } => (offset < *size).then_some(0..*size),
-            Self::Attached(regions, _) => regions.part_at(offset),
+            Self::Attached(regions, _) => regions.find(offset),
         }
     }
 
@@ -65,22 +64,25 @@ impl View<'_> {
         match self {
             Self::Fixed { size, .. } => span.end <= *size,
             Self::Attached(regions, last) => {
-                if !(last.get().0..last.get().1).contains(&span.start) {
-                    last.set(
-                        regions
-                            .last_from(span.start)
-                            .map_or((0, 0), |region| (region.start, region.end)),
-                    );
+                let mut next = span.start;
+                while next < span.end {
+                    if !(last.get().0..last.get().1).contains(&next) {
+                        let Some(region) = regions.find(next) else { return false };
+                        last.set((region.start, region.end));
+                    }
+                    next = last.get().1;
                 }
-                span.end <= last.get().1
+                true
             }
         }
     }
 
+    /// The gaps between its blocks need not be in range.
     #[inline(always)]
     pub fn covers(&self, offsets: Run) -> bool {
-        offsets.span().is_some_and(|span| self.holds(&span))
-            || matches!(self, Self::Attached(regions, _) if regions.covers_run(offsets))
+        offsets.span().is_some_and(|span| {
+            self.holds(&span) || offsets.blocks().all(|block| self.holds(&block))
+        })
     }
 
     /// The offsets that enclose the runs, if all are in range.

@@ -1,57 +1,54 @@
 //! Control messages: what an origin asks of a target besides moving data.
 
-use super::wire::{OperationHeader, RequestHeader, WindowId};
-use crate::shared::{GateAnswer, GateCommand, Signal};
+use super::wire::{COMMAND, RequestHeader, WindowId, padded, split_off};
+use crate::shared::{GateCommand, Signal};
 use ferry_ffi::LockKind;
-use ferry_transport::api::{Direction, Link};
-use std::io::Write;
+use ferry_transport::api::{Direction, Full, Link};
+use postcard::ser_flavors::Size;
+use serde::{Deserialize, Serialize};
 use std::ops::Range;
-use zerocopy::{FromBytes, Immutable, IntoBytes};
+use zerocopy::IntoBytes;
 
 /// It travels as an operation does, in order with the others.
-#[derive(Clone, Copy, Debug)]
-pub enum Command {
-    /// Asks for the lock, or whether its turn has come. It fetches one byte: a [`LockReply`].
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub enum Command<'a> {
+    /// Asks for the lock, or whether its turn has come. It fetches a [`LockReply`].
     ///
     /// The caller asks again until it has, as it would poll a mapped lock. So the ranks that do map
     /// the lock need not wake anyone when they release it.
     Lock(LockKind),
     Unlock,
-    /// For the gate of the target's host. It fetches a [`GateReply`].
+    /// For the gate of the target's host. It fetches a `GateAnswer`, unless the target is still creating the
+    /// window.
     Gate(GateCommand),
     Signal(Signal),
-    /// Asks, for `rank`, for the key to the memory around an offset. It fetches a `KeyGrant`.
+    /// Asks, for `rank`, for the key to the memory around an offset. It fetches a `Grant`, if it `is_awaited`.
     RequestKey {
-        rank: u32,
+        rank: usize,
         offset: usize,
+        is_awaited: bool,
     },
-    /// The same for the word of a lock that NICs work.
+    /// Fetches the key to the word of a lock that NICs work.
     RequestLockKey,
-    /// Takes back the key to the sender's memory from `start`.
-    RevokeKey {
-        start: usize,
-    },
-    /// Offers the target its share of a long copy. A `SplitOffer` follows.
-    SplitCopy(Direction),
-    /// Touches nothing, and fetches one byte: whether the runs that follow are in range.
-    CheckRange,
-    /// For the race checker. That many bytes follow.
-    Note {
-        bytes: u32,
-    },
-    /// Fetches one byte, which shows that the earlier requests have been served.
+    /// Takes back the key to the sender's memory from that offset.
+    RevokeKey(usize),
+    /// Offers the target its share of a long copy.
+    SplitCopy(SplitOffer),
+    /// Touches nothing, and fetches whether those encoded runs are in range.
+    CheckRange(&'a [u8]),
+    /// For a tool.
+    Note(&'a [u8]),
+    /// Fetches nothing but a reply, which shows that the earlier requests have been served.
     Ping,
-    /// Fetches the target's `RankStatus` towards `rank`.
-    Inspect {
-        rank: u32,
-    },
+    /// Fetches the target's `RankStatus` towards that rank.
+    Inspect(usize),
 }
 
 /// See `shared::split_copy`.
-#[derive(FromBytes, IntoBytes, Immutable)]
-#[repr(C)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct SplitOffer {
     pub number: u64,
+    pub direction: Direction,
     pub offset: usize,
     /// An address in the origin's process.
     pub origin: usize,
@@ -61,15 +58,6 @@ pub struct SplitOffer {
 }
 
 impl SplitOffer {
-    /// Nothing depends on an offer, so it is dropped if there is no room.
-    pub fn send(&self, link: &dyn Link, window: WindowId, direction: Direction) {
-        let header = RequestHeader { window, origin: 0 };
-        let command = Command::SplitCopy(direction).encode();
-        let parts = [header.as_bytes(), command.as_bytes(), self.as_bytes()];
-        let mut fill = |mut room: &mut [u8]| parts.iter().for_each(|part| _ = room.write(part));
-        _ = link.try_call(parts.iter().map(|part| part.len()).sum(), 0, &mut fill, None);
-    }
-
     /// The bytes of each chunk.
     pub fn chunks(&self) -> impl DoubleEndedIterator<Item = Range<usize>> + ExactSizeIterator {
         let starts = (0..self.bytes).step_by(self.chunk.max(1));
@@ -77,110 +65,59 @@ impl SplitOffer {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// Zeros, which a target that lacks the window gives, are the first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum LockReply {
-    /// So that a reply of zeros claims nothing.
-    Never = 0,
-    NotYet = 1,
-    Granted = 2,
+    Never,
+    NotYet,
+    Granted,
 }
 
-/// A gate's answer on the wire. Zero says that the target is still creating the window.
-#[derive(Clone, Copy, Default, FromBytes, IntoBytes, Immutable)]
-#[repr(transparent)]
-pub struct GateReply(u32);
-
-impl GateReply {
-    pub fn new(answer: Option<GateAnswer>) -> Self {
-        Self(match answer {
-            None => 0,
-            Some(GateAnswer::Done) => 1,
-            Some(GateAnswer::LaterEntries) => 2,
-            Some(GateAnswer::EarlierEntries) => 3,
-            Some(GateAnswer::ClaimedBy(rank)) => rank.map_or(4, |rank| rank + 5),
-        })
+impl<'a> Command<'a> {
+    /// In a request.
+    pub fn bytes(&self) -> usize {
+        padded(1 + postcard::serialize_with_flavor(self, Size::default()).unwrap_or(0))
     }
 
-    pub fn answer(self) -> Option<GateAnswer> {
-        Some(match self.0 {
-            0 => return None,
-            1 => GateAnswer::Done,
-            2 => GateAnswer::LaterEntries,
-            3 => GateAnswer::EarlierEntries,
-            code => GateAnswer::ClaimedBy(code.checked_sub(5)),
-        })
+    /// The room for its answer.
+    pub fn answer_bytes(&self) -> usize {
+        match self {
+            Self::Lock(_) | Self::Gate(_) | Self::CheckRange(_) | Self::Ping => 8,
+            Self::RequestKey { is_awaited: true, .. } | Self::RequestLockKey => 64,
+            Self::Inspect(_) => 512,
+            _ => 0,
+        }
     }
-}
 
-impl Command {
-    /// Lower numbers are actions.
-    const FIRST_CODE: u8 = 16;
+    pub fn write(&self, room: &mut [u8]) {
+        room[0] = COMMAND;
+        postcard::to_slice(self, &mut room[1..]).expect("the room is of its length");
+    }
 
-    pub fn encode(self) -> OperationHeader {
-        let (code, detail, bytes, offset) = match self {
-            Self::Lock(LockKind::Shared) => (0, 0, 0, 0),
-            Self::Lock(LockKind::Exclusive) => (1, 0, 0, 0),
-            Self::Unlock => (2, 0, 0, 0),
-            Self::Signal(Signal::Completed) => (3, 0, 0, 0),
-            Self::Signal(Signal::Posted { rank }) => (4, 0, rank, 0),
-            Self::Signal(Signal::Arrived { round, barrier, lost }) => {
-                (5, round, barrier, lost.map_or(0, |rank| rank as usize + 1))
+    /// Splits it off `rest`. `None` if it does not fit a window of `ranks`.
+    pub fn read(rest: &mut &'a [u8], ranks: usize) -> Option<Self> {
+        let (command, after) = postcard::take_from_bytes(rest.get(1..)?).ok()?;
+        split_off(rest, padded(rest.len() - after.len()))?;
+        let is_rank = |rank: Option<u32>| rank.is_none_or(|rank| (rank as usize) < ranks);
+        let fits = match command {
+            Self::Signal(Signal::Posted { rank }) => is_rank(Some(rank)),
+            Self::Signal(Signal::Arrived { round, lost, .. }) => {
+                u32::from(round) < ranks.next_power_of_two().ilog2() && is_rank(lost)
             }
-            Self::CheckRange => (6, 0, 0, 0),
-            Self::RequestKey { rank, offset } => (8, 0, rank, offset),
-            Self::RequestLockKey => (9, 0, 0, 0),
-            Self::RevokeKey { start } => (10, 0, 0, start),
-            Self::SplitCopy(Direction::Put) => (11, 0, 0, 0),
-            Self::SplitCopy(Direction::Get) => (12, 0, 0, 0),
-            Self::Gate(GateCommand::Claim { by, from }) => {
-                (13, 0, by, from.map_or(0, |rank| rank as usize + 1))
-            }
-            Self::Gate(GateCommand::Close(side)) => (14, side.into(), 0, 0),
-            Self::Gate(GateCommand::Reopen(side)) => (15, side.into(), 0, 0),
-            Self::Gate(GateCommand::Watch(side)) => (16, side.into(), 0, 0),
-            Self::Gate(GateCommand::Turn(side)) => (17, side.into(), 0, 0),
-            Self::Note { bytes } => (18, 0, bytes, 0),
-            Self::Ping => (19, 0, 0, 0),
-            Self::Inspect { rank } => (20, 0, rank, 0),
+            Self::Gate(GateCommand::Claim { by, from }) => is_rank(Some(by)) && is_rank(from),
+            Self::RequestKey { rank, .. } | Self::Inspect(rank) => rank < ranks,
+            _ => true,
         };
-        OperationHeader { action: [Self::FIRST_CODE + code, detail, 0], has_runs: 0, bytes, offset }
+        fits.then_some(command)
     }
 
-    /// `None` for an action, and for a command that does not fit a window of `ranks`.
-    pub fn decode(header: &OperationHeader, ranks: usize) -> Option<Self> {
-        let &OperationHeader { action: [code, detail, _], bytes, offset, .. } = header;
-        Some(match code.checked_sub(Self::FIRST_CODE)? {
-            0 => Self::Lock(LockKind::Shared),
-            1 => Self::Lock(LockKind::Exclusive),
-            2 => Self::Unlock,
-            3 => Self::Signal(Signal::Completed),
-            4 if (bytes as usize) < ranks => Self::Signal(Signal::Posted { rank: bytes }),
-            5 if 1_usize.checked_shl(detail.into()).unwrap_or(0).wrapping_sub(1) < ranks - 1
-                && offset <= ranks =>
-            {
-                Self::Signal(Signal::Arrived {
-                    round: detail,
-                    barrier: bytes,
-                    lost: (offset as u32).checked_sub(1),
-                })
-            }
-            6 => Self::CheckRange,
-            8 if (bytes as usize) < ranks => Self::RequestKey { rank: bytes, offset },
-            9 => Self::RequestLockKey,
-            10 => Self::RevokeKey { start: offset },
-            11 => Self::SplitCopy(Direction::Put),
-            12 => Self::SplitCopy(Direction::Get),
-            13 if (bytes as usize) < ranks && offset <= ranks => {
-                Self::Gate(GateCommand::Claim { by: bytes, from: (offset as u32).checked_sub(1) })
-            }
-            14 => Self::Gate(GateCommand::Close(detail != 0)),
-            15 => Self::Gate(GateCommand::Reopen(detail != 0)),
-            16 => Self::Gate(GateCommand::Watch(detail != 0)),
-            17 => Self::Gate(GateCommand::Turn(detail != 0)),
-            18 => Self::Note { bytes },
-            19 => Self::Ping,
-            20 if (bytes as usize) < ranks => Self::Inspect { rank: bytes },
-            _ => return None,
-        })
+    /// Sends it by itself, with no reply. It is served before whatever this process sends on the link later.
+    pub fn try_send(&self, link: &dyn Link, window: WindowId) -> Result<(), Full> {
+        let mut fill = |request: &mut [u8]| {
+            let (header, room) = request.split_at_mut(size_of::<RequestHeader>());
+            header.copy_from_slice(RequestHeader { window, origin: 0 }.as_bytes());
+            self.write(room);
+        };
+        link.try_call(size_of::<RequestHeader>() + self.bytes(), 0, &mut fill, None)
     }
 }

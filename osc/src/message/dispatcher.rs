@@ -1,10 +1,10 @@
 //! Takes the messages that reach this process to its windows and its origins.
 
 use super::in_place;
-use super::origin::{Backlog, Origin, OriginApply};
+use super::origin::{Backlog, Origin};
 use super::target::TargetWindow;
-use super::wire::{ReplyHeader, RequestHeader, Status, WindowId};
-use ferry_transport::api::{Arriving, Handler, Link, ProcessId, Sender};
+use super::wire::{OriginId, ReplyHeader, RequestHeader, Status, WindowId};
+use ferry_transport::api::{Arriving, Handler, ProcessId, Sender};
 use parking_lot::{Mutex, RwLock};
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
@@ -12,7 +12,7 @@ use zerocopy::{FromBytes, IntoBytes};
 
 pub struct Dispatcher {
     pub backlog: Arc<Backlog>,
-    on_departure: Box<dyn Fn() + Send + Sync>,
+    on_departure: fn(),
     windows: RwLock<Directory<TargetWindow>>,
     origins: RwLock<Directory<Origin>>,
     /// Windows in whose lock's queue a lost origin still has a place.
@@ -31,27 +31,30 @@ impl<T> Default for Directory<T> {
 }
 
 impl<T> Directory<T> {
-    fn add(&mut self, make: impl FnOnce(u32) -> T) -> (u32, Arc<T>) {
+    fn add(&mut self, make: impl FnOnce(u32) -> T) -> Arc<T> {
         self.last_id = self.last_id.wrapping_add(1);
         while self.entries.contains_key(&self.last_id) {
             self.last_id = self.last_id.wrapping_add(1);
         }
         let entry = Arc::new(make(self.last_id));
         self.entries.insert(self.last_id, entry.clone());
-        (self.last_id, entry)
+        entry
     }
 }
 
 impl Dispatcher {
     /// A helper calls `on_departure` when a peer on this host has ended.
-    pub fn new(on_departure: Box<dyn Fn() + Send + Sync>) -> Self {
+    pub fn new(on_departure: fn()) -> Self {
         let (backlog, windows, origins, orphaned) = Default::default();
         Self { backlog, on_departure, windows, origins, orphaned }
     }
 
     /// Lets requests reach the window, until [`Self::remove_window`].
-    pub fn add_window(&self, window: TargetWindow) -> (WindowId, Arc<TargetWindow>) {
-        self.windows.write().add(|_| window)
+    pub fn add_window(&self, mut window: TargetWindow) -> Arc<TargetWindow> {
+        self.windows.write().add(|id| {
+            window.id = id;
+            window
+        })
     }
 
     /// Returns once no request is being applied to it.
@@ -59,28 +62,14 @@ impl Dispatcher {
         self.windows.write().entries.remove(&id);
     }
 
-    /// An origin from the first of `windows`, this rank's, to the second, of `rank`. Replies reach it
-    /// until [`Self::remove_origin`].
-    ///
-    /// # Safety
-    /// `apply` must describe the second window, for as long.
-    pub unsafe fn add_origin(
-        &self,
-        [window, target]: [WindowId; 2],
-        rank: usize,
-        link: Arc<dyn Link>,
-        apply: Option<OriginApply>,
-    ) -> Arc<Origin> {
-        let header = |origin| RequestHeader { window: target, origin };
-        self.origins
-            .write()
-            .add(|id| Origin::new(header(id), window, rank, link, &self.backlog, apply))
-            .1
+    /// Lets replies reach the origin, until [`Self::remove_origin`].
+    pub fn add_origin(&self, make: impl FnOnce(OriginId) -> Origin) -> Arc<Origin> {
+        self.origins.write().add(make)
     }
 
     /// Returns once no reply is being delivered to it.
     pub fn remove_origin(&self, origin: &Arc<Origin>) {
-        self.origins.write().entries.remove(&origin.id());
+        self.origins.write().entries.remove(&origin.header.origin);
         self.backlog.remove(origin);
     }
 }

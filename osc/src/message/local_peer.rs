@@ -19,7 +19,7 @@ impl LocalPeer {
     }
 }
 
-impl GateUser for LocalPeer {
+impl GateUser for &LocalPeer {
     fn lock(&self) -> &FairLock {
         &self.control.lock
     }

@@ -1,19 +1,19 @@
-//! Messages that only watch a window: the notes of the race checker, and the questions of a rank
+//! Messages that only watch a window: the notes of a tool, and the questions of a rank
 //! that has waited for long.
 
-use super::command::Command;
-use super::wire::{RequestHeader, WindowId, padded, split_off};
 use crate::memory::layout::EncodedRuns;
 use ferry_ffi::InsideMpi;
-use ferry_transport::api::{Full, Link, ProcessId};
-use std::io::Write;
+use ferry_transport::api::ProcessId;
+use serde::{Deserialize, Serialize};
+use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, OnceLock};
-use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 /// Any thread may call the methods that take no `InsideMpi`, so those neither wait nor call MPI.
 #[derive(Default)]
 pub struct Observers {
     pub listener: OnceLock<Arc<dyn Listener>>,
+    /// How many notes it has been given. Relaxed: the listener's own lock orders what the count announces.
+    pub served: AtomicU64,
     pub inspector: OnceLock<Box<dyn Inspector>>,
 }
 
@@ -36,58 +36,24 @@ pub trait Inspector: Send + Sync {
 }
 
 /// A process, and its rank by the launcher.
-#[derive(Clone, Copy, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
-#[repr(C)]
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Waiter {
     pub process: ProcessId,
     pub world_rank: u64,
 }
 
-/// The answer to [`Command::Inspect`]. Zeros claim nothing.
-#[derive(Clone, Copy, Default, FromBytes, IntoBytes, Immutable)]
-#[repr(C)]
+/// The answer to `Command::Inspect`. Zeros claim nothing.
+#[derive(Default, Serialize, Deserialize)]
 pub struct RankStatus {
     pub barriers: u32,
-    pub holds_shared: u8,
-    pub holds_exclusive: u8,
+    pub holds_shared: bool,
+    pub holds_exclusive: bool,
     /// Whether a post of the rank in question still awaits this one's `MPI_Win_complete`.
-    pub owes_complete: u8,
-    pub holds_any_exclusive: u8,
-    pub chain_length: usize,
+    pub owes_complete: bool,
+    pub holds_any_exclusive: bool,
     /// This rank's process, then the one that it waits for, and so on.
-    pub chain: [Waiter; 16],
+    pub chain: Vec<Waiter>,
 }
 
-impl RankStatus {
-    pub fn chain(&self) -> &[Waiter] {
-        self.chain.get(..self.chain_length).unwrap_or_default()
-    }
-}
-
-/// The longest note.
-pub const NOTE_BYTES: usize = 4096;
-
-/// A note gets no reply. It is served before whatever this process sends on the link later.
-pub fn try_send_note(link: &dyn Link, window: WindowId, parts: [&[u8]; 2]) -> Result<(), Full> {
-    let bytes = parts[0].len() + parts[1].len();
-    let header = RequestHeader { window, origin: 0 };
-    let command = Command::Note { bytes: bytes as u32 }.encode();
-    let all = [header.as_bytes(), command.as_bytes(), parts[0], parts[1], &[0; 7]];
-    let length = size_of_val(&header) + size_of_val(&command) + padded(bytes);
-    let _reserved = link.reserve(length).map_err(|_| Full)?;
-    let mut fill = |mut room: &mut [u8]| all.iter().for_each(|part| _ = room.write(part));
-    link.try_call(length, 0, &mut fill, None)
-}
-
-impl Observers {
-    /// Splits the note off `rest`.
-    pub(super) fn take_note(&self, bytes: usize, rest: &mut &[u8], read: ReadWindow) -> Option<()> {
-        let note = &split_off(rest, padded(bytes))?[..bytes];
-        self.listener.get().inspect(|listener| listener.on_note(note, read));
-        Some(())
-    }
-
-    pub(super) fn status(&self, rank: usize) -> RankStatus {
-        self.inspector.get().map(|inspector| inspector.status(rank)).unwrap_or_default()
-    }
-}
+/// As much as its answer has room for.
+pub const LONGEST_CHAIN: usize = 16;

@@ -1,14 +1,14 @@
 //! The target's side: checks a request, applies it and writes the reply.
 
+use super::WindowId;
 use super::bounds::{Bounds, View};
-use super::command::{Command, GateReply, SplitOffer};
-use super::keys::{SharedDomain, WindowKeys};
+use super::command::{Command, SplitOffer};
+use super::exports::Exports;
 use super::local_peer::LocalPeer;
 use super::lock_proxy::LockProxy;
 use super::observer::Observers;
-use super::regions::Detached;
 use super::wire::{
-    OperationHeader, ReplyHeader, Status, WORD, decode_op, reply_bytes, result_bytes, split_off,
+    COMMAND, OperationHeader, ReplyHeader, Status, WORD, decode_op, reply_bytes, result_bytes,
 };
 use crate::gpu;
 use crate::memory::layout::{EncodedRuns, Place, Run};
@@ -17,48 +17,57 @@ use crate::memory::{Action, Op};
 use crate::shared::Control;
 use ferry_cabi::stack::on_own_stack;
 use ferry_ffi::{Error, Result, error};
-use ferry_transport::api::{Direction, Sender};
+use ferry_transport::api::{Direction, Key, Providers, Sender};
 use parking_lot::Mutex;
+use serde::Serialize;
 use std::ops::Range;
-use std::sync::OnceLock;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use zerocopy::{FromBytes, Immutable, IntoBytes};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
+use zerocopy::{FromBytes, IntoBytes};
 
 /// What one rank offers through a window.
 pub struct TargetWindow {
+    pub id: WindowId,
     bounds: Bounds,
     pub control: Control,
+    pub rank: usize,
     ranks: usize,
+    pub providers: Arc<Providers>,
     /// Relaxed: set before the window takes requests, or before the lock on the regions is taken to
     /// attach that memory.
     has_device_memory: AtomicBool,
     pub(super) lock_proxy: Mutex<LockProxy>,
     /// This host's ranks, the one with the gate first. Set once they are mapped, if other hosts have ranks.
     pub local_peers: OnceLock<Box<[LocalPeer]>>,
-    pub keys: WindowKeys,
+    pub exports: Exports,
     pub observers: Observers,
 }
 
 impl TargetWindow {
     /// # Safety
-    /// `control` must be for that many ranks. It and the memory in `bounds` must stay valid for as long
-    /// as requests can reach this, and until its keys are cleared.
+    /// `control` must be for that many ranks. The memory in `bounds` must stay valid for as long as requests
+    /// can reach this, and until its exports are cleared.
     pub unsafe fn new(
         bounds: Bounds,
         control: Control,
-        ranks: usize,
-        domain: SharedDomain,
+        [rank, ranks]: [usize; 2],
+        providers: Arc<Providers>,
     ) -> Self {
-        let (lock_proxy, local_peers, observers) = Default::default();
+        let (id, lock_proxy, local_peers, exports, observers) = Default::default();
         let is_on_device = matches!(bounds, Bounds::Fixed { base, size: 1.. } if gpu::holds(base));
+        let has_device_memory = is_on_device.into();
         Self {
-            has_device_memory: is_on_device.into(),
+            id,
             bounds,
             control,
+            rank,
             ranks,
+            providers,
+            has_device_memory,
             lock_proxy,
             local_peers,
-            keys: WindowKeys::new(domain),
+            exports,
             observers,
         }
     }
@@ -77,22 +86,27 @@ impl TargetWindow {
         self.has_device_memory.load(Relaxed)
     }
 
-    /// Returns whether any of those bytes was attached already.
+    /// The host's other ranks may map the memory if it `is_exported`.
     ///
     /// # Safety
     /// The memory must stay valid until it is detached, and its keys are revoked.
-    pub unsafe fn attach(&self, base: usize, size: usize) -> Result<bool> {
+    pub unsafe fn attach(&self, base: usize, size: usize, is_exported: bool) -> Result {
         let Bounds::Attached(regions) = &self.bounds else { return Err(not_dynamic()) };
-        if gpu::holds(base) {
+        let end = base.checked_add(size).filter(|_| size <= isize::MAX as usize);
+        let end = end.ok_or_else(|| error!(Size, "cannot attach {} bytes", size as isize))?;
+        let (is_on_host, provider) = (!gpu::holds(base), &*self.providers.local);
+        if !is_on_host {
             self.has_device_memory.store(true, Relaxed);
         }
-        let mut regions = regions.write();
-        let last = regions.last_from(base.saturating_add(size).saturating_sub(1));
-        regions.attach(base, size)?;
-        Ok(size > 0 && last.is_some_and(|last| base < last.end))
+        // SAFETY: the bytes are attached, and the key goes from the table with their region.
+        let export =
+            |bytes| is_exported.then(|| unsafe { provider.export(bytes, true) }.ok()).flatten();
+        regions.write().attach(base..end, is_on_host, provider, |bytes| {
+            export(bytes).map_or(Key::NONE, |it| it.key)
+        })
     }
 
-    pub fn detach(&self, base: usize) -> Result<Detached> {
+    pub fn detach(&self, base: usize) -> Result<Range<usize>> {
         let Bounds::Attached(regions) = &self.bounds else { return Err(not_dynamic()) };
         regions.write().detach(base)
     }
@@ -131,12 +145,11 @@ impl TargetWindow {
         results: &mut [u8],
         outcome: &mut ReplyHeader,
     ) -> Option<(&'a [u8], usize)> {
+        if operations[0] == COMMAND {
+            return self.serve_command(from, view, operations, results);
+        }
         let (header, mut rest) = OperationHeader::read_from_prefix(operations).ok()?;
         let runs = header.split_runs(&mut rest)?;
-        if let Some(command) = Command::decode(&header, self.ranks) {
-            let written = self.handle_command(from, view, command, runs, &mut rest, results)?;
-            return Some((rest, written));
-        }
         let op = decode_op(&header, &mut rest, results)?;
         let (status, start) = match header.has_runs {
             0 => (self.apply(view, &op, header.offset)?, header.offset),
@@ -198,73 +211,74 @@ impl TargetWindow {
         unsafe { gpu::apply(&op, base, |span| self.control.stripes.lock(span)) }
     }
 
-    /// Returns how much of `results` it has written.
+    /// The same as [`Self::serve_one`]. A command is carried out only if its answer has room.
     #[inline(never)]
-    fn handle_command(
+    fn serve_command<'a>(
         &self,
         from: Sender,
         view: &View,
-        command: Command,
-        runs: EncodedRuns,
-        rest: &mut &[u8],
+        mut operations: &'a [u8],
         results: &mut [u8],
-    ) -> Option<usize> {
+    ) -> Option<(&'a [u8], usize)> {
+        let command = Command::read(&mut operations, self.ranks)?;
+        let written = Some(command.answer_bytes()).filter(|&it| it > 0).map_or(0, result_bytes);
+        let result = results.get_mut(..written)?;
+        result.fill(0);
+        let room = (Status::Done as u64)
+            .write_to_prefix(result)
+            .map_or(&mut [][..], |()| &mut result[WORD..]);
         let (lock, local_peers) =
             (&self.control.lock, self.local_peers.get().map_or(&[][..], |all| all));
         match command {
             Command::Lock(kind) => {
-                return answer(results, || {
-                    self.lock_proxy.lock().lock(lock, local_peers, from.id, kind) as u8
-                });
+                answer(room, self.lock_proxy.lock().lock(lock, local_peers, from.id, kind))
             }
+            Command::Unlock => _ = self.lock_proxy.lock().unlock(lock, from.id),
             Command::Gate(command) => {
-                let handle = |first: &LocalPeer| {
-                    first
-                        .control
-                        .from_peers
-                        .gate
-                        .handle_command(command, local_peers.iter().cloned())
-                };
-                return answer(results, || GateReply::new(local_peers.first().map(handle)));
+                let gate = local_peers.first().map(|first| &first.control.from_peers.gate);
+                answer(room, gate.map(|gate| gate.handle_command(command, local_peers.iter())));
             }
-            Command::CheckRange => {
-                return answer(results, || u8::from(view.covered_span(runs).is_some()));
-            }
-            Command::RequestKey { rank, offset } => {
+            // SAFETY: see `new`.
+            Command::Signal(signal) => unsafe { self.control.signals(self.ranks) }.deliver(signal),
+            Command::RequestKey { rank, offset, .. } => {
+                let provider = self.providers.remote.get().filter(|it| it.rma_domain().is_ok());
                 // SAFETY: a detach, which waits for the view, revokes the key; freeing the window clears it.
-                let grant =
-                    |part| unsafe { self.keys.grant(rank as usize, view.base(), part, offset) };
-                return answer(results, || view.part_at(offset).map(grant).unwrap_or_default());
+                let grant = |(provider, part)| unsafe {
+                    self.exports.grant(provider, rank, view.base(), part, offset)
+                };
+                answer(room, provider.zip(view.part_at(offset)).map(grant).unwrap_or_default());
             }
-            Command::Note { bytes } => {
+            Command::RequestLockKey => {
+                answer(room, self.exports.lock_word.lock().as_ref().map_or(Key::NONE, |it| it.key))
+            }
+            Command::RevokeKey(start) => {
+                self.exports.taken_back.lock().entry(from.id).or_default().push(start)
+            }
+            Command::SplitCopy(offer) => {
+                let mut chunks = offer.chunks();
+                let copy =
+                    || chunks.next_back().is_some_and(|it| copy_chunk(view, from, &offer, it));
+                self.control.split_copy.accept(offer.number, copy);
+            }
+            Command::CheckRange(runs) => {
+                answer(room, view.covered_span(EncodedRuns::new(runs)).is_some())
+            }
+            Command::Note(note) => {
                 let read = |runs: EncodedRuns, room: &mut [u8]| {
                     let address = room.as_mut_ptr() as usize;
                     let get = Op::dense(Action::Get, 0, room.len(), address, address);
                     self.apply_to_runs(view, get, runs) == Some(Status::Done)
                 };
-                self.observers.take_note(bytes as usize, rest, &read)?;
+                self.observers.listener.get().inspect(|listener| listener.on_note(note, &read));
+                self.observers.served.fetch_add(1, Relaxed);
             }
-            Command::Ping => return answer(results, || 0_u8),
-            Command::Inspect { rank } => {
-                return answer(results, || self.observers.status(rank as usize));
-            }
-            Command::RequestLockKey => return answer(results, || self.keys.grant_lock()),
-            Command::RevokeKey { start } => self.keys.forget(from.id, start),
-            Command::Unlock => _ = self.lock_proxy.lock().unlock(lock, from.id),
-            // SAFETY: see `new`.
-            Command::Signal(signal) => unsafe { self.control.signals(self.ranks) }.deliver(signal),
-            Command::SplitCopy(direction) => {
-                let offer =
-                    SplitOffer::read_from_bytes(split_off(rest, size_of::<SplitOffer>())?).ok()?;
-                let mut chunks = offer.chunks();
-                self.control.split_copy.accept(offer.number, || {
-                    chunks
-                        .next_back()
-                        .is_some_and(|it| copy_chunk(view, from, direction, &offer, it))
-                });
-            }
+            Command::Ping => {}
+            Command::Inspect(rank) => answer(
+                room,
+                self.observers.inspector.get().map(|it| it.status(rank)).unwrap_or_default(),
+            ),
         }
-        Some(0)
+        Some((operations, written))
     }
 }
 
@@ -300,33 +314,23 @@ fn check_shape<T: Place>(action: Action, bytes: usize, target: T) -> Option<()> 
     (left == 0).then_some(())
 }
 
-fn copy_chunk(
-    view: &View,
-    from: Sender,
-    direction: Direction,
-    offer: &SplitOffer,
-    chunk: Range<usize>,
-) -> bool {
+fn copy_chunk(view: &View, from: Sender, offer: &SplitOffer, chunk: Range<usize>) -> bool {
     let (own, theirs) = (view.base().wrapping_add(offer.offset), offer.origin);
     let [own, theirs] = [own, theirs].map(|start| start.wrapping_add(chunk.start));
     let memory = from.memory.filter(|_| view.covers(Run::contiguous(offer.offset, offer.bytes)));
+    let direction = if offer.direction == Direction::Put { Direction::Get } else { Direction::Put };
     // SAFETY: the range is exposed, and the origin waits with its buffer.
-    memory.is_some_and(|memory| unsafe {
-        match direction {
-            Direction::Put => memory.read(theirs, own, chunk.len()).is_ok(),
-            Direction::Get => memory.write(theirs, own, chunk.len()).is_ok(),
-        }
-    })
+    memory.is_some_and(|memory| unsafe { memory.copy(direction, theirs, own, chunk.len()) }.is_ok())
 }
 
-/// Runs `work` only if its result has room. Returns how much that is.
-fn answer<T: IntoBytes + Immutable>(results: &mut [u8], work: impl FnOnce() -> T) -> Option<usize> {
-    let result = results.get_mut(..result_bytes(size_of::<T>()))?;
-    result.fill(0);
-    (Status::Done as u64).write_to_prefix(result).ok()?;
-    work().write_to_prefix(&mut result[WORD..]).ok().map(|()| result.len())
+/// Without room, nobody has asked for it.
+fn answer(room: &mut [u8], value: impl Serialize) {
+    _ = postcard::to_slice(&value, room);
 }
 
 #[cfg(test)]
 #[path = "../../tests/unit/fuzz.rs"]
 mod fuzz;
+#[cfg(test)]
+#[path = "../../tests/unit/regions.rs"]
+mod regions;

@@ -1,7 +1,7 @@
 //! The format of requests and replies. Both ends have the same byte order and word size.
 //!
 //! A request is a [`RequestHeader`] and any number of operations. Each is an [`OperationHeader`],
-//! its runs, and its operand. A reply is a [`ReplyHeader`] and, for each operation that fetches, a
+//! its runs, and its operand; or else [`COMMAND`] and a command. A reply is a [`ReplyHeader`] and, for each operation that fetches, a
 //! [`Status`] and the data. Operands and data are padded to whole words.
 
 use crate::memory::layout::{EncodedRuns, RunEncoder};
@@ -15,6 +15,8 @@ pub type WindowId = u32;
 pub type OriginId = u32;
 
 pub const WORD: usize = 8;
+/// In the place of the first byte of an action.
+pub const COMMAND: u8 = 6;
 
 /// What comes before the data in the reply to a lone get.
 pub const GET_HEAD: usize = size_of::<ReplyHeader>() + WORD;
@@ -108,7 +110,6 @@ impl OperationHeader {
         split_off(rest, if self.has_runs == 0 { 0 } else { self.offset }).map(EncodedRuns::new)
     }
 
-    /// `None` for a command.
     pub fn action(&self) -> Option<Action> {
         let [kind, element, op] = self.action;
         let reduction =

@@ -1,11 +1,12 @@
 //! Completing operations.
 
-use super::channel::Channel;
+use super::Origin;
 use super::peer::Peer;
-use super::peer_list::Peers;
+use super::peers::Peers;
 use crate::message::Ticket;
-use ferry_ffi::{FlushScope, InsideMpi, Request, Result};
+use ferry_ffi::{FlushScope, InsideMpi, Result};
 use smallvec::SmallVec;
+use std::sync::Arc;
 use std::sync::atomic::{Ordering, fence};
 
 /// Completes the operations that were loads and stores, all of which have been issued.
@@ -17,46 +18,18 @@ pub fn order_memory(scope: FlushScope) {
 }
 
 impl Peer {
-    /// If it has ever been sent a message.
-    #[inline(always)]
-    pub fn used_channel<'a>(&'a self, mpi: InsideMpi<'a>) -> Option<Channel<'a>> {
-        self.origin.get().map(|origin| Channel { mpi, origin })
-    }
-
     #[inline(always)]
     pub fn flush(&self, mpi: InsideMpi, scope: FlushScope) -> Result {
         order_memory(scope);
         self.budget.spend(mpi);
-        self.used_channel(mpi).map_or(Ok(()), |channel| channel.flush(scope))
+        self.origin.get().map_or(Ok(()), |origin| origin.flush(mpi, scope))
     }
 
     /// Completes the messages of an epoch that ends. Lost ones are reported this last time.
     #[inline(always)]
     pub fn finish_epoch(&self, mpi: InsideMpi) -> Result {
-        let finish = |channel: Channel| {
-            channel.flush(FlushScope::Target).inspect_err(|_| channel.discard_if_lost())
-        };
-        self.used_channel(mpi).map_or(Ok(()), finish)
-    }
-
-    /// See `Communication::track_request`.
-    #[inline(always)]
-    pub fn track_request(
-        &self,
-        mpi: InsideMpi,
-        fetches: bool,
-        start: impl FnOnce() -> Result<Request>,
-    ) -> Result {
-        // Waiting for a finished request drives no progress.
-        self.budget.spend(mpi);
-        let Some(channel) = self.used_channel(mpi) else { return Ok(()) };
-        let start =
-            || start().map(|it| Box::new(|mpi: InsideMpi, outcome| it.complete(mpi, outcome)) as _);
-        // Only remote memory access uses an operand after its call has returned.
-        match fetches || channel.origin.rma.get().is_some() {
-            true => channel.origin.track(channel.send(FlushScope::Origin), start),
-            false => channel.origin.track_batch(mpi, start),
-        }
+        let Some(origin) = self.origin.get() else { return Ok(()) };
+        origin.flush(mpi, FlushScope::Target).inspect_err(|_| origin.discard_if_lost(mpi))
     }
 }
 
@@ -71,9 +44,8 @@ impl Peers {
 
     #[inline(never)]
     fn flush_backlog(&self, mpi: InsideMpi, scope: FlushScope) -> Result {
-        let origins = self.dispatcher.backlog.of_window(self.id);
-        let channels = origins.iter().map(|origin| Channel { mpi, origin });
-        self.finish_all(mpi, channels.map(|channel| (channel, channel.send(scope))))
+        let origins = self.dispatcher.backlog.of_window(self.window.id);
+        self.finish_all(mpi, origins.iter().map(|origin| (origin, origin.send(mpi, scope))))
     }
 
     /// Completes the operations on the ranks of this host. Their errors are left to their own flushes.
@@ -81,11 +53,9 @@ impl Peers {
     pub fn flush_host(&self, mpi: InsideMpi, scope: FlushScope) -> Result {
         self.own().flush(mpi, scope)?;
         if !self.dispatcher.backlog.is_empty() {
-            for origin in &self.dispatcher.backlog.of_window(self.id) {
-                if self.table().connections[origin.rank].as_ref().is_some_and(|it| it.is_same_host)
-                {
-                    let channel = Channel { mpi, origin };
-                    _ = channel.wait(channel.send(scope));
+            for origin in &self.dispatcher.backlog.of_window(self.window.id) {
+                if self.table.connections[origin.rank].as_ref().is_some_and(|it| it.is_same_host) {
+                    _ = origin.wait(mpi, origin.send(mpi, scope));
                 }
             }
         }
@@ -96,11 +66,11 @@ impl Peers {
     pub fn finish_all<'a>(
         &self,
         mpi: InsideMpi,
-        sent: impl Iterator<Item = (Channel<'a>, Ticket)>,
+        sent: impl Iterator<Item = (&'a Arc<Origin>, Ticket)>,
     ) -> Result {
         let (sent, mut outcome) = (SmallVec::<[_; 8]>::from_iter(sent), Ok(()));
-        for (channel, ticket) in sent {
-            outcome = outcome.and(channel.finish(ticket));
+        for (origin, ticket) in sent {
+            outcome = outcome.and(origin.finish(mpi, ticket));
         }
         self.dispatcher.backlog.complete_requests(mpi);
         outcome
@@ -109,7 +79,7 @@ impl Peers {
     /// For a call that ends an epoch and has failed: lost operations are reported that last time.
     /// Returns a rank that had some.
     pub fn discard_lost(&self, mpi: InsideMpi) -> Option<usize> {
-        let origins = self.dispatcher.backlog.of_window(self.id);
+        let origins = self.dispatcher.backlog.of_window(self.window.id);
         origins.iter().for_each(|origin| origin.discard_if_lost(mpi));
         origins.iter().find(|origin| origin.link.failure().is_some()).map(|origin| origin.rank)
     }

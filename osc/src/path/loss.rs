@@ -1,8 +1,8 @@
 //! Waiting for ranks that may be lost.
 
-use super::peer_list::Peers;
+use super::peers::Peers;
 use crate::message::lost;
-use crate::runtime::wait;
+use crate::wait;
 use ferry_ffi::{Error, InsideMpi};
 use std::cell::Cell;
 use std::time::{Duration, Instant};
@@ -54,15 +54,20 @@ impl Peers {
                 on_look();
             }
         };
-        wait::until(mpi, || if done() { Some(Ok(())) } else { lost.get().map(Err) }, look)
+        wait::until(
+            mpi,
+            &self.window.providers,
+            || if done() { Some(Ok(())) } else { lost.get().map(Err) },
+            look,
+        )
     }
 
     pub fn find_lost(&self, mut ranks: impl Iterator<Item = usize>) -> Option<usize> {
-        ranks.find(|&rank| self.table().link(rank).is_some_and(|link| link.probe_for_loss()))
+        ranks.find(|&rank| self.table.link(rank).is_some_and(|link| link.probe_for_loss()))
     }
 
     pub fn lost(&self, rank: usize) -> Error {
-        let cause = self.table().link(rank).and_then(|link| link.failure());
+        let cause = self.table.link(rank).and_then(|link| link.failure());
         lost(rank, cause.unwrap_or("another rank cannot reach it"))
     }
 }

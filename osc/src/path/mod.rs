@@ -1,48 +1,56 @@
-//! Takes a checked operation to its target, by that rank's [`DataPath`], and completes it.
+//! Chooses the path of a checked operation, takes it there, and completes it.
 
-mod channel;
+mod copy;
 mod flush;
-mod keys;
 mod loss;
 mod nic;
 mod peer;
-mod peer_list;
+mod peers;
 mod rma;
-mod single_copy;
-mod split_copy;
 mod staged;
 
-pub use channel::Channel;
+pub use copy::SPLIT_MAPPED_FROM;
 pub use flush::order_memory;
 pub use loss::LossWatch;
 pub use nic::NicWord;
-pub use peer::{AtomicPath, DataPath, LockPath, Peer};
-pub use peer_list::{PeerList, Peers};
-pub use split_copy::SPLIT_MAPPED_FROM;
+pub use peer::{Path, Peer};
+pub use peers::{NicUse, Part, Peers, Placement};
 
 use crate::gpu;
 use crate::memory::Op;
-use crate::memory::layout::{Place, Run};
-use crate::message::{Entry, Transfer, out_of_range};
-use crate::runtime::{ProgressAgent, wait};
-use ferry_ffi::{InsideMpi, Result, error};
-use ferry_transport::api::{LEAST_SINGLE_COPY, PayloadToken};
-
+use crate::memory::layout::{Place, Run, RunEncoder, Runs};
+use crate::message::{Command, Imports, LONGEST_DENSE, Origin, RUNS_IN_PIECE, out_of_range};
+use ferry_ffi::{InsideMpi, MpiMutexGuard, Result};
+use ferry_transport::api::LEAST_SINGLE_COPY;
 use std::iter::once;
 use std::sync::Arc;
 
-/// One rank of a window, for the length of an MPI call.
+/// An operation that may be carried out on one rank of a window, for the length of an MPI call.
 #[derive(Clone, Copy)]
-pub struct PeerRef<'a> {
+pub struct CheckedOp<'a, P> {
     mpi: InsideMpi<'a>,
     peers: &'a Peers,
     rank: usize,
+    op: &'a Op<P>,
 }
 
-impl<'a> PeerRef<'a> {
+/// A [`Path`], with what it takes.
+enum Choice<'a> {
+    /// The address of offset zero, and the lock that keeps a region mapped.
+    Mapped(usize, Option<MpiMutexGuard<'a, Imports>>),
+    Own,
+    Copy,
+    Rma(rma::Ranges),
+    Messages,
+}
+
+impl<'a, P: Place> CheckedOp<'a, P> {
+    /// # Safety
+    /// Its target must lie within the rank's size, or for rank 0 within the ranks' common block. Its
+    /// buffers must stay valid until it is complete here, and be as [`Op::apply`] needs them.
     #[inline(always)]
-    pub fn new(mpi: InsideMpi<'a>, peers: &'a Peers, rank: usize) -> Self {
-        Self { mpi, peers, rank }
+    pub unsafe fn new(mpi: InsideMpi<'a>, peers: &'a Peers, rank: usize, op: &'a Op<P>) -> Self {
+        Self { mpi, peers, rank, op }
     }
 
     #[inline(always)]
@@ -50,145 +58,129 @@ impl<'a> PeerRef<'a> {
         &self.peers[self.rank]
     }
 
-    /// The way by which messages reach it, if it is another rank.
     #[inline(always)]
-    pub fn channel(self) -> Channel<'a> {
-        let open = || self.peers.open_origin(self.rank, None);
-        Channel { mpi: self.mpi, origin: self.peer().origin.get_or_init(open) }
+    fn origin(self) -> &'a Arc<Origin> {
+        self.peers.origin(self.rank)
     }
 
     /// Returns the path that the operation has taken.
-    ///
-    /// # Safety
-    /// Its target must lie within the peer's size, or for rank 0 within the ranks' common block. Its
-    /// buffers must stay valid as MPI requires, and be as [`Op::apply`] needs them.
     #[inline(always)]
-    pub unsafe fn issue(self, op: &Op<impl Place>) -> Result<DataPath> {
-        let is_staged = gpu::is_loaded() && staged::has_device_buffer(op);
-        // SAFETY: passed on.
-        unsafe { if is_staged { self.issue_staged(op) } else { self.issue_from_host(op) } }
+    pub fn issue(self) -> Result<Path> {
+        if gpu::is_loaded() && gpu::has_device_buffer(self.op) {
+            self.issue_staged()
+        } else {
+            self.issue_from_host()
+        }
     }
 
     #[inline(always)]
-    unsafe fn issue_from_host(self, op: &Op<impl Place>) -> Result<DataPath> {
-        let is_for_nic = op.action.is_atomic()
-            && self.peer().atomics == AtomicPath::Nic
-            && op.action.element_bytes(op.bytes) == size_of::<u64>();
-        // SAFETY: passed on.
-        unsafe { if is_for_nic { self.issue_nic_atomics(op) } else { self.issue_by_cpu(op) } }
+    fn issue_from_host(self) -> Result<Path> {
+        let Op { action, bytes, .. } = *self.op;
+        match action.is_atomic()
+            && self.peers.nic.atomics
+            && action.element_bytes(bytes) == size_of::<u64>()
+        {
+            true => self.issue_by_words(),
+            false => self.issue_whole(),
+        }
     }
 
+    /// The one place where a path is chosen: the best import of the operation's bytes that suits it. No
+    /// path may overtake a message.
     #[inline(always)]
-    unsafe fn issue_by_cpu(self, op: &Op<impl Place>) -> Result<DataPath> {
-        let path = self.peer().data;
-        // SAFETY: passed on.
-        unsafe {
-            let is_done = match path {
-                DataPath::Mapped { base } => self.apply(op, base).map(|()| true)?,
-                DataPath::Regions if self.peers.window.has_device_memory() => {
-                    self.check_attached(op)?;
-                    self.peers.window.apply_on_device(op.clone()).map(|()| true)?
-                }
-                DataPath::Regions => {
-                    self.check_attached(op).and_then(|()| self.apply(op, 0)).map(|()| true)?
-                }
-                _ if self.has_shared_regions() && self.try_shared_regions(op)? => {
-                    return Ok(DataPath::Regions);
-                }
-                DataPath::SingleCopy { .. } => {
-                    op.bytes >= LEAST_SINGLE_COPY && self.try_single_copy(op)?
-                }
-                DataPath::Rma => self.try_rma(op)?,
-                DataPath::Messages => false,
-            };
-            match op.as_dense().filter(|op| op.bytes <= Entry::LONGEST_DENSE) {
-                _ if is_done => return Ok(path),
-                Some(op) => self.channel().add_dense(&op)?,
-                None => self.send_in_pieces(op)?,
+    fn choose(self) -> Result<Choice<'a>> {
+        let (Self { mpi, op, .. }, peer) = (self, self.peer());
+        match peer.path {
+            Path::Mapped => return Ok(Choice::Mapped(peer.base, None)),
+            Path::Own => return self.check_attached().map(|()| Choice::Own),
+            _ => {}
+        }
+        let has_keys = peer.control.as_ref().is_some_and(|it| it.regions.has_keys());
+        if has_keys && !self.origin().has_messages_in_flight() {
+            if let Some((base, imports)) =
+                self.origin().find_mapped(mpi, &op.span, || op.target.runs(0, op.bytes))
+            {
+                return Ok(Choice::Mapped(base, Some(imports)));
             }
         }
-        Ok(DataPath::Messages)
-    }
-
-    #[inline(never)]
-    unsafe fn apply(self, op: &Op<impl Place>, base: usize) -> Result {
-        if op.span.end > self.peer().size {
-            // SAFETY: passed on.
-            unsafe { op.apply(base, |span| Some(self.peers.lock_segments(span))) };
-            return Ok(());
-        }
-        // SAFETY: passed on.
-        if op.bytes >= SPLIT_MAPPED_FROM && unsafe { self.try_split_mapped(op, base) }? {
-            return Ok(());
-        }
-        let stripes = &self.peer().control.as_ref().expect("the rank is mapped").stripes;
-        // SAFETY: passed on.
-        unsafe { op.apply(base, |span| Some(stripes.lock(span))) };
-        Ok(())
+        Ok(match peer.path {
+            Path::Copy if op.bytes >= LEAST_SINGLE_COPY && self.suits_copy()? => Choice::Copy,
+            Path::Rma if self.suits_rma()? => self
+                .peers
+                .find_keys(mpi, self.rank, &op.span)?
+                .map_or(Choice::Messages, Choice::Rma),
+            _ => Choice::Messages,
+        })
     }
 
     #[inline(always)]
-    fn has_shared_regions(self) -> bool {
-        self.peer().control.is_some_and(|control| control.regions.has_shared())
+    fn issue_whole(self) -> Result<Path> {
+        let Self { mpi, peers, op, .. } = self;
+        match self.choose()? {
+            Choice::Mapped(base, _imports) => return self.apply(base).map(|()| Path::Mapped),
+            Choice::Own if peers.window.has_device_memory() => {
+                // SAFETY: the target is attached, and the buffers are the host's.
+                return unsafe { peers.window.apply_on_device(op.clone()) }.map(|()| Path::Own);
+            }
+            Choice::Own => return self.apply(0).map(|()| Path::Own),
+            // The kernel may refuse this memory.
+            Choice::Copy if self.copy()? => return Ok(Path::Copy),
+            Choice::Rma(ranges) => return Ok(self.issue_by_rma(&ranges)),
+            Choice::Copy | Choice::Messages => {}
+        }
+        // SAFETY: the buffers stay valid until the operation is complete here.
+        unsafe {
+            match op.as_dense().filter(|op| op.bytes <= LONGEST_DENSE) {
+                Some(op) => self.origin().writer(mpi).add_dense(&op)?,
+                None => self.origin().add_in_pieces(mpi, op, || self.check_attached())?,
+            }
+        }
+        Ok(Path::Messages)
     }
 
-    /// Applies it by loads and stores, if it is for regions of a dynamic window that can be mapped.
-    /// It must not overtake a message.
+    /// By loads and stores, with offset zero at `base`.
     #[inline(never)]
-    unsafe fn try_shared_regions(self, op: &Op<impl Place>) -> Result<bool> {
-        let origin = self.channel().origin;
-        let Some(regions) = origin.regions.get().filter(|_| !origin.has_messages_in_flight())
-        else {
-            return Ok(false);
-        };
-        let mut regions = regions.lock(self.mpi);
-        let shift = regions.shift(&op.span, || op.target.runs(0, op.bytes));
-        // SAFETY: the target is attached, and mapped while the lock is held; the rest is passed on.
-        shift.map_or(Ok(false), |shift| unsafe { self.apply(op, shift) }.map(|()| true))
-    }
-
-    /// Returns once the link has finished with the operand.
-    #[inline(never)]
-    unsafe fn send_in_pieces(self, op: &Op<impl Place>) -> Result {
-        let channel = self.channel();
-        // SAFETY: passed on; the wait below outlasts the link's use of the operand.
-        let mut transfer = unsafe { Transfer::new(op, channel.origin) };
-        if self.peers.window.is_dynamic() && !transfer.is_one_piece() {
-            self.check_attached(op)?;
-        }
-        let mut writer = channel.writer();
-        writer.note_span(&op.span);
-        let _reserved = writer.reserve(transfer.longest_piece())?;
-        while channel.retry(|| writer.try_add_piece(&mut transfer)) > 0 {
-            // Or the helper would take this thread for absent, and compete with it for the replies.
-            ProgressAgent::handle_messages(self.mpi);
-        }
-        drop(writer);
-        let Some(token) = &mut transfer.token else { return Ok(()) };
-        if wait::until(self.mpi, || Arc::get_mut(token).map(PayloadToken::was_unreadable), || {}) {
-            channel.drain()?;
-            channel.origin.forget_malformed();
-            let why = "a part of it is not mapped, or is protected";
-            return Err(error!(Buffer, "the origin buffer cannot be read: {why}"));
+    fn apply(self, base: usize) -> Result {
+        let (op, peer) = (self.op, self.peer());
+        let stripes = &peer.control.as_ref().expect("the rank is mapped").stripes;
+        // SAFETY: the target is in range and mapped, and the buffers are valid.
+        unsafe {
+            if op.span.end > peer.size {
+                op.apply(base, |span| Some(self.peers.lock_segments(span)));
+            } else if op.bytes < SPLIT_MAPPED_FROM || !self.try_split_mapped(base)? {
+                op.apply(base, |span| Some(stripes.lock(span)));
+            }
         }
         Ok(())
     }
 
     /// In a dynamic window, makes sure that the whole target is in range, before anything is written.
     #[inline(never)]
-    fn check_attached(self, op: &Op<impl Place>) -> Result {
-        let (window, runs) = (&self.peers.window, || op.target.runs(0, op.bytes));
-        let whole = Run::contiguous(op.span.start, op.span.len());
-        let is_attached = match self.peer() {
+    fn check_attached(self) -> Result {
+        let Self { mpi, peers: Peers { window, .. }, op, .. } = self;
+        let (runs, whole) =
+            (|| op.target.runs(0, op.bytes), Run::contiguous(op.span.start, op.span.len()));
+        let is_attached = match self.peer().path {
             _ if !window.is_dynamic() => true,
-            Peer { data: DataPath::Regions, .. } => {
-                let view = window.view();
-                view.covers(whole) || view.covered_span(runs()).is_some()
-            }
-            _ if self.channel().origin.finds_attached(self.mpi, &op.span) => true,
-            _ => self.channel().is_in_range(once(whole))? || self.channel().is_in_range(runs())?,
+            Path::Own => Some(window.view())
+                .is_some_and(|it| it.holds(&op.span) || it.covered_span(runs()).is_some()),
+            _ if self.origin().finds_attached(mpi, &op.span) => true,
+            _ => self.is_in_range(once(whole))? || self.is_in_range(runs())?,
         };
         let start = || runs().next().map_or(op.span.start, |run| run.start);
         if is_attached { Ok(()) } else { Err(out_of_range(self.rank, start(), op.bytes)) }
+    }
+
+    /// Asks the target whether it has all those offsets.
+    fn is_in_range(self, mut runs: impl Runs) -> Result<bool> {
+        loop {
+            let piece: RunEncoder = runs.by_ref().take(RUNS_IN_PIECE).collect();
+            let is_done = piece.as_bytes().is_empty();
+            if is_done
+                || !self.origin().ask::<bool>(self.mpi, Command::CheckRange(piece.as_bytes()))?
+            {
+                return Ok(is_done);
+            }
+        }
     }
 }

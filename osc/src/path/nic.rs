@@ -4,19 +4,20 @@
 //! altogether: the ranks on its own host, its owner too, go through the NIC like any other. MPI has
 //! concurrent accumulates on one place use one type, so all origins agree on which words those are.
 
-use super::PeerRef;
-use super::channel::Channel;
-use super::peer::DataPath;
+use super::Path;
+use super::{CheckedOp, Origin, Peers};
 use crate::memory::Op;
 use crate::memory::layout::{Cursor, Place, Runs};
-use ferry_ffi::{ReduceOp, Result, error};
-use ferry_transport::api::{Atomic, RemoteAddress, Rma, RmaOp};
+use ferry_ffi::{InsideMpi, ReduceOp, Result, error};
+use ferry_transport::api::{Atomic, Key, RemoteAddress, Rma, RmaOp};
 use ferry_transport::registry::RMA_TRANSPORT;
+use std::sync::Arc;
 
 const WORD: usize = size_of::<u64>();
 
 pub struct NicWord<'a> {
-    channel: Channel<'a>,
+    mpi: InsideMpi<'a>,
+    origin: &'a Arc<Origin>,
     rma: &'a dyn Rma,
     address: RemoteAddress,
     /// In the window.
@@ -29,10 +30,10 @@ impl NicWord<'_> {
     /// # Safety
     /// `result` must have room for the word until the operation is complete here.
     unsafe fn issue(&self, atomic: Atomic, result: Option<usize>) {
-        let (mut writer, mut op) = (self.channel.writer(), RmaOp::Atomic(atomic, result));
-        self.channel.retry(|| writer.try_begin_rma(self.rma, &(self.offset..self.offset + WORD)));
-        // SAFETY: passed on.
-        self.channel.retry(|| unsafe { self.rma.try_issue(self.address, &mut op) });
+        let (mut writer, mut op) = (self.origin.writer(self.mpi), RmaOp::Atomic(atomic, result));
+        writer.begin_rma(self.rma, &(self.offset..self.offset + WORD));
+        // SAFETY: the result is the only local memory that it names.
+        self.origin.retry(self.mpi, || unsafe { self.rma.try_issue(self.address, &mut op) }.ok());
     }
 
     /// Returns what the word held.
@@ -40,9 +41,9 @@ impl NicWord<'_> {
         let mut old = 0;
         // SAFETY: the wait outlasts the operation, also if it fails.
         unsafe { self.issue(atomic, Some(&raw mut old as usize)) };
-        self.channel.drain().map(|()| old).inspect_err(|_| {
+        self.origin.drain(self.mpi).map(|()| old).inspect_err(|_| {
             if self.is_lock {
-                self.channel.discard_if_lost()
+                self.origin.discard_if_lost(self.mpi)
             }
         })
     }
@@ -59,11 +60,9 @@ impl NicWord<'_> {
         }
     }
 
-    /// # Safety
-    /// As for [`PeerRef::issue`].
-    unsafe fn apply(&self, op: &Op<usize>) -> Result {
+    fn apply(&self, CheckedOp { op, .. }: CheckedOp<usize>) -> Result {
         let result = op.action.fetches().then_some(op.result);
-        // SAFETY: each place in use holds a word; the rest is passed on.
+        // SAFETY: each place in use holds a word, and the result stays until the operation is complete here.
         unsafe {
             let read = |address: usize| (address as *const u64).read_unaligned();
             let atomic = match op.action.reduction() {
@@ -88,64 +87,65 @@ impl NicWord<'_> {
     }
 }
 
-impl<'a> PeerRef<'a> {
-    /// The way through the NIC, also to a rank on this host.
-    pub(super) fn nic_channel(self) -> Channel<'a> {
-        let Self { mpi, peers, rank } = self;
-        let Ok(index) = peers.table().mapped.binary_search(&rank) else { return self.channel() };
-        let open = || peers.open_origin(rank, Some(&peers.table().loopbacks[index]));
-        Channel { mpi, origin: peers.loopbacks[index].get_or_init(open) }
-    }
-
+impl Peers {
     /// The word of a lock that NICs work.
-    pub fn nic_lock(self) -> Result<NicWord<'a>> {
-        let channel = self.nic_channel();
-        let key = self.peers.lock_key(channel).inspect_err(|_| channel.discard_if_lost())?;
-        let (rma, address) =
-            channel.origin.rma.get().zip(key.locate(0)).ok_or_else(|| self.no_rma("locks"))?;
-        Ok(NicWord { channel, rma: &**rma, address, offset: 0, is_lock: true })
+    pub fn nic_lock<'a>(&'a self, mpi: InsideMpi<'a>, rank: usize) -> Result<NicWord<'a>> {
+        let origin = self.nic_origin(rank);
+        let key = origin.lock_key(mpi).inspect_err(|_| origin.discard_if_lost(mpi))?;
+        let rma =
+            origin.rma.get().filter(|_| key != Key::NONE).ok_or_else(|| no_rma("locks", rank))?;
+        Ok(NicWord {
+            mpi,
+            origin,
+            rma: &**rma,
+            address: RemoteAddress { key, offset: 0 },
+            offset: 0,
+            is_lock: true,
+        })
     }
+}
 
+impl<'a, P: Place> CheckedOp<'a, P> {
     /// The word at `offset`, if it belongs to the NIC. Earlier messages to the rank are applied by then.
     fn nic_word(self, offset: usize) -> Result<Option<NicWord<'a>>> {
-        let (messages, channel) = (self.peer().used_channel(self.mpi), self.nic_channel());
-        messages.filter(|it| it.origin.has_messages_in_flight()).map_or(Ok(()), Channel::drain)?;
-        let grants = self.peers.keys(channel, &(offset..offset + WORD))?;
-        let rma = &**channel.origin.rma.get().ok_or_else(|| self.no_rma("atomics"))?;
-        let address = grants.and_then(|grants| grants[0].locate_word(offset));
-        Ok(address.map(|address| NicWord { channel, rma, address, offset, is_lock: false }))
+        let (Self { mpi, peers, rank, .. }, messages) = (self, self.peer().origin.get());
+        messages.filter(|it| it.has_messages_in_flight()).map_or(Ok(()), |it| it.drain(mpi))?;
+        let (origin, ranges) =
+            (peers.nic_origin(rank), peers.find_keys(mpi, rank, &(offset..offset + WORD))?);
+        let rma = &**origin.rma.get().ok_or_else(|| no_rma("atomics", rank))?;
+        let address = ranges
+            .filter(|it| (offset + it[0].skew) % WORD == 0)
+            .and_then(|it| it[0].locate(offset));
+        Ok(address.map(|address| NicWord { mpi, origin, rma, address, offset, is_lock: false }))
     }
 
-    /// # Safety
-    /// As for [`Self::issue`]. Its elements must be words.
+    /// Its elements must be words.
     #[inline(never)]
-    pub(super) unsafe fn issue_nic_atomics(self, op: &Op<impl Place>) -> Result<DataPath> {
-        if op.bytes > WORD || self.rank == self.peers.rank {
-            self.check_attached(op)?;
+    pub(super) fn issue_by_words(self) -> Result<Path> {
+        let Self { mpi, peers, rank, op } = self;
+        if op.bytes > WORD || rank == peers.rank {
+            self.check_attached()?;
         }
         let mut cursors = [op.target, op.operand, op.result].map(|place| place.cursor(0, op.bytes));
-        let mut path = DataPath::Rma;
+        let mut path = Path::Rma;
         for _ in 0..op.bytes / WORD {
             let [offset, operand, result] = cursors.each_mut().map(next_word);
-            let one =
-                Op { compare: op.compare, ..Op::dense(op.action, offset, WORD, operand, result) };
-            // SAFETY: passed on.
-            unsafe {
-                match self.nic_word(offset)? {
-                    None => path = self.issue_by_cpu(&one)?,
-                    Some(word) if self.peer().control.is_none() => word.apply(&one)?,
-                    // No flush looks for outstanding operations on a loopback.
-                    Some(word) => word.apply(&one).and_then(|()| word.channel.drain())?,
-                }
+            let op =
+                &Op { compare: op.compare, ..Op::dense(op.action, offset, WORD, operand, result) };
+            let one = CheckedOp { mpi, peers, rank, op };
+            match self.nic_word(offset)? {
+                None => path = one.issue_whole()?,
+                Some(word) if self.peer().control.is_none() => word.apply(one)?,
+                // No flush looks for outstanding operations on a loopback.
+                Some(word) => word.apply(one).and_then(|()| word.origin.drain(mpi))?,
             }
         }
         Ok(path)
     }
+}
 
-    fn no_rma(self, what: &str) -> ferry_ffi::Error {
-        let (transport, rank) = (RMA_TRANSPORT.title(), self.rank);
-        error!(Other, "NIC {what} need {transport}, which did not reach rank {rank}")
-    }
+fn no_rma(what: &str, rank: usize) -> ferry_ffi::Error {
+    error!(Other, "NIC {what} need {}, which did not reach rank {rank}", RMA_TRANSPORT.title())
 }
 
 /// No type of this size has padding, so no layout splits one.

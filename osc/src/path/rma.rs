@@ -1,16 +1,14 @@
 //! Puts and gets that the NICs carry out alone.
 
-use super::PeerRef;
-use super::channel::Channel;
-use crate::memory::Op;
+use super::{CheckedOp, LONGEST_DENSE, Path, Peers};
 use crate::memory::layout::{Cursor, Place, Runs, pack, unpack};
-use crate::message::{Entry, QUEUED_WHILE_CONNECTING};
-use ferry_ffi::Result;
+use crate::message::{Imported, QUEUED_WHILE_CONNECTING};
+use ferry_ffi::{InsideMpi, Result};
 use ferry_transport::api::{
-    Access, Destination, Direction, Registration, RemoteAddress, Rma, RmaOp,
+    Access, Capabilities, Destination, Direction, Registration, RemoteAddress, Rma, RmaOp,
 };
-use ferry_transport::memory::Location;
-use ferry_transport::registration;
+use ferry_transport::memory::registration;
+use smallvec::SmallVec;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -19,146 +17,142 @@ use std::sync::Arc;
 const FEW_BLOCKS: usize = 16;
 const LONG_BLOCK: usize = 512;
 
-/// A put this short is read before the transport locks its connection. All windows share that, and a
-/// cache miss or a page fault would be most of the time that it is held.
-const PACKED_EARLY: usize = 256;
+/// Each key costs a round trip and a registration. Past a few, they must cover this much on average.
+const FEW_KEYS: usize = 4;
+const WORTH_A_KEY: usize = 64 << 10;
 
-impl PeerRef<'_> {
-    /// Returns false, having moved nothing, if the operation is better sent as messages.
-    ///
-    /// # Safety
-    /// As for [`Self::issue`].
+/// Adjacent ones, each with a key.
+pub type Ranges = SmallVec<[Imported; 1]>;
+
+impl Peers {
+    /// The imports of the offsets `span`, if all have a key and they are not too many.
     #[inline(never)]
-    pub(super) unsafe fn try_rma(self, op: &Op<impl Place>) -> Result<bool> {
-        let Some(direction) = op.action.direction() else { return Ok(false) };
-        let (channel, mut left) = (self.channel(), op.bytes);
-        let most = FEW_BLOCKS.max(left / LONG_BLOCK);
-        if op.target.runs(0, left).try_fold(most, |most, run| most.checked_sub(run.count)).is_none()
+    pub(super) fn find_keys(
+        &self,
+        mpi: InsideMpi,
+        rank: usize,
+        span: &Range<usize>,
+    ) -> Result<Option<Ranges>> {
+        let (origin, mut ranges, mut offset) = (self.nic_origin(rank), Ranges::new(), span.start);
+        while offset < span.end {
+            let is_worth_it = ranges.len() < FEW_KEYS.max((offset - span.start) / WORTH_A_KEY + 1);
+            let range = is_worth_it.then(|| origin.find_granted(mpi, offset)).transpose()?;
+            let Some(range) = range.filter(|it| it.locate(offset).is_some()) else {
+                return Ok(None);
+            };
+            ranges.push(range);
+            offset = range.end;
+        }
+        Ok(Some(ranges))
+    }
+}
+
+impl<P: Place> CheckedOp<'_, P> {
+    /// If remote memory access is quicker than messages, waits until it would overtake none.
+    #[inline(never)]
+    pub(super) fn suits_rma(self) -> Result<bool> {
+        let (Self { mpi, op, .. }, origin) = (self, self.origin());
+        let (most, mut runs) = (FEW_BLOCKS.max(op.bytes / LONG_BLOCK), op.target.runs(0, op.bytes));
+        if op.action.is_atomic()
+            || runs.try_fold(most, |most, run| most.checked_sub(run.count)).is_none()
         {
             return Ok(false);
         }
         // Waiting for the key here would connect to one rank after another.
-        if left <= QUEUED_WHILE_CONNECTING
-            && channel.origin.rma.get().is_none()
-            && !channel.origin.link.try_connect()
+        if op.bytes <= QUEUED_WHILE_CONNECTING
+            && origin.rma.get().is_none()
+            && !origin.link.try_connect()
         {
-            self.peers.ask_for_key_ahead(channel, op.span.start);
+            origin.want_key(mpi, op.span.start);
             return Ok(false);
         }
-        // It may not overtake them, and a short one need not wait.
-        if channel.origin.has_messages_in_flight() {
-            if left <= Entry::LONGEST_DENSE {
-                return Ok(false);
-            }
-            channel.drain()?;
+        match origin.has_messages_in_flight() {
+            // A short one need not wait.
+            true if op.bytes <= LONGEST_DENSE => Ok(false),
+            true => origin.drain(mpi).map(|()| true),
+            false => Ok(true),
         }
-        let (Some(grants), Some(rma)) =
-            (self.peers.keys(channel, &op.span)?, channel.origin.rma.get())
-        else {
-            return Ok(false);
-        };
-        let (mut target, mut local) = (op.target.cursor(0, left), op.local().cursor(0, left));
-        let (mut writer, queue) = (channel.writer(), Queue { channel, rma: &**rma, direction });
-        channel.retry(|| writer.try_begin_rma(queue.rma, &op.span));
+    }
+
+    #[inline(never)]
+    pub(super) fn issue_by_rma(self, ranges: &Ranges) -> Path {
+        let (Self { mpi, op, .. }, origin) = (self, self.origin());
+        let (mut target, mut local) =
+            (op.target.cursor(0, op.bytes), op.local().cursor(0, op.bytes));
+        let (mut writer, mut left) = (origin.writer(mpi), op.bytes);
+        writer.begin_rma(self.rma(), &op.span);
         while left > 0 {
             let run = target.take(left);
             for mut block in run.blocks() {
                 while !block.is_empty() {
-                    let grant = &grants[grants.partition_point(|grant| grant.end <= block.start)];
-                    let bytes = block.end.min(grant.end) - block.start;
-                    // SAFETY: passed on.
-                    unsafe {
-                        queue.transfer(
-                            grant.locate(block.start).expect("it has a key"),
-                            &mut local,
-                            bytes,
-                        )
-                    };
+                    let range = &ranges[ranges.partition_point(|range| range.end <= block.start)];
+                    let bytes = block.end.min(range.end) - block.start;
+                    self.transfer(
+                        range.locate(block.start).expect("it has a key"),
+                        &mut local,
+                        bytes,
+                    );
                     block.start += bytes;
                 }
             }
             left -= run.bytes();
         }
-        Ok(true)
-    }
-}
-
-struct Queue<'a> {
-    channel: Channel<'a>,
-    rma: &'a dyn Rma,
-    direction: Direction,
-}
-
-impl Queue<'_> {
-    unsafe fn issue(&self, remote: RemoteAddress, mut op: RmaOp) {
-        // SAFETY: passed on.
-        self.channel.retry(|| unsafe { self.rma.try_issue(remote, &mut op) });
+        Path::Rma
     }
 
-    /// Moves `bytes` that lie together at the target.
-    ///
-    /// # Safety
-    /// The next `bytes` of `local` must stay valid until the operation is complete here.
-    unsafe fn transfer(&self, remote: RemoteAddress, local: &mut Cursor<impl Runs>, bytes: usize) {
-        let largest = self.rma.domain().capabilities().largest_copy;
-        // SAFETY: passed on.
-        unsafe {
-            let mut moved = 0;
-            if let Some(address) =
-                (bytes > largest).then(|| local.clone().take_contiguous(bytes)).flatten()
-            {
-                moved = self.transfer_in_place(remote, address..address + bytes);
-                if moved > 0 {
-                    local.take_contiguous(moved);
-                }
-            }
-            for done in (moved..bytes).step_by(largest) {
-                let (remote, bytes) = (remote.plus(done), largest.min(bytes - done));
-                match (self.direction, [0; PACKED_EARLY].get_mut(..bytes)) {
-                    (Direction::Put, Some(early)) => {
-                        pack(early, local);
-                        self.issue(remote, RmaOp::Put(bytes, &mut |to| to.copy_from_slice(early)));
-                    }
-                    (Direction::Put, None) => {
-                        self.issue(remote, RmaOp::Put(bytes, &mut |to| pack(to, local)))
-                    }
-                    _ => self.issue(remote, RmaOp::Get(bytes, &mut || destination(local, bytes))),
-                }
-            }
-        }
+    fn rma(&self) -> &dyn Rma {
+        &**self.origin().rma.get().expect("it comes with the first key")
     }
 
-    /// Returns how much of the start of `buffer` it has moved without a copy.
-    ///
-    /// # Safety
-    /// As for [`Self::transfer`].
-    unsafe fn transfer_in_place(&self, remote: RemoteAddress, buffer: Range<usize>) -> usize {
-        let (largest, mut next) = (self.rma.domain().capabilities().largest_transfer, buffer.start);
-        while next < buffer.end {
-            // SAFETY: passed on.
-            let Some((end, local)) = (unsafe { self.registration(&(next..buffer.end)) }) else {
+    /// Moves the next `bytes` of the operation's buffer, which lie together at the target.
+    fn transfer(self, remote: RemoteAddress, local: &mut Cursor<impl Runs>, bytes: usize) {
+        let (rma, direction) = (self.rma(), self.op.action.direction().expect("it is not atomic"));
+        let Capabilities { largest_copy, largest_transfer, .. } = rma.domain().capabilities();
+        let issue = |done, mut op: RmaOp| {
+            // SAFETY: the buffer stays valid until the operation is complete here.
+            self.origin()
+                .retry(self.mpi, || unsafe { rma.try_issue(remote.plus(done), &mut op) }.ok())
+        };
+        // First as much as can be moved without a copy.
+        let (start, mut done) = (local.peek().start, 0);
+        while done < bytes && bytes > largest_copy && local.peek().length >= bytes - done {
+            let Some((end, registration)) = self.registration(&(start + done..start + bytes))
+            else {
                 break;
             };
-            let end = end.min(buffer.end);
-            for start in (next..end).step_by(largest) {
-                let op = RmaOp::InPlace(self.direction, &local, start..end.min(start + largest));
-                // SAFETY: passed on.
-                unsafe { self.issue(remote.plus(start - buffer.start), op) };
+            let end = end.min(start + bytes);
+            for from in (start + done..end).step_by(largest_transfer) {
+                issue(
+                    from - start,
+                    RmaOp::InPlace(
+                        direction,
+                        &registration,
+                        from..end.min(from + largest_transfer),
+                    ),
+                );
             }
-            next = end;
+            local.take_contiguous(end - start - done);
+            done = end - start;
         }
-        next - buffer.start
+        for done in (done..bytes).step_by(largest_copy) {
+            let bytes = largest_copy.min(bytes - done);
+            // SAFETY: as above.
+            unsafe {
+                match direction {
+                    Direction::Put => issue(done, RmaOp::Put(bytes, &mut |to| pack(to, local))),
+                    Direction::Get => {
+                        issue(done, RmaOp::Get(bytes, &mut || destination(local, bytes)))
+                    }
+                }
+            }
+        }
     }
 
     /// One that holds the start of `buffer`, and where it ends. `None` if copying is better, or if
     /// the transport refuses. Memory that the user may free at any time gets one for this operation.
-    ///
-    /// # Safety
-    /// As for [`Self::transfer`].
-    unsafe fn registration(&self, buffer: &Range<usize>) -> Option<(usize, Arc<Registration>)> {
-        let domain = self.rma.domain();
-        let access =
-            if self.direction == Direction::Put { Access::Source } else { Access::Destination };
+    fn registration(self, buffer: &Range<usize>) -> Option<(usize, Arc<Registration>)> {
+        let domain = self.rma().domain();
+        let access = if self.op.action.fetches() { Access::Destination } else { Access::Source };
         let for_once = || {
             (buffer.len() >= domain.capabilities().register_from).then(|| {
                 // SAFETY: the queue drops the registration when its last operation completes.
@@ -167,7 +161,7 @@ impl Queue<'_> {
             })
         };
         // Known memory may be read-only, and then it counts as any other.
-        let known = registration::find(domain, buffer, Location::is_surely_intact)
+        let known = registration::find(domain, buffer)
             .filter(|found| found.as_ref().err().is_none_or(|error| error.is_locked_memory()));
         let warn = |error: &_| {
             ferry_ffi::say_once!("{error}; such buffers are copied instead, which is slower")
@@ -181,7 +175,7 @@ impl Queue<'_> {
 unsafe fn destination(local: &mut Cursor<impl Runs>, bytes: usize) -> Destination {
     local.take_contiguous(bytes).map(Destination::Address).unwrap_or_else(|| {
         let runs = local.take_runs(bytes);
-        // SAFETY: passed on.
+        // SAFETY: the runs are writable then, and hold `bytes`.
         Destination::Scattered(Box::new(move |data| unsafe { unpack(&data[..bytes], &runs) }))
     })
 }

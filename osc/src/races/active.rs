@@ -81,15 +81,14 @@ fn ranks_of(group: &Group) -> Result<Ranks> {
 
 impl Checked {
     fn this_call(&self, site: Site, assertions: Assertions) -> SyncCall {
-        let place = self.places.lock().entry(site).or_insert_with(|| site.place().into()).clone();
-        SyncCall { party: Party::new(self.rank(), place), modes: assertions.into() }
+        SyncCall { party: Party::new(self.window.rank(), site.place()), modes: assertions }
     }
 
     /// It has three barriers. After the first, no owner stores any more, and the operations are carried
     /// out. After the second they all have been. The third lets every rank take its snapshot before the
     /// next epoch's notes come. Every rank enters all three, whatever fails.
     fn check_fence(&self, mpi: InsideMpi, assertions: Assertions) -> Result {
-        let (site, peers) = (Site::here(), self.window.peers());
+        let site = Site::here();
         let call = self.this_call(site, assertions);
         let first_operation = {
             let mut origin = self.origin.lock();
@@ -101,7 +100,7 @@ impl Checked {
             self.inbox.add(Race::new(
                 "MPI_MODE_NOPRECEDE is false: the fence completes an operation",
                 Subject::Window,
-                [Party::new(self.rank(), operation.place()), fence],
+                [Party::new(self.window.rank(), operation.place()), fence],
                 "leave the assertion out of that MPI_Win_fence",
             ));
         }
@@ -109,7 +108,7 @@ impl Checked {
             self.own_ledger(mpi, |ledger| ledger.check_no_store(call.party.clone()));
         }
         if assertions.no_precede() || assertions.no_succeed() {
-            let next = (peers.rank + 1) % peers.len();
+            let next = (self.window.rank() + 1) % self.window.size();
             self.send(mpi, next, Note::of_call(Kind::Fence, site, assertions), &[]);
             self.order_notes(mpi, next);
         }

@@ -1,7 +1,8 @@
 //! The `MPI_MODE_*` assertions that only other ranks' calls can prove false.
 
-use super::note::{ALL_RANKS, Modes};
+use super::note::ALL_RANKS;
 use super::report::{Party, Race, Subject};
+use ferry_ffi::Assertions;
 use rustc_hash::FxHashMap;
 use std::collections::VecDeque;
 
@@ -11,12 +12,12 @@ const NOCHECK: &str = ", with MPI_MODE_NOCHECK";
 #[derive(Clone)]
 pub struct SyncCall {
     pub party: Party,
-    pub modes: Modes,
+    pub modes: Assertions,
 }
 
 impl SyncCall {
     fn with_no_check_shown(&self) -> Party {
-        self.party.clone().followed_by(if self.modes.no_check { NOCHECK } else { "" })
+        self.party.clone().followed_by(if self.modes.no_check() { NOCHECK } else { "" })
     }
 }
 
@@ -52,10 +53,12 @@ impl Locks {
         let may_meet = |theirs| theirs == target || theirs == ALL_RANKS || target == ALL_RANKS;
         for (_, old) in self.held.iter_mut().filter(|((_, theirs), _)| may_meet(*theirs)) {
             let (writer, other) = if old.is_exclusive { (old, &mut new) } else { (&mut new, old) };
-            if !writer.is_exclusive || !(writer.call.modes.no_check || other.call.modes.no_check) {
+            if !writer.is_exclusive
+                || !(writer.call.modes.no_check() || other.call.modes.no_check())
+            {
                 continue;
             }
-            match writer.call.modes.no_check || other.is_exclusive {
+            match writer.call.modes.no_check() || other.is_exclusive {
                 true => races.push(writer.race_with(&other.call)),
                 false => _ = writer.intruder.get_or_insert(other.call.clone()),
             }
@@ -92,7 +95,8 @@ impl Matches {
             return None;
         };
         let title = "MPI_MODE_NOCHECK is false: the start is called before the post";
-        (post.modes.no_check || start.modes.no_check).then(|| Self::race(title, [&start, &post]))
+        (post.modes.no_check() || start.modes.no_check())
+            .then(|| Self::race(title, [&start, &post]))
     }
 
     pub fn start(&mut self, start: SyncCall) -> Option<Race> {
@@ -102,7 +106,8 @@ impl Matches {
             return None;
         };
         let title = "MPI_MODE_NOCHECK is given to only one of a post and its start";
-        (post.modes.no_check != start.modes.no_check).then(|| Self::race(title, [&post, &start]))
+        (post.modes.no_check() != start.modes.no_check())
+            .then(|| Self::race(title, [&post, &start]))
     }
 
     fn race(title: &'static str, calls: [&SyncCall; 2]) -> Race {
@@ -114,10 +119,10 @@ impl Matches {
 /// If some ranks give an assertion and others do not, one that does is followed by one that does not.
 pub fn compare_fences(previous_rank: SyncCall, own: SyncCall) -> Option<Race> {
     let (theirs, ours) = (previous_rank.modes, own.modes);
-    let given = if theirs.no_precede && !ours.no_precede {
+    let given = if theirs.no_precede() && !ours.no_precede() {
         ", with MPI_MODE_NOPRECEDE"
     } else {
-        (theirs.no_succeed && !ours.no_succeed).then_some(", with MPI_MODE_NOSUCCEED")?
+        (theirs.no_succeed() && !ours.no_succeed()).then_some(", with MPI_MODE_NOSUCCEED")?
     };
     Some(Race::new(
         "only some ranks give an assertion to a fence",

@@ -7,9 +7,8 @@ use super::report::{Party, Race, Subject};
 use super::site::Site;
 use super::stream::Occasion;
 use crate::gpu;
-use crate::memory::layout::Layout;
+use crate::memory::Action;
 use crate::memory::reduce::Element;
-use crate::memory::{Action, Op};
 use ferry_ffi::{Call, Class, Communication, InsideMpi, Request, Result};
 use std::cell::Cell;
 
@@ -20,33 +19,6 @@ thread_local! {
 
 impl Communication for Checked {
     unsafe fn operate(&self, mpi: InsideMpi, call: Call) -> Result {
-        // SAFETY: the user keeps the buffers valid.
-        unsafe { self.hold(mpi, call) }
-    }
-
-    fn track_request(
-        &self,
-        mpi: InsideMpi,
-        rank: i32,
-        _fetches: bool,
-        start: impl FnOnce() -> Result<Request>,
-    ) -> Result {
-        let Some(number) = LATEST.take() else { return Ok(()) };
-        let attention = self.inbox.attention.clone();
-        let finish = move |mpi: InsideMpi| {
-            let advance = |it: &Checked| {
-                it.call(mpi, || it.advance(mpi, Some(rank as usize), Occasion::Request(number)))
-            };
-            attention.visit(advance).unwrap_or(Ok(()))
-        };
-        start().map(|request| request.complete_on_wait(mpi, Box::new(finish)))
-    }
-}
-
-impl Checked {
-    /// # Safety
-    /// The buffers must be valid as MPI requires.
-    unsafe fn hold(&self, mpi: InsideMpi, call: Call) -> Result {
         LATEST.set(None);
         let site = Site::here();
         self.call(mpi, || {
@@ -75,9 +47,9 @@ impl Checked {
             }
             let number = origin.calls;
             let on_race = |race| self.inbox.add(race);
-            // SAFETY: passed on.
+            // SAFETY: the user keeps the buffers until the operation is complete.
             let hold = || unsafe { Pending::new(&self.window, rank, (site, access), &op, on_race) };
-            let pending = (!has_device_buffer(&op)).then(|| {
+            let pending = (!gpu::has_device_buffer(&op)).then(|| {
                 hold().or_else(|| {
                     for (&rank, stream) in &mut origin.streams {
                         self.stream(mpi, rank, stream).advance_early(Occasion::NoRoom);
@@ -95,26 +67,46 @@ impl Checked {
 
             // It must not overtake the others.
             stream.advance_early(Occasion::Overdue);
+            let target = runs_of(op.target, op.bytes);
             let kinds = [
                 (Kind::Access, true),
                 (Kind::Write, access.writes),
                 (Kind::Fetch, op.action.fetches()),
             ];
             for (kind, _) in kinds.into_iter().filter(|&(_, applies)| applies) {
-                stream.send(Note { site, access, ..Note::new(kind) }, runs_of(op.target, op.bytes));
+                self.send_runs(mpi, rank, Note { site, access, ..Note::new(kind) }, &target);
             }
             stream.before_issuing(false);
             // SAFETY: the operation is checked, and flushed at once.
-            unsafe { self.window.issue_checked(mpi, rank, &op) }
-                .and(stream.after_issuing(access.writes))
+            unsafe { self.window.issue(mpi, rank, &op) }.and(stream.after_issuing(access.writes))
         })
     }
 
+    fn track_request(
+        &self,
+        mpi: InsideMpi,
+        rank: i32,
+        _fetches: bool,
+        start: impl FnOnce() -> Result<Request>,
+    ) -> Result {
+        let Some(number) = LATEST.take() else { return Ok(()) };
+        let attention = self.inbox.attention.clone();
+        let finish = move |mpi: InsideMpi| {
+            let advance = |it: &Checked| {
+                it.call(mpi, || it.advance(mpi, Some(rank as usize), Occasion::Request(number)))
+            };
+            attention.visit(advance).unwrap_or(Ok(()))
+        };
+        start().map(|request| request.complete_on_wait(mpi, Box::new(finish)))
+    }
+}
+
+impl Checked {
     fn blame_no_succeed(&self, class: Class, operation: Site) {
         let fence = self.origin.lock().no_succeed.filter(|_| class == Class::RmaSync);
         if let Some(fence) = fence {
             let [fence, operation] =
-                [fence, operation].map(|it| Party::new(self.rank(), it.place()));
+                [fence, operation].map(|it| Party::new(self.window.rank(), it.place()));
             self.inbox.add(Race::new(
                 "MPI_MODE_NOSUCCEED is false: an operation follows the fence",
                 Subject::Window,
@@ -123,11 +115,4 @@ impl Checked {
             ));
         }
     }
-}
-
-fn has_device_buffer(op: &Op<Layout>) -> bool {
-    let may_hold = |buffer| gpu::may_hold(buffer, op.bytes);
-    (op.action.has_operand() && may_hold(op.operand))
-        || (op.action.fetches() && may_hold(op.result))
-        || (op.compare != 0 && gpu::holds(op.compare))
 }

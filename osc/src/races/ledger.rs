@@ -57,7 +57,7 @@ impl Ledger {
         let call = || SyncCall { party: self.places.party(sender, site), modes };
         match kind {
             Kind::Place => {
-                let place = Place::decode(&String::from_utf8_lossy(body)).unwrap_or_default();
+                let place = postcard::from_bytes::<Place>(body).unwrap_or_default();
                 self.places.0.insert((sender, site), place.into());
             }
             Kind::Access => self.add(note, blocks),

@@ -24,7 +24,6 @@ mod report;
 mod sanitizer;
 mod site;
 mod snapshot;
-mod stack;
 mod stores;
 mod stream;
 mod watches;
@@ -38,8 +37,8 @@ use memory::Memory;
 use origin::Origin;
 use parking_lot::Mutex;
 use rangemap::RangeSet;
-use rustc_hash::{FxHashMap, FxHashSet};
-use site::{Place, Site};
+use rustc_hash::FxHashSet;
+use site::Site;
 use std::any::Any;
 use std::ops::Range;
 use std::sync::Arc;
@@ -54,36 +53,29 @@ pub struct Checked {
     inbox: Arc<Inbox>,
     /// The sites that each rank knows.
     told: Mutex<FxHashSet<(usize, Site)>>,
-    /// Of this rank's fences, posts and waits.
-    places: Mutex<FxHashMap<Site, Arc<Place>>>,
-    spans_hosts: bool,
     window: Window,
 }
 
 /// Hands the window to Open MPI, inside whatever watches it. Collective.
 pub fn install(creation: &Creation, window: Window, address: usize) -> Result<Created> {
-    if window.parameters().is_observed() {
-        window.watch_waits();
-    }
     if !window.finds_races {
         return Ok(creation.install(window, address));
     }
-    limit::set(window.parameters().races_memory);
+    limit::set(window.settings().races_memory);
     let memory = match creation.flavor {
         Flavor::Create => Memory::new(creation.base, creation.size),
         Flavor::Dynamic => Memory::new(0, 0),
         Flavor::Allocate | Flavor::Shared => Memory::new(address, creation.size),
     };
-    let peers = window.peers();
-    let inbox = Arc::new(Inbox::new(peers.rank, memory));
-    peers.window.observers.listener.get_or_init(|| inbox.clone());
+    let inbox = Arc::new(Inbox::new(window.rank(), memory));
+    window.listen(inbox.clone());
     // No note may come before that.
     creation.comm.all_gather(0_u8)?;
     if !std::mem::replace(&mut *HAS_BEGUN.lock(), true) {
         progress::register::<Visits>();
     }
-    let (spans_hosts, (origin, told, places)) = (peers.table().uses_network(), Default::default());
-    Ok(creation.install(Checked { origin, inbox, told, places, spans_hosts, window }, address))
+    let (origin, told) = Default::default();
+    Ok(creation.install(Checked { origin, inbox, told, window }, address))
 }
 
 /// Every window has been freed.
@@ -94,19 +86,13 @@ pub fn finalize() {
     }
 }
 
-impl Checked {
-    fn rank(&self) -> usize {
-        self.window.peers().rank
-    }
-}
-
 impl ferry_ffi::Window for Checked {
     fn shared_query(&self, rank: i32) -> Result<Segment> {
         self.window.shared_query(rank)
     }
 
     unsafe fn attach(&self, mpi: InsideMpi, base: usize, size: usize) -> Result {
-        // SAFETY: passed on.
+        // SAFETY: the user keeps the memory until it is detached.
         unsafe { self.window.attach(mpi, base, size) }
             .map(|()| self.inbox.memory.lock().attach(base, size))
     }
@@ -114,7 +100,7 @@ impl ferry_ffi::Window for Checked {
     fn detach(&self, mpi: InsideMpi, base: usize) -> Result {
         self.call(mpi, || {
             // The notes so far are about attached memory.
-            self.own_ledger(mpi, |_| {});
+            self.window.serve_notes(mpi);
             self.window.detach(mpi, base)?;
             self.inbox.memory.lock().detach(base);
             // The program may fill the memory anew, and attach it again.
@@ -129,7 +115,7 @@ impl ferry_ffi::Window for Checked {
             // A fence's epoch may still be open. The window's own barrier reports a lost rank.
             self.advance(mpi, None, Occasion::Completion).unwrap_or_else(|error| error.print());
             _ = self.window.meet_to_free(mpi);
-            self.own_ledger(mpi, |_| {});
+            self.window.serve_notes(mpi);
             self.inbox.attention.detach();
             self.report(mpi);
         }
@@ -162,7 +148,7 @@ impl Drop for Checked {
         // SAFETY: a window is dropped in `MPI_Win_free` or `MPI_Finalize`.
         let mpi = unsafe { InsideMpi::assume() };
         if mpi.is_finalizing() {
-            crate::runtime::ProgressAgent::handle_messages(mpi);
+            self.window.serve_notes(mpi);
             self.report(mpi);
         }
     }

@@ -4,15 +4,14 @@ use super::site::Site;
 use crate::memory::reduce::Element;
 use crate::memory::{Action, Op};
 use ferry_ffi::{Assertions, ReduceOp};
-use zerocopy::{Immutable, IntoBytes, TryFromBytes};
+use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, TryFromBytes, IntoBytes, Immutable)]
-#[repr(u8)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, PartialOrd, Serialize, Deserialize)]
 pub enum Kind {
     /// The encoded `Place` of the site follows. It comes before any other note with that site.
     #[default]
     Place,
-    /// An operation has been called on the runs.
+    /// From here to `Changed` they are about operations. One has been called on the runs.
     Access,
     /// The same, from another host. The ledger copies the bytes, until `Compare`.
     Watch,
@@ -44,8 +43,7 @@ pub enum Kind {
 
 pub const ALL_RANKS: u64 = u64::MAX;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, TryFromBytes, IntoBytes, Immutable)]
-#[repr(u8)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Epoch {
     #[default]
     Lock,
@@ -54,8 +52,7 @@ pub enum Epoch {
 }
 
 /// How an operation uses its target bytes.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, TryFromBytes, IntoBytes, Immutable)]
-#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Access {
     pub epoch: Epoch,
     pub writes: bool,
@@ -66,22 +63,11 @@ pub struct Access {
     pub moves_bytes: bool,
 }
 
-/// The assertions that concern other ranks.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, TryFromBytes, IntoBytes, Immutable)]
-#[repr(C)]
-pub struct Modes {
-    pub no_check: bool,
-    pub no_precede: bool,
-    pub no_succeed: bool,
-}
-
-#[derive(Clone, Copy, Default, TryFromBytes, IntoBytes, Immutable)]
-#[repr(C)]
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub struct Note {
     pub kind: Kind,
-    pub modes: Modes,
+    pub modes: Assertions,
     pub access: Access,
-    pub padding: [u8; 7],
     pub sender: usize,
     pub site: Site,
     pub number: u64,
@@ -93,17 +79,7 @@ impl Note {
     }
 
     pub fn of_call(kind: Kind, site: Site, assertions: Assertions) -> Self {
-        Self { site, modes: assertions.into(), ..Self::new(kind) }
-    }
-}
-
-impl From<Assertions> for Modes {
-    fn from(given: Assertions) -> Self {
-        Self {
-            no_check: given.no_check(),
-            no_precede: given.no_precede(),
-            no_succeed: given.no_succeed(),
-        }
+        Self { site, modes: assertions, ..Self::new(kind) }
     }
 }
 

@@ -5,7 +5,6 @@ use super::attention::InCall;
 use super::note::{Kind, Note};
 use super::site::Site;
 use super::stream::{Occasion, Stream, StreamRef};
-use crate::sync::window_title;
 use ferry_ffi::{Flavor, InsideMpi, Result};
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -101,9 +100,9 @@ impl Checked {
     /// Has the races that this rank has found printed. Once MPI finalizes, it prints them itself.
     pub(super) fn report(&self, mpi: InsideMpi) {
         for race in self.inbox.take_found() {
-            let title = window_title(mpi, self.window.peers());
+            let title = self.window.title(mpi);
             let report = race.report(&title, self.window.flavor() == Flavor::Dynamic);
-            if self.window.parameters().races_fatal {
+            if self.window.settings().races_fatal {
                 report.print_and_exit();
             }
             let send = || {
@@ -113,7 +112,7 @@ impl Checked {
                     Note { number: report.key, ..Note::new(Kind::Report) },
                     report.text.as_bytes(),
                 );
-                self.await_served(mpi, 0)
+                self.window.await_served(mpi, 0)
             };
             if mpi.is_finalizing() || !send() {
                 report.print();

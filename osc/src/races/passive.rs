@@ -71,8 +71,7 @@ fn occasion(scope: FlushScope) -> Occasion {
 impl Checked {
     /// The rank, if the window has it and this one has locked it.
     fn locked(&self, rank: i32) -> Option<usize> {
-        let is_locked =
-            |&rank: &usize| rank < self.window.peers().len() && self.window.has_locked(rank);
+        let is_locked = |&rank: &usize| rank < self.window.size() && self.window.has_locked(rank);
         usize::try_from(rank).ok().filter(is_locked)
     }
 

@@ -5,9 +5,8 @@ use super::limit::{Charge, Purpose, RANGE_BYTES};
 use super::note::Access;
 use super::report::Race;
 use super::site::Site;
-use crate::memory::layout::{EncodedRuns, Layout, Place, Run, RunEncoder, RunList};
+use crate::memory::layout::{Layout, Place, Run, RunList};
 use crate::memory::{Action, Op};
-use crate::path::{DataPath, PeerRef};
 use crate::window::Window;
 use ferry_ffi::{InsideMpi, Result};
 use std::ops::Range;
@@ -18,7 +17,9 @@ pub struct Pending {
     pub access: Access,
     pub target: RunList,
     /// The rest of the operation. Its buffers are the copies below.
-    op: Op<(), ()>,
+    action: Action,
+    bytes: usize,
+    record: Option<usize>,
     operand: Vec<u8>,
     compare: Vec<u8>,
     /// Until it is fetched, what the program's buffer held. A failed operation changes nothing.
@@ -32,17 +33,9 @@ pub struct Pending {
     _charge: Charge,
 }
 
-enum Placed<'a> {
-    Dense(Op<usize>),
-    Runs(Op<EncodedRuns<'a>>),
-}
-
 /// The runs of the first `bytes` of a layout.
-pub fn runs_of(layout: Layout, mut bytes: usize) -> impl Iterator<Item = Run> {
-    let mut cursor = layout.cursor(0, bytes);
-    std::iter::from_fn(move || {
-        (bytes > 0).then(|| cursor.take(bytes)).inspect(|it| bytes -= it.bytes())
-    })
+pub fn runs_of(layout: Layout, bytes: usize) -> RunList {
+    layout.cursor(0, bytes).take_runs(bytes)
 }
 
 fn meet(first: &Range<usize>, second: &Range<usize>) -> bool {
@@ -67,7 +60,7 @@ impl Pending {
             action.has_operand().then_some(op.operand),
             action.fetches().then_some(op.result),
         ];
-        let blocks = used.iter().flatten().flat_map(|&it| runs_of(it, bytes)).map(|run| run.count);
+        let blocks = used.iter().flatten().flat_map(|&it| it.runs(0, bytes)).map(|run| run.count);
         let copies = bytes.saturating_mul(used.iter().flatten().count());
         let lists = blocks.sum::<usize>().saturating_mul(RANGE_BYTES);
         let charge = Charge::new(
@@ -75,7 +68,7 @@ impl Pending {
             Purpose::Operations,
         )?;
 
-        let buffer = |role, layout| Buffer::new(site, role, runs_of(layout, bytes).collect());
+        let buffer = |role, layout| Buffer::new(site, role, runs_of(layout, bytes));
         let is_swap = matches!(action, Action::CompareAndSwap);
         let layouts = [
             (Role::Operand, used[1]),
@@ -84,32 +77,30 @@ impl Pending {
         ];
         // A result may be the operation's own operand, or its own target.
         let result_span = used[2].and_then(|it| it.span()).unwrap_or_default();
-        let own_target = match window.peers()[rank].data {
-            DataPath::Mapped { base } => base + op.span.start..base + op.span.end,
-            DataPath::Regions => op.span.clone(),
-            _ => 0..0,
-        };
+        let own_target =
+            window.base_of(rank).map_or(0..0, |base| base + op.span.start..base + op.span.end);
         let (mut copies, mut watched) = ([const { Vec::new() }; 3], Vec::new());
         for (index, (role, layout)) in layouts.into_iter().enumerate() {
             let Some(layout) = layout else { continue };
             let buffer = buffer(role, layout);
-            buffer.collision(window.peers().rank).map(&mut on_race);
-            // SAFETY: passed on.
+            buffer.collision(window.rank()).map(&mut on_race);
+            // SAFETY: the buffers stay valid.
             copies[index] = unsafe { buffer.copy() };
             let other = if role == Role::Result { &own_target } else { &result_span };
             if layout.span().is_some_and(|span| !meet(&span, other)) {
                 watched.push((buffer, index));
             }
         }
-        // SAFETY: passed on.
+        // SAFETY: the buffers stay valid, and a result is writable.
         watched.iter().for_each(|(buffer, _)| unsafe { buffer.claim() });
         let [operand, compare, result] = copies;
-        let span = op.span.clone();
         Some(Self {
             site,
             access,
-            target: runs_of(op.target, bytes).collect(),
-            op: Op { action, bytes, target: (), span, record, operand: (), compare: 0, result: () },
+            target: runs_of(op.target, bytes),
+            action,
+            bytes,
+            record,
             operand,
             compare,
             result,
@@ -122,7 +113,7 @@ impl Pending {
     }
 
     pub fn fetches(&self) -> bool {
-        self.op.action.fetches()
+        self.action.fetches()
     }
 
     /// Ends the watch of the program's buffers.
@@ -144,53 +135,34 @@ impl Pending {
     /// The epoch must still be open, and `self` must live until the target is flushed.
     pub unsafe fn issue(&mut self, mpi: InsideMpi, window: &Window, rank: usize) -> Result {
         self.is_issued = true;
-        let (operand, result) = (self.operand.as_ptr() as usize, self.result.as_mut_ptr() as usize);
-        // SAFETY: passed on.
+        let buffers = [self.operand.as_mut_ptr(), self.result.as_mut_ptr()]
+            .map(|it| [Run::contiguous(it as usize, self.bytes)]);
+        let (record, compare) = (self.record, self.compare.as_ptr() as usize);
+        // SAFETY: the operation has been checked, and its buffers are the copies in `self`.
         unsafe {
-            match self.placed(self.op.action, operand, result, &mut Default::default()) {
-                Placed::Dense(op) => window.issue_checked(mpi, rank, &op),
-                Placed::Runs(op) => window.issue_checked(mpi, rank, &op),
-            }
+            window.issue(
+                mpi,
+                rank,
+                &Op { record, compare, ..Op::of_runs(self.action, &self.target, &buffers) },
+            )
         }
     }
 
-    /// Begins to read the target's bytes. The statistics do not count it.
+    /// Begins to read the target's bytes.
     ///
     /// # Safety
     /// The epoch must still be open, and the result's bytes must live until the target is flushed.
-    pub unsafe fn read_target(&self, peer: PeerRef) -> (Vec<u8>, Result) {
-        let mut room = vec![0; self.op.bytes];
-        let address = room.as_mut_ptr() as usize;
-        // SAFETY: passed on.
-        let issued = unsafe {
-            match self.placed(Action::Get, address, address, &mut Default::default()) {
-                Placed::Dense(op) => peer.issue(&Op { record: None, ..op }),
-                Placed::Runs(op) => peer.issue(&Op { record: None, ..op }),
-            }
-        };
-        (room, issued.map(drop))
-    }
-
-    /// An action on the target, with contiguous buffers. `room` is for the runs.
-    fn placed<'a>(
+    pub unsafe fn read_target(
         &self,
-        action: Action,
-        operand: usize,
-        result: usize,
-        room: &'a mut [RunEncoder; 3],
-    ) -> Placed<'a> {
-        let Op { bytes, record, ref span, .. } = self.op;
-        if let [Run { start, count: 1, .. }] = self.target[..] {
-            let dense = Op::dense(action, start, bytes, operand, result);
-            return Placed::Dense(Op { record, compare: self.compare.as_ptr() as usize, ..dense });
-        }
-        self.target.iter().for_each(|&run| room[0].push(run));
-        room[1].push(Run::contiguous(operand, bytes));
-        room[2].push(Run::contiguous(result, bytes));
-        let [target, operand, result] = room.each_ref().map(|it| EncodedRuns::new(it.as_bytes()));
-        Placed::Runs(Op {
-            record,
-            ..Op::new(action, bytes, (target, span.clone()), operand, result)
+        mpi: InsideMpi,
+        window: &Window,
+        rank: usize,
+    ) -> (Vec<u8>, Result) {
+        let mut room = vec![0; self.bytes];
+        let buffers = [[Run::contiguous(room.as_mut_ptr() as usize, self.bytes)]; 2];
+        // SAFETY: the target has been checked, and the caller keeps the room.
+        (room, unsafe {
+            window.issue_uncounted(mpi, rank, &Op::of_runs(Action::Get, &self.target, &buffers))
         })
     }
 }

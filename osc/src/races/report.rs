@@ -47,8 +47,8 @@ pub struct Report {
 }
 
 impl Party {
-    pub fn new(rank: usize, place: impl Into<Arc<Place>>) -> Self {
-        Self { rank, before: "", place: place.into(), after: "" }
+    pub fn new(rank: usize, place: Arc<Place>) -> Self {
+        Self { rank, before: "", place, after: "" }
     }
 
     pub fn preceded_by(self, before: &'static str) -> Self {

@@ -1,17 +1,18 @@
 //! Where in the program a call was made.
 
-use super::stack::{self, Owner};
 use addr2line::Loader;
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::ffi::{CStr, c_char, c_int};
 use std::fmt;
 use std::path::Path;
-use zerocopy::{FromBytes, Immutable, IntoBytes};
+use std::sync::Arc;
 
 /// Two return addresses of this process. Either is zero if it was not found.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, FromBytes, IntoBytes, Immutable)]
-#[repr(C)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
 pub struct Site {
     /// Into the MPI function.
     entry: usize,
@@ -20,7 +21,7 @@ pub struct Site {
 }
 
 /// The same in terms that any process can look up.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Place {
     /// Such as `MPI_Put`.
     pub call: String,
@@ -39,8 +40,19 @@ struct LinkMap {
 impl Site {
     /// That of the MPI call that this thread is in.
     pub fn here() -> Self {
-        let (entry, caller) = stack::find_call(owner);
-        Self { entry, caller }
+        /// Asking the loader takes many times as long as unwinding.
+        static OWNERS: Mutex<BTreeMap<usize, Owner>> = Mutex::new(BTreeMap::new());
+        let mut site = Self::default();
+        backtrace::trace(|frame| {
+            let address = frame.ip().addr();
+            match *OWNERS.lock().entry(address).or_insert_with(|| owner(address)) {
+                Owner::Entry if site.entry == 0 => site.entry = address,
+                Owner::Program => site.caller = address,
+                _ => {}
+            }
+            site.caller == 0
+        });
+        site
     }
 
     /// Of an instruction that is no MPI call.
@@ -48,7 +60,12 @@ impl Site {
         Self { entry: 0, caller: instruction + 1 }
     }
 
-    pub fn place(self) -> Place {
+    pub fn place(self) -> Arc<Place> {
+        static KNOWN: Mutex<BTreeMap<Site, Arc<Place>>> = Mutex::new(BTreeMap::new());
+        KNOWN.lock().entry(self).or_insert_with(|| self.look_up().into()).clone()
+    }
+
+    fn look_up(self) -> Place {
         let call = mpi_function(self.entry).unwrap_or("an MPI call".into());
         let Some(Loaded { mut path, bias, .. }) = Loaded::at(self.caller) else {
             return Place { call, ..Place::default() };
@@ -60,14 +77,23 @@ impl Site {
     }
 }
 
+/// Whose code an address is.
+#[derive(Clone, Copy)]
+enum Owner {
+    /// One of MPI's own functions, such as `MPI_Put`.
+    Entry,
+    FerryOrOpenMpi,
+    Program,
+}
+
 fn owner(address: usize) -> Owner {
     let path = |address| Loaded::at(address).map(|it| it.path).unwrap_or_default();
     let (own, path) = (path(owner as *const () as usize), path(address));
     let file = path.rsplit('/').next().unwrap_or_default();
     if path == own {
-        Owner::Ferry
+        Owner::FerryOrOpenMpi
     } else if ["libmpi.", "libmpi_", "libopen_mpi."].iter().any(|it| file.starts_with(it)) {
-        if mpi_function(address).is_some() { Owner::Entry } else { Owner::OpenMpi }
+        if mpi_function(address).is_some() { Owner::Entry } else { Owner::FerryOrOpenMpi }
     } else {
         Owner::Program
     }
@@ -104,16 +130,6 @@ impl Loaded {
 }
 
 impl Place {
-    pub fn encode(&self) -> String {
-        format!("{} {}\0{}", self.address, self.call, self.object)
-    }
-
-    pub fn decode(text: &str) -> Option<Self> {
-        let (address, rest) = text.split_once(' ')?;
-        let (call, object) = rest.split_once('\0')?;
-        Some(Self { call: call.into(), object: object.into(), address: address.parse().ok()? })
-    }
-
     /// The file and line, or else the function and offset, or else the object and address.
     pub fn location(&self) -> String {
         static OBJECTS: Mutex<BTreeMap<String, Option<Loader>>> = Mutex::new(BTreeMap::new());

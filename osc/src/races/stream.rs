@@ -3,15 +3,12 @@
 //! An operation leaves the target's ledger before it is carried out. Another rank may see its effect, and
 //! act on that, before the call that completes it has returned.
 
-use super::courier::Delivery;
 use super::note::{Access, Epoch, Kind, Note};
 use super::pending::Pending;
 use super::{Checked, locate, sanitizer};
 use crate::memory::layout::Run;
-use crate::path::PeerRef;
-use ferry_ffi::{Error, FlushScope, InsideMpi, Result};
+use ferry_ffi::{Error, InsideMpi, Result};
 use std::collections::{BTreeMap, BTreeSet};
-use std::iter::once;
 use std::mem::take;
 use std::time::Instant;
 
@@ -60,44 +57,33 @@ pub struct StreamRef<'a> {
 }
 
 impl StreamRef<'_> {
-    fn peer(&self) -> PeerRef<'_> {
-        PeerRef::new(self.mpi, self.checked.window.peers(), self.rank)
-    }
-
     fn flush(&self) -> Result {
-        self.checked.window.peers()[self.rank].flush(self.mpi, FlushScope::Target)
+        self.checked.window.complete_at(self.mpi, self.rank)
     }
 
     /// Whether the target's ledger watches the bytes, in place of this rank. See `watches`.
     fn is_on_another_host(&self) -> bool {
-        self.checked.window.peers()[self.rank].control.is_none()
-    }
-
-    fn delivery(&self) -> Delivery {
-        match self.stream.epoch == Epoch::Lock && self.checked.has_only_messages(self.rank) {
-            true => Delivery::WithOperations,
-            false => Delivery::AtOnce,
-        }
-    }
-
-    pub fn send(&self, note: Note, runs: impl Iterator<Item = Run>) {
-        self.checked.send_runs(self.mpi, self.rank, self.delivery(), note, runs);
+        !self.checked.window.is_on_this_host(self.rank)
     }
 
     /// For a note about all of this rank's operations.
     fn announce(&self, kind: Kind) {
         let access = Access { epoch: self.stream.epoch, ..Access::default() };
-        let note = Note { access, ..Note::new(kind) };
-        self.checked.send_by(self.mpi, self.rank, self.delivery(), note, &[]);
+        self.checked.send(self.mpi, self.rank, Note { access, ..Note::new(kind) }, &[]);
     }
 
     fn send_about(&self, kind: Kind, Pending { site, access, target, .. }: &Pending) {
-        self.send(Note { site: *site, access: *access, ..Note::new(kind) }, target.iter().copied());
+        self.checked.send_runs(
+            self.mpi,
+            self.rank,
+            Note { site: *site, access: *access, ..Note::new(kind) },
+            target,
+        );
     }
 
     /// Holds the operation back.
     pub fn add(&mut self, number: u64, mut pending: Pending) {
-        let is_mapped = self.checked.window.peers()[self.rank].data.is_loads_and_stores();
+        let is_mapped = self.checked.window.base_of(self.rank).is_some();
         let is_watched =
             pending.access.is_passive() && (is_mapped || self.stream.watching.len() < MOST_WATCHED);
         if !is_watched {
@@ -105,13 +91,14 @@ impl StreamRef<'_> {
         } else if self.is_on_another_host() {
             self.send_about(Kind::Watch, &pending);
             // The copy must precede any store that the program orders after this call.
-            self.checked.await_served(self.mpi, self.rank);
+            self.checked.window.await_served(self.mpi, self.rank);
             self.stream.watching.push(number);
         } else {
             self.send_about(Kind::Access, &pending);
             self.checked.order_notes_before_operation(self.mpi, self.rank);
             // SAFETY: the epoch is open, and the flush follows.
-            let (before, issued) = unsafe { pending.read_target(self.peer()) };
+            let (before, issued) =
+                unsafe { pending.read_target(self.mpi, &self.checked.window, self.rank) };
             // If the read fails, so will the operation.
             if issued.and(self.flush()).is_ok() {
                 pending.target_before = before;
@@ -161,7 +148,7 @@ impl StreamRef<'_> {
         for number in numbers {
             self.stream
                 .pending(number)
-                .check_buffers(checked.rank(), |race| checked.inbox.add(race));
+                .check_buffers(checked.window.rank(), |race| checked.inbox.add(race));
         }
     }
 
@@ -213,12 +200,12 @@ impl StreamRef<'_> {
             }
             Epoch::Lock => self.checked.order_notes(self.mpi, self.rank),
             // The target compares the bytes with its snapshot.
-            _ => _ = self.checked.await_served(self.mpi, self.rank),
+            _ => _ = self.checked.window.await_served(self.mpi, self.rank),
         }
     }
 
     pub fn after_issuing(&self, has_written: bool) -> Result {
-        if has_written && self.delivery() == Delivery::WithOperations {
+        if has_written && self.checked.batches_notes(self.rank, self.stream.epoch) {
             self.announce(Kind::Written);
             return self.flush();
         }
@@ -227,7 +214,7 @@ impl StreamRef<'_> {
             self.announce(Kind::Written);
             if self.stream.epoch != Epoch::Lock {
                 // The target copies the bytes again, which must be done before its epoch ends.
-                self.checked.await_served(self.mpi, self.rank);
+                self.checked.window.await_served(self.mpi, self.rank);
             }
         }
         outcome
@@ -244,7 +231,9 @@ impl StreamRef<'_> {
             return Ok(());
         }
         // SAFETY: the epoch is open, and the flush follows.
-        let read = |number| unsafe { self.stream.operations[number].read_target(self.peer()) };
+        let read = |number| unsafe {
+            self.stream.operations[number].read_target(self.mpi, &self.checked.window, self.rank)
+        };
         let reads = Vec::from_iter(watching.iter().map(read));
         self.flush()?;
         for (number, (now, issued)) in watching.iter().zip(reads) {
@@ -255,7 +244,12 @@ impl StreamRef<'_> {
                 let Pending { site, target, .. } = &*self.stream.operations[number];
                 let offsets = locate(target, changed);
                 let run = Run::contiguous(offsets.start, offsets.len());
-                self.send(Note { site: *site, ..Note::new(Kind::Changed) }, once(run));
+                self.checked.send_runs(
+                    self.mpi,
+                    self.rank,
+                    Note { site: *site, ..Note::new(Kind::Changed) },
+                    &[run],
+                );
             }
         }
         Ok(())

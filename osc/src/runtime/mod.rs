@@ -7,25 +7,24 @@ pub mod presence;
 mod progress;
 mod survey;
 mod table_cache;
-pub mod wait;
 
 pub use budget::ProgressBudget;
 pub use guard::Lease;
+#[cfg(test)]
+pub use peer_table::Member;
 pub use peer_table::{Connection, PeerTable};
 pub use progress::ProgressAgent;
 
-use crate::message::{Dispatcher, SharedDomain};
+use crate::message::Dispatcher;
 use crate::settings::Settings;
 use crate::shared::Stripes;
 use ferry_ffi::{Error, Result, error, modex};
-use ferry_transport::memory::{Files, Heap, Limits, huge_pages, pool};
-use ferry_transport::registration;
-use ferry_transport::registry::Network;
-use ferry_transport::shm::Node;
+use ferry_transport::api::{ProcessId, Provider, Providers};
+use ferry_transport::memory::{Files, Heap, Limits, huge_pages, pool, registration};
 use guard::{Guard, Service};
 use parking_lot::Mutex;
 use std::io::ErrorKind;
-use std::sync::{Arc, LazyLock, OnceLock};
+use std::sync::{Arc, LazyLock};
 use table_cache::TableCache;
 
 static RUNTIME: LazyLock<Guard<Runtime>> = LazyLock::new(Guard::default);
@@ -33,13 +32,12 @@ static RUNTIME: LazyLock<Guard<Runtime>> = LazyLock::new(Guard::default);
 pub struct Runtime {
     pub settings: Settings,
     pub heap: Arc<Heap>,
-    pub node: Arc<Node>,
+    pub id: ProcessId,
+    pub providers: Arc<Providers>,
+    /// Held while the first window that needs the remote provider starts it.
+    remote_start: Mutex<()>,
     pub dispatcher: Arc<Dispatcher>,
-    pub tables: Arc<TableCache>,
-    /// Started by the first window that needs it, under `network_start`.
-    pub network: Arc<OnceLock<Network>>,
-    network_start: Mutex<()>,
-    pub rma_domain: SharedDomain,
+    pub tables: TableCache,
     pub memory_limits: Limits,
 }
 
@@ -53,26 +51,25 @@ impl Runtime {
                 are_preferred: presence::is_ipc_divided(),
                 on_create: modex::remove_at_end,
             }));
-            settings.transports.tuning.make_current();
-            let node = Arc::new(Node::new(heap.clone()).map_err(transport_error)?);
-            Stripes::hold_as(node.address().number());
-            let tables = Arc::new(TableCache::new(node.clone()));
-            // Weak, since the tables' links lead back to the dispatcher.
-            let weak_tables = Arc::downgrade(&tables);
             let on_departure =
-                move || _ = weak_tables.upgrade().map(|tables| tables.forget_ended());
-            let dispatcher = Arc::new(Dispatcher::new(Box::new(on_departure)));
-            let (network, network_start, rma_domain) = Default::default();
+                || _ = RUNTIME.lease(|| Err(())).map(|runtime| runtime.forget_ended());
+            let dispatcher = Arc::new(Dispatcher::new(on_departure));
+            let local = settings
+                .transports
+                .start_local(heap.clone(), dispatcher.clone())
+                .map_err(transport_error)?;
+            Stripes::hold_as(heap.process_number());
+            let (id, providers, (remote_start, tables)) =
+                (local.address().id, Providers::new(local), Default::default());
             let memory_limits = Limits::of_this_process();
             Ok(Self {
                 settings,
                 heap,
-                node,
+                id,
+                providers,
+                remote_start,
                 dispatcher,
                 tables,
-                network,
-                network_start,
-                rma_domain,
                 memory_limits,
             })
         })
@@ -80,33 +77,34 @@ impl Runtime {
 
     /// Lets go of the processes that have ended, as far as no window still has them.
     fn forget_ended(&self) {
-        self.tables.forget_ended();
-        self.network.get().inspect(|network| network.forget_unused_peers());
+        self.providers.all().for_each(|it| it.forget_ended(&|ended| self.tables.forget(ended)));
     }
 
     /// Unmaps all that no window needs.
     pub fn drop_reserve(&self) {
         self.forget_ended();
-        self.node.drop_reserve();
+        self.providers.all().for_each(|provider| provider.drop_reserve());
+        self.heap.drop_reserve();
         pool::drop_reserve();
     }
 
     /// If it fails, the next window tries again.
-    fn start_network(&self) -> Result<&Network> {
-        let _starting = self.network_start.lock();
-        if let Some(network) = self.network.get() {
-            return Ok(network);
+    fn start_remote(&self) -> Result<&Arc<dyn Provider>> {
+        let _starting = self.remote_start.lock();
+        if let Some(remote) = self.providers.remote.get() {
+            return Ok(remote);
         }
-        let network =
-            self.settings.transports.start_network(self.node.address().id, self.dispatcher.clone());
-        let network = network.map_err(transport_error)?;
-        network.rma_domain().map(|domain| self.rma_domain.get_or_init(|| domain));
-        Ok(self.network.get_or_init(|| network))
+        let remote = self
+            .settings
+            .transports
+            .start_remote(self.id, self.dispatcher.clone())
+            .map_err(transport_error)?;
+        Ok(self.providers.remote.get_or_init(|| remote))
     }
 
-    /// For the user, if the network has started without remote memory access.
+    /// For the user, if the remote provider has started without remote memory access.
     pub fn why_no_rma(&self) -> Option<&str> {
-        self.network.get()?.why_no_rma.as_deref()
+        self.providers.remote.get()?.rma_domain().err()
     }
 
     /// For the user, about a rank that is reached without it.

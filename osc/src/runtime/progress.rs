@@ -7,12 +7,11 @@ use crate::message::Dispatcher;
 use ferry_ffi::progress::{self, Poller};
 use ferry_ffi::{InsideMpi, Result};
 use ferry_transport::Helper;
-use ferry_transport::registry::Network;
-use ferry_transport::shm::{self, Node};
+use ferry_transport::api::Providers;
 use parking_lot::Mutex;
 use std::ptr;
 use std::sync::atomic::{AtomicPtr, Ordering};
-use std::sync::{Arc, LazyLock, OnceLock};
+use std::sync::{Arc, LazyLock};
 
 static AGENT: LazyLock<Guard<ProgressAgent>> = LazyLock::new(Guard::default);
 
@@ -21,8 +20,7 @@ static RUNNING: AtomicPtr<ProgressAgent> = AtomicPtr::new(ptr::null_mut());
 
 pub struct ProgressAgent {
     helper: Mutex<Option<Helper>>,
-    node: Arc<Node>,
-    network: Arc<OnceLock<Network>>,
+    providers: Arc<Providers>,
     dispatcher: Arc<Dispatcher>,
 }
 
@@ -30,8 +28,7 @@ impl ProgressAgent {
     pub fn lease(runtime: &Runtime) -> Result<Lease<'static, Self>> {
         let agent = Self::lease_without_helper(runtime)?;
         if let helper @ None = &mut *agent.helper.lock() {
-            let started = shm::start_helper(agent.node.clone(), agent.dispatcher.clone());
-            *helper = Some(started.map_err(transport_error)?);
+            *helper = agent.providers.local.clone().start_helper().map_err(transport_error)?;
         }
         Ok(agent)
     }
@@ -39,13 +36,8 @@ impl ProgressAgent {
     /// For messages on which nothing depends.
     pub fn lease_without_helper(runtime: &Runtime) -> Result<Lease<'static, Self>> {
         AGENT.lease(|| {
-            let (node, dispatcher) = (runtime.node.clone(), runtime.dispatcher.clone());
-            Ok(Self {
-                helper: Mutex::default(),
-                node,
-                network: runtime.network.clone(),
-                dispatcher,
-            })
+            let (providers, dispatcher) = (runtime.providers.clone(), runtime.dispatcher.clone());
+            Ok(Self { helper: Mutex::default(), providers, dispatcher })
         })
     }
 
@@ -59,31 +51,21 @@ impl ProgressAgent {
         // other thread is inside MPI.
         unsafe { RUNNING.load(Ordering::Acquire).as_ref() }
     }
-
-    /// Handles the messages that have come.
-    pub fn handle_messages(mpi: InsideMpi) -> usize {
-        Self::running(mpi).map_or(0, Self::poll_transports)
-    }
-
-    fn poll_transports(&self) -> usize {
-        self.node.poll(&*self.dispatcher) + self.network.get().map_or(0, Network::poll)
-    }
 }
 
 impl Poller for ProgressAgent {
     #[inline(always)]
     fn is_idle(mpi: InsideMpi) -> bool {
         Self::running(mpi).is_none_or(|agent| {
-            agent.network.get().is_none()
-                && agent.dispatcher.backlog.is_empty()
-                && agent.node.try_idle_poll()
+            agent.dispatcher.backlog.is_empty()
+                && agent.providers.all().all(|it| it.try_idle_poll())
         })
     }
 
     fn poll(mpi: InsideMpi) -> usize {
         let Some(agent) = Self::running(mpi) else { return 0 };
         agent.dispatcher.backlog.advance(mpi);
-        agent.poll_transports() + agent.dispatcher.backlog.complete_requests(mpi)
+        agent.providers.poll() + agent.dispatcher.backlog.complete_requests(mpi)
     }
 }
 
@@ -91,12 +73,14 @@ impl Service for ProgressAgent {
     fn resume(&self) {
         // Release: pairs with the load in `running`.
         RUNNING.store(ptr::from_ref(self).cast_mut(), Ordering::Release);
+        self.providers.are_polled.store(true, Ordering::Relaxed);
         progress::register::<Self>();
     }
 
     fn pause(&self) {
         progress::unregister::<Self>();
-        // Relaxed: it publishes nothing.
+        // Relaxed: neither publishes anything.
+        self.providers.are_polled.store(false, Ordering::Relaxed);
         RUNNING.store(ptr::null_mut(), Ordering::Relaxed);
     }
 }

@@ -1,6 +1,6 @@
 //! Which transports the ranks of a communicator use among themselves, found without visiting each pair.
 
-use ferry_transport::api::{Fabrics, Transport, Transports};
+use ferry_transport::api::{Fabrics, Transports};
 use std::collections::BTreeMap;
 
 /// `groups` gives each rank a number that it shares with those that it reaches by shared memory.
@@ -21,7 +21,7 @@ pub fn transports_in_use(
     let mut sorted = groups.to_vec();
     sorted.sort_unstable();
     if sorted.windows(2).any(|pair| pair[0] == pair[1]) {
-        transports = transports.with(Transport::Shm);
+        transports = Transports::LOCAL;
     }
     let ranks = kinds.values().flatten();
     for (&a, &b) in ranks.clone().flat_map(|a| ranks.clone().map(move |b| (a, b))) {
@@ -35,6 +35,7 @@ pub fn transports_in_use(
 #[cfg(test)]
 mod tests {
     use super::*;
+    use ferry_transport::api::Transport;
     use proptest::prelude::*;
 
     proptest! {

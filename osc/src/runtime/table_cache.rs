@@ -2,7 +2,7 @@
 
 use super::peer_table::{Connection, PeerTable};
 use ferry_ffi::Comm;
-use ferry_transport::shm::Node;
+use ferry_transport::api::ProcessId;
 use parking_lot::Mutex;
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -11,26 +11,17 @@ const REMEMBERED_TABLES: usize = 32;
 
 /// An attribute on the communicator would be exact, but on 5.0 its key keeps MPI from finalizing.
 /// So this only guesses, and the ranks compare fingerprints in the exchange that they need anyway.
+#[derive(Default)]
 pub struct TableCache {
-    node: Arc<Node>,
     /// Newest first, each with the address of its communicator.
     recent: Mutex<VecDeque<(usize, Arc<PeerTable>)>>,
 }
 
 impl TableCache {
-    pub fn new(node: Arc<Node>) -> Self {
-        Self { node, recent: Mutex::default() }
-    }
-
-    /// Forgets the tables with a process that has ended, and unmaps it unless a window still has it.
-    pub fn forget_ended(&self) {
-        let ended = self.node.ended_peers();
-        let has_ended = |it: &Connection| match it.shm {
-            Some(_) => ended.contains(&it.link.id()),
-            None => it.link.failure().is_some(),
-        };
+    /// Forgets the tables with any of those processes.
+    pub fn forget(&self, ended: &[ProcessId]) {
+        let has_ended = |it: &Connection| ended.contains(&it.link.id());
         self.recent.lock().retain(|(_, table)| !table.connections.iter().flatten().any(has_ended));
-        self.node.disconnect(&ended);
     }
 
     pub fn guess(&self, comm: &Comm, is_for_sharing: bool) -> Option<Arc<PeerTable>> {

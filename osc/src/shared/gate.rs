@@ -6,6 +6,7 @@
 
 use super::lock::{FairLock, LockWord};
 use crate::primitives::{AtomicU32, Ordering, fence};
+use serde::{Deserialize, Serialize};
 
 /// `false` is the side that a window's gates start with.
 pub type Side = bool;
@@ -83,7 +84,7 @@ impl Entries {
 }
 
 /// The steps of turning a gate to `side`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum GateCommand {
     /// Makes the rank `by` the one that may turn the window's gates, if that is now `from`.
     Claim { by: u32, from: Option<u32> },
@@ -97,7 +98,7 @@ pub enum GateCommand {
     Turn(Side),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum GateAnswer {
     /// The claim or the turn is made, or no rank is inside on the other side.
     Done,

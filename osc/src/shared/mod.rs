@@ -5,9 +5,8 @@ mod gate;
 mod holdoff;
 mod line;
 mod lock;
-mod region_reader;
 mod region_table;
-mod region_writer;
+mod regions;
 mod signals;
 mod split_copy;
 mod stripes;
@@ -15,13 +14,13 @@ mod stripes;
 pub use gate::{Entries, Gate, GateAnswer, GateCommand, GateUser, Side};
 pub use holdoff::{Holdoff, next_allowance};
 pub use lock::{FairLock, Held, LockRequest, LockState, LockWord, QueuePlace};
-pub use region_reader::RegionReader;
-pub use region_table::Region;
-pub use region_writer::RegionWriter;
+pub use region_table::{Region, Slot};
+pub use regions::Regions;
 pub use signals::{Signal, Signals};
 pub use split_copy::Turn;
 pub use stripes::Stripes;
 
+use ferry_transport::api::Mapping;
 use line::Line;
 use region_table::RegionTable;
 use signals::SignalWords;
@@ -40,7 +39,7 @@ const _: () = assert!(MAX_RANKS < 1 << signals::BARRIER_ROUNDS);
 
 /// Zeros are its initial state. A bit for each rank follows it: see [`Signals::post_parity`].
 #[repr(C)]
-pub struct Block {
+pub struct ControlBlock {
     pub lock: Line<FairLock>,
     pub from_peers: Line<FromPeers>,
     pub own: Line<Own>,
@@ -55,7 +54,7 @@ pub struct FromPeers {
     signals: SignalWords,
     /// The host's, in the block of its first rank.
     pub gate: Gate,
-    /// How many notes of the race checker have been sent to this rank, if all ranks share its host.
+    /// How many notes of a tool have been sent to this rank, if all ranks share its host.
     pub notes: AtomicU64,
 }
 
@@ -71,31 +70,30 @@ pub struct Own {
     pub answers_questions: AtomicBool,
 }
 
-/// The address of one rank's block.
-#[derive(Clone, Copy)]
-pub struct Control(std::num::NonZeroUsize);
+/// One rank's block, which it keeps mapped.
+#[derive(Clone)]
+pub struct Control {
+    address: usize,
+    _mapping: Mapping,
+}
 
 impl Control {
     pub fn bytes(ranks: usize) -> usize {
-        size_of::<Block>() + ranks.div_ceil(64) * size_of::<AtomicU64>()
+        size_of::<ControlBlock>() + ranks.div_ceil(64) * size_of::<AtomicU64>()
     }
 
     /// # Safety
-    /// The address must be aligned to 64 and hold a block for all the window's ranks, zeroed
-    /// before its first use, for as long as the result is used.
-    pub unsafe fn at(address: usize) -> Self {
-        Self(address.try_into().expect("mappings are not at zero"))
-    }
-
-    pub fn address(self) -> usize {
-        self.0.get()
+    /// While the mapping lives, the address must hold a block for all the window's ranks, aligned to 64 and
+    /// zeroed before its first use.
+    pub unsafe fn new(address: usize, _mapping: Mapping) -> Self {
+        Self { address, _mapping }
     }
 
     /// # Safety
     /// The window must have that many ranks.
     pub unsafe fn signals(&self, ranks: usize) -> Signals<'_> {
-        let first = (self.0.get() + size_of::<Block>()) as *const AtomicU64;
-        // SAFETY: see `at`.
+        let first = (self.address + size_of::<ControlBlock>()) as *const AtomicU64;
+        // SAFETY: see `new`.
         let posts = unsafe { std::slice::from_raw_parts(first, ranks.div_ceil(64)) };
         Signals { words: &self.from_peers.signals, posts }
     }
@@ -107,11 +105,11 @@ impl Control {
 }
 
 impl std::ops::Deref for Control {
-    type Target = Block;
+    type Target = ControlBlock;
 
     #[inline(always)]
-    fn deref(&self) -> &Block {
-        // SAFETY: see `at`.
-        unsafe { &*(self.0.get() as *const Block) }
+    fn deref(&self) -> &ControlBlock {
+        // SAFETY: see `new`.
+        unsafe { &*(self.address as *const ControlBlock) }
     }
 }

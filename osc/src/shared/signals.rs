@@ -4,10 +4,11 @@
 //! signal, so that the owner sees what the sender did before.
 
 use crate::primitives::{AtomicU32, AtomicU64, Ordering};
+use serde::{Deserialize, Serialize};
 
 pub const BARRIER_ROUNDS: usize = 18;
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub enum Signal {
     Arrived { round: u8, barrier: u32, lost: Option<u32> },
     Posted { rank: u32 },

@@ -2,8 +2,9 @@
 
 use super::stall::{Awaited, Stall};
 use crate::epoch::Hold;
-use crate::message::{Command, Ticket};
-use crate::path::{Channel, DataPath, PeerRef, Peers, order_memory};
+use crate::message::{Command, Origin, Ticket};
+use crate::path::Path;
+use crate::path::{Peers, order_memory};
 use crate::primitives::run_once;
 use crate::shared::{Control, Signal, Signals};
 use ferry_ffi::{FlushScope, Group, InsideMpi, MpiMutex, Ranks, Result, error};
@@ -40,7 +41,7 @@ fn next_barrier(peers: &Peers) -> u32 {
 fn send_signal(mpi: InsideMpi, peers: &Peers, rank: usize, signal: Signal) {
     match &peers[rank].control {
         Some(control) => signals(peers, control).deliver(signal),
-        None => PeerRef::new(mpi, peers, rank).channel().send_now(Command::Signal(signal)),
+        None => peers.origin(rank).send_now(mpi, Command::Signal(signal)),
     }
 }
 
@@ -121,12 +122,12 @@ impl ActiveState {
         let sent = targets.iter().filter_map(|rank| {
             peers[rank].hold.set(Hold::Nothing);
             peers[rank].origin.get().inspect(|origin| origin.note_flush());
-            let is_needed = |it: &Channel| peers[rank].control.is_none() || !it.origin.is_idle();
-            let Some(channel) = peers[rank].used_channel(mpi).filter(is_needed) else {
+            let is_needed = |it: &&Arc<Origin>| peers[rank].control.is_none() || !it.is_idle();
+            let Some(origin) = peers[rank].origin.get().filter(is_needed) else {
                 send_signal(mpi, peers, rank, Signal::Completed);
                 return None;
             };
-            Some((channel, send_with_signal(peers, channel, Signal::Completed, false)))
+            Some((origin, send_with_signal(mpi, peers, origin, Signal::Completed, false)))
         });
         let outcome = peers.finish_all(mpi, sent).inspect_err(|_| _ = peers.discard_lost(mpi));
         let state = &mut *self.0.lock(mpi);
@@ -137,9 +138,9 @@ impl ActiveState {
     /// For `MPI_Win_free`, which a target may call without that wait. The barrier reports a lost rank.
     pub fn confirm_completed(&self, mpi: InsideMpi, peers: &Peers) {
         if self.0.lock(mpi).has_had_access_epoch {
-            let channels = peers.iter().filter_map(|peer| peer.used_channel(mpi));
-            let channels = Vec::from_iter(channels.filter(|it| it.writer().is_unconfirmed()));
-            Channel::ask_all::<u8>(&channels, Command::Ping);
+            let origins = peers.iter().filter_map(|peer| peer.origin.get());
+            let origins = Vec::from_iter(origins.filter(|it| it.writer(mpi).is_unconfirmed()));
+            Origin::ask_all::<()>(mpi, &origins, Command::Ping);
         }
     }
 
@@ -194,27 +195,32 @@ fn flush_for_barrier(
     barrier: u32,
     needs_answer: bool,
 ) -> (Result, bool) {
-    let partner = peers[(peers.rank + 1) % peers.len()].used_channel(mpi).filter(|partner| {
-        let is_idle_or_partner =
-            |origin: &Arc<_>| Arc::ptr_eq(origin, partner.origin) || origin.is_idle();
-        partner.origin.has_messages_in_flight()
-            && !partner.origin.applies_itself()
-            && peers.dispatcher.backlog.of_window(peers.id).iter().all(is_idle_or_partner)
+    let partner = peers[(peers.rank + 1) % peers.len()].origin.get().filter(|partner| {
+        let is_idle_or_partner = |origin: &Arc<_>| Arc::ptr_eq(origin, partner) || origin.is_idle();
+        partner.has_messages_in_flight()
+            && !partner.applies_itself()
+            && peers.dispatcher.backlog.of_window(peers.window.id).iter().all(is_idle_or_partner)
     });
     let Some(partner) = partner else { return (peers.flush_all(mpi, FlushScope::Target), false) };
     order_memory(FlushScope::Target);
     let arrival = Signal::Arrived { round: 0, barrier, lost: None };
     // A third rank could leave the barrier, and reach the partner before these operations.
-    let ticket = send_with_signal(peers, partner, arrival, needs_answer || peers.len() > 2);
+    let ticket = send_with_signal(mpi, peers, partner, arrival, needs_answer || peers.len() > 2);
     (peers.finish_all(mpi, once((partner, ticket))), true)
 }
 
 /// Sends a signal behind the operations, and returns what to wait for. The target applies them before
 /// it sees the signal, so that is only the fetches, unless the caller `needs_answer` or the target
 /// may refuse something.
-fn send_with_signal(peers: &Peers, channel: Channel, signal: Signal, needs_answer: bool) -> Ticket {
-    let (Channel { mpi, origin }, mut writer) = (channel, channel.writer());
-    channel.add_command(&mut writer, Command::Signal(signal));
+fn send_with_signal(
+    mpi: InsideMpi,
+    peers: &Peers,
+    origin: &Arc<Origin>,
+    signal: Signal,
+    needs_answer: bool,
+) -> Ticket {
+    let mut writer = origin.writer(mpi);
+    writer.add_command(Command::Signal(signal));
     let (span, is_dynamic) = (writer.take_span(), peers.window.is_dynamic());
     let needs_answer = needs_answer
         || origin.link.failure().is_some()
@@ -223,10 +229,10 @@ fn send_with_signal(peers: &Peers, channel: Channel, signal: Signal, needs_answe
     // when these have been applied. So has the next fence, whose signal is a store on this host.
     let peer = &peers[origin.rank];
     let is_overtaken = matches!(signal, Signal::Arrived { .. })
-        && (peer.data != DataPath::Messages || peer.control.is_some());
+        && (peer.path != Path::Messages || peer.control.is_some());
     if !(needs_answer || is_dynamic || is_overtaken) {
-        channel.retry(|| writer.try_send_unconfirmed());
+        writer.send_unconfirmed();
     }
     drop(writer);
-    channel.send(if needs_answer { FlushScope::Target } else { FlushScope::Origin })
+    origin.send(mpi, if needs_answer { FlushScope::Target } else { FlushScope::Origin })
 }

@@ -1,14 +1,13 @@
 //! Carries a command to the gates of a window's hosts, through one rank of each.
 
-use crate::epoch::Hold;
-use crate::message::{Command, GateReply};
-use crate::path::{Channel, PeerRef, Peers};
-use crate::runtime::wait;
+use crate::message::Command;
+use crate::path::Peers;
 use crate::shared::{Gate, GateAnswer, GateCommand};
+use crate::wait;
 use ferry_ffi::InsideMpi;
 use std::time::Instant;
 
-/// See `Locks::command`. `hosts` are indices into `PeerTable::shm_groups`, and `gate` is this host's.
+/// See `Locks::command`. `hosts` are indices into `PeerTable::local_groups`, and `gate` is this host's.
 pub fn command_gates(
     mpi: InsideMpi,
     peers: &Peers,
@@ -18,34 +17,26 @@ pub fn command_gates(
     target: Option<usize>,
 ) -> Vec<Option<GateAnswer>> {
     let handle_here = |&host: &usize| {
-        let is_here = peers.table().shm_groups[host][0] == peers.table().mapped[0];
-        is_here.then(|| gate.handle_command(command, peers.on_this_host()))
+        let is_here = peers.table.local_groups[host][0] == peers.table.mapped[0];
+        is_here.then(|| gate.handle_command(command, peers.on_this_host().iter()))
     };
     let (mut answers, mut began) = (Vec::from_iter(hosts.iter().map(handle_here)), None);
     // A rank that is lost, or is still creating the window, gives no answer.
     loop {
         let unanswered = (0..hosts.len()).filter(|&index| answers[index].is_none());
-        let ask = |index: usize| {
-            Some((
-                index,
-                PeerRef::new(mpi, peers, rank_to_ask(peers, hosts[index], target)?).channel(),
-            ))
-        };
-        let (indices, channels): (Vec<_>, Vec<_>) = unanswered.filter_map(ask).unzip();
-        if channels.is_empty() {
+        let ask = |index: usize| Some((index, rank_to_ask(peers, hosts[index], target)?));
+        let (indices, ranks): (Vec<_>, Vec<_>) = unanswered.filter_map(ask).unzip();
+        if ranks.is_empty() {
             return answers;
         }
         match began {
             None => began = Some(Instant::now()),
-            Some(began) => wait::pause(mpi, began.elapsed()),
+            Some(began) => wait::pause(mpi, &peers.window.providers, began.elapsed()),
         }
-        let replies = Channel::ask_all::<GateReply>(&channels, Command::Gate(command));
-        for ((index, channel), reply) in indices.into_iter().zip(channels).zip(replies) {
-            // The program's own operations on a lost rank must still fail its unlock.
-            if reply.is_err() && peers[channel.origin.rank].hold.get() < Hold::Started {
-                channel.discard_if_lost();
-            }
-            answers[index] = reply.ok().and_then(GateReply::answer);
+        for (index, reply) in
+            indices.into_iter().zip(peers.ask_all(mpi, &ranks, Command::Gate(command)))
+        {
+            answers[index] = reply.ok().flatten();
         }
     }
 }
@@ -53,11 +44,11 @@ pub fn command_gates(
 /// A rank of another host: if possible one that needs no further connection, and otherwise one that
 /// this host's other ranks do not choose.
 fn rank_to_ask(peers: &Peers, host: usize, target: Option<usize>) -> Option<usize> {
-    let ranks = &peers.table().shm_groups[host];
-    let place_here = peers.table().mapped.partition_point(|&rank| rank < peers.rank);
+    let ranks = &peers.table.local_groups[host];
+    let place_here = peers.table.mapped.partition_point(|&rank| rank < peers.rank);
     let candidates = ranks.iter().copied().cycle().skip(place_here % ranks.len()).take(ranks.len());
     let cost = |rank: usize| {
-        let link = peers.table().link(rank).filter(|link| link.failure().is_none())?;
+        let link = peers.table.link(rank).filter(|link| link.failure().is_none())?;
         Some((target != Some(rank), !link.is_connected()))
     };
     candidates.filter(|&rank| cost(rank).is_some()).min_by_key(|&rank| cost(rank))

@@ -1,17 +1,17 @@
-//! Works a rank's lock by its [`LockPath`].
+//! Works a rank's lock: by loads and stores, by NIC atomics, or else through that rank's proxy.
 
 use super::gates::command_gates;
 use super::gating::Locks;
 use super::lock_history;
 use super::stall::Stall;
 use crate::epoch::Epochs;
-use crate::message::{Command, LockReply};
-use crate::path::{LockPath, LossWatch, NicWord, PeerRef, Peers, order_memory};
-use crate::runtime::wait::{self, Spinner};
+use crate::message::{Command, LocalPeer, LockReply};
+use crate::path::{LossWatch, NicWord, Peers, order_memory};
 use crate::shared::{
     Entries, FairLock, Gate, GateAnswer, GateCommand, Held, LockRequest, LockState, LockWord,
     QueuePlace, Side,
 };
+use crate::wait::{self, Spinner};
 use ferry_ffi::{Error, FlushScope, InsideMpi, LockKind, Result, error};
 use ferry_transport::api::Atomic;
 use std::iter::once;
@@ -52,8 +52,7 @@ impl Locks for WindowLocks<'_> {
 
     #[inline(always)]
     fn mapped_lock(&self, rank: usize) -> Option<&FairLock> {
-        let peer = &self.peers[rank];
-        peer.control.as_ref().filter(|_| peer.lock == LockPath::Mapped).map(|it| &*it.lock)
+        self.peers[rank].control.as_ref().filter(|_| !self.peers.nic.locks).map(|it| &*it.lock)
     }
 
     #[inline(always)]
@@ -74,7 +73,7 @@ impl Locks for WindowLocks<'_> {
     }
 
     fn hosts(&self) -> usize {
-        self.peers.table().shm_groups.len()
+        self.peers.table.local_groups.len()
     }
 
     fn command(
@@ -99,7 +98,7 @@ impl Locks for WindowLocks<'_> {
 
     fn pause(&self, waited: Duration) {
         self.look_at_stall();
-        wait::pause(self.mpi, waited);
+        wait::pause(self.mpi, &self.peers.window.providers, waited);
     }
 }
 
@@ -122,18 +121,18 @@ impl<'a> WindowLocks<'a> {
         place: Option<QueuePlace>,
         mut on_wait: impl FnMut(Duration),
     ) -> Result<Held> {
-        let (Self { mpi, peers, .. }, path) = (self, self.peers[rank].lock);
+        let (Self { mpi, peers, .. }, mapped) = (self, self.mapped_lock(rank));
         let (mut request, mut spinner, mut lost) =
             (LockRequest::new(kind, place), Spinner::default(), None);
         let mut watch =
-            LossWatch::new(if path == LockPath::Nic { FIRST_SEARCH } else { LossWatch::INTERVAL });
+            LossWatch::new(if peers.nic.locks { FIRST_SEARCH } else { LossWatch::INTERVAL });
         loop {
-            let held = match self.mapped_lock(rank) {
+            let held = match mapped {
                 Some(lock) => {
                     request.poll(lock, Instant::now).unwrap_or_else(|never| match never {})
                 }
-                None if path == LockPath::Nic => {
-                    request.poll(&PeerRef::new(mpi, peers, rank).nic_lock()?, Instant::now)?
+                None if peers.nic.locks => {
+                    request.poll(&peers.nic_lock(mpi, rank)?, Instant::now)?
                 }
                 None => self.ask_proxy(rank, kind)?,
             };
@@ -144,43 +143,33 @@ impl<'a> WindowLocks<'a> {
                 let waited = watch.waited();
                 on_wait(waited);
                 self.look_at_stall();
-                lost = self.find_lost_holder(path, &mut watch, waited);
+                lost = match mapped {
+                    Some(_) if watch.is_due(waited, LossWatch::INTERVAL) => peers
+                        .on_this_host()
+                        .iter()
+                        .position(LocalPeer::died_locking)
+                        .map(|index| peers.table.mapped[index]),
+                    None if peers.nic.locks
+                        && watch.is_due(waited, waited.min(10 * FIRST_SEARCH)) =>
+                    {
+                        peers.find_lost(0..peers.len())
+                    }
+                    // A proxy looks for itself.
+                    _ => None,
+                };
                 waited
             };
-            match path {
-                LockPath::Mapped => spinner.spin(mpi, || _ = look()),
-                _ => wait::pause(mpi, look()),
+            match mapped {
+                Some(_) => spinner.spin(mpi, &peers.window.providers, || _ = look()),
+                None => wait::pause(mpi, &peers.window.providers, look()),
             }
-        }
-    }
-
-    fn find_lost_holder(
-        self,
-        path: LockPath,
-        watch: &mut LossWatch,
-        waited: Duration,
-    ) -> Option<usize> {
-        match path {
-            LockPath::Mapped if watch.is_due(waited, LossWatch::INTERVAL) => {
-                let dead = self.peers.on_this_host().position(|peer| peer.died_locking());
-                dead.map(|index| self.peers.table().mapped[index])
-            }
-            LockPath::Nic if watch.is_due(waited, waited.min(10 * FIRST_SEARCH)) => {
-                self.peers.find_lost(0..self.peers.len())
-            }
-            // A proxy looks for itself.
-            _ => None,
         }
     }
 
     fn ask_proxy(self, rank: usize, kind: LockKind) -> Result<Option<Held>> {
-        let channel = PeerRef::new(self.mpi, self.peers, rank).channel();
-        match channel
-            .ask::<u8>(Command::Lock(kind), None)
-            .inspect_err(|_| channel.discard_if_lost())?
-        {
-            reply if reply == LockReply::NotYet as u8 => Ok(None),
-            reply if reply != LockReply::Granted as u8 => {
+        match self.peers.ask_all(self.mpi, &[rank], Command::Lock(kind)).remove(0)? {
+            LockReply::NotYet => Ok(None),
+            LockReply::Never => {
                 Err(error!(Other, "a rank on the host of rank {rank} has ended with a lock held"))
             }
             // The proxy remembers the phase.
@@ -193,14 +182,13 @@ impl<'a> WindowLocks<'a> {
     fn release_remotely(self, rank: usize, held: Held) -> Result {
         let (Self { mpi, peers, .. }, peer) = (self, &self.peers[rank]);
         order_memory(FlushScope::Target);
-        if peer.lock == LockPath::Nic {
+        if peers.nic.locks {
             return peer
                 .finish_epoch(mpi)
-                .and(PeerRef::new(mpi, peers, rank).nic_lock().and_then(|word| word.leave(held)));
+                .and(peers.nic_lock(mpi, rank).and_then(|word| word.leave(held)));
         }
         // It goes behind the operations, in the same request if they fit.
-        let channel = PeerRef::new(mpi, peers, rank).channel();
-        channel.add_command(&mut channel.writer(), Command::Unlock);
+        peers.origin(rank).writer(mpi).add_command(Command::Unlock);
         peer.finish_epoch(mpi)
     }
 }

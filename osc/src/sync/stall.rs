@@ -5,10 +5,9 @@
 //! even across windows.
 
 use super::status;
-use crate::epoch::Hold;
 use crate::message::Command;
 use crate::message::observer::{RankStatus, Waiter};
-use crate::path::{Channel, PeerRef, Peers};
+use crate::path::Peers;
 use ferry_ffi::{InsideMpi, LockKind, Ranks, say};
 use std::cell::RefCell;
 use std::iter::once;
@@ -85,7 +84,7 @@ impl<'a> Stall<'a> {
         inquiry.next_round = inquiry.since.elapsed() + ASK_INTERVAL;
 
         let own = status::own_waiter(peers);
-        let chains = answers.iter().map(|(_, status)| status.chain());
+        let chains = answers.iter().map(|(_, status)| &status.chain[..]);
         let chain = chains.max_by_key(|chain| (chain.contains(&own), chain.len()));
         let chain = chain.unwrap_or_default();
         let cycle = chain.iter().position(|&waiter| waiter == own).map(|end| &chain[..end]);
@@ -106,10 +105,14 @@ impl<'a> Stall<'a> {
         let mut new_connections = 0;
         let can_be_asked = |&rank: &usize| {
             // Without `osc_ferry_verbose`, a rank on this host may serve no messages at all.
-            if peers[rank].control.is_some_and(|it| !it.own.answers_questions.load(Relaxed)) {
+            if peers[rank]
+                .control
+                .as_ref()
+                .is_some_and(|it| !it.own.answers_questions.load(Relaxed))
+            {
                 return false;
             }
-            peers.table().link(rank).is_some_and(|link| {
+            peers.table.link(rank).is_some_and(|link| {
                 let is_free = peers[rank].control.is_some() || link.is_connected();
                 new_connections += usize::from(!is_free);
                 is_free || new_connections <= MOST_NEW_CONNECTIONS
@@ -123,29 +126,20 @@ impl<'a> Stall<'a> {
     /// Returns those of `ranks` that keep this one waiting.
     fn ask(&self, mpi: InsideMpi, peers: &Peers, ranks: &[usize]) -> Vec<(usize, RankStatus)> {
         let about = if let Awaited::Lock { rank, .. } = self.awaited { rank } else { peers.rank };
-        let channel = |&rank: &usize| PeerRef::new(mpi, peers, rank).channel();
-        let channels = Vec::from_iter(ranks.iter().map(channel));
-        let answers = Channel::ask_all(&channels, Command::Inspect { rank: about as u32 });
-        let blocker = |(channel, answer): (Channel, ferry_ffi::Result<RankStatus>)| {
-            let rank = channel.origin.rank;
-            // The program's own operations on a lost rank must still fail its unlock.
-            if answer.is_err() && peers[rank].hold.get() < Hold::Started {
-                channel.discard_if_lost();
-            }
-            answer.ok().filter(|status| self.is_kept_by(status)).map(|status| (rank, status))
-        };
-        channels.into_iter().zip(answers).filter_map(blocker).collect()
+        let answers = ranks.iter().zip(peers.ask_all(mpi, ranks, Command::Inspect(about)));
+        answers
+            .filter_map(|(&rank, it)| Some((rank, it.ok().filter(|it| self.is_kept_by(it))?)))
+            .collect()
     }
 
     fn is_kept_by(&self, status: &RankStatus) -> bool {
         match self.awaited {
             Awaited::Lock { kind, .. } => {
-                status.holds_exclusive != 0
-                    || (status.holds_shared != 0 && kind == LockKind::Exclusive)
+                status.holds_exclusive || (status.holds_shared && kind == LockKind::Exclusive)
             }
-            Awaited::LockAll => status.holds_any_exclusive != 0,
+            Awaited::LockAll => status.holds_any_exclusive,
             Awaited::Post { .. } => true,
-            Awaited::Completes { .. } => status.owes_complete != 0,
+            Awaited::Completes { .. } => status.owes_complete,
             Awaited::Fence { barrier } => (status.barriers.wrapping_sub(barrier) as i32) < 0,
         }
     }

@@ -1,7 +1,7 @@
 //! Answers the questions of a rank that has waited for long. See `stall`.
 
 use crate::epoch::{Epochs, Hold};
-use crate::message::observer::{Inspector, RankStatus, Waiter};
+use crate::message::observer::{Inspector, LONGEST_CHAIN, RankStatus, Waiter};
 use crate::path::{Peer, Peers};
 use crate::shared::{Control, Side};
 use ferry_ffi::{InsideMpi, WinRef, world_rank};
@@ -18,31 +18,26 @@ pub(super) fn publish_chain(chain: &[Waiter]) {
 }
 
 pub(super) fn own_waiter(peers: &Peers) -> Waiter {
-    peers
-        .window
-        .observers
-        .inspector
-        .get()
-        .map(|it| it.status(peers.rank).chain[0])
-        .unwrap_or_default()
+    peers.window.observers.inspector.get().expect("waits are watched").status(peers.rank).chain[0]
 }
 
 /// By its name if it has one, and otherwise by the number that `osc_ferry_verbose` gives it.
 pub fn window_title(mpi: InsideMpi, peers: &Peers) -> String {
     match peers.window.observers.inspector.get().map(|it| it.window_name(mpi)) {
         Some(name) if !name.is_empty() => format!("window \"{name}\""),
-        _ => format!("window {}", peers.id),
+        _ => format!("window {}", peers.window.id),
     }
 }
 
 /// Lets the window's ranks ask this one, and has its own long waits reported.
 pub fn watch_waits(peers: &Peers, epochs: &Epochs, process: ProcessId, win: WinRef) {
     let world_rank = world_rank().map_or(peers.rank as u64, u64::from);
-    let (&Epochs { control, gate, exclusive_side, .. }, own) =
-        (epochs, Waiter { process, world_rank });
+    let (control, gate, exclusive_side) =
+        (epochs.control.clone(), epochs.gate.clone(), epochs.exclusive_side);
+    let own = Waiter { process, world_rank };
     let state = SyncState { peers: &raw const **peers, control, gate, exclusive_side, own, win };
     peers.window.observers.inspector.get_or_init(|| Box::new(state));
-    control.own.answers_questions.store(true, Relaxed);
+    epochs.control.own.answers_questions.store(true, Relaxed);
 }
 
 struct SyncState {
@@ -69,20 +64,14 @@ impl Inspector for SyncState {
         let holds_all = self.gate.from_peers.gate.state().side() == all_side
             && self.control.own.entries.count(all_side) > 0;
         let has_unused_post = signals.post_parity(rank) != peers[rank].posts_used.load(Relaxed);
-        let mut status = RankStatus {
+        RankStatus {
             barriers: self.control.own.barriers.load(Relaxed),
-            holds_shared: (holds_all || matches!(hold, Hold::SharedEven | Hold::SharedOdd)).into(),
-            holds_exclusive: (hold == Hold::Exclusive).into(),
-            holds_any_exclusive: peers.iter().any(|it| it.hold.get() == Hold::Exclusive).into(),
-            owes_complete: (has_unused_post || hold == Hold::Started).into(),
-            ..RankStatus::default()
-        };
-        let chain = CHAIN.lock();
-        for (slot, waiter) in status.chain.iter_mut().zip(once(&self.own).chain(&*chain)) {
-            *slot = *waiter;
-            status.chain_length += 1;
+            holds_shared: holds_all || matches!(hold, Hold::SharedEven | Hold::SharedOdd),
+            holds_exclusive: hold == Hold::Exclusive,
+            holds_any_exclusive: peers.iter().any(|it| it.hold.get() == Hold::Exclusive),
+            owes_complete: has_unused_post || hold == Hold::Started,
+            chain: once(&self.own).chain(&*CHAIN.lock()).take(LONGEST_CHAIN).copied().collect(),
         }
-        status
     }
 
     fn window_name(&self, mpi: InsideMpi) -> String {

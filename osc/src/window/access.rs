@@ -4,7 +4,7 @@ use super::Window;
 use super::lenient::Mistake;
 use crate::memory::layout::{Layout, Place};
 use crate::memory::{Action, Op};
-use crate::path::{DataPath, Peer};
+use crate::path::{Peer, Placement};
 use ferry_ffi::{Basic, Call, CallKind, Error, Family, Flavor, Result, Target, error};
 use std::ops::Range;
 
@@ -69,10 +69,8 @@ impl Window {
         layout: Layout<'a>,
     ) -> Result<(Layout<'a>, Range<usize>)> {
         let find = || {
-            let (_, start, total) = self.peers.all.common_block?;
-            let DataPath::Mapped { base } = self.peers[target.rank as usize].data else {
-                return None;
-            };
+            let Placement::Together { total, .. } = self.peers.placement else { return None };
+            let (base, start) = (self.peers[target.rank as usize].base, self.peers[0].base);
             within(layout.at(offset?.checked_add_unsigned(base - start)? as usize), total)
         };
         let error = self.out_of_range(target, layout.bytes);

@@ -5,16 +5,17 @@ use super::accumulate::SWAP_BYTES;
 use crate::memory::layout::{Place, copy_bytes};
 use crate::memory::reduce::{Element, Reduction};
 use crate::memory::{ATOMIC_PIECE, Action, Op};
-use crate::path::{AtomicPath, DataPath, Peer, PeerRef, SPLIT_MAPPED_FROM};
+use crate::path::Path;
+use crate::path::{CheckedOp, Peer, SPLIT_MAPPED_FROM};
 use crate::{gpu, observe};
-use ferry_ffi::{Buffer, Call, CallKind, Communication, InsideMpi, Request, Result};
+use ferry_ffi::{Buffer, Call, CallKind, Communication, FlushScope, InsideMpi, Request, Result};
 use std::ops::Range;
 
 impl Communication for Window {
     /// The hot path: a dense operation on mapped memory, whose stripe, if it needs one, is free.
     #[inline(always)]
     unsafe fn try_operate(&self, call: Call) -> bool {
-        let Some(peer @ &Peer { data: DataPath::Mapped { base }, .. }) =
+        let Some(peer @ &Peer { path: Path::Mapped, base, .. }) =
             self.peers.get(call.target.rank as usize)
         else {
             return false;
@@ -25,7 +26,7 @@ impl Communication for Window {
         // block, by `Peers::new`.
         unsafe {
             let stripes = || &peer.control.as_ref().unwrap_unchecked().stripes;
-            op.apply(base, |span| (peer.atomics == AtomicPath::Cpu).then(stripes)?.try_lock(span))
+            op.apply(base, |span| (!self.peers.nic.atomics).then(stripes)?.try_lock(span))
         }
     }
 
@@ -44,8 +45,9 @@ impl Communication for Window {
 
     #[inline(always)]
     fn try_skip_request(&self, rank: i32) -> bool {
-        let is_mapped = |peer: &Peer| matches!(peer.data, DataPath::Mapped { .. });
-        self.peers.get(rank as usize).is_some_and(|peer| is_mapped(peer) && peer.budget.try_spend())
+        self.peers
+            .get(rank as usize)
+            .is_some_and(|peer| peer.path == Path::Mapped && peer.budget.try_spend())
     }
 
     #[inline(always)]
@@ -56,7 +58,17 @@ impl Communication for Window {
         fetches: bool,
         start: impl FnOnce() -> Result<Request>,
     ) -> Result {
-        self.peer(rank)?.track_request(mpi, fetches, start)
+        let peer = self.peer(rank)?;
+        // Waiting for a finished request drives no progress.
+        peer.budget.spend(mpi);
+        let Some(origin) = peer.origin.get() else { return Ok(()) };
+        let start =
+            || start().map(|it| Box::new(|mpi: InsideMpi, outcome| it.complete(mpi, outcome)) as _);
+        // Only remote memory access uses an operand after its call has returned.
+        match fetches || origin.rma.get().is_some() {
+            true => origin.track(origin.send(mpi, FlushScope::Origin), start),
+            false => origin.track_batch(mpi, start),
+        }
     }
 }
 
@@ -117,16 +129,16 @@ impl Window {
         self.flush_if_outside_epoch(mpi, call.target.rank)
     }
 
-    /// Every operation but a shortcut's passes here.
+    /// Every operation of the program's passes here, but a shortcut's.
     ///
     /// # Safety
-    /// As for `PeerRef::issue`.
+    /// As for [`CheckedOp::new`].
     #[inline(always)]
     pub unsafe fn issue<P: Place>(&self, mpi: InsideMpi, rank: usize, op: &Op<P>) -> Result {
-        // SAFETY: passed on.
-        let path = unsafe { PeerRef::new(mpi, &self.peers, rank).issue(op) }?;
+        // SAFETY: the target is in range, and the buffers stay valid.
+        let path = unsafe { CheckedOp::new(mpi, &self.peers, rank, op) }.issue()?;
         if self.settings().stats || ferry_ffi::is_watched() {
-            let transport = self.peers.table().connections[rank].as_ref().map(|it| it.transport);
+            let transport = self.peers.table.connections[rank].as_ref().map(|it| it.transport);
             observe::count(op.action, op.bytes, path, transport);
         }
         Ok(())

@@ -15,8 +15,8 @@ pub struct ReusableKeys {
     memory_kinds: Option<CString>,
     /// Once a window has declared them all: what `ferry_transports` says, and the keys as they were then.
     pub declared: Option<(Transports, KeyList)>,
-    /// The keys, or while a window has those, the empty state that they replaced.
-    state: HintState,
+    /// The keys, or while a window has those, the empty state that they replaced. The first window has none.
+    state: Option<HintState>,
 }
 
 impl ReusableKeys {
@@ -27,16 +27,16 @@ impl ReusableKeys {
         let mut spares = SPARES.lock();
         let fits = |it: &Self| it.flavor == flavor && it.memory_kinds == memory_kinds;
         let Some(index) = spares.iter().rposition(fits) else {
-            return Some(Self { flavor, memory_kinds, declared: None, state: HintState::empty() });
+            return Some(Self { flavor, memory_kinds, declared: None, state: None });
         };
         let mut keys = spares.swap_remove(index);
-        creation.win.swap_hints(&mut keys.state);
+        creation.win.swap_hints(keys.state.as_mut()?);
         Some(keys)
     }
 
     pub fn pass_on(mut self, win: Win) {
         if self.declared.as_ref().is_some_and(|(_, keys)| Some(keys) == win.key_list().as_ref()) {
-            win.swap_hints(&mut self.state);
+            win.swap_hints(self.state.get_or_insert_with(HintState::empty));
             let mut spares = SPARES.lock();
             if spares.len() == KEPT {
                 spares.remove(0);

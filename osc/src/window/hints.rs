@@ -4,7 +4,6 @@
 //! they say, so it only checks and reports them. A value that is not valid gives way to the default.
 
 use super::Window;
-use crate::path::{AtomicPath, LockPath};
 use ferry_ffi::{Creation, Flavor, Hinted, Result, Win, has_mpi_4_1};
 use std::ffi::CStr;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
@@ -120,7 +119,7 @@ pub fn declare(creation: &Creation) -> Result<Hints> {
 
 /// Declares what is known only once the window is made.
 pub fn declare_outcomes(window: &Window, win: Win) -> Result {
-    let (keys, transports) = (window.keys.lock().take(), window.peers.table().transports);
+    let (keys, transports) = (window.keys.lock().take(), window.peers.table.transports);
     for hint in [&NIC_ATOMICS, &NIC_LOCKS].into_iter().filter(|_| window.has_nic_hints) {
         win.declare_hint::<Window, ()>(hint.key, hint.default, |_| ())?;
     }
@@ -142,11 +141,9 @@ impl Hinted for Window {
         window.inspect(|window| *window.keys.lock() = None);
         let truth = |is_on| Some(if is_on { c"true" } else { c"false" });
         match window {
-            _ if key == TRANSPORTS => window.map(|window| window.peers.table().transports.names()),
-            Some(window) if key == NIC_ATOMICS.key => {
-                truth(window.peers[0].atomics == AtomicPath::Nic)
-            }
-            Some(window) if key == NIC_LOCKS.key => truth(window.peers[0].lock == LockPath::Nic),
+            _ if key == TRANSPORTS => window.map(|window| window.peers.table.transports.names()),
+            Some(window) if key == NIC_ATOMICS.key => truth(window.peers.nic.atomics),
+            Some(window) if key == NIC_LOCKS.key => truth(window.peers.nic.locks),
             _ => {
                 let others = [
                     &GRANULARITY,

@@ -3,30 +3,27 @@
 mod access;
 mod accumulate;
 mod active;
-mod checking;
 mod communication;
 mod create;
 mod hint_reuse;
 mod hints;
 mod lenient;
 mod passive;
+mod tool;
 
 pub use create::create;
 pub use hint_reuse::ReusableKeys;
 
 use crate::epoch::{Epoch, Epochs};
-use crate::gpu;
-use crate::path::{DataPath, Peer, Peers};
+use crate::path::{Path, Peer, Peers};
 use crate::runtime::ProgressBudget;
 use crate::settings::Settings;
-use crate::shared::Region;
 use crate::sync::ActiveState;
 use create::Local;
 use ferry_ffi::{Class, Flavor, InsideMpi, PROC_NULL, Result, Segment, Win, WinRef, error};
 use lenient::Mistake;
 use parking_lot::Mutex;
 use std::any::Any;
-use std::slice;
 use std::sync::atomic::Ordering::Relaxed;
 
 pub struct Window {
@@ -56,7 +53,7 @@ impl Window {
     }
 
     #[inline(always)]
-    fn settings(&self) -> &Settings {
+    pub fn settings(&self) -> &Settings {
         &self.local.runtime.settings
     }
 }
@@ -65,7 +62,7 @@ impl ferry_ffi::Window for Window {
     fn shared_query(&self, rank: i32) -> Result<Segment> {
         let segment = |peer: &Peer| {
             let (address, size) =
-                if let DataPath::Mapped { base } = peer.data { (base, peer.size) } else { (0, 0) };
+                if peer.path == Path::Mapped { (peer.base, peer.size) } else { (0, 0) };
             Segment { address, size, displacement_unit: peer.unit }
         };
         let peer = match rank {
@@ -74,41 +71,25 @@ impl ferry_ffi::Window for Window {
             }
             _ => self.peer(rank)?,
         };
-        self.peers.all.are_exposed.store(true, Relaxed);
+        self.peers.are_exposed.store(true, Relaxed);
         Ok(segment(peer))
     }
 
     /// Bytes that are attached already may have been freed meanwhile, and have other pages now.
     unsafe fn attach(&self, mpi: InsideMpi, base: usize, size: usize) -> Result {
-        let writer = self.local.regions.get().map(|writer| writer.lock());
-        // SAFETY: passed on; `detach` revokes the keys.
-        let overlaps = unsafe { self.peers.window.attach(base, size) }?;
-        if let Some(mut writer) = writer {
-            let location = self.local.locate(base, size);
-            let region = Region { start: base, end: base + size, location };
-            if overlaps {
-                writer.remove_outdated(region);
-            }
-            // Other ranks reach by messages what is not published.
-            if !gpu::holds(base) {
-                writer.add(region);
-            }
-        }
-        if overlaps && self.peers.table().uses_network() {
-            self.peers.revoke_keys(mpi, slice::from_ref(&(base..base + size)));
+        let is_exported = self.settings().alloc_mem && self.peers.table.mapped.len() > 1;
+        // SAFETY: the user keeps the memory until `detach`, which revokes the keys.
+        unsafe { self.peers.window.attach(base, size, is_exported) }?;
+        if size > 0 && self.peers.table.uses_network() {
+            self.peers.revoke_keys(mpi, &(base..base + size), false);
         }
         Ok(())
     }
 
     fn detach(&self, mpi: InsideMpi, base: usize) -> Result {
-        let writer = self.local.regions.get().map(|writer| writer.lock());
-        let detached = self.peers.window.detach(base);
-        if let (Some(mut writer), Ok(detached)) = (writer, &detached) {
-            writer.remove(base, detached.end);
-        }
-        match detached {
-            Ok(detached) if self.peers.table().uses_network() => {
-                self.peers.revoke_keys(mpi, &detached.uncovered)
+        match self.peers.window.detach(base) {
+            Ok(bytes) if self.peers.table.uses_network() => {
+                self.peers.revoke_keys(mpi, &bytes, true)
             }
             Err(error) if error.class() == Class::Base => {
                 self.tolerate(Mistake::STRAY_DETACH, error)?
@@ -131,7 +112,9 @@ impl ferry_ffi::Window for Window {
         if let Err(unreported) = outcome.and(self.active.barrier(mpi, &self.peers, true)?) {
             unreported.print();
         }
-        self.keys.lock().take().map(|keys| keys.pass_on(win));
+        if let Some(keys) = self.keys.lock().take() {
+            keys.pass_on(win);
+        }
         Ok(())
     }
 

@@ -4,7 +4,6 @@ use super::Window;
 use super::lenient::Mistake;
 use crate::epoch::{Epoch, Hold};
 use crate::path::{Peer, order_memory};
-use crate::runtime::ProgressAgent;
 use crate::shared::Held;
 use crate::sync::gating::{self, Locks};
 use crate::sync::{Awaited, Stall, WindowLocks, lock_history};
@@ -76,7 +75,7 @@ impl PassiveTarget for Window {
     /// It needs no epoch: programs call it on shared windows without one.
     #[inline(always)]
     fn sync(&self, mpi: InsideMpi) -> Result {
-        ProgressAgent::handle_messages(mpi);
+        self.peers.window.providers.poll();
         self.peers.own().budget.spend(mpi);
         order_memory(FlushScope::Target);
         Ok(())

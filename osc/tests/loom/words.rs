@@ -95,7 +95,8 @@ fn each_signal_publishes_what_its_sender_did() {
 fn the_bounds_of_two_regions_never_mix() {
     const OLD: Range<usize> = 16..20;
     const NEW: Range<usize> = 19..23;
-    let region = |Range { start, end }| Region { start, end, ..Region::default() };
+    let region =
+        |Range { start, end }| Region { start, end, count: 1, is_on_host: 1, ..Region::default() };
     let directory = Directory { capacity: 2, levels: 1 << 2, ..Directory::default() };
     // Each of the many words may be read stale, and a third preemption makes that take a minute.
     crate::primitives::model_up_to(2, move || {

@@ -3,13 +3,13 @@
 use super::*;
 use crate::memory::layout::RunEncoder;
 use crate::message::in_place;
-use crate::message::regions::Regions;
-use crate::message::wire::{RequestHeader, operand_bytes, padded};
+use crate::message::wire::{COMMAND, RequestHeader, operand_bytes, padded};
 use crate::simulation::fake_link::Offered;
-use crossbeam_utils::CachePadded;
+use crate::simulation::{idle_provider, target_window};
 use fastrand::Rng;
+use ferry_transport::api::Providers;
+use std::sync::Arc;
 
-const RANKS: usize = 3;
 const SIZE: usize = 128;
 /// On both sides of the window. No operand holds this value, so a result that does has leaked.
 const GUARD: [u8; 256] = [0xa5; 256];
@@ -25,7 +25,17 @@ fn number(rng: &mut Rng, below: usize) -> usize {
 
 /// Appends one operation near offset `first`, and returns the room that its result would take.
 fn add_operation(rng: &mut Rng, first: usize, request: &mut Vec<u8>) -> usize {
-    let kind = if rng.u8(..6) == 0 { rng.u8(15..35) } else { rng.u8(..7) };
+    if rng.u8(..6) == 0 {
+        let start = request.len();
+        request.extend([COMMAND, rng.u8(..13)]);
+        request.extend((0..rng.usize(..3) * 8 + 6).map(|_| number(rng, 4) as u8));
+        let mut rest = &request[start..];
+        let Some(command) = Command::read(&mut rest, 3) else { return 0 };
+        let (answer, end) = (command.answer_bytes(), request.len() - rest.len());
+        request.truncate(end);
+        return if answer > 0 { result_bytes(answer) } else { 0 };
+    }
+    let kind = rng.u8(..8);
     let action =
         if kind < 3 && rng.bool() { [kind, 0, 0] } else { [kind, rng.u8(..40), rng.u8(..15)] };
     let place = |rng: &mut Rng| first.wrapping_add(number(rng, SIZE + 16)).wrapping_sub(8);
@@ -56,24 +66,20 @@ fn add_operation(rng: &mut Rng, first: usize, request: &mut Vec<u8>) -> usize {
 #[test]
 fn fuzzed_requests_stay_inside_the_window() {
     let seeds = std::env::var("FERRY_SEEDS").map_or(200_000, |count| count.parse().unwrap());
+    let (heap, providers) = (Arc::default(), Providers::new(idle_provider()));
     let (mut outcomes, mut diversions) = ([0_u64; 4], 0);
     for seed in 0..seeds {
         let rng = &mut Rng::with_seed(seed);
         let mut memory = [&GUARD[..], &[0; SIZE], &GUARD].concat();
         let base = memory[GUARD.len()..].as_mut_ptr() as usize;
-        let mut block = vec![CachePadded::new([0_u8; 128]); Control::bytes(RANKS).div_ceil(128)];
-        let (bounds, first) = if rng.bool() {
-            (Bounds::Fixed { base, size: SIZE }, 0)
-        } else {
-            let mut regions = Regions::default();
-            regions.attach(base, SIZE).unwrap();
-            (Bounds::Attached(regions.into()), base)
-        };
-        // SAFETY: the block is aligned, zeroed and long enough, and outlives the window.
-        let control = unsafe { Control::at(block.as_mut_ptr() as usize) };
-        // SAFETY: so does the memory.
-        let window = unsafe { TargetWindow::new(bounds, control, RANKS, SharedDomain::default()) };
-        window.local_peers.get_or_init(|| [LocalPeer { link: None, control }].into());
+        let first = if rng.bool() { 0 } else { base };
+        let window =
+            target_window(&heap, providers.clone(), 0, (first == 0).then_some(base..base + SIZE));
+        // SAFETY: the memory outlives the window.
+        assert_eq!(unsafe { window.attach(base, SIZE, false) }.is_ok(), first != 0);
+        window
+            .local_peers
+            .get_or_init(|| [LocalPeer { link: None, control: window.control.clone() }].into());
 
         let mut request = RequestHeader::default().as_bytes().to_vec();
         let room: usize =

@@ -1,11 +1,12 @@
 //! The sending side of calls. A call is a request, and a reply whose length the caller states. Calls
 //! over one link are served, and answered, in order.
 
-use super::{Fill, Full, ProcessId, Rma};
+use super::{Direction, Fill, Full, Import, Key, Mapping, ProcessId, Rma};
 use crate::Result;
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 /// The way to one process.
 pub trait Link: Send + Sync {
@@ -50,6 +51,21 @@ pub trait Link: Send + Sync {
         true
     }
 
+    /// An address in the result is good while the mapping lives. If it `must_map`, failing to is an error,
+    /// and the address space may be used up for it.
+    fn import(&self, key: Key, must_map: bool) -> Result<(Import, Option<Mapping>)>;
+
+    /// Follows the end of some mappings. It may keep a few for later imports.
+    fn release_imports(&self) {}
+
+    /// Has [`Handler::on_departure`](super::Handler::on_departure) called in the process when this one ends.
+    fn expect_to_be_outlived(&self) {}
+
+    /// The error tells the user why there is none.
+    fn single_copy(&self) -> Result<&dyn SingleCopy, &str> {
+        Err("the transport has none")
+    }
+
     /// A new queue of operations, if the link can have one. That is settled once a call is answered.
     fn open_rma(&self) -> Option<Box<dyn Rma>> {
         None
@@ -77,12 +93,14 @@ pub const LEAST_SINGLE_COPY: usize = 256;
 /// The private memory of another process on this host, which the kernel copies to and from.
 pub trait SingleCopy: Send + Sync {
     /// # Safety
-    /// `bytes` at `local` must be writable.
-    unsafe fn read(&self, remote: usize, local: usize, bytes: usize) -> io::Result<()>;
-
-    /// # Safety
-    /// The process must allow the write.
-    unsafe fn write(&self, remote: usize, local: usize, bytes: usize) -> io::Result<()>;
+    /// What the copy writes, here or in the process, must be the caller's to write.
+    unsafe fn copy(
+        &self,
+        direction: Direction,
+        remote: usize,
+        local: usize,
+        bytes: usize,
+    ) -> io::Result<()>;
 
     /// From this length, a copy is quicker than a message and its reply.
     fn pays_from(&self) -> usize;

@@ -1,9 +1,10 @@
-//! What every transport offers: calls over a [`Link`], and perhaps remote memory access by [`Rma`].
+//! What every [`Provider`] offers: calls over a [`Link`], and ways to import the memory at its other end.
 //!
 //! No method waits. One that has no room returns [`Full`], having done nothing.
 
 mod handler;
 mod link;
+mod provider;
 mod rma;
 mod setting;
 mod transport;
@@ -12,6 +13,7 @@ pub use handler::{Arriving, Handler, Sender};
 pub use link::{
     LEAST_SINGLE_COPY, Link, MessageSizes, Payload, PayloadToken, Reservation, SingleCopy,
 };
+pub use provider::{Address, Import, Key, Mapping, Provider, Providers};
 pub use rma::*;
 pub use setting::{Setting, Values};
 pub use transport::{Fabrics, Transport, Transports};

@@ -1,10 +1,10 @@
 //! Remote memory access: operations that the target's NIC carries out without its CPU.
 
-use super::{Fill, Full};
+use super::{Fill, Full, Key};
 use crate::Result;
+use serde::{Deserialize, Serialize};
 use std::ops::Range;
 use std::sync::Arc;
-use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 /// A process's registered memory, and what its transport can do with it.
 pub trait RmaDomain: Send + Sync {
@@ -78,14 +78,9 @@ pub enum Order {
 /// A point in a queue. Later ones are greater, and zero is complete from the start.
 pub type Serial = u64;
 
-/// Names registered memory to other processes. Only its transport can read it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
-#[repr(transparent)]
-pub struct RemoteKey(pub [u64; 2]);
-
 #[derive(Clone, Copy, Debug)]
 pub struct RemoteAddress {
-    pub key: RemoteKey,
+    pub key: Key,
     /// From the first registered byte.
     pub offset: usize,
 }
@@ -98,10 +93,17 @@ impl RemoteAddress {
 
 /// Its keys die with it.
 pub struct Registration {
-    pub remote_key: RemoteKey,
+    pub key: Key,
     /// Only its transport can read it.
     pub local_key: u64,
     pub _resources: Box<dyn Send + Sync>,
+}
+
+impl Registration {
+    /// For a key that holds on to nothing.
+    pub fn of_key(key: Key) -> Self {
+        Self { key, local_key: 0, _resources: Box::new(()) }
+    }
 }
 
 /// What a registration allows.
@@ -114,7 +116,7 @@ pub enum Access {
     Remote,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Direction {
     Put,
     Get,

@@ -13,6 +13,8 @@ pub enum Transport {
 }
 
 impl Transport {
+    /// The one that reaches only this host, and maps its memory.
+    pub const LOCAL: Self = Self::Shm;
     pub const ALL: [Self; 3] = [Self::Shm, Self::Verbs, Self::Tcp];
 
     /// As settings and info keys spell it.
@@ -33,6 +35,10 @@ impl Transport {
         if self == Self::Tcp { "TCP" } else { self.name() }
     }
 
+    pub fn is_local(self) -> bool {
+        self == Self::LOCAL
+    }
+
     pub fn has_rma(self) -> bool {
         self == Self::Verbs
     }
@@ -44,6 +50,12 @@ impl Transport {
 pub struct Transports(u32);
 
 impl Transports {
+    pub const LOCAL: Self = Self(1 << Transport::LOCAL as u32);
+
+    pub fn has_local(self) -> bool {
+        self.iter().any(Transport::is_local)
+    }
+
     pub fn with(self, transport: Transport) -> Self {
         Self(self.0 | 1 << transport as u32)
     }

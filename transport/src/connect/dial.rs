@@ -3,8 +3,8 @@
 //! It starts on the best address, and on one more whenever an attempt fails or a tick passes. The
 //! first attempt that the right listener answers wins, so a dead address costs one tick.
 
+use super::driver::{Driver, MakeManager};
 use super::handshake::{ConnectMethod, Contact, Greeting, Partial};
-use super::provider::{MakeManager, Provider, Side};
 use super::reactor::{READ, Reactor, WRITE};
 use super::socket::{WatchedSocket, new_socket};
 use crate::stream::{End, EventToken, Lane, Manager};
@@ -21,14 +21,14 @@ const REDIALS: usize = 4;
 pub struct Dial {
     reactor: Arc<Reactor>,
     token: Arc<EventToken>,
-    provider: Arc<dyn Provider>,
+    driver: Arc<dyn Driver>,
     listener: Contact,
     untried: VecDeque<SocketAddr>,
     attempts: Vec<Attempt>,
     redials: usize,
     /// What became of each attempt so far.
     failures: Vec<String>,
-    /// The provider's manager, which has been given the socket that was answered.
+    /// The driver's manager, which has been given the socket that was answered.
     winner: Option<(Box<dyn Manager>, SocketAddr)>,
 }
 
@@ -43,7 +43,7 @@ struct Attempt {
 impl Dial {
     pub fn maker(
         reactor: Arc<Reactor>,
-        provider: Arc<dyn Provider>,
+        driver: Arc<dyn Driver>,
         token: Arc<EventToken>,
         listener: Contact,
         addresses: Vec<SocketAddr>,
@@ -52,7 +52,7 @@ impl Dial {
             Box::new(Self {
                 reactor: reactor.clone(),
                 token: token.clone(),
-                provider: provider.clone(),
+                driver: driver.clone(),
                 listener,
                 untried: addresses.clone().into(),
                 attempts: Vec::new(),
@@ -100,7 +100,7 @@ impl Dial {
     /// the process could be stopped.
     fn advance(&self, attempt: &mut Attempt) -> io::Result<bool> {
         let socket = &attempt.connection.socket;
-        let by = ConnectMethod::Socket(self.provider.transport());
+        let by = ConnectMethod::Socket(self.driver.transport());
         let [greeting, expected] =
             self.listener.greetings(self.reactor.process, by, attempt.address);
         if let Some(answer) = &mut attempt.answer {
@@ -128,7 +128,7 @@ impl Dial {
     }
 
     fn no_lane(&self, address: SocketAddr, cause: &dyn std::fmt::Display) -> End {
-        let transport = self.provider.transport().title();
+        let transport = self.driver.transport().title();
         End::Failed(format!("cannot set up {transport} with {address}: {cause}"))
     }
 
@@ -153,11 +153,11 @@ impl Manager for Dial {
                 Ok(true) => {
                     self.attempts.clear();
                     let Attempt { connection, address, .. } = attempt;
-                    let manager = self.provider.over_socket(
+                    let manager = self.driver.over_socket(
                         connection,
                         self.token.number(),
                         self.listener.id(),
-                        Side::Caller,
+                        true,
                     );
                     self.winner =
                         Some((manager.map_err(|cause| self.no_lane(address, &cause))?, address));

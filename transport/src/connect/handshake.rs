@@ -15,19 +15,19 @@ pub type Secret = [u8; blake3::KEY_LEN];
 
 #[derive(Clone, Copy, Default, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
-struct Address {
+struct IpAndPort {
     ip: [u8; 16],
     port: u16,
 }
 
-impl Address {
+impl IpAndPort {
     /// Unused ones have port zero.
     fn get(&self) -> Option<SocketAddr> {
         (self.port != 0).then(|| SocketAddr::new(Ipv6Addr::from(self.ip).to_canonical(), self.port))
     }
 }
 
-impl From<SocketAddr> for Address {
+impl From<SocketAddr> for IpAndPort {
     fn from(address: SocketAddr) -> Self {
         let ip = match address.ip() {
             IpAddr::V4(ip) => ip.to_ipv6_mapped(),
@@ -51,9 +51,9 @@ pub enum ConnectMethod {
 pub struct Contact {
     id: ProcessId,
     secret: Secret,
-    addresses: [Address; MAX_ADDRESSES],
-    cm_address: Address,
-    pub(super) has_atomics: u16,
+    addresses: [IpAndPort; MAX_ADDRESSES],
+    cm_address: IpAndPort,
+    padding: u16,
     pub(super) fabrics: Fabrics,
 }
 
@@ -64,7 +64,7 @@ impl Contact {
         addresses: impl Iterator<Item = SocketAddr>,
         cm_address: Option<SocketAddr>,
     ) -> Self {
-        let cm_address = cm_address.map(Address::from).unwrap_or_default();
+        let cm_address = cm_address.map(IpAndPort::from).unwrap_or_default();
         let mut contact = Self { id, secret, cm_address, ..Self::default() };
         contact
             .addresses
@@ -78,17 +78,8 @@ impl Contact {
         self.id
     }
 
-    pub fn fabrics(&self) -> Fabrics {
-        self.fabrics
-    }
-
-    /// Whether its remote memory access has atomics.
-    pub fn has_atomics(&self) -> bool {
-        self.has_atomics != 0
-    }
-
     pub fn addresses(&self) -> impl Iterator<Item = SocketAddr> {
-        self.addresses.iter().filter_map(Address::get)
+        self.addresses.iter().filter_map(IpAndPort::get)
     }
 
     /// What a caller that dials `address` says, and the answer that it expects.
@@ -135,7 +126,7 @@ impl Greeting {
         let mut proof = blake3::Hasher::new_keyed(secret);
         proof
             .update([MAGIC, role[0], role[1], from, to].as_bytes())
-            .update(Address::from(address).as_bytes());
+            .update(IpAndPort::from(address).as_bytes());
         Self { magic: MAGIC, from, to, proof: proof.finalize().into() }
     }
 

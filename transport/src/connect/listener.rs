@@ -1,8 +1,8 @@
 //! Accepts connections, and keeps strangers from the connection handler.
 
+use super::driver::Driver;
 use super::handshake::{ConnectMethod, Contact, Greeting, MAX_ADDRESSES, Partial};
 use super::incoming::{Authenticator, Incoming};
-use super::provider::{Provider, Side};
 use super::reactor::READ;
 use super::socket::{WatchedSocket, new_socket, with_descriptor};
 use super::worker::Worker;
@@ -23,7 +23,7 @@ use zerocopy::IntoBytes;
 const GREETING_TIME: Duration = Duration::from_secs(3);
 const MAX_UNPROVEN: usize = 128;
 
-/// Listens until it is dropped, on sockets and by a provider's own connection manager. The
+/// Listens until it is dropped, on sockets and by a driver's own connection manager. The
 /// endpoints that it has made live on.
 pub struct Listener {
     contact: Contact,
@@ -33,7 +33,7 @@ pub struct Listener {
 
 struct Acceptor {
     authenticator: Arc<Authenticator>,
-    providers: Vec<Arc<dyn Provider>>,
+    drivers: Vec<Arc<dyn Driver>>,
     open: Mutex<Option<Open>>,
 }
 
@@ -76,7 +76,7 @@ impl Listener {
         }
         let (sockets, addresses): (Vec<_>, Vec<_>) =
             listening.into_iter().flatten().take(MAX_ADDRESSES).unzip();
-        let (reactor, providers) = (&worker.reactor, worker.providers.clone());
+        let (reactor, drivers) = (&worker.reactor, worker.drivers.clone());
         let (secret, on_connection) = (crate::random()?, Box::new(on_connection));
         let authenticator =
             Arc::new(Authenticator { secret, reactor: reactor.clone(), on_connection });
@@ -94,9 +94,9 @@ impl Listener {
             shortage: None,
         }));
         let (cm_address, _cm_acceptor) =
-            providers.iter().find_map(|it| it.listen(&authenticator, &ips)).unzip();
+            drivers.iter().find_map(|it| it.listen(&authenticator, &ips)).unzip();
         let contact = Contact::new(reactor.process, secret, addresses.into_iter(), cm_address);
-        let acceptor = Arc::new(Acceptor { authenticator, providers, open });
+        let acceptor = Arc::new(Acceptor { authenticator, drivers, open });
         reactor.events.register(number, acceptor.clone());
         Ok(Self { contact, acceptor, _cm_acceptor })
     }
@@ -147,15 +147,15 @@ impl Acceptor {
         let socket = &unproven.connection.socket;
         let Some(greeting) = unproven.greeting.read(socket).ok()? else { return Some(unproven) };
         let address = socket.local_addr().ok()?.as_socket()?;
-        let (provider, answer) = self.providers.iter().find_map(|provider| {
-            let by = ConnectMethod::Socket(provider.transport());
-            Some((provider.clone(), self.authenticator.check(&greeting, by, address)?))
+        let (driver, answer) = self.drivers.iter().find_map(|driver| {
+            let by = ConnectMethod::Socket(driver.transport());
+            Some((driver.clone(), self.authenticator.check(&greeting, by, address)?))
         })?;
         let connection = unproven.connection;
         let accept = move |token| {
             connection.reactor.change(&connection.socket, token, READ)?;
             connection.send_whole(answer.as_bytes())?;
-            provider.over_socket(connection, token, greeting.from, Side::Callee)
+            driver.over_socket(connection, token, greeting.from, false)
         };
         self.authenticator.admit(greeting.from, Box::new(accept));
         None

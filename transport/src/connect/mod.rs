@@ -1,4 +1,4 @@
-//! Connections between hosts, whichever [`Provider`] carries their data.
+//! Connections between hosts, whichever [`Driver`] carries their data.
 //!
 //! A [`Worker`] delivers events to listeners and endpoints. A [`Network`] is one process's worker
 //! and listener, with one link for each process that it calls.
@@ -6,27 +6,27 @@
 mod config;
 mod dial;
 mod drain;
+mod driver;
 mod handshake;
 mod history;
 mod hot_socket;
 mod incoming;
 mod interfaces;
+mod link;
 mod listener;
 mod network;
-mod peer;
-mod provider;
 mod reactor;
 mod socket;
 mod worker;
 
 pub use config::{Config, SETTINGS};
 pub use drain::{LONGEST_DRAIN, drain};
+pub use driver::{CompletionQueue, Driver, MakeManager};
 pub use handshake::{ConnectMethod, Contact, Greeting, Partial};
 pub use incoming::{Authenticator, Incoming};
 pub use interfaces::{Filter, Selection};
 pub use listener::Listener;
 pub use network::Network;
-pub use provider::{CompletionQueue, MakeManager, Provider, Side};
 pub use reactor::{READ, Reactor};
 pub use socket::WatchedSocket;
 pub use worker::Worker;

@@ -1,18 +1,23 @@
 //! One process's listener, its peers, and what their failures mean.
 
 use super::config::Config;
+use super::driver::Driver;
 use super::handshake::Contact;
 use super::incoming::Incoming;
 use super::interfaces::Interfaces;
+use super::link::NetworkLink;
 use super::listener::Listener;
-use super::peer::Peer;
-use super::provider::Provider;
 use super::worker::Worker;
 use crate::Result;
-use crate::api::{Fabrics, Handler, Link, ProcessId, RmaDomain, Transport};
+use crate::api::{
+    Access, Address, Fabrics, Handler, Key, Link, ProcessId, Provider, Registration, RmaDomain,
+    Transport,
+};
+use crate::memory::registration::release_all;
 use crate::stream::{End, Endpoint, EventToken, Owner, Source};
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
+use std::ops::Range;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
@@ -20,11 +25,9 @@ use std::time::{Duration, Instant};
 const GRACE: Duration = Duration::from_secs(5);
 
 pub struct Network {
-    /// For the user, if no provider has remote memory access.
-    pub why_no_rma: Option<String>,
-    /// Whether that is only because a `fork` would corrupt pinned memory.
-    pub is_fork_unsafe: bool,
-    contact: Contact,
+    /// Or why there is none, and whether that is only because a `fork` would corrupt pinned memory.
+    pub domain: Result<Box<dyn RmaDomain>, (String, bool)>,
+    pub contact: Contact,
     listener: Option<Listener>,
     timer: Option<EventToken>,
     shared: Arc<Shared>,
@@ -37,7 +40,7 @@ struct Shared {
     interfaces: Interfaces,
     fabrics: Fabrics,
     handler: Arc<dyn Handler>,
-    peers: Mutex<FxHashMap<ProcessId, Arc<Peer>>>,
+    peers: Mutex<FxHashMap<ProcessId, Arc<NetworkLink>>>,
     /// The endpoints of those who call this process.
     callers: Mutex<FxHashMap<ProcessId, Vec<Weak<Endpoint>>>>,
 }
@@ -46,15 +49,14 @@ impl Network {
     pub fn start(
         id: ProcessId,
         config: &Config,
-        providers: Vec<Arc<dyn Provider>>,
+        drivers: Vec<Arc<dyn Driver>>,
         handler: Arc<dyn Handler>,
     ) -> Result<Self> {
         let interfaces = Interfaces::find(&config.selection)?;
-        let add = |all: Fabrics, it: &Arc<dyn Provider>| all.with(it.transport(), it.fabric());
-        let fabrics = providers.iter().fold(Fabrics::default(), add);
-        let domain = providers.iter().find_map(|provider| provider.rma_domain());
-        let has_atomics = domain.is_some_and(|domain| domain.capabilities().has_atomics);
-        let worker = Arc::new(Worker::start(id, config.timeout, providers)?);
+        let add = |all: Fabrics, it: &Arc<dyn Driver>| all.with(it.transport(), it.fabric());
+        let fabrics = drivers.iter().fold(Fabrics::default(), add);
+        let domain = drivers.iter().find_map(|driver| driver.rma_domain());
+        let worker = Arc::new(Worker::start(id, config.timeout, drivers)?);
         let shared = Arc::new(Shared {
             worker: Arc::downgrade(&worker),
             interfaces,
@@ -75,44 +77,58 @@ impl Network {
         let timer = worker.reactor.events.reserve();
         worker.reactor.events.register(timer.number(), shared.clone());
         let mut contact = *listener.contact();
-        (contact.fabrics, contact.has_atomics) = (fabrics, has_atomics.into());
-        Ok(Self {
-            why_no_rma: None,
-            is_fork_unsafe: false,
-            contact,
-            listener: Some(listener),
-            timer: Some(timer),
-            shared,
-            worker,
-        })
+        contact.fabrics = fabrics;
+        let (domain, listener, timer) =
+            (domain.ok_or_else(Default::default), Some(listener), Some(timer));
+        Ok(Self { domain, contact, listener, timer, shared, worker })
+    }
+}
+
+impl Provider for Network {
+    fn address(&self) -> Address {
+        let mut address = Address::new(self.contact.id(), self.contact);
+        address.fabrics = self.contact.fabrics;
+        address.has_atomics =
+            self.rma_domain().is_ok_and(|it| it.capabilities().has_atomics).into();
+        address.is_fork_unsafe = matches!(self.domain, Err((_, true))).into();
+        address
     }
 
-    pub fn contact(&self) -> Contact {
-        self.contact
-    }
-
-    pub fn rma_domain(&self) -> Option<Box<dyn RmaDomain>> {
-        self.worker.providers.iter().find_map(|provider| provider.rma_domain())
-    }
-
-    /// For the user: the device that carries that transport, if there is a choice.
-    pub fn device_name(&self, transport: Transport) -> Option<String> {
-        self.worker.provider(transport)?.device_name()
-    }
-
-    /// The same link each time. It costs no socket until it is used.
-    pub fn link(&self, &contact: &Contact, is_same_host: bool) -> Arc<dyn Link> {
-        let shared = Arc::downgrade(&self.shared);
+    /// It costs no socket until it is used.
+    fn connect(&self, address: &Address, is_same_host: bool) -> Result<Arc<dyn Link>> {
+        let (shared, contact) = (Arc::downgrade(&self.shared), address.opaque());
         let dial = move || shared.upgrade()?.endpoint(&contact, is_same_host);
         let new = || {
-            self.worker.providers.iter().for_each(|provider| provider.expect_peer());
-            Arc::new(Peer::new(contact.id(), Box::new(dial)))
+            self.worker.drivers.iter().for_each(|driver| driver.expect_peer());
+            Arc::new(NetworkLink::new(address.id, Box::new(dial)))
         };
-        self.shared.peers.lock().entry(contact.id()).or_insert_with(new).clone()
+        Ok(self.shared.peers.lock().entry(address.id).or_insert_with(new).clone())
     }
 
-    /// Forgets the processes that nothing else holds, and that have no connection either way.
-    pub fn forget_unused_peers(&self) {
+    unsafe fn export(&self, bytes: Range<usize>, _: bool) -> Result<Registration> {
+        let Ok(domain) = &self.domain else { return Ok(Registration::of_key(Key::NONE)) };
+        // SAFETY: the caller lets other processes use the bytes while the result lives.
+        let pin = || unsafe { domain.register(bytes.start, bytes.len(), Access::Remote) };
+        // Buffers can be copied at little cost, so their registrations give way.
+        pin().or_else(
+            |error| if error.is_locked_memory() && release_all() { pin() } else { Err(error) },
+        )
+    }
+
+    fn rma_domain(&self) -> Result<&dyn RmaDomain, &str> {
+        self.domain.as_deref().map_err(|(why, _)| why.as_str())
+    }
+
+    fn device_name(&self, transport: Transport) -> Option<String> {
+        self.worker.driver(transport)?.device_name()
+    }
+
+    /// It also drops the links that nothing else holds, and that have no connection either way.
+    fn forget_ended(&self, forget: &dyn Fn(&[ProcessId])) {
+        let peers = Vec::from_iter(
+            self.shared.peers.lock().values().filter(|it| it.failure().is_some()).map(|it| it.id()),
+        );
+        forget(&peers);
         let mut callers = self.shared.callers.lock();
         callers.retain(|_, endpoints| endpoints.iter().any(|it| it.strong_count() > 0));
         self.shared.peers.lock().retain(|id, peer| {
@@ -122,8 +138,7 @@ impl Network {
         });
     }
 
-    /// See [`Worker::poll`].
-    pub fn poll(&self) -> usize {
+    fn poll(&self) -> usize {
         self.worker.poll()
     }
 }
@@ -157,7 +172,7 @@ impl Drop for Network {
         endpoints.into_iter().chain(callers).for_each(|endpoint| endpoint.abort(End::Aborted));
         // A queue pair drains only once both directions have ended, and no kernel sends its last
         // messages for it, as for a socket.
-        if self.rma_domain().is_some() {
+        if self.domain.is_ok() {
             wait_until(&|| !self.worker.is_draining());
         }
     }
@@ -168,13 +183,13 @@ impl Shared {
         let addresses = self.interfaces.rank(contact.addresses(), is_same_host);
         let (worker, transports) =
             (self.worker.upgrade()?, self.fabrics.shared_with(contact.fabrics));
-        let providers = transports.filter_map(|transport| worker.provider(transport));
-        let methods: Vec<_> = providers.flat_map(|provider| provider.methods()).collect();
+        let drivers = transports.filter_map(|transport| worker.driver(transport));
+        let methods: Vec<_> = drivers.flat_map(|driver| driver.methods()).collect();
         let owner = EndpointOwner { shared: self, is_caller: true };
         Some(worker.endpoint(contact, addresses, &methods, Arc::new(owner)))
     }
 
-    fn peer(&self, id: ProcessId) -> Option<Arc<Peer>> {
+    fn peer(&self, id: ProcessId) -> Option<Arc<NetworkLink>> {
         self.peers.lock().get(&id).cloned()
     }
 

@@ -1,9 +1,9 @@
 //! Keeps endpoints going: on the program's threads while they poll, and on a helper while not.
 
 use super::dial::Dial;
+use super::driver::{CompletionQueue, Driver};
 use super::handshake::{ConnectMethod, Contact};
 use super::history::{History, place_of};
-use super::provider::{CompletionQueue, Provider};
 use super::reactor::Reactor;
 use crate::api::{ProcessId, Transport};
 use crate::helper::{Helper, SpinPolicy};
@@ -28,8 +28,8 @@ const PINGS: u32 = 4;
 pub struct Worker {
     pub(super) reactor: Arc<Reactor>,
     /// Best first.
-    pub(super) providers: Vec<Arc<dyn Provider>>,
-    /// Only one provider may have one.
+    pub(super) drivers: Vec<Arc<dyn Driver>>,
+    /// Only one driver may have one.
     queue: Option<Arc<dyn CompletionQueue>>,
     queue_tokens: Vec<EventToken>,
     /// Counts the program's polls. Relaxed: a stale count only costs time.
@@ -39,20 +39,16 @@ pub struct Worker {
 }
 
 impl Worker {
-    pub fn start(
-        id: ProcessId,
-        timeout: Duration,
-        providers: Vec<Arc<dyn Provider>>,
-    ) -> Result<Self> {
+    pub fn start(id: ProcessId, timeout: Duration, drivers: Vec<Arc<dyn Driver>>) -> Result<Self> {
         let reactor = Reactor::new(id, timeout).map_err(Error::system("create an epoll set"))?;
         let (reactor, polls) = (Arc::new(reactor), Arc::<AtomicU32>::default());
-        let queue = providers.iter().find_map(|provider| provider.completion_queue());
+        let queue = drivers.iter().find_map(|driver| driver.completion_queue());
         let queue_tokens = queue.clone().map_or(Ok(Vec::new()), |queue| queue.watch(&reactor));
         let queue_tokens = queue_tokens.map_err(Error::system("watch the device"))?;
         let (round, sleeper) =
             (helper_round(reactor.clone(), queue.clone(), polls.clone()), reactor.clone());
         let helper = Some(Helper::start(c"ferry-net", move || sleeper.wake(), round)?);
-        Ok(Self { reactor, providers, queue, queue_tokens, polls, history: Arc::default(), helper })
+        Ok(Self { reactor, drivers, queue, queue_tokens, polls, history: Arc::default(), helper })
     }
 
     /// An endpoint for calls to a listener. It connects on first use, by the first of `methods` that
@@ -69,20 +65,20 @@ impl Worker {
         place.inspect(|&place| self.history.revise(place, &mut methods));
         let manager = |method: ConnectMethod| {
             let (ConnectMethod::Cm(by) | ConnectMethod::Socket(by)) = method;
-            let provider = self.provider(by)?;
+            let driver = self.driver(by)?;
             let dial = match method {
-                ConnectMethod::Cm(_) => provider.dial_by_cm(reactor, token.number(), listener)?,
+                ConnectMethod::Cm(_) => driver.dial_by_cm(reactor, token.number(), listener)?,
                 ConnectMethod::Socket(_) => {
-                    let (reactor, provider) = (reactor.clone(), provider.clone());
-                    Dial::maker(reactor, provider, token.clone(), *listener, addresses.clone())
+                    let (reactor, driver) = (reactor.clone(), driver.clone());
+                    Dial::maker(reactor, driver, token.clone(), *listener, addresses.clone())
                 }
             };
-            Some((method, provider.manage(reactor, &token, listener.id(), dial)))
+            Some((method, driver.manage(reactor, &token, listener.id(), dial)))
         };
         let (methods, managers): (Vec<_>, _) = methods.into_iter().filter_map(manager).unzip();
         let ends_with_tcp = methods.last() == Some(&ConnectMethod::Socket(Transport::Tcp));
         let told = self
-            .providers
+            .drivers
             .first()
             .filter(|_| ends_with_tcp)
             .map(|best| (best.transport(), owner.clone()));
@@ -101,8 +97,8 @@ impl Worker {
         endpoint
     }
 
-    pub(super) fn provider(&self, transport: Transport) -> Option<&Arc<dyn Provider>> {
-        self.providers.iter().find(|provider| provider.transport() == transport)
+    pub(super) fn driver(&self, transport: Transport) -> Option<&Arc<dyn Driver>> {
+        self.drivers.iter().find(|driver| driver.transport() == transport)
     }
 
     /// Handles events on one of the program's own threads, and returns their number. Without recent

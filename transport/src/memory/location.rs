@@ -2,7 +2,7 @@
 
 use super::intact::{are_mapped_like, is_one_mapping};
 use super::segment;
-use super::segment::mapping::Mapping;
+use super::segment::mapping::Pages;
 use parking_lot::RwLock;
 use rustix::param::page_size;
 use std::collections::BTreeMap;
@@ -28,11 +28,6 @@ impl ArenaLocation {
     /// Its bytes in the segment.
     pub(crate) fn part(&self) -> Range<usize> {
         self.offset..self.offset + self.length
-    }
-
-    /// Names it among all the arenas that its heap ever has.
-    pub fn serial(&self) -> u32 {
-        self.serial
     }
 }
 
@@ -99,11 +94,11 @@ pub(crate) unsafe fn restore(pages: &Range<usize>) -> io::Result<()> {
 /// An arena in this process's address space, which [`Location::of`] finds while this lives.
 pub struct ArenaMapping {
     pub location: ArenaLocation,
-    mapping: Mapping,
+    mapping: Pages,
 }
 
 impl ArenaMapping {
-    pub fn new(location: ArenaLocation, mapping: Mapping) -> Self {
+    pub fn new(location: ArenaLocation, mapping: Pages) -> Self {
         ARENAS.write().insert(mapping.range().start, location);
         Self { location, mapping }
     }

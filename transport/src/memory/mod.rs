@@ -7,11 +7,13 @@ mod limits;
 mod location;
 mod own_arenas;
 pub mod pool;
+pub mod registration;
 mod segment;
 
 pub use heap::arena::SMALL;
 pub use heap::{Block, Fit, Heap, PRIVATE_FROM, Purpose};
 pub use limits::{Limits, available, find_resident, is_commit_strict, is_readable, page_size};
-pub use location::{ArenaLocation, Location};
+pub(crate) use location::Location;
 pub use segment::file::Files;
+pub use segment::mapping::announce_freed;
 pub use segment::{creator_has_ended as has_ended, ipc_namespace};

@@ -1,7 +1,7 @@
 //! Requests whose caller has no room for the reply. They leave the ring, so that a caller which is
 //! stopped keeps no other waiting.
 
-use super::link::Peer;
+use super::link::ShmLink;
 use crate::api::{Link, ProcessId};
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -15,7 +15,7 @@ const PATIENCE: Duration = Duration::from_millis(1);
 pub struct Deferred(Vec<Queue>);
 
 struct Queue {
-    caller: Arc<Peer>,
+    caller: Arc<ShmLink>,
     /// Each with the length of its reply.
     requests: VecDeque<(u16, Box<[u8]>)>,
     /// To the first request, if that has been served.
@@ -31,14 +31,14 @@ impl Deferred {
 
     /// Starts a queue for a caller that has none.
     #[cold]
-    pub fn begin(&mut self, caller: &Arc<Peer>, length: u16, request: &[u8], reply: Vec<u8>) {
+    pub fn begin(&mut self, caller: &Arc<ShmLink>, length: u16, request: &[u8], reply: Vec<u8>) {
         let requests = [(length, request.into())].into();
         self.0.push(Queue { caller: caller.clone(), requests, reply, moved_at: Instant::now() });
     }
 
     /// `None` if the caller has no queue. Otherwise, whether the request has joined it.
     #[inline(always)]
-    pub fn offer(&mut self, caller: &Arc<Peer>, length: u16, request: &[u8]) -> Option<bool> {
+    pub fn offer(&mut self, caller: &Arc<ShmLink>, length: u16, request: &[u8]) -> Option<bool> {
         let queue = self.0.iter_mut().find(|it| Arc::ptr_eq(&it.caller, caller))?;
         let joins = queue.moved_at.elapsed() > PATIENCE;
         queue.requests.extend(joins.then(|| (length, request.into())));
@@ -47,7 +47,10 @@ impl Deferred {
 
     /// Returns how many requests `try_serve` has finished.
     #[cold]
-    pub fn retry(&mut self, try_serve: impl Fn(&Peer, u16, &[u8], &mut Vec<u8>) -> bool) -> usize {
+    pub fn retry(
+        &mut self,
+        try_serve: impl Fn(&ShmLink, u16, &[u8], &mut Vec<u8>) -> bool,
+    ) -> usize {
         let mut served = 0;
         self.0.retain_mut(|Queue { caller, requests, reply, moved_at }| {
             while requests.front().is_some_and(|(length, it)| try_serve(caller, *length, it, reply))

@@ -1,21 +1,21 @@
-//! Another process on this host.
+//! The link to another process on this host.
 
-use super::mailbox::Mailbox;
+use super::mailbox::{Mailbox, ShmAddress};
 use super::records::MAX_MESSAGE;
 use super::ring::{Envelope, KnownHead};
-use super::single_copy::{self, transfer};
-use crate::api::{Fill, Full, Link, MessageSizes, Payload, ProcessId, SingleCopy};
+use super::single_copy;
+use crate::api::{
+    Direction, Fill, Full, Import, Key, Link, Mapping, MessageSizes, Payload, ProcessId, SingleCopy,
+};
 use crate::copy::move_bytes;
 use crate::memory::heap::peer::PeerHeap;
 use crate::memory::heap::reserve::Reserve;
-use crate::memory::{self, Location};
-use crate::{Error, Result};
+use crate::{Error, Result, memory};
 use parking_lot::Mutex;
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::{Duration, Instant};
-use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 /// A process that has not polled for this long is taken to be computing.
 const ABSENCE: Duration = Duration::from_micros(2);
@@ -25,40 +25,21 @@ const SUSPICION: Duration = Duration::from_millis(50);
 
 const PRESENT: u64 = u64::MAX;
 
-/// All that another process on the host needs to become a peer.
-#[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable)]
-#[repr(C)]
-pub struct Address {
-    pub id: ProcessId,
-    pub(crate) mailbox: Location,
-    /// Where the mailbox is in its owner.
-    pub(crate) mailbox_address: usize,
-    pub(crate) pid: i64,
-    pub(crate) ipc_namespace: u64,
-}
-
-impl Address {
-    /// Names the process on its host. It is never -1.
-    pub fn number(&self) -> i32 {
-        self.mailbox.arena.segment
-    }
-}
-
-pub struct Peer {
-    address: Address,
+pub struct ShmLink {
+    address: ShmAddress,
     /// How envelopes name this process to the peer.
     own_number: i32,
     /// Relaxed: it publishes nothing.
     is_gone: AtomicBool,
-    /// Likewise.
-    passed_probe: AtomicBool,
+    /// From this length, a single copy is quicker than a message and its reply. Or why there is none.
+    single_copy_from: Result<usize, String>,
     /// The peer's count of polls when it was found not to poll, or `PRESENT`. Likewise.
     absent_at: AtomicU64,
-    /// Whether it is to hear when this process's node goes. Likewise.
+    /// Whether it is to hear when this process's provider goes. Likewise.
     may_outlive: AtomicBool,
-    heap: PeerHeap,
-    /// Its address here. It is never unmapped from `heap`.
-    mailbox: usize,
+    pub(super) heap: PeerHeap,
+    /// Its address here.
+    mailbox: (usize, Mapping),
     request_head: KnownHead,
     reply_head: KnownHead,
     last_look: Mutex<Look>,
@@ -71,26 +52,33 @@ struct Look {
     alive_at: Instant,
 }
 
-impl Peer {
-    pub(crate) fn attach(address: &Address, own: &Address, reserve: Arc<Reserve>) -> Result<Self> {
+impl ShmLink {
+    pub(crate) fn attach(
+        address: &ShmAddress,
+        own: &ShmAddress,
+        reserve: Arc<Reserve>,
+    ) -> Result<Self> {
         let heap = PeerHeap::new(reserve, address.ipc_namespace == own.ipc_namespace);
-        let peer = Self {
-            mailbox: heap.map(address.mailbox)?,
+        let mut peer = Self {
+            mailbox: heap.map(address.mailbox, true).map_err(Error::Attach)?,
             heap,
             may_outlive: AtomicBool::new(false),
             address: *address,
             own_number: own.number(),
             is_gone: AtomicBool::new(false),
-            passed_probe: AtomicBool::new(false),
+            single_copy_from: Err("osc_ferry_single_copy is 0".into()),
             absent_at: AtomicU64::new(PRESENT),
             request_head: KnownHead::default(),
             reply_head: KnownHead::default(),
             last_look: Mutex::new(Look { polls: 0, at: Instant::now(), alive_at: Instant::now() }),
         };
-        match peer.is_present() {
-            true => Ok(peer),
-            false => Err(Error::Attach(io::Error::other("it is in another IPC namespace"))),
+        if !peer.is_present() {
+            return Err(Error::Attach(io::Error::other("it is in another IPC namespace")));
         }
+        if address.allows_single_copy & own.allows_single_copy != 0 {
+            peer.single_copy_from = single_copy::probe(address).map_err(|why| why.to_string());
+        }
+        Ok(peer)
     }
 
     fn is_present(&self) -> bool {
@@ -100,11 +88,6 @@ impl Peer {
 
     pub(crate) fn has_ended(&self) -> bool {
         !self.is_present() || memory::has_ended(self.number())
-    }
-
-    /// Has the peer's helper woken when this process's node goes, so that it unmaps it.
-    pub fn expect_to_be_outlived(&self) {
-        self.may_outlive.store(true, Ordering::Relaxed);
     }
 
     pub(crate) fn announce_departure(&self) {
@@ -119,13 +102,9 @@ impl Peer {
         self.address.number()
     }
 
-    pub fn heap(&self) -> &PeerHeap {
-        &self.heap
-    }
-
     fn mailbox(&self) -> &Mailbox {
         // SAFETY: the peer keeps its mailbox there, and the mapping lives as long as `self`.
-        unsafe { &*(self.mailbox as *const Mailbox) }
+        unsafe { &*(self.mailbox.0 as *const Mailbox) }
     }
 
     #[inline(never)]
@@ -157,44 +136,9 @@ impl Peer {
         // The request of a caller that has died must not block those behind it.
         served || self.failure().is_some()
     }
-
-    /// Once [`Self::probe_single_copy`] has succeeded.
-    pub(crate) fn single_copy(&self) -> Option<&dyn SingleCopy> {
-        self.passed_probe.load(Ordering::Relaxed).then_some(self)
-    }
-
-    /// Finds out whether the kernel lets this process copy to and from the peer's private memory.
-    pub fn probe_single_copy(&self) -> io::Result<()> {
-        let mut owner: ProcessId = 0;
-        // SAFETY: the destination is a local of that size. A mailbox begins with its owner's id.
-        unsafe {
-            self.read(self.address.mailbox_address, &raw mut owner as usize, size_of_val(&owner))?
-        };
-        if owner != self.id() {
-            return Err(io::Error::other("the peer is in another PID namespace"));
-        }
-        // SAFETY: the id is written over itself.
-        unsafe {
-            self.write(
-                self.address.mailbox_address,
-                &raw const owner as usize,
-                size_of_val(&owner),
-            )?;
-        }
-        // SAFETY: as above.
-        single_copy::calibrate(|| unsafe {
-            _ = self.read(
-                self.address.mailbox_address,
-                &raw mut owner as usize,
-                size_of_val(&owner),
-            )
-        });
-        self.passed_probe.store(true, Ordering::Relaxed);
-        Ok(())
-    }
 }
 
-impl Link for Peer {
+impl Link for ShmLink {
     fn id(&self) -> ProcessId {
         self.address.id
     }
@@ -253,6 +197,34 @@ impl Link for Peer {
         }
     }
 
+    fn import(&self, key: Key, must_map: bool) -> Result<(Import, Option<Mapping>)> {
+        let mapped = match key {
+            // The peer took itself to be alone. As a lack of memory, this has it try again.
+            Key::NONE if must_map => {
+                Err(io::Error::new(io::ErrorKind::OutOfMemory, "it is private"))
+            }
+            Key::NONE => Err(io::ErrorKind::Unsupported.into()),
+            _ => self.heap.map(zerocopy::transmute!(key), must_map),
+        };
+        match mapped {
+            Ok((address, mapping)) => Ok((Import::Mapped(address), Some(mapping))),
+            Err(error) if must_map => Err(Error::Attach(error)),
+            Err(_) => Ok((self.single_copy().map_or(Import::Nothing, |_| Import::Copy), None)),
+        }
+    }
+
+    fn release_imports(&self) {
+        self.heap.trim(true);
+    }
+
+    fn expect_to_be_outlived(&self) {
+        self.may_outlive.store(true, Ordering::Relaxed);
+    }
+
+    fn single_copy(&self) -> Result<&dyn SingleCopy, &str> {
+        self.single_copy_from.as_ref().map(|_| self as _).map_err(String::as_str)
+    }
+
     fn probe_for_loss(&self) -> bool {
         self.wake();
         self.failure().is_some()
@@ -263,19 +235,20 @@ impl Link for Peer {
     }
 }
 
-impl SingleCopy for Peer {
-    unsafe fn read(&self, remote: usize, local: usize, bytes: usize) -> io::Result<()> {
-        // SAFETY: passed on.
-        unsafe { transfer(libc::process_vm_readv, self.address.pid, remote, local, bytes) }
-    }
-
-    unsafe fn write(&self, remote: usize, local: usize, bytes: usize) -> io::Result<()> {
-        // SAFETY: passed on.
-        unsafe { transfer(libc::process_vm_writev, self.address.pid, remote, local, bytes) }
+impl SingleCopy for ShmLink {
+    unsafe fn copy(
+        &self,
+        direction: Direction,
+        remote: usize,
+        local: usize,
+        bytes: usize,
+    ) -> io::Result<()> {
+        // SAFETY: what it writes is the caller's to write, and the probe has found the process by that id.
+        unsafe { single_copy::copy(self.address.pid, direction, remote, local, bytes) }
     }
 
     fn pays_from(&self) -> usize {
-        single_copy::pays_from()
+        *self.single_copy_from.as_ref().unwrap_or(&usize::MAX)
     }
 
     fn is_absent(&self) -> bool {

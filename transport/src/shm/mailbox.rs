@@ -2,8 +2,11 @@
 
 use super::doorbell::Doorbell;
 use super::records::SharedRing;
+use crate::api::ProcessId;
+use crate::memory::Location;
 use crossbeam_utils::CachePadded;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
+use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 /// Zeroed memory is an empty mailbox, once its rings are salted.
 #[repr(C)]
@@ -20,9 +23,9 @@ pub struct Mailbox {
 /// Relaxed: the exchange of addresses orders the first store, and the doorbell the others.
 #[repr(C)]
 pub struct Presence {
-    /// The owner's id, and zero once its node is gone.
+    /// The owner's id, and zero once its provider is gone.
     pub owner: AtomicU64,
-    /// Set by a peer whose node is going.
+    /// Set by a peer whose provider is going.
     pub has_departure: AtomicBool,
 }
 
@@ -65,5 +68,25 @@ impl PollState {
 
     pub fn is_serving(&self) -> bool {
         self.serving.load(Ordering::Relaxed)
+    }
+}
+
+/// All that another process on the host needs to connect.
+#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct ShmAddress {
+    pub id: ProcessId,
+    pub mailbox: Location,
+    /// Where the mailbox is in its owner.
+    pub mailbox_address: usize,
+    pub pid: i32,
+    pub allows_single_copy: u32,
+    pub ipc_namespace: u64,
+}
+
+impl ShmAddress {
+    /// Names the process on its host. It is never -1.
+    pub fn number(&self) -> i32 {
+        self.mailbox.arena.segment
     }
 }

@@ -204,8 +204,9 @@ impl Caller {
                 if sent.room.capacity() > self.spare.capacity() {
                     self.spare = sent.room;
                 }
-                sent.completion
-                    .map(|complete| complete(sent.zeros.map_or(Ok(()), |_| Err(End::BadAddress))));
+                if let Some(complete) = sent.completion {
+                    complete(sent.zeros.map_or(Ok(()), |_| Err(End::BadAddress)));
+                }
             }
         }
         Ok(lane.watch(Interest { read: true, write: is_blocked })?)

@@ -8,11 +8,11 @@ mod config;
 mod connect;
 mod connection;
 mod device;
+mod driver;
 mod library;
 mod memory;
 mod port;
-mod provider;
 mod queues;
 
 pub use config::{Config, SETTINGS};
-pub use provider::open;
+pub use driver::open;

@@ -2,7 +2,7 @@
 
 use crate::UNOBTAINABLE;
 use crate::process::{LONG, eventually};
-use ferry_transport::api::{Handler, Link, ProcessId, Sender};
+use ferry_transport::api::{Handler, Link, ProcessId, Provider, Sender};
 use ferry_transport::connect::{Config, ConnectMethod, Network, Selection};
 use ferry_transport::tcp::Tcp;
 use libtest_mimic::Trial;
@@ -38,7 +38,7 @@ fn pair() -> ([Network; 2], Arc<dyn Link>, Arc<Requests>) {
     let requests = Arc::<Requests>::default();
     let both = [1, 2]
         .map(|id| Network::start(id, &config, vec![Arc::new(Tcp)], requests.clone()).unwrap());
-    let link = both[0].link(&both[1].contact(), true);
+    let link = both[0].connect(&both[1].address(), true).unwrap();
     (both, link, requests)
 }
 

@@ -3,7 +3,7 @@
 use crate::TCP;
 use crate::support::{PING, Recorder};
 use ferry_transport::api::{ProcessId, RmaDomain};
-use ferry_transport::connect::{ConnectMethod, Contact, Incoming, Listener, Provider, Worker};
+use ferry_transport::connect::{ConnectMethod, Contact, Driver, Incoming, Listener, Worker};
 use ferry_transport::stream::{End, Endpoint};
 use ferry_transport::tcp::Tcp;
 use ferry_transport::verbs;
@@ -41,8 +41,8 @@ impl Process {
     pub fn at(method: ConnectMethod, id: ProcessId, ip: IpAddr) -> Self {
         let verbs = (method != TCP).then(|| verbs::open(&verbs::Config::default()).unwrap());
         let domain = verbs.as_ref().and_then(|verbs| verbs.rma_domain());
-        let providers = verbs.into_iter().chain([Arc::new(Tcp) as Arc<dyn Provider>]);
-        let worker = Worker::start(id, LONG, providers.collect()).unwrap();
+        let drivers = verbs.into_iter().chain([Arc::new(Tcp) as Arc<dyn Driver>]);
+        let worker = Worker::start(id, LONG, drivers.collect()).unwrap();
         let recorder = Arc::<Recorder>::default();
         let (accepted, held) =
             (Arc::<Mutex<Vec<_>>>::default(), Arc::<Mutex<Option<Vec<_>>>>::default());

@@ -62,7 +62,7 @@ fn a_write_past_a_key_or_with_a_dead_one_ends_both_sides(method: ConnectMethod) 
         assert!(recorder.call(&endpoint, 0, PING));
         eventually(|| recorder.answers() == 1);
         let (pair, remote) =
-            (endpoint.open_rma().unwrap(), RemoteAddress { key: region.remote_key, offset: 0 });
+            (endpoint.open_rma().unwrap(), RemoteAddress { key: region.key, offset: 0 });
         let write = |remote, value: u64| {
             let mut fill = |room: &mut [u8]| room.copy_from_slice(value.as_bytes());
             // The smallest device has room for one request.
@@ -96,7 +96,7 @@ fn a_write_past_a_key_or_with_a_dead_one_ends_both_sides(method: ConnectMethod) 
 fn a_word_for_nics_starts_as_zero_and_takes_atomics(method: ConnectMethod) {
     let (server, client) = (Process::new(method, 1), Process::new(method, 2));
     let word = server.domain.as_ref().unwrap().new_word(&mut drop).unwrap().0;
-    let remote = RemoteAddress { key: word.remote_key, offset: 0 };
+    let remote = RemoteAddress { key: word.key, offset: 0 };
     let (endpoint, recorder) = client.dial(&server);
     assert!(recorder.call(&endpoint, 0, PING));
     eventually(|| recorder.answers() == 1);

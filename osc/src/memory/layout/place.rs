@@ -1,10 +1,10 @@
-//! The three ways in which an operation says where some bytes are: one address, a datatype's
-//! [`Layout`], or the runs in a request.
+//! The ways in which an operation says where some bytes are: one address, a datatype's
+//! [`Layout`], a list of runs, or those in a request.
 
 use super::cursor::Cursor;
 use super::datatype::{Layout, Walk};
 use super::encoded::EncodedRuns;
-use super::{Run, Runs};
+use super::{Run, RunList, Runs};
 use std::iter::{Once, once};
 use std::ops::Range;
 
@@ -72,5 +72,20 @@ impl Place for EncodedRuns<'_> {
     #[inline]
     fn runs(self, base: usize, _bytes: usize) -> Self {
         self.at(base)
+    }
+}
+
+impl Place for &[Run] {
+    type Runs = smallvec::IntoIter<[Run; 1]>;
+
+    fn contiguous(self) -> Option<usize> {
+        if let [Run { start, count: 1, .. }] = self { Some(*start) } else { None }
+    }
+
+    fn runs(self, base: usize, _bytes: usize) -> Self::Runs {
+        RunList::from_iter(
+            self.iter().map(|run| Run { start: base.wrapping_add(run.start), ..*run }),
+        )
+        .into_iter()
     }
 }

@@ -34,7 +34,7 @@ impl Backlog {
 
     pub fn of_window(&self, window: WindowId) -> SmallVec<[Arc<Origin>; 8]> {
         self.origins
-            .edit(|all| all.iter().filter(|origin| origin.window == window).cloned().collect())
+            .edit(|all| all.iter().filter(|origin| origin.window.id == window).cloned().collect())
     }
 
     /// Sends batches that nobody has flushed, and wakes targets that keep requests waiting.

@@ -1,23 +1,29 @@
-//! Turns operations into requests: short ones share one, and `transfer` cuts a long one into several.
-
-mod transfer;
-
-pub use transfer::{QUEUED_WHILE_CONNECTING, Transfer};
+//! Turns operations into requests: short ones share one, and a long one is cut into several.
 
 use super::Origin;
 use super::inbound::Fetch;
-use crate::memory::layout::{Run, RunEncoder, copy_bytes};
+use crate::memory::layout::{EncodedRuns, Place, Run, RunEncoder, copy_bytes, pack};
 use crate::memory::{Action, Op};
 use crate::message::command::Command;
+use crate::message::cut::Cut;
 use crate::message::wire::{
-    OperationHeader, ReplyHeader, RequestHeader, padded, reply_bytes, result_bytes,
+    OperationHeader, ReplyHeader, RequestHeader, operand_bytes, padded, reply_bytes, result_bytes,
 };
-use ferry_ffi::{MpiMutexGuard, Result, error};
-use ferry_transport::api::{Full, MessageSizes, Order, Payload, Reservation, Rma};
-use std::marker::PhantomData;
+use ferry_ffi::{InsideMpi, MpiMutexGuard, Result, error};
+use ferry_transport::api::{Full, MessageSizes, Order, Payload, PayloadToken, Reservation, Rma};
+use ferry_transport::memory::is_readable;
 use std::ops::Range;
+use std::slice::from_raw_parts;
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use zerocopy::{FromBytes, IntoBytes};
+use zerocopy::IntoBytes;
+
+/// The most bytes that [`Writer::add_dense`] takes.
+pub const LONGEST_DENSE: usize = 16 << 10;
+/// A contiguous operand this long is not copied if the link can send it from where it lies.
+const PAYLOAD_FROM: usize = 8 << 10;
+/// Up to this long, an operation on a rank that is not yet connected is copied into the link's queue.
+pub const QUEUED_WHILE_CONNECTING: usize = 1 << 20;
 
 #[derive(Default)]
 pub(super) struct Outbound {
@@ -48,7 +54,6 @@ impl Outbound {
     }
 
     /// Returns false if there is no memory for `bytes` more in the batch.
-    #[inline(always)]
     fn make_room(&mut self, bytes: usize) -> bool {
         let Self { batch, batch_bytes, .. } = self;
         if batch.len() < *batch_bytes + bytes {
@@ -59,18 +64,6 @@ impl Outbound {
             batch.resize(length, 0);
         }
         true
-    }
-
-    /// The batch must have room.
-    #[inline(always)]
-    fn append(&mut self, bytes: usize, reply_bytes: usize, fetch: Option<Fetch>) -> &mut [u8] {
-        if let Some(fetch) = fetch {
-            self.fetches.push(fetch);
-        }
-        self.batch_entries += 1;
-        self.batch_bytes += bytes;
-        self.batch_reply_bytes += reply_bytes;
-        &mut self.batch[self.batch_bytes - bytes..self.batch_bytes]
     }
 
     fn clear_batch(&mut self) {
@@ -96,89 +89,8 @@ impl Outbound {
     }
 }
 
-/// One operation or command of a request.
-pub struct Entry<'a> {
-    header: OperationHeader,
-    /// The address and the length of what follows the header.
-    parts: [(usize, usize); 2],
-    reply_bytes: usize,
-    /// Until the origin awaits it.
-    fetch: Option<Fetch>,
-    _parts: PhantomData<&'a [u8]>,
-}
-
-impl<'a> Entry<'a> {
-    /// The most bytes that [`Self::dense`] takes.
-    pub const LONGEST_DENSE: usize = 16 << 10;
-
-    /// # Safety
-    /// The operand must stay readable until the entry is added, and the result writable until the
-    /// operation is complete here.
-    #[inline(always)]
-    pub unsafe fn dense(
-        &Op { action, bytes, target, operand, compare, result, .. }: &Op<usize>,
-    ) -> Self {
-        let is_swap = matches!(action, Action::CompareAndSwap);
-        let part = |address, is_used| (address, if is_used { bytes } else { 0 });
-        Self {
-            header: OperationHeader::new(action, target, bytes),
-            parts: [part(operand, action.has_operand()), part(compare, is_swap)],
-            reply_bytes: reply_bytes(action, bytes),
-            // SAFETY: passed on.
-            fetch: action
-                .fetches()
-                .then(|| unsafe { Fetch::new(bytes, [Run::contiguous(result, bytes)].into()) }),
-            _parts: PhantomData,
-        }
-    }
-
-    /// A command that fetches nothing.
-    pub fn command(command: Command, runs: Option<&'a RunEncoder>) -> Self {
-        let header = runs.map_or(command.encode(), |runs| command.encode().with_runs(runs));
-        let runs = runs.map_or(&[][..], RunEncoder::as_bytes);
-        let parts = [(runs.as_ptr() as usize, runs.len()), (0, 0)];
-        Self { header, parts, reply_bytes: 0, fetch: None, _parts: PhantomData }
-    }
-
-    /// A note for the race checker, in two parts.
-    pub fn note(parts: [&'a [u8]; 2]) -> Self {
-        let bytes = (parts[0].len() + parts[1].len()) as u32;
-        let parts = parts.map(|part| (part.as_ptr() as usize, part.len()));
-        Self { parts, ..Self::command(Command::Note { bytes }, None) }
-    }
-
-    /// # Safety
-    /// `answer` must stay writable until the entry is complete here.
-    pub unsafe fn fetching<T: FromBytes>(self, answer: *mut T) -> Self {
-        let bytes = size_of::<T>();
-        // SAFETY: passed on.
-        let fetch = unsafe { Fetch::new(bytes, [Run::contiguous(answer as usize, bytes)].into()) };
-        Self { reply_bytes: result_bytes(bytes), fetch: Some(fetch), ..self }
-    }
-
-    /// `body` is what follows its header.
-    #[inline(always)]
-    fn write_body(
-        [(first, first_bytes), (second, second_bytes)]: [(usize, usize); 2],
-        body: &mut [u8],
-    ) {
-        assert!(first_bytes + second_bytes <= body.len());
-        // SAFETY: the entry's maker vouches for the parts, and the body has room for them.
-        unsafe {
-            copy_bytes(body.as_mut_ptr() as usize, first, first_bytes);
-            copy_bytes(body.as_mut_ptr() as usize + first_bytes, second, second_bytes);
-        }
-    }
-
-    /// In the request.
-    #[inline(always)]
-    pub fn bytes(&self) -> usize {
-        OperationHeader::BYTES + padded(self.parts[0].1 + self.parts[1].1)
-    }
-}
-
-/// The right to add to an origin's stream, which keeps the pieces of one operation together. After
-/// `Full`, the same call must be repeated under the same writer until it succeeds.
+/// The right to add to an origin's stream, which keeps the pieces of one operation together. What it adds
+/// may stay in the batch until a flush.
 pub struct Writer<'a> {
     pub(super) origin: &'a Origin,
     pub(super) outbound: MpiMutexGuard<'a, Outbound>,
@@ -199,7 +111,7 @@ impl Writer<'_> {
     }
 
     #[inline(always)]
-    pub fn note_span(&mut self, span: &Range<usize>) {
+    fn note_span(&mut self, span: &Range<usize>) {
         let all = self.outbound.span.get_or_insert(span.clone());
         *all = all.start.min(span.start)..all.end.max(span.end);
     }
@@ -209,134 +121,163 @@ impl Writer<'_> {
         self.outbound.is_unconfirmed
     }
 
-    /// What encloses the spans that have been noted since the last call.
+    /// What encloses the targets of the operations since the last call.
     pub fn take_span(&mut self) -> Option<Range<usize>> {
         self.outbound.span.take()
     }
 
-    /// The hot path: adds the entry to the batch, unless anything else would have to be done first.
+    /// # Safety
+    /// The operand must be readable, and the result stay writable until the operation is complete here.
     #[inline(always)]
-    pub fn try_batch(&mut self, entry: Entry) -> bool {
-        let (Origin { state, sizes, rma, .. }, outbound) = (self.origin, &mut *self.outbound);
-        let (bytes, reply_bytes) = (entry.bytes(), entry.reply_bytes);
-        let fits = outbound.can_join_batch(bytes, reply_bytes, sizes)
-            && bytes.max(reply_bytes) <= sizes.batched
-            && outbound.batch_bytes + bytes <= outbound.batch.len().min(outbound.reserved)
-            && rma.get().is_none();
-        if fits {
-            state.issued.store(outbound.sent + 1, Ordering::Relaxed);
-            if entry.fetch.is_some() {
-                state.last_fetch.store(outbound.sent + 1, Ordering::Relaxed);
+    pub unsafe fn add_dense(mut self, op: &Op<usize>) -> Result {
+        let &Op { action, bytes, target, operand, compare, result, .. } = op;
+        let length = OperationHeader::BYTES + padded(operand_bytes(action, bytes));
+        let _reserved = self.reserve(length)?;
+        self.note_span(&op.span);
+        // SAFETY: the result stays writable.
+        let fetch = action
+            .fetches()
+            .then(|| unsafe { Fetch::new(bytes, [Run::contiguous(result, bytes)].into()) });
+        let fill = |room: &mut [u8]| {
+            room[..OperationHeader::BYTES]
+                .copy_from_slice(OperationHeader::new(action, target, bytes).as_bytes());
+            let body = room[OperationHeader::BYTES..].as_mut_ptr() as usize;
+            // SAFETY: the room is for the operand, and the value that a compare-and-swap expects.
+            unsafe {
+                copy_bytes(body, operand, if action.has_operand() { bytes } else { 0 });
+                copy_bytes(
+                    body + bytes,
+                    compare,
+                    if let Action::CompareAndSwap = action { bytes } else { 0 },
+                );
             }
-            let (head, body) = outbound
-                .append(bytes, reply_bytes, entry.fetch)
-                .split_at_mut(OperationHeader::BYTES);
-            head.copy_from_slice(entry.header.as_bytes());
-            Entry::write_body(entry.parts, body);
-        }
-        fits
+        };
+        self.add(length, Some(reply_bytes(action, bytes)), fetch, None, fill);
+        Ok(())
     }
 
-    pub fn try_add(&mut self, entry: &mut Entry) -> Result<(), Full> {
-        let Entry { header, parts, reply_bytes, .. } = *entry;
-        let (body_bytes, fill) =
-            (entry.bytes() - OperationHeader::BYTES, |body: &mut _| Entry::write_body(parts, body));
-        self.try_add_with(header, body_bytes, Some(reply_bytes), &mut entry.fetch, None, fill)
+    /// For a command that fetches nothing.
+    pub fn add_command(&mut self, command: Command) {
+        self.add(command.bytes(), Some(0), None, None, |room| command.write(room));
     }
 
-    /// The same for a fetch that no local flush need wait for. Returns the serial number of its request.
-    pub fn try_add_unawaited(&mut self, entry: &mut Entry) -> Result<u64, Full> {
-        let state = &self.origin.state;
-        let last_fetch = state.last_fetch.load(Ordering::Relaxed);
-        let outcome = self.try_add(entry);
-        state.last_fetch.store(last_fetch, Ordering::Relaxed);
-        outcome.map(|()| state.issued.load(Ordering::Relaxed))
+    /// # Safety
+    /// The answer's room must stay until the command is complete here.
+    pub(super) unsafe fn add_question(&mut self, command: Command, answer: &mut [u8]) {
+        let place = Run::contiguous(answer.as_mut_ptr() as usize, answer.len());
+        // SAFETY: the room stays.
+        let fetch = unsafe { Fetch::new(answer.len(), [place].into()) };
+        self.add(command.bytes(), Some(result_bytes(answer.len())), Some(fetch), None, |room| {
+            command.write(room)
+        });
     }
 
-    /// `fill` writes what follows the header, and is called at most once. Only an entry with a
-    /// payload can do without a `reply`, which is the room for its result.
+    /// Adds an entry of the `bytes` that `fill` writes. Only one with a payload can do without a `reply`,
+    /// which is the room for its result.
     #[inline(always)]
-    fn try_add_with(
+    fn add(
         &mut self,
-        header: OperationHeader,
-        body_bytes: usize,
+        bytes: usize,
         reply: Option<usize>,
-        fetch: &mut Option<Fetch>,
+        fetch: Option<Fetch>,
         payload: Option<Payload>,
         mut fill: impl FnMut(&mut [u8]),
-    ) -> Result<(), Full> {
-        let (origin, reply_bytes) = (self.origin, reply.unwrap_or(0));
-        let bytes = OperationHeader::BYTES + body_bytes;
-        let mut fill = move |room: &mut [u8]| {
-            let (head, body) = room.split_at_mut(OperationHeader::BYTES);
-            head.copy_from_slice(header.as_bytes());
-            fill(body);
-        };
-        let is_alone = payload.is_some()
-            || bytes.max(reply_bytes) > origin.sizes.batched
-            || !self.outbound.make_room(bytes);
-        if is_alone || !self.outbound.can_join_batch(bytes, reply_bytes, &origin.sizes) {
-            self.try_send_batch(true)?;
+    ) {
+        let (Origin { state, sizes, rma, .. }, reply_bytes) = (self.origin, reply.unwrap_or(0));
+        let is_short = payload.is_none() && bytes.max(reply_bytes) <= sizes.batched;
+        let fits = is_short
+            && self.outbound.can_join_batch(bytes, reply_bytes, sizes)
+            && self.outbound.batch_bytes + bytes <= self.outbound.batch.len()
+            && rma.get().is_none();
+        let is_batched = fits || self.make_way(bytes, reply_bytes, is_short);
+        let outbound = &mut *self.outbound;
+        state.issued.store(outbound.sent + 1, Ordering::Relaxed);
+        if let Some(fetch) = fetch {
+            state.last_fetch.store(outbound.sent + 1, Ordering::Relaxed);
+            outbound.fetches.push(fetch);
         }
+        if !is_batched {
+            return self.send_alone(bytes, reply, payload, &mut fill);
+        }
+        outbound.batch_entries += 1;
+        outbound.batch_bytes += bytes;
+        outbound.batch_reply_bytes += reply_bytes;
+        fill(&mut outbound.batch[outbound.batch_bytes - bytes..outbound.batch_bytes]);
+    }
 
-        let serial = self.outbound.sent + 1;
-        origin.state.issued.store(serial, Ordering::Relaxed);
+    /// Does what must precede an entry. Returns whether that can then join the batch.
+    #[inline(never)]
+    fn make_way(&mut self, bytes: usize, reply_bytes: usize, is_short: bool) -> bool {
+        let (origin, is_batched) = (self.origin, is_short && self.outbound.make_room(bytes));
+        if !(is_batched && self.outbound.can_join_batch(bytes, reply_bytes, &origin.sizes)) {
+            self.send_batch(true);
+        }
         // In this order: a flush that finds no put to confirm must find the message.
-        if let Some(rma) = origin.rma.get() {
-            self.try_follow_rma(&**rma)?;
-        }
-        if fetch.is_some() {
-            origin.state.last_fetch.store(serial, Ordering::Relaxed);
-        }
-        if is_alone {
-            if let Some(fetch) = fetch.take() {
-                origin.state.inbound.lock().fetches.push_back(fetch);
+        origin.state.issued.store(self.outbound.sent + 1, Ordering::Relaxed);
+        // A message must not overtake a remote memory access.
+        match origin.rma.get() {
+            Some(rma) if rma.domain().capabilities().order == Order::Messages => {
+                rma.leave_flush_to_message()
             }
-            origin.try_call(bytes, reply, payload, fill)?;
-            self.outbound.count_request(reply.is_some());
-        } else {
-            fill(self.outbound.append(bytes, reply_bytes, fetch.take()));
+            Some(rma) => self.finish_rma(&**rma),
+            None => {}
         }
-        Ok(())
+        is_batched
+    }
+
+    #[inline(never)]
+    fn send_alone(
+        &mut self,
+        bytes: usize,
+        reply: Option<usize>,
+        payload: Option<Payload>,
+        fill: &mut dyn FnMut(&mut [u8]),
+    ) {
+        self.await_fetches();
+        self.origin.retry(self.outbound.mpi, || {
+            self.origin.try_call(bytes, reply, payload, &mut *fill).ok()
+        });
+        self.outbound.count_request(reply.is_some());
     }
 
     /// Sends the batch without asking for a reply, unless it fetches. No flush may be under way.
-    pub fn try_send_unconfirmed(&mut self) -> Result<(), Full> {
-        self.try_send_batch(self.outbound.batch_reply_bytes > 0)?;
+    pub fn send_unconfirmed(&mut self) {
+        self.send_batch(self.outbound.batch_reply_bytes > 0);
         self.origin.state.issued.store(self.outbound.sent, Ordering::Relaxed);
-        Ok(())
+    }
+
+    pub(super) fn send_batch(&mut self, wants_reply: bool) {
+        self.origin.retry(self.outbound.mpi, || self.try_send_batch(wants_reply).ok());
+    }
+
+    #[inline(always)]
+    fn await_fetches(&mut self) {
+        if !self.outbound.fetches.is_empty() {
+            let awaited = &mut self.origin.state.inbound.lock().fetches;
+            // The buffers of a lost target's fetches may be gone.
+            if self.origin.link.failure().is_some() {
+                self.outbound.fetches.clear();
+            }
+            awaited.extend(self.outbound.fetches.drain(..));
+        }
     }
 
     #[inline(never)]
     pub(super) fn try_send_batch(&mut self, wants_reply: bool) -> Result<(), Full> {
-        let (origin, mpi, outbound) = (self.origin, self.outbound.mpi, &mut *self.outbound);
-        let (batch, sent) = (&outbound.batch[..outbound.batch_bytes], outbound.sent);
-        if batch.is_empty() {
+        if !self.outbound.has_batch() {
             return Ok(());
         }
-        if !outbound.fetches.is_empty() {
-            let awaited = &mut origin.state.inbound.lock().fetches;
-            // The buffers of a lost target's fetches may be gone.
-            if origin.link.failure().is_some() {
-                outbound.fetches.clear();
-            }
-            awaited.extend(outbound.fetches.drain(..));
-        }
-        let on_reply = |results: &[u8]| {
-            origin.state.inbound.lock().receive(
-                origin.rank,
-                &ReplyHeader::done(origin.id()),
-                results,
-            );
-            // Release: as for a reply.
-            origin.state.answered.store(sent + 1, Ordering::Release);
-        };
+        self.await_fetches();
+        let (origin, mpi, outbound) = (self.origin, self.outbound.mpi, &mut *self.outbound);
+        let (batch, sent) = (&outbound.batch[..outbound.batch_bytes], outbound.sent);
         // It must not overtake a request that is on its way.
         let is_next = wants_reply && !outbound.is_unconfirmed && origin.is_answered(sent);
-        let apply = origin.apply.as_ref().filter(|apply| is_next && apply.is_target_absent());
-        let is_attached = |span: &_| origin.finds_attached(mpi, span);
         // SAFETY: operations reach a batch only once they are checked.
-        if apply.and_then(|apply| unsafe { apply.serve(batch, is_attached, on_reply) }).is_none() {
+        let apply = || unsafe { origin.apply_itself(mpi, batch) };
+        if is_next && origin.applies_itself() && apply().is_some() {
+            // Release: as for a reply.
+            origin.state.answered.store(sent + 1, Ordering::Release);
+        } else {
             let reply_bytes = wants_reply.then_some(outbound.batch_reply_bytes);
             origin.try_call(batch.len(), reply_bytes, None, |room| room.copy_from_slice(batch))?;
         }
@@ -345,31 +286,125 @@ impl Writer<'_> {
         Ok(())
     }
 
-    /// Lets a remote memory access to `span` follow, once it cannot overtake one to the same bytes.
-    pub fn try_begin_rma(&mut self, rma: &dyn Rma, span: &Range<usize>) -> Result<(), Full> {
+    /// Returns once a remote memory access to `span` cannot overtake one to the same bytes.
+    pub fn begin_rma(&mut self, rma: &dyn Rma, span: &Range<usize>) {
         if rma.domain().capabilities().order == Order::None {
             let Range { start, end } = self.outbound.rma_span;
-            self.outbound.rma_span = match start < span.end && span.start < end {
-                true => self.try_finish_rma(rma).map(|()| span.clone())?,
-                false => start.min(span.start)..end.max(span.end),
-            };
+            self.outbound.rma_span = start.min(span.start)..end.max(span.end);
+            if start < span.end && span.start < end {
+                self.finish_rma(rma);
+                self.outbound.rma_span = span.clone();
+            }
         }
-        Ok(())
     }
 
-    /// Lets a message follow, once it cannot overtake a remote memory access.
+    fn finish_rma(&self, rma: &dyn Rma) {
+        let is_done = |serial| rma.has_completed(serial) || self.origin.link.failure().is_some();
+        self.origin.retry(self.outbound.mpi, || rma.try_flush(true).ok().filter(|&it| is_done(it)));
+    }
+}
+
+impl Origin {
+    /// Without `reply_bytes` the request gets no reply, and has no serial number.
+    #[inline(always)]
+    fn try_call(
+        &self,
+        bytes: usize,
+        reply_bytes: Option<usize>,
+        payload: Option<Payload>,
+        mut fill: impl FnMut(&mut [u8]),
+    ) -> Result<(), Full> {
+        let mut fill = |request: &mut [u8]| {
+            let (header, operations) = request.split_at_mut(size_of::<RequestHeader>());
+            header.copy_from_slice(self.header.as_bytes());
+            fill(operations);
+        };
+        let reply_length = reply_bytes.map_or(0, |bytes| size_of::<ReplyHeader>() + bytes);
+        self.link.try_call(size_of::<RequestHeader>() + bytes, reply_length, &mut fill, payload)
+    }
+
+    /// Adds an operation of any size and layout, and returns once the link has finished with its operand.
+    /// If it does not travel whole, the target's own range check comes too late, so `check` comes first.
+    ///
+    /// # Safety
+    /// As for [`Writer::add_dense`].
     #[inline(never)]
-    fn try_follow_rma(&self, rma: &dyn Rma) -> Result<(), Full> {
-        if rma.domain().capabilities().order != Order::Messages {
-            return self.try_finish_rma(rma);
+    pub unsafe fn add_in_pieces(
+        self: &Arc<Self>,
+        mpi: InsideMpi,
+        op: &Op<impl Place>,
+        check: impl FnOnce() -> Result,
+    ) -> Result {
+        let Op { action, bytes: mut left, record, .. } = *op;
+        let cut = Cut { piece: self.sizes.piece, grain: action.element_bytes(left), record };
+        let (mut target, mut operand) = (op.target.cursor(0, left), op.operand.cursor(0, left));
+        let mut result = action.fetches().then(|| op.result.cursor(0, left));
+        // Even a long operand is copied then. The caller would otherwise wait for the link to connect.
+        let is_queued = action.has_operand()
+            && (PAYLOAD_FROM..=QUEUED_WHILE_CONNECTING).contains(&left)
+            && !self.link.try_connect();
+        let (mut runs, mut bytes) = cut.next_piece(&mut target, left);
+        let most_runs = match bytes == left {
+            true => runs.as_bytes().len(),
+            false => check().map(|()| (cut.most_runs() + cut.grain) * RunEncoder::LONGEST)?,
+        };
+        let (mut writer, mut token) = (self.writer(mpi), None::<Arc<PayloadToken>>);
+        let _reserved = writer.reserve(
+            OperationHeader::BYTES + most_runs + padded(operand_bytes(action, left.min(cut.piece))),
+        )?;
+        writer.note_span(&op.span);
+        loop {
+            let mut may_stay =
+                action.has_operand() && bytes >= PAYLOAD_FROM && bytes == padded(bytes);
+            if may_stay && is_queued {
+                // A copy would crash on an operand that the link can report as unreadable.
+                let Run { start, length, .. } = operand.peek();
+                may_stay = length >= bytes && !is_readable(start..start + bytes);
+            }
+            // SAFETY: the result stays writable, and the wait below outlasts the link's use of the operand.
+            let (fetch, payload) = unsafe {
+                let start = may_stay.then(|| operand.take_contiguous(bytes)).flatten();
+                let payload = start.map(|it| {
+                    Payload::new(from_raw_parts(it as _, bytes), token.get_or_insert_default())
+                });
+                (result.as_mut().map(|it| Fetch::new(bytes, it.take_runs(bytes))), payload)
+            };
+            let (header, list) = match EncodedRuns::new(runs.as_bytes()).next() {
+                Some(run) if run.length == bytes => {
+                    (OperationHeader::new(action, run.start, bytes), &[][..])
+                }
+                _ => (OperationHeader::new(action, 0, bytes).with_runs(&runs), runs.as_bytes()),
+            };
+            let (head, packed) = (
+                OperationHeader::BYTES + list.len(),
+                payload.map_or(operand_bytes(action, bytes), |_| 0),
+            );
+            left -= bytes;
+            // The last piece's reply answers for the others.
+            let reply = Some(reply_bytes(action, bytes))
+                .filter(|&it| it > 0 || payload.is_none() || left == 0);
+            writer.add(head + padded(packed), reply, fetch, payload, |room| {
+                room[..OperationHeader::BYTES].copy_from_slice(header.as_bytes());
+                room[OperationHeader::BYTES..head].copy_from_slice(list);
+                // SAFETY: the operand is readable.
+                unsafe { pack(&mut room[head..][..packed], &mut operand) };
+            });
+            if left == 0 {
+                break;
+            }
+            // Or the helper would take this thread for absent, and compete with it for the replies.
+            self.window.providers.poll();
+            (runs, bytes) = cut.next_piece(&mut target, left);
         }
-        rma.leave_flush_to_message();
+        drop(writer);
+        if token.is_some_and(|mut it| {
+            self.retry(mpi, || Arc::get_mut(&mut it).map(PayloadToken::was_unreadable))
+        }) {
+            self.drain(mpi)?;
+            self.forget_malformed();
+            let why = "a part of it is not mapped, or is protected";
+            return Err(error!(Buffer, "the origin buffer cannot be read: {why}"));
+        }
         Ok(())
-    }
-
-    fn try_finish_rma(&self, rma: &dyn Rma) -> Result<(), Full> {
-        let is_done =
-            rma.has_completed(rma.try_flush(true)?) || self.origin.link.failure().is_some();
-        is_done.then_some(()).ok_or(Full)
     }
 }

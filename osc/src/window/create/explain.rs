@@ -1,6 +1,7 @@
 //! For `osc_ferry_verbose`: says which path each rank of a window got, and why.
 
-use crate::path::{DataPath, Peers};
+use crate::path::Path;
+use crate::path::Peers;
 use crate::runtime::{Connection, Runtime};
 use ferry_ffi::{Flavor, say};
 use ferry_transport::registry::RMA_TRANSPORT;
@@ -8,24 +9,29 @@ use ferry_transport::registry::RMA_TRANSPORT;
 pub fn explain_paths(flavor: Flavor, peers: &Peers, runtime: &Runtime) {
     let maps_regions = flavor == Flavor::Dynamic && runtime.settings.alloc_mem;
     let exception = if maps_regions { ", but for regions from MPI_Alloc_mem" } else { "" };
-    let (id, own, flavor) = (peers.id, peers.rank, format!("{flavor:?}").to_lowercase());
-    for (rank, (peer, connection)) in peers.iter().zip(&peers.table().connections).enumerate() {
-        let path = match (connection, peer.data) {
+    let (id, own, flavor) = (peers.window.id, peers.rank, format!("{flavor:?}").to_lowercase());
+    for (rank, (peer, connection)) in peers.iter().zip(&peers.table.connections).enumerate() {
+        let path = match (connection, peer.path) {
             (None, _) if peers.window.has_device_memory() => {
                 "self, by copies to and from the GPU".into()
             }
             (None, _) => "self, by loads and stores".into(),
-            (_, DataPath::Mapped { .. }) => {
-                "shm, by loads and stores (same host, and ferry allocated the memory)".into()
+            (Some(connection), _) if !connection.transport.is_local() => {
+                explain_network(connection, runtime)
             }
-            (Some(Connection { shm: Some(_), single_copy: Ok(_), .. }), DataPath::Messages) => {
-                "shm, by messages (same host, memory on a GPU)".into()
+            (Some(Connection { link, transport, .. }), path) => {
+                let how = match (path, link.single_copy()) {
+                    (Path::Mapped, _) => {
+                        "loads and stores (same host, and ferry allocated the memory)".into()
+                    }
+                    (Path::Messages, Ok(_)) => "messages (same host, memory on a GPU)".into(),
+                    (_, copy) => format!(
+                        "messages (same host, the program's own memory{exception}); single copy is {}",
+                        copy.map_or_else(|why| format!("off: {why}"), |_| "on".into())
+                    ),
+                };
+                format!("{}, by {how}", transport.name())
             }
-            (Some(Connection { shm: Some(_), single_copy, .. }), _) => format!(
-                "shm, by messages (same host, the program's own memory{exception}); single copy is {}",
-                single_copy.as_ref().map_or_else(|why| format!("off: {why}"), |_| "on".into())
-            ),
-            (Some(connection), _) => explain_network(connection, runtime),
         };
         say(format_args!("window {id} ({flavor}), rank {own} to rank {rank}: {path}"));
     }
@@ -41,7 +47,7 @@ fn explain_network(
         "another host"
     };
     let (name, rma) = (transport.name(), RMA_TRANSPORT.name());
-    match runtime.network.get().and_then(|network| network.device_name(transport)) {
+    match runtime.providers.remote.get().and_then(|it| it.device_name(transport)) {
         Some(device) => format!("{name} ({place}), on {device}"),
         None => format!("{name} ({place}); {rma} is off: {}", runtime.why_no_rma_to_peer()),
     }

@@ -1,25 +1,22 @@
 //! This rank's own part of a window. Dropping it gives everything back, also half-way through.
 
 use super::placement::Demand;
-use crate::message::{Bounds, TargetWindow, WindowId};
-use crate::path::SPLIT_MAPPED_FROM;
+use crate::message::{Bounds, TargetWindow};
+use crate::path::{Part, SPLIT_MAPPED_FROM};
 use crate::runtime::{Lease, ProgressAgent, Runtime, transport_error};
-use crate::shared::{Control, MAX_RANKS, RegionWriter};
+use crate::shared::{Control, MAX_RANKS, Regions};
 use crate::window::lenient::Mistake;
-use ferry_ffi::{Creation, Flavor, Result, WinRef, error};
-use ferry_transport::api::Transport;
-use ferry_transport::memory::{Block, Fit, Location, Purpose};
-use parking_lot::Mutex;
-use std::iter::once;
-use std::sync::{Arc, OnceLock};
+use ferry_ffi::{Creation, Flavor, Result, WinRef, error, say};
+use ferry_transport::api::{Key, Mapping};
+use ferry_transport::memory::{Block, Fit, Purpose};
+use std::sync::Arc;
 
 pub struct Local {
-    pub id: WindowId,
     pub window: Arc<TargetWindow>,
-    /// For a dynamic window with other ranks on this host. Held across an attach or a detach.
-    pub regions: OnceLock<Box<Mutex<RegionWriter>>>,
-    pub control: Block,
-    pub memory: Option<Block>,
+    pub part: Part,
+    /// The arenas of its blocks, which the other ranks on this host map.
+    pub arenas: [u32; 2],
+    _memory: Option<Block>,
     pub demand: Demand,
     /// Whether operations may come as messages. Offers to split a copy may come in any case.
     pub takes_messages: bool,
@@ -78,37 +75,52 @@ impl Local {
         }
         let control = allocate(Control::bytes(ranks), 1, Purpose::Control)?;
 
-        let bounds = match (flavor, &memory) {
-            (Flavor::Dynamic, _) => Bounds::Attached(Default::default()),
-            (Flavor::Create, _) => Bounds::Fixed { base: creation.base, size: creation.size },
-            (Flavor::Allocate, Some(memory)) => {
-                Bounds::Fixed { base: memory.address(), size: creation.size }
-            }
-            // Every rank maps a shared window, so no request ever comes.
-            _ => Bounds::Fixed { base: 0, size: 0 },
+        let export = |bytes, is_programs| {
+            // SAFETY: the window is there for other ranks to use those bytes, and a local key holds nothing.
+            unsafe { runtime.providers.local.export(bytes, is_programs) }
+                .map_or(Key::NONE, |it| it.key)
         };
-        // SAFETY: the block is zeros, aligned and that long. It and the memory outlive the window's
-        // entry and its keys, which `drop` removes.
+        let (base, size) = (memory.as_ref().map_or(creation.base, Block::address), creation.size);
+        let memory_key = match (&memory, base.checked_add(size)) {
+            (Some(block), _) => export(block.range(), false),
+            (None, Some(end)) if flavor == Flavor::Create && runtime.settings.alloc_mem => {
+                export(base..end, true)
+            }
+            _ => Key::NONE,
+        };
+        let arenas = [&control, memory.as_ref().unwrap_or(&control)].map(Block::arena);
+        let control_key = export(control.range(), false);
+        // SAFETY: the block is zeros, aligned and that long.
+        let control = unsafe { Control::new(control.address(), Mapping::new(Box::new(control))) };
+        let bounds = match flavor {
+            Flavor::Dynamic => Bounds::Attached(Box::new(
+                Regions::new(control.clone(), runtime.heap.clone()).into(),
+            )),
+            Flavor::Create | Flavor::Allocate => Bounds::Fixed { base, size },
+            // Every rank maps a shared window, so no request ever comes.
+            Flavor::Shared => Bounds::Fixed { base: 0, size: 0 },
+        };
+        // SAFETY: the memory outlives the window's entry and its exports, which `drop` removes.
         let window = unsafe {
             TargetWindow::new(
                 bounds,
-                Control::at(control.address()),
-                ranks,
-                runtime.rma_domain.clone(),
+                control,
+                [creation.comm.rank, ranks],
+                runtime.providers.clone(),
             )
         };
-        let (id, window) = runtime.dispatcher.add_window(window);
-        Ok(Self {
-            id,
-            window,
-            regions: OnceLock::new(),
-            control,
-            memory,
-            demand,
-            takes_messages,
-            agent,
-            runtime,
-        })
+        let window = runtime.dispatcher.add_window(window);
+        let (is_on_device, unit) = (window.has_device_memory().into(), creation.displacement_unit);
+        let part = Part {
+            control: control_key,
+            memory: memory_key,
+            base,
+            size,
+            is_on_device,
+            unit,
+            window: window.id,
+        };
+        Ok(Self { window, part, arenas, _memory: memory, demand, takes_messages, agent, runtime })
     }
 
     /// For a window that turns out to need messages although its memory is ferry's.
@@ -119,29 +131,33 @@ impl Local {
         Ok(())
     }
 
-    /// Where the host's other ranks find memory that the program has given to the window.
-    pub fn locate(&self, base: usize, size: usize) -> Location {
-        let end = base.checked_add(size).filter(|_| self.runtime.settings.alloc_mem);
-        end.map_or(Location::default(), |end| Location::of_intact(base..end))
-    }
-
-    /// The blocks that the other ranks on this host map.
-    pub fn blocks(&self) -> impl Iterator<Item = Location> {
-        once(&self.control).chain(&self.memory).map(Block::location)
+    /// Makes the word for the window's lock. Returns whether there is a device for it.
+    pub fn add_nic_lock(&self) -> Result<bool> {
+        let Some(Ok(domain)) = self.runtime.providers.remote.get().map(|it| it.rma_domain()) else {
+            return Ok(false);
+        };
+        let (word, is_on_device) =
+            domain.new_word(&mut |line| say(format_args!("{line}"))).map_err(transport_error)?;
+        if self.runtime.settings.verbose {
+            let place = if is_on_device { "device" } else { "host" };
+            say(format_args!("window {}: its lock is in {place} memory", self.window.id));
+        }
+        *self.window.exports.lock_word.lock() = Some(word);
+        Ok(true)
     }
 }
 
 /// The memory of a rank that no other will map can be private.
 fn purpose(creation: &Creation, runtime: &Runtime) -> Result<Purpose> {
-    let may_map = creation.flavor == Flavor::Shared
-        || runtime.settings.transports.allowed.has(Transport::Shm);
+    let may_map =
+        creation.flavor == Flavor::Shared || runtime.settings.transports.allowed.has_local();
     let is_alone = !may_map || creation.comm.is_alone_on_host()?;
     Ok(if is_alone { Purpose::PrivateData } else { Purpose::Data })
 }
 
 impl Drop for Local {
     fn drop(&mut self) {
-        self.runtime.dispatcher.remove_window(self.id);
-        self.window.keys.clear();
+        self.runtime.dispatcher.remove_window(self.window.id);
+        self.window.exports.clear();
     }
 }

@@ -9,7 +9,6 @@ mod explain;
 mod fabric;
 mod local;
 mod outcome;
-mod peers;
 mod placement;
 mod step_aside;
 mod version;
@@ -17,19 +16,18 @@ mod version;
 pub use local::Local;
 
 use super::hints::{self, Hints, NicHints};
-use super::{ReusableKeys, Window};
+use super::{Peers, ReusableKeys, Window};
 use crate::epoch::Epochs;
-use crate::message::WindowId;
-use crate::path::DataPath;
+use crate::path::{NicUse, Part, Path, Placement};
 use crate::runtime::{PeerTable, Runtime};
 use crate::settings::Checks;
-use crate::shared::RegionWriter;
-use crate::sync::lock_history;
+use crate::shared::MAX_NIC_LOCK_RANKS;
+use crate::sync::{self, lock_history};
 use ferry_ffi::{Created, Creation, Flavor, Result, WinRef, say, say_once};
 use ferry_transport::api::ProcessId;
-use ferry_transport::memory::{Block, Fit, Location};
+use ferry_transport::memory::Fit;
 use outcome::{Failure, Outcome};
-use placement::{Demand, Placement};
+use placement::Demand;
 use std::sync::Arc;
 use step_aside::{Circumstances, Reason};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
@@ -47,12 +45,7 @@ pub struct WindowDescriptor {
     unmappings: u32,
     guessed_table: u64,
     process: ProcessId,
-    control: Location,
-    memory: Location,
-    base: usize,
-    size: usize,
-    unit: i32,
-    window: WindowId,
+    part: Part,
     demand: Demand,
     circumstances: Circumstances,
     asks_for_races: u8,
@@ -88,7 +81,7 @@ pub fn create(
                 }
                 window = build(creation).map_err(|failure| failure.report(creation))?.0;
             }
-            reason.note_staying(creation, window.peers.table());
+            reason.note_staying(creation, &window.peers.table);
             window
         }
         Err(Failure::Unable { error, is_own }) => {
@@ -124,19 +117,18 @@ fn build(creation: &Creation) -> Result<(Window, Option<Reason>), Failure> {
 }
 
 /// Returns the address of this rank's memory.
-fn finish(Window { peers, local, flavor, .. }: &Window, creation: &Creation) -> usize {
-    if peers.table().uses_network() {
-        local.window.local_peers.get_or_init(|| peers.on_this_host().collect());
+fn finish(Window { peers, local, flavor, epochs, win, .. }: &Window, creation: &Creation) -> usize {
+    if local.runtime.settings.is_observed() {
+        sync::watch_waits(peers, epochs, local.runtime.id, *win);
+    }
+    if peers.table.uses_network() {
+        // Other hosts may ask for the gate and the lock from here on.
+        peers.on_this_host();
     }
     if local.runtime.settings.verbose {
         explain::explain_paths(*flavor, peers, &local.runtime);
     }
-    if *flavor == Flavor::Dynamic && peers.table().mapped.len() > 1 {
-        // SAFETY: the block is this rank's, and `local` drops the writer first.
-        let writer = unsafe { RegionWriter::new(local.window.control, local.runtime.heap.clone()) };
-        local.regions.get_or_init(|| Box::new(writer.into()));
-    }
-    if let DataPath::Mapped { base } = peers.own().data { base } else { creation.base }
+    if peers.own().path == Path::Mapped { peers.own().base } else { creation.base }
 }
 
 fn attempt(
@@ -179,7 +171,18 @@ fn attempt(
         if table.uses_network() {
             local.start_agent()?;
         }
-        peers::connect(creation.flavor, placement, nic, &local, &table, &descriptors)
+        let parts = Vec::from_iter(descriptors.iter().map(|it| it.part));
+        let has_nics = !table.loopbacks.is_empty();
+        let nic = NicUse {
+            atomics: has_nics && nic.atomics != 0 && parts.iter().all(|it| it.is_on_device == 0),
+            locks: has_nics
+                && nic.locks != 0
+                && parts.len() <= MAX_NIC_LOCK_RANKS
+                && local.add_nic_lock()?,
+        };
+        let (window, dispatcher) = (local.window.clone(), local.runtime.dispatcher.clone());
+        // SAFETY: each rank has described its own part, and keeps that until the barrier of `MPI_Win_free`.
+        unsafe { Peers::new(table, window, dispatcher, (creation.flavor, placement, nic), &parts) }
     });
     let peers = if is_routine {
         mapped.inspect_err(|error| error.print())?
@@ -188,21 +191,21 @@ fn attempt(
         Outcome::of_all(mapped, outcomes.into_iter())?
     };
     if !is_routine {
-        peers.table().note_mapped(local.blocks(), unmappings);
-        local.runtime.tables.remember(comm, peers.table().clone());
+        peers.table.note_mapped(local.arenas, unmappings);
+        local.runtime.tables.remember(comm, peers.table.clone());
     }
     let epochs = Epochs {
         access: Default::default(),
         is_multithreaded: creation.mpi.is_multithreaded(),
-        control: local.window.control,
-        gate: peers[peers.table().mapped[0]].control.expect("the rank is mapped"),
+        control: local.window.control.clone(),
+        gate: peers[peers.table.mapped[0]].control.clone().expect("the rank is mapped"),
         exclusive_side: !lock_history::starts_exclusive(
             descriptors.iter().map(|it| it.lock_history),
         ),
     };
     let (flush_all_budget, active, keys) = Default::default();
     let (flavor, has_nic_hints) = (creation.flavor, own_nic.any());
-    let reason = Reason::find(peers.table(), descriptors.iter().map(|it| it.circumstances));
+    let reason = Reason::find(&peers.table, descriptors.iter().map(|it| it.circumstances));
     let window = Window {
         epochs,
         flush_all_budget,
@@ -238,33 +241,21 @@ fn agree_on_races(descriptors: &[WindowDescriptor], own: usize) -> bool {
 
 impl WindowDescriptor {
     fn new(creation: &Creation, nic: NicHints, local: &Local, guess: Option<&PeerTable>) -> Self {
-        let control = local.control.location();
-        let memory = local.memory.as_ref().map(Block::location);
-        let mapped_as_of =
-            guess.and_then(|table| table.mapped_as_of(memory.into_iter().chain([control])));
+        let mapped_as_of = guess.and_then(|table| table.mapped_as_of(local.arenas));
         Self {
             outcome: Outcome::default(),
             nic,
             lock_history: lock_history::summary(),
             was_mapped: mapped_as_of.is_some().into(),
             mapped_as_of: mapped_as_of.unwrap_or(0),
-            unmappings: local.runtime.node.unmappings(),
+            unmappings: local.runtime.heap.unmappings(),
             guessed_table: guess.map_or(0, |table| table.fingerprint),
-            process: local.runtime.node.address().id,
-            control,
-            memory: memory.unwrap_or_else(|| local.locate(creation.base, creation.size)),
-            base: creation.base,
-            size: creation.size,
-            unit: creation.displacement_unit,
-            window: local.id,
+            process: local.runtime.id,
+            part: local.part,
             demand: local.demand,
             circumstances: Circumstances::new(creation, local),
             asks_for_races: (local.runtime.settings.checks == Checks::Races).into(),
             padding: [0; 2],
         }
-    }
-
-    fn is_on_device(&self) -> bool {
-        self.circumstances.is_on_device != 0
     }
 }

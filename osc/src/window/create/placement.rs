@@ -1,6 +1,7 @@
 //! Decides which rank allocates what, and whether the host has that much memory.
 
 use super::version;
+use crate::path::Placement;
 use crate::runtime::Runtime;
 use ferry_ffi::{Creation, Flavor, Result, error};
 use ferry_transport::memory::{self, Limits};
@@ -8,16 +9,6 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 /// Reading how much memory is free costs more than a small window does.
 const CHECK_FREE_MEMORY_FROM: usize = 64 << 20;
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Placement {
-    /// In the user's memory.
-    Given,
-    /// In a block of each rank's own.
-    Separate,
-    /// One after another, in a block of the first rank that has any bytes.
-    Together { owner: usize, total: usize },
-}
 
 impl Placement {
     /// Collective for shared windows.

@@ -90,8 +90,9 @@ impl Reason {
         mut all: impl Iterator<Item = Circumstances> + Clone,
     ) -> Option<Self> {
         let is_free = table.hosts.len() > 1 && all.clone().all(|it| it.asks_for_network == 0);
+        let has_slow_way = table.transports.iter().any(|it| !it.is_local() && !it.has_rma());
         // Machines with the others often have a slower RoCE port too, for storage or management.
-        let counts = |&it: &Fabric| it != Fabric::Iwarp || table.transports.has(Transport::Tcp);
+        let counts = |&it: &Fabric| it != Fabric::Iwarp || has_slow_way;
         let fabric_of = |(rank, it): (usize, Circumstances)| {
             Some((rank, Fabric::from_code(it.fabric).filter(counts)?))
         };

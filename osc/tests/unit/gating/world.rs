@@ -299,6 +299,6 @@ impl Locks for &Rank<'_, '_> {
     }
 
     fn pause(&self, waited: Duration) {
-        self.sleep(crate::runtime::wait::pause_after(waited) + Duration::from_nanos(100));
+        self.sleep(crate::wait::pause_after(waited) + Duration::from_nanos(100));
     }
 }

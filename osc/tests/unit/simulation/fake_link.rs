@@ -1,11 +1,12 @@
 //! A link that delivers late, reads payloads late, and often has no room.
 
-use super::fake_rma::{FakeDomain, FakeQueue};
+use super::fake_provider::{FakeProvider, Kind};
+use super::fake_rma::FakeQueue;
 use crate::message::Dispatcher;
 use fastrand::Rng;
 use ferry_transport::api::{
-    Arriving, Fill, Full, Handler, Link, MessageSizes, Payload, PayloadToken, ProcessId,
-    Reservation, Rma, Sender, Serial, SingleCopy,
+    Arriving, Direction, Fill, Full, Handler, Import, Key, Link, Mapping, MessageSizes, Payload,
+    PayloadToken, ProcessId, Reservation, Rma, Sender, Serial, SingleCopy,
 };
 use parking_lot::Mutex;
 use std::collections::VecDeque;
@@ -30,6 +31,9 @@ pub struct Traffic {
     pub refusals: usize,
     pub single_copies: usize,
     pub bytes_in_place: usize,
+    /// Each import that is mapped holds a reference.
+    pub mappings: Arc<()>,
+    pub imports: usize,
 }
 
 pub struct FakeLink {
@@ -37,6 +41,7 @@ pub struct FakeLink {
     ids: [ProcessId; 2],
     dispatchers: [Weak<Dispatcher>; 2],
     sizes: MessageSizes,
+    is_local: bool,
     pub queue: Option<FakeQueue>,
     pub traffic: Mutex<Traffic>,
     failure: OnceLock<()>,
@@ -44,18 +49,26 @@ pub struct FakeLink {
 }
 
 impl FakeLink {
-    pub fn new(
-        ranks: [usize; 2],
-        dispatchers: [Arc<Dispatcher>; 2],
-        sizes: MessageSizes,
-        rma: Option<[FakeDomain; 2]>,
-        mut rng: Rng,
-    ) -> Arc<Self> {
-        let (ids, dispatchers) =
-            (ranks.map(|it| 100 + it as u64), dispatchers.each_ref().map(Arc::downgrade));
-        let (queue, (traffic, failure)) =
-            (rma.map(|it| FakeQueue::new(it, rng.fork())), Default::default());
-        Arc::new(Self { ids, dispatchers, sizes, queue, traffic, failure, rng: rng.into() })
+    pub fn new(ends: [&FakeProvider; 2], sizes: MessageSizes, mut rng: Rng) -> Arc<Self> {
+        let (ids, dispatchers) = (ends.map(|it| it.id), ends.map(|it| it.dispatcher.clone()));
+        let queue = match ends.map(|it| it.kind.clone()) {
+            [Kind::Remote(Some(from)), Kind::Remote(Some(to))] => {
+                Some(FakeQueue::new([from, to], rng.fork()))
+            }
+            _ => None,
+        };
+        let (is_local, (traffic, failure)) =
+            (matches!(ends[0].kind, Kind::Local { .. }), Default::default());
+        Arc::new(Self {
+            ids,
+            dispatchers,
+            sizes,
+            is_local,
+            queue,
+            traffic,
+            failure,
+            rng: rng.into(),
+        })
     }
 
     /// Replies that are on their way still come.
@@ -124,16 +137,6 @@ impl FakeLink {
         }
         self.traffic.lock().bytes_in_place += length - message.0.len();
         message.0
-    }
-
-    unsafe fn copy(&self, to: usize, from: usize, bytes: usize) -> io::Result<()> {
-        if self.one_in(30) {
-            return Err(io::ErrorKind::PermissionDenied.into());
-        }
-        self.traffic.lock().single_copies += 1;
-        // SAFETY: passed on.
-        unsafe { (to as *mut u8).copy_from(from as _, bytes) };
-        Ok(())
     }
 }
 
@@ -206,24 +209,50 @@ impl Link for FakeLink {
         self.failure.get().map(|()| "the test has cut its link")
     }
 
+    fn import(&self, key: Key, _: bool) -> ferry_transport::Result<(Import, Option<Mapping>)> {
+        let mut traffic = self.traffic.lock();
+        traffic.imports += usize::from(key != Key::NONE);
+        Ok(match (self.is_local, key) {
+            (true, Key::NONE) => (Import::Copy, None),
+            (true, _) => (
+                Import::Mapped(!key.0[2] as usize),
+                Some(Mapping::new(Box::new(traffic.mappings.clone()))),
+            ),
+            (false, Key::NONE) => (Import::Nothing, None),
+            (false, _) => (Import::Rma(key), None),
+        })
+    }
+
+    fn single_copy(&self) -> Result<&dyn SingleCopy, &str> {
+        if self.is_local { Ok(self) } else { Err("it is on another host") }
+    }
+
     fn open_rma(&self) -> Option<Box<dyn Rma>> {
         Some(Box::new(self.queue.clone()?))
     }
 }
 
 impl SingleCopy for FakeLink {
-    unsafe fn read(&self, remote: usize, local: usize, bytes: usize) -> io::Result<()> {
-        // SAFETY: passed on.
-        unsafe { self.copy(local, remote, bytes) }
-    }
-
     /// The target may take its half of a split copy meanwhile.
-    unsafe fn write(&self, remote: usize, local: usize, bytes: usize) -> io::Result<()> {
+    unsafe fn copy(
+        &self,
+        direction: Direction,
+        remote: usize,
+        local: usize,
+        bytes: usize,
+    ) -> io::Result<()> {
         if bytes > 4096 && self.one_in(2) {
             self.deliver_request();
         }
-        // SAFETY: passed on.
-        unsafe { self.copy(remote, local, bytes) }
+        if self.one_in(30) {
+            return Err(io::ErrorKind::PermissionDenied.into());
+        }
+        self.traffic.lock().single_copies += 1;
+        let (to, from) =
+            if direction == Direction::Put { (remote, local) } else { (local, remote) };
+        // SAFETY: both are in this process, and the caller's to use.
+        unsafe { (to as *mut u8).copy_from(from as _, bytes) };
+        Ok(())
     }
 
     fn pays_from(&self) -> usize {

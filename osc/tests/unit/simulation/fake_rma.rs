@@ -4,8 +4,8 @@
 
 use fastrand::Rng;
 use ferry_transport::api::{
-    Access, Atomic, Capabilities, Destination, Direction, Full, Order, Registration, RemoteAddress,
-    RemoteKey, Rma, RmaDomain, RmaOp, Serial,
+    Access, Atomic, Capabilities, Destination, Direction, Full, Key, Order, Registration,
+    RemoteAddress, Rma, RmaDomain, RmaOp, Serial,
 };
 use ferry_transport::{Error, Result};
 use parking_lot::Mutex;
@@ -50,11 +50,7 @@ impl FakeDomain {
         keys.last += 1;
         keys.live.insert(keys.last, (bytes, access));
         let _resources = Box::new(LiveKey(self.clone(), keys.last, word));
-        Registration {
-            remote_key: RemoteKey([keys.last, !keys.last]),
-            local_key: keys.last,
-            _resources,
-        }
+        Registration { key: Key([keys.last, !keys.last, 0, 1]), local_key: keys.last, _resources }
     }
 
     fn address_of(&self, RemoteAddress { key, offset }: RemoteAddress, bytes: usize) -> usize {

@@ -2,25 +2,33 @@
 //! `sync` and `path` down runs as it does under MPI: each wait gives the transport a step.
 
 pub mod fake_link;
+pub mod fake_provider;
 mod fake_rma;
 mod model;
 mod tests;
 
 use crate::epoch::Epochs;
-use crate::message::{Bounds, Dispatcher, SharedDomain, TargetWindow};
-use crate::path::{AtomicPath, DataPath, LockPath, Peer, PeerList, PeerRef, Peers};
-use crate::runtime::{Connection, PeerTable};
-use crate::shared::Control;
+use crate::memory::Op;
+use crate::memory::layout::Place;
+use crate::message::{Bounds, Dispatcher, TargetWindow};
+use crate::path::{CheckedOp, NicUse, Part, Path, Peers, Placement};
+use crate::runtime::{Member, PeerTable};
+use crate::shared::{Control, Regions};
 use crate::sync::WindowLocks;
-use crossbeam_utils::CachePadded;
 use fake_link::FakeLink;
+use fake_provider::{Fabric, FakeProvider, Kind};
 use fake_rma::FakeDomain;
 use fastrand::Rng;
-use ferry_ffi::InsideMpi;
-use ferry_transport::api::{Capabilities, Link, MessageSizes, Order, RmaDomain, Transport};
+use ferry_ffi::{Flavor, InsideMpi, Result};
+use ferry_transport::api::{
+    Capabilities, Key, Link, Mapping, MessageSizes, Order, Provider, Providers, Transports,
+};
+use ferry_transport::memory::{Fit, Heap, Purpose};
 use std::cell::{Cell, RefCell};
+use std::ops::Range;
 use std::rc::{Rc, Weak};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 const RANKS: usize = 3;
 /// Of each rank's window.
@@ -63,17 +71,26 @@ fn mpi() -> InsideMpi<'static> {
 #[derive(Clone, Copy, Debug)]
 struct Setup {
     seed: u64,
-    /// To every other rank. The address in it does not count.
-    path: DataPath,
+    /// To every other rank.
+    path: Path,
     order: Order,
     uses_nic: bool,
     is_dynamic: bool,
+}
+
+impl Setup {
+    /// If not, every rank is on a host of its own.
+    fn is_one_host(&self) -> bool {
+        matches!(self.path, Path::Copy | Path::Mapped)
+    }
 }
 
 struct Rank {
     peers: Peers,
     epochs: Epochs,
     domain: FakeDomain,
+    /// The one that reaches the other ranks.
+    provider: Arc<FakeProvider>,
     /// The address of its memory, and the window offset of that.
     base: usize,
     first: usize,
@@ -85,13 +102,10 @@ struct World {
     setup: Setup,
     rng: RefCell<Rng>,
     ranks: Vec<Rank>,
-    /// By origin, and then by target. That from a rank to itself is its loopback.
-    links: Vec<Vec<Arc<FakeLink>>>,
     steps: Cell<usize>,
     /// What another rank does at a later step, in the middle of whatever waits then.
     task: RefCell<Option<(usize, Task)>>,
     _memory: Vec<Vec<u64>>,
-    _blocks: Vec<Vec<CachePadded<[u8; 128]>>>,
 }
 
 impl World {
@@ -112,76 +126,110 @@ impl World {
             reserved: 4608,
         };
         let mut memory = vec![vec![0_u64; WORDS]; RANKS];
-        let mut blocks =
-            vec![vec![CachePadded::new([0_u8; 128]); Control::bytes(RANKS).div_ceil(128)]; RANKS];
-        let bases = Vec::from_iter(memory.iter_mut().map(|it| it.as_mut_ptr() as usize));
-        // SAFETY: each block is aligned, zeroed and long enough, and outlives the ranks.
-        let controls = Vec::from_iter(
-            blocks.iter_mut().map(|it| unsafe { Control::at(it.as_mut_ptr() as usize) }),
-        );
-        let domains = [(); RANKS].map(|()| FakeDomain::new(capabilities, rng.fork()));
-        let dispatchers = [(); RANKS].map(|()| Arc::new(Dispatcher::new(Box::new(|| {}))));
-        let mut link = |from: usize, to: usize| {
-            let rma =
-                (setup.path == DataPath::Rma).then(|| [from, to].map(|it| domains[it].clone()));
-            FakeLink::new(
-                [from, to],
-                [from, to].map(|it| dispatchers[it].clone()),
-                sizes,
-                rma,
-                rng.fork(),
-            )
-        };
-        let links = Vec::from_iter(
-            (0..RANKS).map(|from| Vec::from_iter((0..RANKS).map(|to| link(from, to)))),
-        );
-
-        let rank = |rank: usize| {
-            let (base, domain) = (bases[rank], domains[rank].clone());
-            let bounds = match setup.is_dynamic {
-                true => Bounds::Attached(Default::default()),
-                false => Bounds::Fixed { base, size: 8 * WORDS },
-            };
-            let shared_domain =
-                SharedDomain::new((Box::new(domain.clone()) as Box<dyn RmaDomain>).into());
-            // SAFETY: the memory and the block outlive the ranks.
-            let window = unsafe { TargetWindow::new(bounds, controls[rank], RANKS, shared_domain) };
-            let (id, window) = dispatchers[rank].add_window(window);
+        let (fabric, heap) = (Fabric::default(), Arc::<Heap>::default());
+        let start = |(rank, memory): (usize, &mut Vec<u64>)| {
+            let (base, domain) =
+                (memory.as_mut_ptr() as usize, FakeDomain::new(capabilities, rng.fork()));
+            let dispatcher = Arc::new(Dispatcher::new(|| {}));
+            let kinds = [
+                Kind::Local { maps_all: setup.path == Path::Mapped },
+                Kind::Remote((setup.path == Path::Rma).then(|| domain.clone())),
+            ];
+            let [local, remote] = kinds.map(|kind| {
+                FakeProvider::new(100 + rank as u64, kind, &dispatcher, sizes, &fabric, rng.fork())
+            });
+            let providers = Providers::new(local.clone());
+            providers.remote.get_or_init(|| remote.clone());
+            providers.are_polled.store(true, Relaxed);
+            let window = target_window(
+                &heap,
+                providers,
+                rank,
+                (!setup.is_dynamic).then_some(base..base + 8 * WORDS),
+            );
+            let window = dispatcher.add_window(window);
             if setup.is_dynamic {
-                // SAFETY: likewise.
-                unsafe { window.attach(base, 8 * WORDS) }.unwrap();
+                // SAFETY: the memory outlives the ranks.
+                unsafe { window.attach(base, 8 * WORDS, true) }.unwrap();
             }
             if setup.uses_nic {
-                *window.keys.lock_word.lock() = Some(domain.word());
+                *window.exports.lock_word.lock() = Some(domain.word());
             }
-            let all = peer_list(setup, rank, &links[rank], &bases, &controls);
-            // SAFETY: likewise.
-            let peers = unsafe { Peers::new(all, id, window, dispatchers[rank].clone(), None) };
-            peers.window.local_peers.get_or_init(|| peers.on_this_host().collect());
-            let (control, access) = (controls[rank], Default::default());
-            let epochs = Epochs {
-                access,
-                is_multithreaded: false,
-                control,
-                gate: control,
-                exclusive_side: true,
-            };
-            let first = if setup.is_dynamic { base } else { 0 };
-            Rank { peers, epochs, domain, base, first }
+            (window, dispatcher, domain, if setup.is_one_host() { local } else { remote }, base)
         };
-        let (ranks, (steps, task)) = ((0..RANKS).map(rank).collect(), Default::default());
-        let world = Rc::new(Self {
-            setup,
-            rng: rng.into(),
-            ranks,
-            links,
-            steps,
-            task,
-            _memory: memory,
-            _blocks: blocks,
-        });
+        let started = Vec::from_iter(memory.iter_mut().enumerate().map(start));
+        let describe = |(window, .., base): &(Arc<TargetWindow>, _, _, _, usize)| {
+            let Providers { local, remote, .. } = &*window.providers;
+            // SAFETY: the control block and the memory outlive the ranks.
+            let export = |start: usize, is_programs| unsafe {
+                local.export(start..start + 1, is_programs).unwrap().key
+            };
+            let (memory, base) =
+                if setup.is_dynamic { (Key::NONE, 0) } else { (export(*base, true), *base) };
+            let control = export(std::ptr::from_ref(&*window.control).addr(), false);
+            let (host, allowed) =
+                (if setup.is_one_host() { 0 } else { window.rank }, Transports::parse("").unwrap());
+            (
+                Member {
+                    host,
+                    allowed,
+                    local: local.address(),
+                    remote: remote.get().unwrap().address(),
+                },
+                Part {
+                    control,
+                    memory,
+                    base,
+                    size: 8 * WORDS,
+                    is_on_device: 0,
+                    unit: 1,
+                    window: window.id,
+                },
+            )
+        };
+        let (members, parts): (Vec<_>, Vec<_>) = started.iter().map(describe).unzip();
+        let connect =
+            |(window, dispatcher, domain, provider, base): (Arc<TargetWindow>, _, _, _, _)| {
+                let mut table =
+                    PeerTable::connect(window.rank, &members, &window.providers, None).unwrap();
+                table.is_oversubscribed = false;
+                let flavor = if setup.is_dynamic { Flavor::Dynamic } else { Flavor::Create };
+                let how = (
+                    flavor,
+                    Placement::Given,
+                    NicUse { atomics: setup.uses_nic, locks: setup.uses_nic },
+                );
+                // SAFETY: the parts are the ranks' own.
+                let peers =
+                    unsafe { Peers::new(table.into(), window, dispatcher, how, &parts) }.unwrap();
+                let (control, gate) =
+                    (peers.window.control.clone(), peers.on_this_host()[0].control.clone());
+                let epochs = Epochs {
+                    access: Default::default(),
+                    is_multithreaded: false,
+                    control,
+                    gate,
+                    exclusive_side: true,
+                };
+                Rank {
+                    peers,
+                    epochs,
+                    domain,
+                    provider,
+                    base,
+                    first: if setup.is_dynamic { base } else { 0 },
+                }
+            };
+        let (ranks, (steps, task)) =
+            (started.iter().cloned().map(connect).collect(), Default::default());
+        let world = Rc::new(Self { setup, rng: rng.into(), ranks, steps, task, _memory: memory });
         WORLD.set(Rc::downgrade(&world));
         world
+    }
+
+    /// That from a rank to itself is its loopback.
+    fn link(&self, from: usize, to: usize) -> Arc<FakeLink> {
+        self.ranks[from].provider.links.lock()[&self.ranks[to].provider.id].clone()
     }
 
     fn below(&self, limit: usize) -> usize {
@@ -192,8 +240,8 @@ impl World {
     fn step(&self) {
         self.steps.set(self.steps.get() + 1);
         assert!(self.steps.get() < HANG, "{:?} hangs", self.setup);
-        let (links, first) = (self.links.iter().flatten().cycle(), self.below(RANKS * RANKS));
-        links.skip(first).take(RANKS * RANKS).any(|link| link.step());
+        let ranks = self.ranks.iter().cycle().skip(self.below(RANKS));
+        ranks.take(RANKS).any(|rank| rank.provider.poll() > 0);
         if let Some(rank) = self.ranks.get(self.below(8 * RANKS)) {
             rank.peers.dispatcher.backlog.advance(mpi());
             rank.peers.dispatcher.backlog.complete_requests(mpi());
@@ -208,8 +256,11 @@ impl World {
         self.task.replace(Some((self.steps.get() + steps, Box::new(task))));
     }
 
-    fn peer(&self, from: usize, to: usize) -> PeerRef<'_> {
-        PeerRef::new(mpi(), &self.ranks[from].peers, to)
+    /// # Safety
+    /// As for [`CheckedOp::new`].
+    unsafe fn issue(&self, from: usize, to: usize, op: &Op<impl Place>) -> Result<Path> {
+        // SAFETY: the test keeps the buffers.
+        unsafe { CheckedOp::new(mpi(), &self.ranks[from].peers, to, op) }.issue()
     }
 
     fn locks(&self, rank: usize) -> WindowLocks<'_> {
@@ -222,61 +273,27 @@ impl World {
     }
 }
 
-/// Every rank is on a host of its own, unless the path is single copy.
-fn peer_list(
-    setup: Setup,
-    own: usize,
-    links: &[Arc<FakeLink>],
-    bases: &[usize],
-    controls: &[Control],
-) -> PeerList {
-    let is_one_host = matches!(setup.path, DataPath::SingleCopy { .. });
-    let peer = |rank: usize| {
-        let base = if setup.is_dynamic { 0 } else { bases[rank] };
-        Peer {
-            is_flushed_at_once: false,
-            data: match setup.path {
-                _ if rank == own && setup.is_dynamic => DataPath::Regions,
-                _ if rank == own => DataPath::Mapped { base },
-                DataPath::SingleCopy { .. } => DataPath::SingleCopy { remote_base: base },
-                path => path,
-            },
-            lock: match rank == own || is_one_host {
-                _ if setup.uses_nic => LockPath::Nic,
-                true => LockPath::Mapped,
-                false => LockPath::Proxy,
-            },
-            atomics: if setup.uses_nic { AtomicPath::Nic } else { AtomicPath::Cpu },
-            size: if setup.is_dynamic { isize::MAX as usize } else { 8 * WORDS },
-            unit: 1,
-            control: (rank == own || is_one_host).then_some(controls[rank]),
-            // The first window of each dispatcher.
-            window: 1,
-            hold: Default::default(),
-            budget: Default::default(),
-            posts_used: Default::default(),
-            offers_to_skip: Default::default(),
-            origin: Default::default(),
-        }
+/// One that reaches nobody, and can export all memory.
+pub fn idle_provider() -> Arc<dyn Provider> {
+    let sizes = MessageSizes { piece: 0, batch: 0, batch_entries: 0, batched: 0, reserved: 0 };
+    let (dispatcher, kind) = (Arc::new(Dispatcher::new(|| {})), Kind::Local { maps_all: true });
+    FakeProvider::new(0, kind, &dispatcher, sizes, &Fabric::default(), Rng::with_seed(0))
+}
+
+/// A rank's part of a window on those addresses, which must outlive it, or else of a dynamic one.
+pub fn target_window(
+    heap: &Arc<Heap>,
+    providers: Arc<Providers>,
+    rank: usize,
+    memory: Option<Range<usize>>,
+) -> TargetWindow {
+    let block = heap.allocate(Control::bytes(RANKS), 1, Purpose::Control, Fit::Roomy).unwrap();
+    // SAFETY: the block is aligned, zeroed and long enough.
+    let control = unsafe { Control::new(block.address(), Mapping::new(Box::new(block))) };
+    let bounds = match memory {
+        Some(bytes) => Bounds::Fixed { base: bytes.start, size: bytes.len() },
+        None => Bounds::Attached(Box::new(Regions::new(control.clone(), heap.clone()).into())),
     };
-    let connection = |rank: usize| Connection {
-        link: links[rank].clone(),
-        transport: Transport::Tcp,
-        is_same_host: is_one_host,
-        shm: None,
-        single_copy: Ok(links[rank].clone()),
-    };
-    let mut table = PeerTable::default();
-    table.rank = own;
-    table.connections = (0..RANKS).map(|rank| (rank != own).then(|| connection(rank))).collect();
-    table.mapped = vec![own];
-    table.shm_groups = (0..RANKS).map(|rank| vec![rank]).collect();
-    table.loopbacks = vec![links[own].clone() as Arc<dyn Link>];
-    PeerList {
-        list: (0..RANKS).map(peer).collect(),
-        table: table.into(),
-        common_block: None,
-        are_exposed: false.into(),
-        keeps_pages_up_to: 0,
-    }
+    // SAFETY: the test keeps the memory.
+    unsafe { TargetWindow::new(bounds, control, [rank, RANKS], providers) }
 }

@@ -4,11 +4,12 @@ use super::{RANKS, WORDS, World, mpi};
 use crate::memory::layout::{EncodedRuns, Run, RunEncoder};
 use crate::memory::reduce::{Element, Reduction};
 use crate::memory::{Action, Op};
-use crate::path::DataPath;
+use crate::path::Path;
 use ferry_ffi::{Basic, Family, FlushScope, ReduceOp, Result};
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 pub const SHARE: usize = WORDS / RANKS;
 /// In the words of a buffer that no operation may write.
@@ -53,7 +54,7 @@ impl Stream {
     }
 
     /// Operations crowd into the first words of the share, so that their order matters.
-    pub fn issue_random(&mut self, world: &World) -> Result<DataPath> {
+    pub fn issue_random(&mut self, world: &World) -> Result<Path> {
         let ops = [ReduceOp::Sum, ReduceOp::Max, ReduceOp::Replace, ReduceOp::NoOp];
         let action = match world.below(10) {
             0..4 => Action::Put,
@@ -104,14 +105,13 @@ impl Stream {
         let (operand, result) =
             (buffers.operand.as_ptr() as usize, buffers.result.as_mut_ptr() as usize);
         self.buffers.push(buffers);
-        let peer = world.peer(self.from, self.to);
         if blocks == 1 && gap == 1 {
             let op = Op {
                 compare: operand + 8,
                 ..Op::dense(action, first + 8 * start, bytes, operand, result)
             };
             // SAFETY: the target is in the share, and the buffers are kept until a flush.
-            return unsafe { peer.issue(&op) };
+            return unsafe { world.issue(self.from, self.to, &op) };
         }
         let local = |start| {
             RunEncoder::from_iter([Run {
@@ -126,20 +126,24 @@ impl Stream {
         let target = (EncodedRuns::new(target.as_bytes()), span_of(first, &words));
         // SAFETY: likewise.
         unsafe {
-            peer.issue(&Op::new(
-                action,
-                bytes,
-                target,
-                EncodedRuns::new(operand.as_bytes()),
-                EncodedRuns::new(result.as_bytes()),
-            ))
+            world.issue(
+                self.from,
+                self.to,
+                &Op::new(
+                    action,
+                    bytes,
+                    target,
+                    EncodedRuns::new(operand.as_bytes()),
+                    EncodedRuns::new(result.as_bytes()),
+                ),
+            )
         }
     }
 
     /// As a request call does. Its completion checks the result of the last operation.
     pub fn track(&mut self, world: &World) {
-        let Some((channel, last)) =
-            world.ranks[self.from].peers[self.to].used_channel(mpi()).zip(self.buffers.last())
+        let Some((origin, last)) =
+            world.ranks[self.from].peers[self.to].origin.get().zip(self.buffers.last())
         else {
             return;
         };
@@ -155,7 +159,7 @@ impl Stream {
                 open.fetch_sub(1, Relaxed);
             }) as _)
         };
-        channel.origin.track(channel.send(FlushScope::Origin), start).unwrap();
+        origin.track(origin.send(mpi(), FlushScope::Origin), start).unwrap();
     }
 
     /// Follows a flush. The operands are spoilt, as a program would reuse them.

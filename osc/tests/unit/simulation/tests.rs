@@ -7,17 +7,13 @@ use ferry_ffi::LockKind::{Exclusive, Shared};
 use ferry_ffi::{Class, FlushScope, ReduceOp};
 use std::sync::atomic::Ordering::Relaxed;
 
-const SINGLE_COPY: DataPath = DataPath::SingleCopy { remote_base: 0 };
-
 /// Every kind of set-up, with a few seeds or as many as `FERRY_SEEDS` says.
 fn setups(quick: u64) -> impl Iterator<Item = Setup> {
     let seeds = std::env::var("FERRY_SEEDS").map_or(quick, |count| count.parse().unwrap());
     let rma = [Order::None, Order::Operations, Order::Messages]
-        .map(|order| [false, true].map(|nic| (DataPath::Rma, order, nic)));
-    let kinds = [[DataPath::Messages, SINGLE_COPY].map(|path| (path, Order::None, false))]
-        .into_iter()
-        .chain(rma);
-    kinds.flatten().flat_map(move |(path, order, uses_nic)| {
+        .map(|order| [false, true].map(|nic| (Path::Rma, order, nic)));
+    let others = [Path::Messages, Path::Copy, Path::Mapped].map(|path| (path, Order::None, false));
+    others.into_iter().chain(rma.into_iter().flatten()).flat_map(move |(path, order, uses_nic)| {
         (0..seeds).map(move |seed| Setup { seed, path, order, uses_nic, is_dynamic: seed % 2 == 1 })
     })
 }
@@ -49,7 +45,8 @@ fn fuzzed_operations_take_effect_in_order_on_every_path() {
             rank.peers.flush_all(mpi(), FlushScope::Target).unwrap();
             streams.iter_mut().for_each(|stream| stream.check(&world, FlushScope::Target));
         }
-        for link in world.links.iter().flatten() {
+        for link in world.ranks.iter().flat_map(|it| it.provider.links.lock().clone().into_values())
+        {
             let (traffic, overtakings) =
                 (link.traffic.lock(), link.queue.as_ref().map_or(0, |it| it.state().overtakings));
             let new =
@@ -76,31 +73,25 @@ fn progress_alone_finishes_what_nobody_flushes_and_empties_the_backlog() {
 
 #[test]
 fn short_puts_share_a_message_or_need_none() {
-    for setup in setups(1).filter(|setup| setup.path != SINGLE_COPY) {
+    for setup in setups(1).filter(|setup| !setup.is_one_host()) {
         let (world, word) = (World::new(setup), 7_u64);
         let put = |at: usize| {
             // SAFETY: the word is in range, and its operand outlives the flush.
             unsafe {
-                world.peer(0, 1).issue(&Op::dense(
-                    Action::Put,
-                    8 * at,
-                    8,
-                    &raw const word as usize,
-                    0,
-                ))
+                world.issue(0, 1, &Op::dense(Action::Put, 8 * at, 8, &raw const word as usize, 0))
             }
             .unwrap()
         };
         put(0);
         world.ranks[0].peers[1].flush(mpi(), FlushScope::Target).unwrap();
-        let before = world.links[0][1].traffic.lock().calls;
+        let before = world.link(0, 1).traffic.lock().calls;
         assert!((0..16).all(|at| put(at) == setup.path));
         world.ranks[0].peers[1].flush(mpi(), FlushScope::Target).unwrap();
         assert_eq!(world.words(1)[..17], [&[7; 16][..], &[0]].concat());
-        let batches = 16_usize.div_ceil(world.links[0][1].sizes().batch_entries);
+        let batches = 16_usize.div_ceil(world.link(0, 1).sizes().batch_entries);
         assert_eq!(
-            world.links[0][1].traffic.lock().calls - before,
-            if setup.path == DataPath::Messages { batches } else { 0 }
+            world.link(0, 1).traffic.lock().calls - before,
+            if setup.path == Path::Messages { batches } else { 0 }
         );
     }
 }
@@ -119,7 +110,7 @@ fn fetch_and_add_from_every_rank_gives_each_number_once() {
                 &raw mut *result as usize,
             );
             // SAFETY: the word is in range, and the buffers outlive the flushes.
-            unsafe { world.peer(world.below(RANKS), 0).issue(&op) }.unwrap();
+            unsafe { world.issue(world.below(RANKS), 0, &op) }.unwrap();
             world.step();
         }
         world
@@ -146,13 +137,7 @@ fn an_access_past_the_attached_memory_is_refused_whole_and_the_next_works() {
             let start = world.ranks[to].first + 8 * (WORDS + 1 - words);
             // SAFETY: the operand outlives the flush, and the target checks the range.
             let issued = unsafe {
-                world.peer(0, to).issue(&Op::dense(
-                    action,
-                    start,
-                    8 * words,
-                    operand.as_ptr() as _,
-                    0,
-                ))
+                world.issue(0, to, &Op::dense(action, start, 8 * words, operand.as_ptr() as _, 0))
             };
             let error = issued
                 .and_then(|_| world.ranks[0].peers[to].flush(mpi(), FlushScope::Target))
@@ -171,7 +156,7 @@ fn an_access_past_the_attached_memory_is_refused_whole_and_the_next_works() {
 
 #[test]
 fn keys_die_with_a_detach_and_are_asked_for_again() {
-    for setup in setups(6).filter(|setup| setup.is_dynamic && setup.path == DataPath::Rma) {
+    for setup in setups(6).filter(|setup| setup.is_dynamic && setup.path == Path::Rma) {
         let (world, mut streams) = (World::new(setup), [0, 1, 2].map(|from| Stream::new(from, 1)));
         let Rank { peers, domain, base, .. } = &world.ranks[1];
         for _ in 0..4 {
@@ -181,10 +166,10 @@ fn keys_die_with_a_detach_and_are_asked_for_again() {
                 stream.flush(&world, FlushScope::Target);
             }
             assert_eq!(domain.live_keys(), 1 + usize::from(setup.uses_nic));
-            peers.revoke_keys(mpi(), &peers.window.detach(*base).unwrap().uncovered);
+            peers.revoke_keys(mpi(), &peers.window.detach(*base).unwrap(), true);
             assert_eq!(domain.live_keys(), usize::from(setup.uses_nic));
             // SAFETY: the memory outlives the window.
-            unsafe { peers.window.attach(*base, 8 * WORDS) }.unwrap();
+            unsafe { peers.window.attach(*base, 8 * WORDS, true) }.unwrap();
         }
     }
 }
@@ -192,9 +177,9 @@ fn keys_die_with_a_detach_and_are_asked_for_again() {
 #[test]
 fn a_lost_target_fails_every_flush_until_the_epoch_ends_and_touches_no_buffer_after_the_first() {
     let mut failures = 0;
-    for setup in setups(20).filter(|setup| setup.path != SINGLE_COPY) {
+    for setup in setups(20).filter(|setup| !setup.is_one_host()) {
         let (world, mut stream) = (World::new(setup), Stream::new(0, 1));
-        let (peer, link) = (&world.ranks[0].peers[1], world.links[0][1].clone());
+        let (peer, link) = (&world.ranks[0].peers[1], world.link(0, 1));
         world.after_steps(world.below(60), move |_| link.fail());
         let issue = |_| stream.issue_random(&world).map(|_| stream.track(&world));
         let outcome = (0..30).try_for_each(issue).and(peer.flush(mpi(), FlushScope::Target));
@@ -246,14 +231,14 @@ fn a_lock_on_any_path_waits_for_a_holder_that_conflicts_and_sees_its_operations(
 fn the_lock_of_a_lost_origin_goes_to_the_next() {
     let world = World::new(setups(1).next().unwrap());
     world.locks(1).acquire(0, Exclusive, |_| {}).unwrap();
-    world.after_steps(100, |world| world.links[1][0].fail());
+    world.after_steps(100, |world| world.link(1, 0).fail());
     assert_eq!(world.locks(2).acquire(0, Exclusive, |_| {}).unwrap(), Held::Exclusive);
     assert!(world.steps.get() >= 100);
 }
 
 #[test]
 fn an_exclusive_lock_waits_for_lock_all_on_another_host() {
-    for setup in setups(2).filter(|setup| setup.path != SINGLE_COPY) {
+    for setup in setups(2).filter(|setup| !setup.is_one_host()) {
         let (world, has_left) = (World::new(setup), Rc::new(Cell::new(false)));
         gating::lock_all(world.locks(2));
         let flag = has_left.clone();

@@ -12,7 +12,7 @@ pub mod reserve;
 use super::huge_pages::Candidate;
 use super::location::{self, ArenaLocation, ArenaMapping, Location};
 use super::segment::file::{self, Files};
-use super::segment::mapping::{Mapping, are_new_pages_locked, free_pages};
+use super::segment::mapping::{Pages, are_new_pages_locked, free_pages};
 use super::segment::{self, Segment};
 use crate::{Error, Result};
 use arena::{Arena, Class, SMALL};
@@ -24,6 +24,7 @@ use std::collections::BTreeMap;
 use std::io;
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 const FIRST_SEGMENT: usize = 4 << 20;
 /// Later segments triple the total, within these bounds, unless a block needs more.
@@ -97,7 +98,7 @@ pub struct Block {
 
 enum Source {
     Arena,
-    Private { _mapping: Box<Mapping> },
+    Private { _mapping: Box<Pages> },
 }
 
 impl Heap {
@@ -139,7 +140,7 @@ impl Heap {
         let mut state = self.state.lock();
         let (start, source) =
             if (purpose, fit) == (Purpose::PrivateData, Fit::Roomy) && bytes >= PRIVATE_FROM {
-                let mapping = Box::new(Mapping::private(room).map_err(refused)?);
+                let mapping = Box::new(Pages::private(room).map_err(refused)?);
                 let start = mapping.range().start.next_multiple_of(alignment);
                 (start, Source::Private { _mapping: mapping })
             } else {
@@ -168,11 +169,21 @@ impl Heap {
         state.arenas.values().filter(|it| it.used > 0).map(|it| it.range().clone()).collect()
     }
 
+    /// Changes whenever an arena of a peer is unmapped.
+    pub fn unmappings(&self) -> u32 {
+        self.reserve.unmappings.load(Relaxed)
+    }
+
+    /// Names this process to [`has_ended`](super::has_ended), for as long as its first block lives.
+    pub fn process_number(&self) -> i32 {
+        self.state.lock().segments[0].segment.id
+    }
+
     pub fn live_bytes(&self) -> usize {
         self.state.lock().live_bytes
     }
 
-    pub(crate) fn drop_reserve(&self) {
+    pub fn drop_reserve(&self) {
         let mut state = self.state.lock();
         while !state.empty.is_empty() {
             state.remove_oldest_empty();
@@ -233,7 +244,7 @@ impl State {
     }
 
     /// Returns the segment and the offset in it too.
-    fn map_anywhere(&mut self, length: usize) -> io::Result<(i32, usize, Mapping)> {
+    fn map_anywhere(&mut self, length: usize) -> io::Result<(i32, usize, Pages)> {
         for OwnSegment { segment, free, .. } in &mut self.segments {
             if let Some(offset) = free.take(length, 1) {
                 let mapping = segment.map_unused(offset..offset + length);
@@ -248,7 +259,7 @@ impl State {
         self.add_segment(length.max(roomy), length).map(|(id, mapping)| (id, 0, mapping))
     }
 
-    fn add_segment(&mut self, length: usize, mapped: usize) -> io::Result<(i32, Mapping)> {
+    fn add_segment(&mut self, length: usize, mapped: usize) -> io::Result<(i32, Pages)> {
         let (segment, mapping) = Segment::new(length, mapped, self.files)?;
         let (id, mut free) = (segment.id, FreeExtents::default());
         free.give(mapped..length);
@@ -288,12 +299,17 @@ impl Block {
         self.range.start
     }
 
-    pub fn location(&self) -> Location {
-        Location::of(self.range.clone())
+    pub fn range(&self) -> Range<usize> {
+        self.range.clone()
     }
 
-    pub(crate) fn length(&self) -> usize {
-        self.range.len()
+    pub(crate) fn location(&self) -> Location {
+        Location::of(self.range())
+    }
+
+    /// Names its arena among all that its heap ever has. Zero for private memory.
+    pub fn arena(&self) -> u32 {
+        self.location().arena.serial
     }
 
     /// Drops a block of [`Purpose::UninitialisedData`], which would otherwise keep its pages.

@@ -12,42 +12,16 @@ pub const LEAST_SHARE: usize = 4 << 20;
 /// Relaxed: the counts only steer caching, and publish nothing.
 #[derive(Default)]
 pub struct Reserve {
-    peers: AtomicUsize,
-    unmappings: AtomicU32,
-    mapped_bytes: AtomicUsize,
+    pub peers: AtomicUsize,
+    /// How often an arena of a peer has been unmapped, modulo 2^32.
+    pub unmappings: AtomicU32,
+    /// Of all peers' arenas.
+    pub mapped_bytes: AtomicUsize,
 }
 
 impl Reserve {
     /// For one heap.
     pub fn share(&self) -> usize {
         (TOTAL / (self.peers.load(Relaxed) + 1)).max(LEAST_SHARE)
-    }
-
-    pub fn set_peers(&self, peers: usize) {
-        self.peers.store(peers, Relaxed);
-    }
-
-    pub fn count_mapping(&self, bytes: usize) {
-        self.mapped_bytes.fetch_add(bytes, Relaxed);
-    }
-
-    pub fn count_unmapping(&self, bytes: usize) {
-        self.unmappings.fetch_add(1, Relaxed);
-        self.forget_mappings(bytes);
-    }
-
-    /// For the arenas of a peer that has ended, which no window will ask for again.
-    pub fn forget_mappings(&self, bytes: usize) {
-        self.mapped_bytes.fetch_sub(bytes, Relaxed);
-    }
-
-    /// Of all peers' arenas.
-    pub fn mapped_bytes(&self) -> usize {
-        self.mapped_bytes.load(Relaxed)
-    }
-
-    /// How often an arena of a peer has been unmapped, modulo 2^32.
-    pub fn unmappings(&self) -> u32 {
-        self.unmappings.load(Relaxed)
     }
 }

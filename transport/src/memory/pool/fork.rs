@@ -6,7 +6,7 @@
 use super::Pool;
 use crate::memory::find_resident;
 use crate::memory::segment::Segment;
-use crate::memory::segment::mapping::{Mapping, status};
+use crate::memory::segment::mapping::{Pages, status};
 use rustix::param::page_size;
 use std::cell::Cell;
 use std::io;
@@ -22,7 +22,7 @@ const PAGES_IN_PIECE: usize = 1024;
 /// descriptor, of which there may be none at the `fork`.
 pub struct Marker {
     id: i32,
-    mapping: Mapping,
+    mapping: Pages,
 }
 
 impl Marker {

@@ -10,7 +10,7 @@ use super::heap::{Block, Fit, Heap, Purpose};
 use super::location::{self, Location};
 use super::segment::mapping::{free_pages, protect, remove};
 use super::{Limits, is_commit_strict, own_arenas};
-use crate::registration::{self, KnownMemory};
+use crate::memory::registration::{self, KnownMemory};
 use rustix::param::page_size;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
@@ -96,7 +96,7 @@ pub fn usable_size(address: usize) -> Option<usize> {
 /// Nothing may rely on their contents.
 pub unsafe fn discard(bytes: &Range<usize>, access: Option<libc::c_int>) -> bool {
     let Some(pool) = own_arenas::hold(bytes.start).then(existing).flatten() else { return false };
-    let is_in_block = |slab: &Slab| bytes.end <= slab.block.address() + slab.block.length();
+    let is_in_block = |slab: &Slab| bytes.end <= slab.block.range().end;
     if bytes.start % page_size() != 0
         || bytes.is_empty()
         || !pool.slab_at(bytes.start).is_some_and(is_in_block)
@@ -205,9 +205,9 @@ impl Pool {
 
     fn free_long(&mut self, Slab { known, block, .. }: Slab) {
         drop(known);
-        if block.length() > self.keeps_pages_up_to {
-            if block.length() <= KEEPS_PAGES[1] {
-                self.keeps_pages_up_to = block.length();
+        if block.range().len() > self.keeps_pages_up_to {
+            if block.range().len() <= KEEPS_PAGES[1] {
+                self.keeps_pages_up_to = block.range().len();
             }
             block.free_with_pages();
         }

@@ -1,6 +1,6 @@
 //! Segments as files in `/dev/shm`, which is where Open MPI's own components keep theirs.
 
-use super::mapping::Mapping;
+use super::mapping::Pages;
 use rustix::fs::{FlockOperation, flock, statvfs};
 use std::fs::File;
 use std::io::{self, ErrorKind};
@@ -38,7 +38,7 @@ pub fn check_room(bytes: usize) -> io::Result<()> {
     if bytes as u64 > room() { Err(in_folder(ErrorKind::StorageFull.into())) } else { Ok(()) }
 }
 
-pub fn create(length: usize, mapped: usize, files: Files) -> io::Result<(i32, Mapping)> {
+pub fn create(length: usize, mapped: usize, files: Files) -> io::Result<(i32, Pages)> {
     check_room(mapped)?;
     // Never -1, whose complement would be a free stripe.
     let ids = std::iter::repeat_with(|| crate::random::<i32>().map(|it| (it | i32::MIN) & !1));
@@ -51,18 +51,18 @@ pub fn create(length: usize, mapped: usize, files: Files) -> io::Result<(i32, Ma
     let prepared = flock(&file, FlockOperation::LockExclusive)
         .map_err(io::Error::from)
         .and_then(|()| file.set_len(length as u64));
-    let mapping = prepared.and_then(|()| Mapping::of_file(&file, 0..mapped));
+    let mapping = prepared.and_then(|()| Pages::of_file(&file, 0..mapped));
     Ok((id, mapping.inspect_err(|_| remove(id)).map_err(in_folder)?))
 }
 
-pub fn map(id: i32, part: Range<usize>) -> io::Result<Mapping> {
+pub fn map(id: i32, part: Range<usize>) -> io::Result<Pages> {
     let file = File::options().read(true).write(true).open(path(id)).map_err(in_folder)?;
     let about = file.metadata()?;
     // Another user could have taken the name after its owner's end.
     if part.end as u64 > about.len() || about.uid() != rustix::process::geteuid().as_raw() {
         return Err(in_folder(ErrorKind::InvalidInput.into()));
     }
-    Mapping::of_file(&file, part)
+    Pages::of_file(&file, part)
 }
 
 pub fn remove(id: i32) {

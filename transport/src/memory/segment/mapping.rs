@@ -13,9 +13,9 @@ use std::{io, ptr};
 
 /// Whole pages, which are unmapped when this is dropped.
 #[derive(Debug)]
-pub struct Mapping(Range<usize>);
+pub struct Pages(Range<usize>);
 
-impl Mapping {
+impl Pages {
     /// Zeros that no other process can map. `length` must be whole pages.
     pub fn private(length: usize) -> io::Result<Self> {
         Self::anonymous(length, libc::PROT_READ | libc::PROT_WRITE)
@@ -115,7 +115,7 @@ impl Mapping {
     }
 }
 
-impl Drop for Mapping {
+impl Drop for Pages {
     fn drop(&mut self) {
         // It fails only if the kernel cannot split a mapping, and then the addresses stay in use.
         // SAFETY: whatever points into the mapping keeps it alive.
@@ -184,19 +184,19 @@ pub unsafe fn free_pages(pages: &Range<usize>) {
     }
 }
 
-/// Tells this process's registration caches that another process frees these pages.
+/// Tells this process's registration caches that another process frees the pages of these bytes.
 ///
 /// # Safety
 /// They must be mapped from a segment.
-pub unsafe fn announce_freed(pages: &Range<usize>) {
+pub unsafe fn announce_freed(bytes: Range<usize>) {
     // SAFETY: on shared memory this advice changes no contents.
-    unsafe { advise(pages, libc::MADV_DONTNEED) };
+    unsafe { advise(&(bytes.start / page_size() * page_size()..bytes.end), libc::MADV_DONTNEED) };
 }
 
 /// Whether `mlockall` has asked for that.
 pub fn are_new_pages_locked() -> bool {
     let mut found = [0];
-    let probe = Mapping::private(page_size());
+    let probe = Pages::private(page_size());
     probe.is_ok_and(|page| find_resident(page.0.start, &mut found)) && found[0] & 1 != 0
 }
 

@@ -11,7 +11,7 @@ pub mod huge_page_policy;
 pub mod mapping;
 
 use file::Files;
-use mapping::{Mapping, status};
+use mapping::{Pages, status};
 use rustix::io::Errno;
 use rustix::process::{Pid, test_kill_process};
 use std::ops::Range;
@@ -26,7 +26,7 @@ pub struct Segment {
 
 impl Segment {
     /// Makes `length` zeros, and maps the first `mapped`. Pages cost nothing until they are touched.
-    pub fn new(length: usize, mapped: usize, files: Option<Files>) -> io::Result<(Self, Mapping)> {
+    pub fn new(length: usize, mapped: usize, files: Option<Files>) -> io::Result<(Self, Pages)> {
         let created = match files {
             Some(files) if files.are_preferred => file::create(length, mapped, files),
             _ => create_system_v(length, mapped).or_else(|error| match files {
@@ -42,7 +42,7 @@ impl Segment {
     }
 
     /// Maps a part that has no pages yet.
-    pub fn map_unused(&self, part: Range<usize>) -> io::Result<Mapping> {
+    pub fn map_unused(&self, part: Range<usize>) -> io::Result<Pages> {
         if is_file(self.id) {
             file::check_room(part.len())?;
         }
@@ -63,18 +63,18 @@ pub fn is_file(id: i32) -> bool {
 }
 
 /// The whole pages `part` of any process's segment.
-pub fn map(id: i32, part: Range<usize>) -> io::Result<Mapping> {
-    if is_file(id) { file::map(id, part) } else { Mapping::of_system_v(id, part) }
+pub fn map(id: i32, part: Range<usize>) -> io::Result<Pages> {
+    if is_file(id) { file::map(id, part) } else { Pages::of_system_v(id, part) }
 }
 
-fn create_system_v(length: usize, mapped: usize) -> io::Result<(i32, Mapping)> {
+fn create_system_v(length: usize, mapped: usize) -> io::Result<(i32, Pages)> {
     let flags = libc::IPC_CREAT | libc::SHM_NORESERVE | 0o600;
     // SAFETY: the call takes no pointer.
     let id = unsafe { libc::shmget(libc::IPC_PRIVATE, length, flags) };
     if id < 0 {
         return Err(io::Error::last_os_error());
     }
-    let mapping = Mapping::of_system_v(id, 0..mapped);
+    let mapping = Pages::of_system_v(id, 0..mapped);
     // SAFETY: IPC_RMID ignores its buffer.
     unsafe { libc::shmctl(id, libc::IPC_RMID, ptr::null_mut()) };
     Ok((id, mapping?))

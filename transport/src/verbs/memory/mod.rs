@@ -9,7 +9,7 @@ use super::library::abi::*;
 use super::library::{Owned, Verbs};
 use super::port::Port;
 use super::port::sizes::Sizes;
-use crate::api::{Access, Registration, RemoteKey};
+use crate::api::{Access, Key, Registration};
 use crate::{Error, Result};
 use rustix::param::page_size;
 use rustix::process::{Resource, getrlimit};
@@ -116,12 +116,8 @@ impl Domain {
 impl Region {
     /// Peers name its first byte by `address`. `memory` is dropped after it.
     pub fn registration(self, address: usize, memory: impl Send + Sync + 'static) -> Registration {
-        let remote_key = RemoteKey([address as u64, self.raw.rkey.into()]);
-        Registration {
-            remote_key,
-            local_key: self.raw.lkey.into(),
-            _resources: Box::new((self, memory)),
-        }
+        let key = Key([address as u64, self.raw.rkey.into(), 0, 0]);
+        Registration { key, local_key: self.raw.lkey.into(), _resources: Box::new((self, memory)) }
     }
 
     pub fn piece(&self, address: usize, bytes: usize) -> ibv_sge {

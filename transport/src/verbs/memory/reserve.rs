@@ -6,7 +6,7 @@
 use super::{Buffer, Domain, Region, lockable_bytes};
 use crate::Result;
 use crate::api::Access;
-use crate::registration::release_all;
+use crate::memory::registration::release_all;
 use parking_lot::Mutex;
 use std::sync::Arc;
 

@@ -137,8 +137,8 @@ mod tests {
     }
 
     fn registration(bytes: usize, access: u32) -> Registration {
-        let remote_key = crate::api::RemoteKey([bytes as u64, access.into()]);
-        Registration { remote_key, local_key: 0, _resources: Box::new(()) }
+        let key = crate::api::Key([bytes as u64, access.into(), 0, 0]);
+        Registration { key, local_key: 0, _resources: Box::new(()) }
     }
 
     /// Whether the word is on the device, the number of allocations, and the log.
@@ -162,7 +162,7 @@ mod tests {
     #[test]
     fn the_word_is_zeroed_and_registered_for_remote_atomics() {
         let device = Fake::default();
-        let [bytes, access] = new(&device, 0, &mut drop).unwrap().0.remote_key.0;
+        let [bytes, access, ..] = new(&device, 0, &mut drop).unwrap().0.key.0;
         assert_eq!((bytes, device.memory.take()), (8, vec![0; 8]));
         let needed = IBV_ACCESS_REMOTE_ATOMIC | IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_ZERO_BASED;
         assert_eq!(access, needed.into());

@@ -1,7 +1,7 @@
 //! The work requests of one queue pair: gathered into batches, signalled seldom, and retired in order.
 
 use super::pair::{MAX_INLINE, QueuePair};
-use crate::api::{Atomic, Destination, Registration, RemoteAddress, RemoteKey, Serial};
+use crate::api::{Atomic, Destination, Key, Registration, RemoteAddress, Serial};
 use crate::verbs::library::abi::*;
 use crate::verbs::memory::bounce::{Pages, Pool};
 use std::collections::VecDeque;
@@ -184,7 +184,7 @@ impl SendQueue {
             self.unfenced = self.issued;
         }
         let Staged { request, piece: staged_piece, .. } = &mut self.batch[self.batched];
-        let parts = |RemoteAddress { key: RemoteKey([start, key]), offset }| {
+        let parts = |RemoteAddress { key: Key([start, key, ..]), offset }| {
             (start + offset as u64, key as u32)
         };
         let rdma = |(remote_addr, rkey)| RemoteTarget { rdma: RdmaTarget { remote_addr, rkey } };

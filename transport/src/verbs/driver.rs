@@ -10,7 +10,7 @@ use super::port::topology::Fabric;
 use crate::Result;
 use crate::api::{ProcessId, RmaDomain, Transport};
 use crate::connect::{
-    Authenticator, CompletionQueue, ConnectMethod, Contact, MakeManager, Provider, Reactor, Side,
+    Authenticator, CompletionQueue, ConnectMethod, Contact, Driver, MakeManager, Reactor,
     WatchedSocket,
 };
 use crate::stream::{EventToken, Manager};
@@ -18,16 +18,16 @@ use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
-struct VerbsProvider {
+struct VerbsDriver {
     device: Arc<Device>,
     pairings: Arc<Pairings>,
 }
 
-pub fn open(config: &Config) -> Result<Arc<dyn Provider>> {
-    Ok(Arc::new(VerbsProvider { device: Device::open(config)?, pairings: Arc::default() }))
+pub fn open(config: &Config) -> Result<Arc<dyn Driver>> {
+    Ok(Arc::new(VerbsDriver { device: Device::open(config)?, pairings: Arc::default() }))
 }
 
-impl Provider for VerbsProvider {
+impl Driver for VerbsDriver {
     fn transport(&self) -> Transport {
         Transport::Verbs
     }
@@ -65,9 +65,9 @@ impl Provider for VerbsProvider {
         socket: Arc<WatchedSocket>,
         token: u64,
         peer: ProcessId,
-        side: Side,
+        is_caller: bool,
     ) -> io::Result<Box<dyn Manager>> {
-        if side == Side::Callee {
+        if !is_caller {
             let pairing = Pairing::new(&self.pairings, &socket.reactor, peer, token);
             return Ok(Box::new(exchange::Callee::new(self.device.clone(), socket, pairing)));
         }

@@ -1,11 +1,12 @@
 //! The registrations of blocks that ferry has mapped from shared memory.
 //!
 //! Those keep their pages until ferry frees them, or until the program maps others over them, which
-//! the caller can tell. Private pages may change unseen, as when `malloc` gives an address out again.
+//! is looked for each time. Private pages may change unseen, as when `malloc` gives an address out again.
 
 use super::chunk::{CHUNK, Chunker};
 use crate::Result;
 use crate::api::{Access, Registration, RmaDomain};
+use crate::memory::Location;
 use parking_lot::Mutex;
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -15,10 +16,10 @@ use std::sync::Arc;
 const SHORT: usize = 64 << 10;
 
 /// By their start.
-static BLOCKS: Mutex<BTreeMap<usize, Block>> = Mutex::new(BTreeMap::new());
+static BLOCKS: Mutex<BTreeMap<usize, KnownBlock>> = Mutex::new(BTreeMap::new());
 
 #[derive(Default)]
-struct Block {
+struct KnownBlock {
     end: usize,
     /// By their start, each with its end.
     chunks: BTreeMap<usize, (usize, Arc<Registration>)>,
@@ -35,7 +36,7 @@ impl KnownMemory {
     /// It must be a block of shared memory that outlives the result, and be known only once.
     pub unsafe fn new(start: usize, bytes: usize) -> Option<Self> {
         let end = start.checked_add(bytes).filter(|_| bytes > SHORT)?;
-        BLOCKS.lock().insert(start, Block { end, ..Block::default() });
+        BLOCKS.lock().insert(start, KnownBlock { end, ..KnownBlock::default() });
         Some(Self(start))
     }
 }
@@ -48,16 +49,15 @@ impl Drop for KnownMemory {
     }
 }
 
-/// If all of `buffer` lies in known memory that `is_intact`: a registration from its start, and where
+/// If all of `buffer` lies in known memory that is intact: a registration from its start, and where
 /// that ends. Registers on the first use. `domain` must stay the same until [`release_all`].
 pub fn find(
     domain: &dyn RmaDomain,
     buffer: &Range<usize>,
-    is_intact: impl FnOnce(Range<usize>) -> bool,
 ) -> Option<Result<(usize, Arc<Registration>)>> {
     let mut blocks = BLOCKS.lock();
     let (&start, block) = blocks.range_mut(..=buffer.start).next_back()?;
-    (buffer.end <= block.end && is_intact(start..block.end)).then_some(())?;
+    (buffer.end <= block.end && Location::is_surely_intact(start..block.end)).then_some(())?;
     let before = block.chunks.range(..=buffer.start).next_back().map(|(_, chunk)| chunk);
     if let Some(chunk) = before.filter(|(end, _)| buffer.start < *end) {
         return Some(Ok(chunk.clone()));
@@ -81,7 +81,7 @@ pub fn find(
 
 /// Unpins all that no operation uses. Returns whether there was anything.
 pub fn release_all() -> bool {
-    let take = |block: &mut Block| std::mem::take(&mut block.chunks).into_values();
+    let take = |block: &mut KnownBlock| std::mem::take(&mut block.chunks).into_values();
     let released = Vec::from_iter(BLOCKS.lock().values_mut().flat_map(take));
     !released.is_empty()
 }

@@ -5,27 +5,29 @@
 
 mod apply;
 mod backlog;
+mod imports;
 mod inbound;
 mod writer;
 
 pub use apply::OriginApply;
 pub use backlog::{Backlog, Completion};
+pub use imports::{Imported, Imports};
 pub use inbound::{lost, out_of_range};
-pub use writer::{Entry, QUEUED_WHILE_CONNECTING, Transfer, Writer};
+pub use writer::{LONGEST_DENSE, QUEUED_WHILE_CONNECTING, Writer};
 
 use super::command::Command;
-use super::keys::RemoteKeyCache;
-use super::wire::{OperationHeader, OriginId, ReplyHeader, RequestHeader, WindowId};
-use crate::shared::RegionReader;
-use ferry_ffi::{Class, FlushScope, InsideMpi, MpiMutex, Result};
-use ferry_transport::api::{Arriving, Full, Link, MessageSizes, Payload, ProcessId, Rma, Serial};
+use super::target::TargetWindow;
+use super::wire::{OriginId, ReplyHeader, RequestHeader, WindowId};
+use crate::shared::Control;
+use crate::wait;
+use ferry_ffi::{Class, FlushScope, InsideMpi, MpiMutex, Result, error};
+use ferry_transport::api::{Arriving, Link, MessageSizes, ProcessId, Rma, Serial};
 use inbound::Inbound;
 use parking_lot::Mutex;
-use std::ops::Range;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use serde::de::DeserializeOwned;
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 use writer::Outbound;
-use zerocopy::IntoBytes;
 
 /// A point in an origin's stream of operations, to wait for.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -35,21 +37,20 @@ pub struct Ticket {
 }
 
 pub struct Origin {
-    header: RequestHeader,
+    pub(super) header: RequestHeader,
     /// This rank's own part of the same window.
-    window: WindowId,
+    window: Arc<TargetWindow>,
     /// The target's.
     pub rank: usize,
     pub link: Arc<dyn Link>,
     sizes: MessageSizes,
-    pub backlog: Arc<Backlog>,
-    state: State,
+    backlog: Arc<Backlog>,
+    /// The target's, if the link maps it.
+    control: Option<Control>,
     apply: Option<OriginApply>,
-    /// Set at once, for a dynamic window on this host. Nothing is waited for under its lock.
-    pub regions: OnceLock<Box<MpiMutex<RegionReader>>>,
-    /// Both are set with the first key.
+    /// Set with the first key.
     pub rma: OnceLock<Box<dyn Rma>>,
-    pub keys: OnceLock<Arc<Mutex<RemoteKeyCache>>>,
+    state: State,
 }
 
 #[derive(Default)]
@@ -67,24 +68,25 @@ struct State {
     has_error: AtomicBool,
     /// See [`Origin::begins_alone`]. Relaxed: it only chooses a path.
     has_begun: AtomicBool,
+    /// Nothing is waited for under its lock.
+    imports: MpiMutex<Imports>,
+    /// One more than an offset whose key was asked for while the link was connecting. Relaxed: likewise.
+    wanted_key: AtomicUsize,
 }
 
 impl Origin {
-    pub(super) fn new(
-        header: RequestHeader,
-        window: WindowId,
-        rank: usize,
-        link: Arc<dyn Link>,
+    /// To the part `target` of the window, which `rank` has.
+    pub fn new(
+        window: &Arc<TargetWindow>,
         backlog: &Arc<Backlog>,
+        (id, rank, target): (OriginId, usize, WindowId),
+        link: Arc<dyn Link>,
+        control: Option<Control>,
         apply: Option<OriginApply>,
     ) -> Self {
-        let (sizes, backlog, (state, regions, rma, keys)) =
-            (link.sizes(), backlog.clone(), Default::default());
-        Self { header, window, rank, link, sizes, backlog, apply, state, regions, rma, keys }
-    }
-
-    pub(super) fn id(&self) -> OriginId {
-        self.header.origin
+        let (header, sizes) = (RequestHeader { window: target, origin: id }, link.sizes());
+        let (window, backlog, (rma, state)) = (window.clone(), backlog.clone(), Default::default());
+        Self { header, window, rank, link, sizes, backlog, control, apply, rma, state }
     }
 
     /// Whatever is added stays in the backlog until it has finished.
@@ -98,28 +100,47 @@ impl Origin {
         Writer { origin: self, outbound }
     }
 
-    /// Without `reply_bytes` the request gets no reply, and has no serial number.
+    /// Repeats `attempt` until it gives something.
     #[inline(always)]
-    fn try_call(
-        &self,
-        bytes: usize,
-        reply_bytes: Option<usize>,
-        payload: Option<Payload>,
-        mut fill: impl FnMut(&mut [u8]),
-    ) -> Result<(), Full> {
-        let mut fill = |request: &mut [u8]| {
-            let (header, operations) = request.split_at_mut(size_of::<RequestHeader>());
-            header.copy_from_slice(self.header.as_bytes());
-            fill(operations);
-        };
-        let reply_length = reply_bytes.map_or(0, |bytes| size_of::<ReplyHeader>() + bytes);
-        self.link.try_call(size_of::<RequestHeader>() + bytes, reply_length, &mut fill, payload)
+    pub fn retry<T>(&self, mpi: InsideMpi, attempt: impl FnMut() -> Option<T>) -> T {
+        wait::until(mpi, &self.window.providers, attempt, || self.link.wake())
     }
 
     /// Sends a command that fetches nothing, ahead of what is batched.
-    pub fn try_send_now(&self, command: Command) -> Result<(), Full> {
-        let fill = |room: &mut [u8]| room.copy_from_slice(command.encode().as_bytes());
-        self.try_call(OperationHeader::BYTES, None, None, fill)
+    pub fn send_now(&self, mpi: InsideMpi, command: Command) {
+        self.retry(mpi, || command.try_send(&*self.link, self.header.window).ok());
+    }
+
+    /// Sends a command to several targets side by side, and waits for their answers.
+    pub fn ask_all<T: DeserializeOwned>(
+        mpi: InsideMpi,
+        origins: &[&Arc<Self>],
+        command: Command,
+    ) -> Vec<Result<T>> {
+        let ask = |origin: &&Arc<Self>| {
+            let (mut writer, mut answer) = (origin.writer(mpi), vec![0; command.answer_bytes()]);
+            let _reserved = writer.reserve(command.bytes())?;
+            // SAFETY: every origin is drained below, before its answer is dropped.
+            unsafe { writer.add_question(command, &mut answer) };
+            drop(writer);
+            origin.send(mpi, FlushScope::Origin);
+            Ok(answer)
+        };
+        let read = |(origin, answer): (&&Arc<Self>, Result<Vec<u8>>)| {
+            let answer = answer?;
+            origin.drain(mpi)?;
+            postcard::from_bytes(&answer)
+                .map_err(|cause| error!(Intern, "a garbled answer: {cause}"))
+        };
+        origins.iter().zip(Vec::from_iter(origins.iter().map(ask))).map(read).collect()
+    }
+
+    pub fn ask<T: DeserializeOwned>(
+        self: &Arc<Self>,
+        mpi: InsideMpi,
+        command: Command,
+    ) -> Result<T> {
+        Self::ask_all(mpi, &[self], command).remove(0)
     }
 
     /// Whether this has not been asked since the last flush, so that an operation may be a lone one.
@@ -133,32 +154,6 @@ impl Origin {
 
     pub fn note_flush(&self) {
         self.state.has_begun.store(false, Ordering::Relaxed);
-    }
-
-    /// Whether the origin would now apply a lone operation itself.
-    pub fn applies_itself(&self) -> bool {
-        self.apply.as_ref().is_some_and(OriginApply::is_target_absent)
-    }
-
-    /// Whether the target's table shows that all of `span` is attached.
-    pub fn finds_attached(&self, mpi: InsideMpi, span: &Range<usize>) -> bool {
-        self.regions.get().is_some_and(|regions| regions.lock(mpi).holds(span))
-    }
-
-    /// Follows an answer, which has settled whether the link has remote memory access.
-    pub fn open_rma(&self) {
-        if self.rma.get().is_none() {
-            self.link.open_rma().map(|rma| self.rma.set(rma));
-        }
-    }
-
-    /// Takes in the key that was asked for while the link was connecting, if that has come.
-    #[inline(always)]
-    pub fn take_key_ahead(&self) {
-        let Some(keys) = self.keys.get().filter(|_| self.rma.get().is_none()) else { return };
-        if keys.lock().take_ahead(|request| self.is_answered(request)) {
-            self.open_rma();
-        }
     }
 
     fn is_answered(&self, serial: u64) -> bool {
@@ -184,41 +179,52 @@ impl Origin {
         self.is_answered(ticket.request) && self.has_completed(ticket.rma)
     }
 
+    /// Sends and finishes all operations so far, and completes their requests.
+    #[inline(never)]
+    pub fn flush(self: &Arc<Self>, mpi: InsideMpi, scope: FlushScope) -> Result {
+        let outcome = self.finish(mpi, self.send(mpi, scope));
+        self.backlog.complete_requests(mpi);
+        outcome
+    }
+
     /// Sends what is batched, and returns what completes all operations so far, as far as `scope`.
-    pub fn try_flush(&self, mpi: InsideMpi, scope: FlushScope) -> Result<Ticket, Full> {
+    pub fn send(&self, mpi: InsideMpi, scope: FlushScope) -> Ticket {
         self.note_flush();
         // Read first: a fetch that another thread adds later may stay in the batch. A message's
         // operand is copied at once, so only fetches matter at the origin.
         let (last_fetch, at_target) =
             (self.state.last_fetch.load(Ordering::Relaxed), scope == FlushScope::Target);
-        let rma = self.rma.get().map_or(Ok(0), |rma| rma.try_flush(at_target))?;
+        let rma = self.rma.get().map_or(0, |rma| self.retry(mpi, || rma.try_flush(at_target).ok()));
         let issued = self.state.issued.load(Ordering::Relaxed);
         if !self.is_answered(issued) {
-            Writer { origin: self, outbound: self.state.outbound.lock(mpi) }
-                .try_send_batch(true)?;
+            Writer { origin: self, outbound: self.state.outbound.lock(mpi) }.send_batch(true);
         }
-        Ok(Ticket { request: if at_target { issued } else { last_fetch }, rma })
+        Ticket { request: if at_target { issued } else { last_fetch }, rma }
     }
 
-    /// `None` until the ticket is done, or the target is lost. No buffer is touched after that.
-    pub fn poll(&self, ticket: Ticket) -> Option<Result> {
-        if self.is_done(ticket) {
-            return Some(Ok(()));
+    /// Fails if the target is lost first. No buffer is touched after that.
+    pub fn wait(&self, mpi: InsideMpi, ticket: Ticket) -> Result {
+        self.retry(mpi, || {
+            if self.is_done(ticket) {
+                return Some(Ok(()));
+            }
+            let cause = self.link.failure()?;
+            self.abandon(&mut self.state.inbound.lock(), false);
+            Some(if self.is_done(ticket) { Ok(()) } else { Err(lost(self.rank, cause)) })
+        })
+    }
+
+    /// Waits until every operation so far has been applied. Their errors stay for [`Self::finish`].
+    pub fn drain(&self, mpi: InsideMpi) -> Result {
+        self.wait(mpi, self.send(mpi, FlushScope::Target))
+    }
+
+    /// Waits for the ticket, and reports the first error that has not been reported.
+    pub fn finish(self: &Arc<Self>, mpi: InsideMpi, ticket: Ticket) -> Result {
+        self.wait(mpi, ticket)?;
+        if self.state.wanted_key.load(Ordering::Relaxed) != 0 {
+            self.fetch_wanted_key(mpi);
         }
-        let cause = self.link.failure()?;
-        self.abandon(&mut self.state.inbound.lock(), false);
-        Some(if self.is_done(ticket) { Ok(()) } else { Err(lost(self.rank, cause)) })
-    }
-
-    #[cold]
-    fn abandon(&self, inbound: &mut Inbound, discards: bool) {
-        inbound.fetches.clear();
-        self.rma.get().inspect(|rma| rma.halt(discards));
-    }
-
-    /// Follows a ticket that is done. Reports the first error that has not been reported.
-    pub fn take_outcome(&self, ticket: Ticket) -> Result {
-        self.take_key_ahead();
         if ticket.rma > 0 {
             self.retire(
                 &mut self.state.inbound.lock(),
@@ -231,13 +237,19 @@ impl Origin {
         }
     }
 
+    #[cold]
+    fn abandon(&self, inbound: &mut Inbound, discards: bool) {
+        inbound.fetches.clear();
+        self.rma.get().inspect(|rma| rma.halt(discards));
+    }
+
     fn take_error(&self, inbound: &mut Inbound) -> Result {
         self.state.has_error.store(false, Ordering::Relaxed);
         inbound.error.take().map_or(Ok(()), Err)
     }
 
     /// Forgets the target's refusal of a request that was cut short, which has been reported already.
-    pub fn forget_malformed(&self) {
+    fn forget_malformed(&self) {
         let mut inbound = self.state.inbound.lock();
         inbound.error.take_if(|error| error.class() == Class::Intern);
         self.state.has_error.store(inbound.error.is_some(), Ordering::Relaxed);
@@ -301,7 +313,7 @@ impl Origin {
     pub(super) fn on_reply_arriving(&self, from: ProcessId, reply: &mut dyn Arriving) {
         let mut inbound = self.state.inbound.lock();
         if let Some(fetch) = inbound.fetches.front_mut().filter(|_| self.accepts_replies(from)) {
-            fetch.receive_in_place(self.id(), reply);
+            fetch.receive_in_place(self.header.origin, reply);
         }
     }
 

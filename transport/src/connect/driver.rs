@@ -1,4 +1,4 @@
-//! What a transport between hosts implements. `registry` lists those that exist.
+//! What a transport implements that connects processes by their IP addresses.
 
 use super::handshake::{ConnectMethod, Contact};
 use super::incoming::Authenticator;
@@ -13,14 +13,8 @@ use std::sync::Arc;
 /// Makes a manager that dials, as often as one is needed.
 pub type MakeManager = Box<dyn Fn() -> Box<dyn Manager> + Send>;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Side {
-    Caller,
-    Callee,
-}
-
 /// In each method, `token` is the number by which events reach the endpoint.
-pub trait Provider: Send + Sync {
+pub trait Driver: Send + Sync {
     fn transport(&self) -> Transport;
 
     /// Processes can reach each other if they have the same. It is never zero.
@@ -52,7 +46,7 @@ pub trait Provider: Send + Sync {
         socket: Arc<WatchedSocket>,
         token: u64,
         peer: ProcessId,
-        side: Side,
+        is_caller: bool,
     ) -> io::Result<Box<dyn Manager>>;
 
     /// Admits callers that do not come by a socket. If it has a connection manager of its own, returns

@@ -1,6 +1,8 @@
-//! Another process, reached over the network.
+//! The link to another process over the network.
 
-use crate::api::{Fill, Full, Link, MessageSizes, Payload, ProcessId, Reservation, Rma};
+use crate::api::{
+    Fill, Full, Import, Key, Link, Mapping, MessageSizes, Payload, ProcessId, Reservation, Rma,
+};
 use crate::stream::{Completion, End, Endpoint, Message, SHORT_HEADER};
 use crate::{Error, Result};
 use std::sync::atomic::AtomicBool;
@@ -12,7 +14,7 @@ type Dial = Box<dyn Fn() -> Option<Arc<Endpoint>> + Send + Sync>;
 
 /// It has one endpoint, made on first use. Once that has failed it stays failed: there is no
 /// telling which calls arrived.
-pub struct Peer {
+pub struct NetworkLink {
     id: ProcessId,
     dial: Dial,
     endpoint: OnceLock<Option<Arc<Endpoint>>>,
@@ -21,7 +23,7 @@ pub struct Peer {
     failure: OnceLock<String>,
 }
 
-impl Peer {
+impl NetworkLink {
     pub fn new(id: ProcessId, dial: Dial) -> Self {
         let (endpoint, has_connected, failure) = Default::default();
         Self { id, dial, endpoint, has_connected, failure }
@@ -43,7 +45,7 @@ impl Peer {
     }
 }
 
-impl Link for Peer {
+impl Link for NetworkLink {
     fn id(&self) -> ProcessId {
         self.id
     }
@@ -101,6 +103,10 @@ impl Link for Peer {
             self.has_connected.store(true, Relaxed);
         }
         self.has_connected.load(Relaxed)
+    }
+
+    fn import(&self, key: Key, _must_map: bool) -> Result<(Import, Option<Mapping>)> {
+        Ok((if key == Key::NONE { Import::Nothing } else { Import::Rma(key) }, None))
     }
 
     fn open_rma(&self) -> Option<Box<dyn Rma>> {

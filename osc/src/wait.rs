@@ -1,8 +1,8 @@
 //! Waiting inside MPI without holding anyone else up.
 
-use super::progress::ProgressAgent;
 use crate::primitives::{run_once, yields_when_idle};
 use ferry_ffi::InsideMpi;
+use ferry_transport::api::Providers;
 use std::time::{Duration, Instant};
 
 /// About a microsecond. With more ranks than cores, that would be taken from the awaited rank.
@@ -21,8 +21,8 @@ pub struct Spinner {
 impl Spinner {
     /// Calls `on_round` at the end of a round.
     #[inline(always)]
-    pub fn spin(&mut self, mpi: InsideMpi, on_round: impl FnOnce()) {
-        if ProgressAgent::handle_messages(mpi) == 0 {
+    pub fn spin(&mut self, mpi: InsideMpi, providers: &Providers, on_round: impl FnOnce()) {
+        if providers.poll() == 0 {
             std::hint::spin_loop();
         }
         self.spins += 1;
@@ -46,6 +46,7 @@ fn end_round(mpi: InsideMpi, round: usize) {
 #[inline(always)]
 pub fn until<T>(
     mpi: InsideMpi,
+    providers: &Providers,
     mut attempt: impl FnMut() -> Option<T>,
     mut on_round: impl FnMut(),
 ) -> T {
@@ -54,7 +55,7 @@ pub fn until<T>(
         if let Some(outcome) = attempt() {
             return outcome;
         }
-        spinner.spin(mpi, &mut on_round);
+        spinner.spin(mpi, providers, &mut on_round);
     }
 }
 
@@ -64,8 +65,8 @@ pub fn pause_after(waited: Duration) -> Duration {
 }
 
 /// Lets others work for that long, and at least once.
-pub fn pause(mpi: InsideMpi, waited: Duration) {
+pub fn pause(mpi: InsideMpi, providers: &Providers, waited: Duration) {
     let end = Instant::now() + pause_after(waited);
-    ProgressAgent::handle_messages(mpi);
-    until(mpi, || (Instant::now() >= end).then_some(()), || {});
+    providers.poll();
+    until(mpi, providers, || (Instant::now() >= end).then_some(()), || {});
 }

@@ -1,0 +1,327 @@
+//! The ranks of one window, and what this rank has imported of their parts.
+
+use super::peer::{Path, Peer};
+use crate::epoch::Hold;
+use crate::message::{Command, Dispatcher, LocalPeer, Origin, OriginApply, TargetWindow, WindowId};
+use crate::runtime::{PeerTable, transport_error};
+use crate::shared::Control;
+use ferry_ffi::{Flavor, InsideMpi, Result};
+use ferry_transport::api::{Import, Key, Link, Mapping};
+use ferry_transport::memory::registration::KnownMemory;
+use ferry_transport::memory::{SMALL, announce_freed};
+use once_cell::race::OnceBox;
+use parking_lot::Mutex;
+use serde::de::DeserializeOwned;
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+/// Where the ranks' memory is.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Placement {
+    /// In the user's memory.
+    Given,
+    /// In a block of each rank's own.
+    Separate,
+    /// One after another, in a block of the first rank that has any bytes.
+    Together { owner: usize, total: usize },
+}
+
+/// What a rank tells the others about its part of a window.
+#[derive(Clone, Copy, Default, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct Part {
+    /// From the local provider.
+    pub control: Key,
+    pub memory: Key,
+    /// The address of that memory in its owner.
+    pub base: usize,
+    pub size: usize,
+    pub is_on_device: u64,
+    pub unit: i32,
+    pub window: WindowId,
+}
+
+/// What NICs do for a window, on all its ranks.
+#[derive(Clone, Copy, Default)]
+pub struct NicUse {
+    /// Accumulates on aligned elements of eight bytes.
+    pub atomics: bool,
+    pub locks: bool,
+}
+
+pub struct Peers {
+    /// The memory that ferry has allocated, as the buffer of operations on any window.
+    known: Option<KnownMemory>,
+    list: Vec<Peer>,
+    pub table: Arc<PeerTable>,
+    pub rank: usize,
+    /// This rank's own part.
+    pub window: Arc<TargetWindow>,
+    pub dispatcher: Arc<Dispatcher>,
+    pub placement: Placement,
+    pub nic: NicUse,
+    /// Whether the program may know where the others' memory is mapped. Relaxed: the user orders
+    /// `MPI_Win_shared_query` before `MPI_Win_free`.
+    pub are_exposed: AtomicBool,
+    /// If NICs work the window's locks or atomics: a second origin for each of `PeerTable::loopbacks`.
+    loopbacks: Box<[OnceBox<Arc<Origin>>]>,
+    /// Held while an origin is made.
+    opening: Mutex<()>,
+}
+
+impl Peers {
+    /// Imports what can be imported now.
+    ///
+    /// # Safety
+    /// The parts must be those of the table's ranks, and each must stay valid until all free the window.
+    pub unsafe fn new(
+        table: Arc<PeerTable>,
+        window: Arc<TargetWindow>,
+        dispatcher: Arc<Dispatcher>,
+        (flavor, placement, nic): (Flavor, Placement, NicUse),
+        parts: &[Part],
+    ) -> Result<Self> {
+        let loopbacks = table
+            .loopbacks
+            .iter()
+            .take_while(|_| nic.locks || nic.atomics)
+            .map(|_| OnceBox::new())
+            .collect();
+        let (own, list, are_exposed) =
+            (table.rank, Vec::with_capacity(parts.len()), (flavor == Flavor::Shared).into());
+        let mut peers = Self {
+            known: None,
+            list,
+            table,
+            rank: own,
+            window,
+            dispatcher,
+            placement,
+            nic,
+            are_exposed,
+            loopbacks,
+            opening: Mutex::new(()),
+        };
+        let (table, list) = (&peers.table, &mut peers.list);
+        let import = |rank: usize, key, must_map| match &table.connections[rank] {
+            None => Ok((Import::Mapped(parts[own].base), None)),
+            Some(it) if it.transport.is_local() => {
+                it.link.import(key, must_map).map_err(transport_error)
+            }
+            // The key is asked for when it is needed.
+            Some(it) if it.transport.has_rma() => Ok((Import::Rma(Key::NONE), None)),
+            Some(_) => Ok((Import::Nothing, None)),
+        };
+        let mut before = 0;
+        for (rank, part) in parts.iter().enumerate() {
+            let control = match import(rank, part.control, true)? {
+                _ if rank == own => Some(peers.window.control.clone()),
+                (Import::Mapped(address), Some(mapping)) => {
+                    // SAFETY: the block began as zeros, and the rank keeps it until all free the window.
+
+                    Some(unsafe { Control::new(address, mapping) })
+                }
+                _ => None,
+            };
+            let (memory, _mapping): (_, Option<Mapping>) = match placement {
+                Placement::Given
+                    if part.is_on_device != 0 || (rank == own && flavor == Flavor::Dynamic) =>
+                {
+                    (Import::Nothing, None)
+                }
+                // Each rank decides alone: accumulates take the same stripes on every path.
+                Placement::Given => import(rank, part.memory, false)?,
+                // As in other implementations, which programs have come to expect.
+                Placement::Separate if flavor == Flavor::Shared && part.size == 0 => {
+                    (Import::Mapped(0), None)
+                }
+                Placement::Separate => import(rank, part.memory, true)?,
+                Placement::Together { owner, .. } => import(owner, parts[owner].memory, true)?,
+            };
+            let (path, base) = match memory {
+                Import::Mapped(address) => (Path::Mapped, address + before),
+                _ if rank == own => (Path::Own, 0),
+                Import::Copy => (Path::Copy, part.base),
+                Import::Rma(_) => (Path::Rma, part.base),
+                Import::Nothing => (Path::Messages, part.base),
+            };
+            before += if let Placement::Together { .. } = placement { part.size } else { 0 };
+            let size = if flavor == Flavor::Dynamic { isize::MAX as usize } else { part.size };
+            let (Part { unit, window, .. }, is_flushed_at_once) =
+                (*part, matches!(path, Path::Mapped | Path::Own));
+            let (hold, budget, posts_used, offers_to_skip, origin) = Default::default();
+            list.push(Peer {
+                path,
+                base,
+                _mapping,
+                is_flushed_at_once,
+                size,
+                unit,
+                control,
+                window,
+                hold,
+                budget,
+                posts_used,
+                offers_to_skip,
+                origin,
+            });
+        }
+        // A flush of this rank itself also completes what it has sent to its host.
+        let is_on_host =
+            |rank: usize| table.connections[rank].as_ref().is_some_and(|it| it.is_same_host);
+        list[own].is_flushed_at_once =
+            (0..parts.len()).all(|rank| list[rank].is_flushed_at_once || !is_on_host(rank));
+        let (start, bytes) = match placement {
+            Placement::Together { total, .. } => (list[0].base, total),
+            Placement::Separate if parts[own].memory != Key::NONE => {
+                (list[own].base, list[own].size)
+            }
+            _ => (0, 0),
+        };
+        // SAFETY: it is one block, and is dropped before the list. A private one is never found intact.
+        peers.known = unsafe { KnownMemory::new(start, bytes) };
+        Ok(peers)
+    }
+
+    pub fn own(&self) -> &Peer {
+        &self[self.rank]
+    }
+
+    /// The ranks in `PeerTable::mapped`.
+    pub fn on_this_host(&self) -> &[LocalPeer] {
+        let local_peer = |&rank: &usize| LocalPeer {
+            link: self.table.link(rank).cloned(),
+            control: self[rank].control.clone().expect("the rank is mapped"),
+        };
+        self.window.local_peers.get_or_init(|| self.table.mapped.iter().map(local_peer).collect())
+    }
+
+    /// Takes the stripes of each rank that has some of those bytes of the common block, in rank order.
+    #[cold]
+    pub(super) fn lock_segments(&self, span: Range<usize>) -> Vec<impl Sized> {
+        let mut end = 0;
+        let lock = self.iter().filter_map(move |peer| {
+            let start = end;
+            end += peer.size;
+            let own = span.start.saturating_sub(start)..span.end.min(end).saturating_sub(start);
+            peer.control.as_ref().filter(|_| !own.is_empty()).map(|it| it.stripes.lock(own))
+        });
+        lock.collect()
+    }
+
+    /// The way by which messages reach another rank.
+    #[inline(always)]
+    pub fn origin(&self, rank: usize) -> &Arc<Origin> {
+        let cell = &self[rank].origin;
+        cell.get().unwrap_or_else(|| self.open_origin(cell, rank, None))
+    }
+
+    /// The way through the NIC, also to a rank on this host.
+    pub(super) fn nic_origin(&self, rank: usize) -> &Arc<Origin> {
+        let Ok(index) = self.table.mapped.binary_search(&rank) else { return self.origin(rank) };
+        let cell = &self.loopbacks[index];
+        cell.get()
+            .unwrap_or_else(|| self.open_origin(cell, rank, Some(&self.table.loopbacks[index])))
+    }
+
+    #[cold]
+    fn open_origin<'a>(
+        &self,
+        cell: &'a OnceBox<Arc<Origin>>,
+        rank: usize,
+        loopback: Option<&Arc<dyn Link>>,
+    ) -> &'a Arc<Origin> {
+        let (peer, _opening) = (&self[rank], self.opening.lock());
+        let link = loopback.or(self.table.link(rank)).expect("it is another rank").clone();
+        let control = peer.control.clone().filter(|_| loopback.is_none());
+        let apply =
+            OriginApply { base: peer.base, is_oversubscribed: self.table.is_oversubscribed };
+        let apply = (peer.path == Path::Copy && loopback.is_none()).then_some(apply);
+        let make = |id| {
+            Origin::new(
+                &self.window,
+                &self.dispatcher.backlog,
+                (id, rank, peer.window),
+                link,
+                control,
+                apply,
+            )
+        };
+        cell.get_or_init(|| Box::new(self.dispatcher.add_origin(make)))
+    }
+
+    /// Asks other ranks side by side, for ferry's own sake.
+    pub fn ask_all<T: DeserializeOwned>(
+        &self,
+        mpi: InsideMpi,
+        ranks: &[usize],
+        command: Command,
+    ) -> Vec<Result<T>> {
+        let origins = Vec::from_iter(ranks.iter().map(|&rank| self.origin(rank)));
+        let answers = Origin::ask_all(mpi, &origins, command);
+        for (origin, answer) in origins.iter().zip(&answers) {
+            // The program's own operations on a lost rank must still fail its unlock.
+            if answer.is_err() && self[origin.rank].hold.get() < Hold::Started {
+                origin.discard_if_lost(mpi);
+            }
+        }
+        answers
+    }
+
+    /// Kills the keys to bytes that have been attached anew, or else are no longer attached, once no rank
+    /// would use them again.
+    pub fn revoke_keys(&self, mpi: InsideMpi, bytes: &Range<usize>, are_detached: bool) {
+        let (exports, view) = (&self.window.exports, self.window.view());
+        let revoked = exports.revoke(bytes, |span| are_detached && view.holds(span));
+        drop(view);
+        for (chunk, &rank) in
+            revoked.iter().flat_map(|it| it.holders.iter().map(move |rank| (it, rank)))
+        {
+            // A rank of this host holds keys for its way through the NIC.
+            let origin = self.nic_origin(rank);
+            if origin.link.failure().is_none() {
+                origin.writer(mpi).add_command(Command::RevokeKey(chunk.span.start));
+                origin.drain(mpi).unwrap_or_else(|_| origin.discard_if_lost(mpi));
+            }
+        }
+        exports.retire(revoked, |span| self.window.view().touches(span));
+    }
+}
+
+impl std::ops::Deref for Peers {
+    type Target = [Peer];
+
+    #[inline(always)]
+    fn deref(&self) -> &[Peer] {
+        &self.list
+    }
+}
+
+impl Drop for Peers {
+    fn drop(&mut self) {
+        let origins = self.iter().map(|peer| &peer.origin).chain(&self.loopbacks);
+        origins.filter_map(OnceBox::get).for_each(|origin| self.dispatcher.remove_origin(origin));
+        self.dispatcher.remove_window(self.window.id);
+        // The program may have had a NIC register them, and their owners are about to free the pages.
+        for peer in self.iter().filter(|it| it._mapping.is_some() && self.are_exposed.load(Relaxed))
+        {
+            let block = if let Placement::Together { total, .. } = self.placement {
+                total
+            } else {
+                peer.size
+            };
+            if block > SMALL || self.placement == Placement::Given {
+                // SAFETY: the peer's mapping holds those bytes.
+                unsafe { announce_freed(peer.base..peer.base + peer.size) };
+            }
+        }
+        (self.known, self.list) = (None, Vec::new());
+        self.table
+            .mapped
+            .iter()
+            .filter_map(|&rank| self.table.link(rank))
+            .for_each(|link| link.release_imports());
+    }
+}

@@ -2,7 +2,7 @@ use std::path::Path;
 use std::{fs, io};
 
 /// Everything that ranks must agree on is defined in these.
-const SOURCES: [&str; 2] = ["src", "../transport/src"];
+const SOURCES: [&str; 3] = ["src", "tools", "../transport/src"];
 
 /// FNV-1a, which unlike the standard library's hash is the same with every compiler.
 fn hash_sources(path: &Path, hash: u32) -> io::Result<u32> {
@@ -20,9 +20,6 @@ fn hash_sources(path: &Path, hash: u32) -> io::Result<u32> {
 }
 
 fn main() -> io::Result<()> {
-    // Open MPI unloads components at finalize, while thread-local destructors still point into them.
-    println!("cargo::rustc-link-arg=-Wl,-z,nodelete");
-
     let hash = SOURCES.iter().try_fold(0x811c_9dc5, |hash, it| hash_sources(it.as_ref(), hash))?;
     println!("cargo::rustc-env=FERRY_SOURCE_HASH={hash:08x}");
     SOURCES.iter().for_each(|folder| println!("cargo::rerun-if-changed={folder}"));

@@ -1,7 +1,8 @@
 """Checks that imports run one way. usage: check_imports.py [PROJECT]
 
 A module may use its parent and its children, which are parts of one thing. Among the children of one
-parent there must be no cycle. Tests are left out.
+parent there must be no cycle. Only the registry names a provider, and a tool sees only
+`ferry_osc::tool`. Tests are left out.
 """
 
 import re
@@ -12,13 +13,13 @@ from pathlib import Path
 
 Name = tuple[str, ...]
 
+TOOLS = ["osc/tools/races", "osc/tools/stats"]
+CRATES = ["ffi", "osc", "osc/plugin", *TOOLS, "transport"]
 # Each may use only those after it.
 OSC_ORDER = [
-    "component",
-    "alloc_mem",
-    "races",
+    "tool",
     "window",
-    "observe",
+    "alloc_mem",
     "sync",
     "path",
     "epoch",
@@ -29,26 +30,15 @@ OSC_ORDER = [
     "wait",
     "shared",
     "gpu",
-    "loader",
     "memory",
     "primitives",
 ]
-TRANSPORT_FOR_OSC = [
-    "api",
-    "registration",
-    "registry",
-    "shm",
-    "memory",
-    "copy",
-    "tuning",
-    "settings",
-    "Helper",
-    "Task",
-    "Error",
-    "Result",
-]
-PROVIDERS = {"shm", "tcp", "verbs"}
-TEST_MODULES = {"simulation", "tests", "fuzz", "model"}
+TRANSPORT_FOR_OSC = {"api", "registry", "memory", "copy", "tuning", "settings"}
+PROVIDERS = {"shm", "connect", "tcp", "verbs"}
+# They are network drivers, for the provider in `connect`.
+DRIVERS = {"tcp", "verbs"}
+# The one place where the path of an operation is chosen.
+CHOOSER = "osc/src/path/mod.rs"
 
 
 def expand(tree: str) -> Iterator[Name]:
@@ -61,12 +51,16 @@ def expand(tree: str) -> Iterator[Name]:
         yield tuple(path.split(" as ")[0].strip().removesuffix("::self").split("::"))
 
 
+def code_of(file: Path) -> str:
+    """Without comments and tests."""
+    source = re.sub(r"//.*|#\[cfg\(test\)\]\s*(pub )?use [^;]*;", "", file.read_text())
+    return re.split(r"#\[cfg\((?:all\()?test.*\]\s*mod \w+ \{", source)[0]
+
+
 def paths_in(source: str) -> Iterator[Name]:
-    source = re.sub(r"//.*|#\[cfg\(test\)\]\s*(pub )?use [^;]*;", "", source)
-    source = re.split(r"#\[cfg\(test\)\]\s*mod \w+ \{", source)[0]
     for tree in re.findall(r"\buse ([^;]+);", source):
         yield from expand(tree)
-    for path in re.findall(r"(?<!\$)\b(?:crate|super|ferry_transport)(?:::\w+)+", source):
+    for path in re.findall(r"(?<!\$)\b(?:crate|super|ferry_\w+)(?:::\w+)+", source):
         yield tuple(path.split("::"))
 
 
@@ -78,10 +72,9 @@ class Crate:
         }
         self.uses = {
             name[: -1 if name[-1] in ("mod", "lib", "main") else None]: set(
-                paths_in(file.read_text())
+                paths_in(code_of(file))
             )
             for name, file in files.items()
-            if not TEST_MODULES.intersection(name)
         }
 
     def resolve(self, module: Name, path: Name) -> Name | None:
@@ -107,25 +100,53 @@ class Crate:
                         break
 
 
+def order_faults(name: str, crate: Crate) -> Iterator[str]:
+    sorter = TopologicalSorter[Name]()
+    for user, used in sorted(set(crate.imports())):
+        sorter.add(user, used)
+        if len(user) > 1:
+            continue
+        if name == "osc" and OSC_ORDER.index(used[0]) < OSC_ORDER.index(user[0]):
+            yield f"osc: {user[0]} uses {used[0]}, which is above it"
+        may_name = user[0] == "registry" or (user[0] in DRIVERS and used[0] == "connect")
+        if name == "transport" and used[0] in PROVIDERS and not may_name:
+            yield f"transport: {user[0]} uses the provider {used[0]}"
+    try:
+        sorter.prepare()
+    except CycleError as error:
+        yield f"{name}: a cycle: " + " -> ".join(map("::".join, reversed(error.args[1])))
+
+
+def may_use(name: str, path: Name) -> bool:
+    """Whether the crate may use that item of another."""
+    match path:
+        case ("ferry_transport", item, *_):
+            return name == "osc" and (item in TRANSPORT_FOR_OSC or item[0].isupper())
+        case ("ferry_osc", item, *_):
+            return name == "osc/plugin" or item == "tool"
+        case ("ferry_races" | "ferry_stats", *_):
+            return name == "osc/plugin"
+    return True
+
+
+def file_faults(name: str, file: Path, code: str) -> Iterator[str]:
+    if name != "transport" and (named := re.search(r"Transport::(Shm|Tcp|Verbs)", code)):
+        yield f"{file} names the transport {named[1]}"
+    if str(file) != CHOOSER and re.search(r"\.(suits_\w+|find_mapped)\(", code):
+        yield f"{file} chooses a path, which is for {CHOOSER}"
+    if re.search(r"#\[cfg\(test\)\]\s*(pub )?mod \w+;", code):
+        yield f"{file} has a file of tests beside it, which belongs in tests/unit"
+
+
 def faults(project: Path) -> Iterator[str]:
-    for name in ("ffi", "osc", "transport"):
-        crate, sorter = Crate(project / name / "src"), TopologicalSorter[Name]()
-        for user, used in sorted(set(crate.imports())):
-            sorter.add(user, used)
-            if len(user) > 1:
-                continue
-            if name == "osc" and OSC_ORDER.index(used[0]) < OSC_ORDER.index(user[0]):
-                yield f"osc: {user[0]} uses {used[0]}, which is above it"
-            if name == "transport" and used[0] in PROVIDERS and user[0] != "registry":
-                yield f"transport: {user[0]} uses the provider {used[0]}"
-        try:
-            sorter.prepare()
-        except CycleError as error:
-            yield f"{name}: a cycle: " + " -> ".join(map("::".join, reversed(error.args[1])))
+    for name in CRATES:
+        crate = Crate(project / name / "src")
+        yield from order_faults(name, crate)
         for module, paths in crate.uses.items():
-            for path in paths:
-                if path[0] == "ferry_transport" and path[1] not in TRANSPORT_FOR_OSC:
-                    yield f"{name}: {'::'.join(module)} uses ferry_transport::{path[1]}"
+            for path in sorted(it for it in paths if not may_use(name, it)):
+                yield f"{name}: {'::'.join(module) or 'lib'} uses {'::'.join(path[:2])}"
+        for file in sorted((project / name / "src").rglob("*.rs")):
+            yield from file_faults(name, file.relative_to(project), code_of(file))
 
 
 if __name__ == "__main__":

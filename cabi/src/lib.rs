@@ -1,6 +1,7 @@
 //! What binding Open MPI and binding libibverbs have in common. Neither is linked or needs its
 //! headers to build, so the symbols are looked up and the tests check the layouts.
 
+pub mod loader;
 pub mod stack;
 pub mod thread_sanitizer;
 

@@ -3,11 +3,11 @@
 //! Only a created or dynamic window gains by that, and pages that the program has touched cannot be
 //! moved later. So it depends on whether the program can make such a window.
 
-use crate::loader::{self, Object, Search};
 use crate::redirect::{self, is_open_mpi, mpi_call};
 use crate::runtime::presence;
 use crate::settings::{self, Settings};
 use ferry_cabi::Library;
+use ferry_cabi::loader::{self, Object, Search};
 use ferry_cabi::stack::on_own_stack;
 use ferry_ffi::{MemoryPool, modex};
 use ferry_transport::memory::pool;

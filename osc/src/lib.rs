@@ -1,17 +1,13 @@
-//! ferry: MPI one-sided communication, as an Open MPI component.
+//! MPI's one-sided calls. `plugin/` gives these windows to Open MPI, inside the [`tool`]s that are on.
 //!
 //! `docs/architecture.md` gives the order of the modules, and follows one put through them.
 
 mod alloc_mem;
-mod component;
 mod epoch;
 mod gpu;
-mod loader;
 pub mod memory;
 mod message;
-mod observe;
 mod path;
-mod races;
 mod redirect;
 mod runtime;
 mod settings;
@@ -20,8 +16,28 @@ mod shared;
 #[path = "../tests/unit/simulation/mod.rs"]
 mod simulation;
 mod sync;
+pub mod tool;
 mod wait;
 mod window;
+
+pub use alloc_mem::SharedPool;
+pub use runtime::presence;
+pub use settings::PARAMETERS;
+
+pub use window::create;
+
+/// To be called after each `dlopen`.
+pub fn on_library_loaded() {
+    gpu::on_library_loaded();
+    redirect::on_library_loaded();
+}
+
+/// Every window has been freed. If the user has asked for statistics, `print` is told why there was no remote
+/// memory access.
+pub fn finalize(print: fn(Option<&str>)) {
+    window::ReusableKeys::forget_all();
+    runtime::stop(|runtime| _ = runtime.settings.stats.then(|| print(runtime.why_no_rma())));
+}
 
 /// What the loom tests and the simulation replace.
 mod primitives {

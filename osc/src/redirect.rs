@@ -4,7 +4,7 @@
 //! linked. So the program's imports are redirected, once it has been given memory that needs it. Every
 //! call on other memory is passed on after a look at a short table, with no lock.
 
-use crate::loader::{Object, Search};
+use ferry_cabi::loader::{Object, Search};
 use ferry_transport::memory::{huge_pages, pool};
 use libc::{c_int, c_void, off_t};
 

@@ -3,7 +3,7 @@
 use super::cuda::Cuda;
 use super::hip::Hip;
 use super::runtime::{Find, Runtime};
-use crate::loader::{each_object, paths_of};
+use ferry_cabi::loader::{each_object, paths_of};
 use ferry_cabi::{Library, RTLD_LAZY};
 use ferry_ffi::say_once;
 use std::cell::RefCell;

@@ -2,12 +2,11 @@
 
 use super::Window;
 use super::accumulate::SWAP_BYTES;
+use crate::gpu;
 use crate::memory::layout::{Place, copy_bytes};
 use crate::memory::reduce::{Element, Reduction};
 use crate::memory::{ATOMIC_PIECE, Action, Op};
-use crate::path::Path;
-use crate::path::{CheckedOp, Peer, SPLIT_MAPPED_FROM};
-use crate::{gpu, observe};
+use crate::path::{CheckedOp, Path, Peer, SPLIT_MAPPED_FROM};
 use ferry_ffi::{Buffer, Call, CallKind, Communication, FlushScope, InsideMpi, Request, Result};
 use std::ops::Range;
 
@@ -139,7 +138,7 @@ impl Window {
         let path = unsafe { CheckedOp::new(mpi, &self.peers, rank, op) }.issue()?;
         if self.settings().stats || ferry_ffi::is_watched() {
             let transport = self.peers.table.connections[rank].as_ref().map(|it| it.transport);
-            observe::count(op.action, op.bytes, path, transport);
+            (self.count)(op.action, op.bytes, path, transport);
         }
         Ok(())
     }

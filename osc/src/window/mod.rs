@@ -19,8 +19,10 @@ use crate::path::{Path, Peer, Peers};
 use crate::runtime::ProgressBudget;
 use crate::settings::Settings;
 use crate::sync::ActiveState;
+use crate::tool::Action;
 use create::Local;
 use ferry_ffi::{Class, Flavor, InsideMpi, PROC_NULL, Result, Segment, Win, WinRef, error};
+use ferry_transport::api::Transport;
 use lenient::Mistake;
 use parking_lot::Mutex;
 use std::any::Any;
@@ -37,6 +39,8 @@ pub struct Window {
     has_nic_hints: bool,
     /// Whether all ranks have asked for that.
     pub finds_races: bool,
+    /// Told of each operation while statistics are wanted, with the transport of its target's messages.
+    pub count: fn(Action, usize, Path, Option<Transport>),
     /// `None` once they are not fit for another window.
     keys: Mutex<Option<ReusableKeys>>,
     /// Dropped before `local`, which it points into.

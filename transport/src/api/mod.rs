@@ -3,6 +3,7 @@
 //! No method waits. One that has no room returns [`Full`], having done nothing.
 
 mod handler;
+mod import;
 mod link;
 mod provider;
 mod rma;
@@ -10,10 +11,11 @@ mod setting;
 mod transport;
 
 pub use handler::{Arriving, Handler, Sender};
+pub use import::{Import, Key, Mapping};
 pub use link::{
     LEAST_SINGLE_COPY, Link, MessageSizes, Payload, PayloadToken, Reservation, SingleCopy,
 };
-pub use provider::{Address, Import, Key, Mapping, Provider, Providers};
+pub use provider::{Address, Provider, Providers};
 pub use rma::*;
 pub use setting::{Setting, Values};
 pub use transport::{Fabrics, Transport, Transports};

@@ -3,9 +3,9 @@
 
 use super::{Fabrics, Link, ProcessId, Registration, RmaDomain, Transport};
 use crate::{Helper, Result};
-use serde::{Deserialize, Serialize};
 use std::ops::Range;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
@@ -100,41 +100,3 @@ impl Address {
         T::read_from_prefix(self.opaque.as_bytes()).expect("it was put in").0
     }
 }
-
-/// Names exported memory. Only its provider can read it. Zeros stand for memory that it cannot export.
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    Default,
-    PartialEq,
-    Eq,
-    Serialize,
-    Deserialize,
-    FromBytes,
-    IntoBytes,
-    Immutable,
-)]
-#[repr(transparent)]
-pub struct Key(pub [u64; 4]);
-
-impl Key {
-    pub const NONE: Self = Self([0; 4]);
-}
-
-/// How this process can reach a range that another has exported.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Import {
-    /// By loads and stores, from that address.
-    Mapped(usize),
-    /// By [`Link::single_copy`].
-    Copy,
-    /// By [`Link::open_rma`].
-    Rma(Key),
-    /// Only by messages.
-    #[default]
-    Nothing,
-}
-
-/// Keeps memory mapped. Boxed, so that it takes one word in a record for each rank.
-pub type Mapping = Arc<Box<dyn Send + Sync>>;

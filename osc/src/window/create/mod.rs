@@ -58,6 +58,9 @@ pub fn create(
     creation: &Creation,
     install: impl FnOnce(Window, usize) -> Result<Created>,
 ) -> Result<Created> {
+    if matches!(creation.flavor, Flavor::Create | Flavor::Dynamic) {
+        crate::alloc_mem::note_window();
+    }
     // The ranks find out only after ferry has added its own keys.
     let has_keys = creation.has_info || creation.memory_kinds.is_some();
     let given = has_keys.then(|| creation.win.fresh_hints(true));
@@ -214,6 +217,7 @@ fn attempt(
         // SAFETY: only the window's own calls use it.
         win: unsafe { WinRef::of(creation.win) },
         has_nic_hints,
+        count: |_, _, _, _| {},
         finds_races: agree_on_races(&descriptors, comm.rank),
         keys,
         peers,

@@ -3,8 +3,9 @@
 
 use super::fabric::Fabric;
 use super::local::Local;
+use crate::gpu;
 use crate::runtime::PeerTable;
-use crate::{gpu, loader};
+use ferry_cabi::loader;
 use ferry_ffi::delegate::{self, Candidate};
 use ferry_ffi::{Created, Creation, HintState, Result, error, say_once};
 use ferry_transport::Error;

@@ -1,0 +1,158 @@
+//! The calls of active-target synchronisation.
+
+use crate::Checked;
+use crate::ledger::Ledger;
+use crate::ledger::assertions::{SyncCall, compare_fences};
+use crate::note::{Kind, Note};
+use crate::origin::stream::Occasion;
+use crate::report::site::Site;
+use crate::report::{Party, Race, Subject};
+use ferry_ffi::{ActiveTarget, Assertions, Group, InsideMpi, Ranks, Result};
+use std::mem::take;
+
+impl ActiveTarget for Checked {
+    fn fence(&self, mpi: InsideMpi, assertions: Assertions) -> Result {
+        self.call(mpi, || match self.window.may_fence(mpi) {
+            true => self.check_fence(mpi, assertions),
+            false => self.window.fence(mpi, assertions),
+        })
+    }
+
+    fn start(&self, mpi: InsideMpi, targets: &Group, assertions: Assertions) -> Result {
+        self.call(mpi, || {
+            if self.window.may_start() {
+                let note = Note::of_call(Kind::Start, Site::here(), assertions);
+                for rank in ranks_of(targets)?.iter() {
+                    self.send(mpi, rank, note, &[]);
+                    self.order_notes(mpi, rank);
+                }
+                self.origin.lock().no_succeed = None;
+            }
+            self.window.start(mpi, targets, assertions)
+        })
+    }
+
+    fn complete(&self, mpi: InsideMpi) -> Result {
+        self.call(mpi, || {
+            let outcome =
+                self.window.has_started().then(|| self.advance(mpi, None, Occasion::Completion));
+            if !self.window.has_posted(mpi) {
+                self.forget_snapshot();
+            }
+            outcome.unwrap_or(Ok(())).and(self.window.complete(mpi))
+        })
+    }
+
+    fn post(&self, mpi: InsideMpi, origins: &Group, assertions: Assertions) -> Result {
+        self.call(mpi, || {
+            if !self.window.has_posted(mpi) {
+                let (ranks, call) = (ranks_of(origins)?, self.this_call(Site::here(), assertions));
+                self.own_ledger(mpi, |ledger| {
+                    for origin in ranks.iter() {
+                        ledger.found.extend(ledger.matches.post(origin, call.clone()));
+                    }
+                    if assertions.no_store() {
+                        ledger.check_no_store(call.party.clone());
+                    }
+                    self.begin_exposure(ledger, call.party, assertions);
+                });
+            }
+            self.window.post(mpi, origins, assertions)
+        })
+    }
+
+    fn wait(&self, mpi: InsideMpi) -> Result {
+        self.call(mpi, || self.window.wait(mpi).inspect(|()| self.end_post(mpi)))
+    }
+
+    fn test(&self, mpi: InsideMpi) -> Result<bool> {
+        self.call(mpi, || {
+            let is_over = self.window.test(mpi)?;
+            is_over.then(|| self.end_post(mpi));
+            Ok(is_over)
+        })
+    }
+}
+
+fn ranks_of(group: &Group) -> Result<Ranks> {
+    let mut ranks = Ranks::default();
+    ranks.update(group).map(|()| ranks)
+}
+
+impl Checked {
+    fn this_call(&self, site: Site, assertions: Assertions) -> SyncCall {
+        SyncCall { party: Party::new(self.window.rank(), site.place()), modes: assertions }
+    }
+
+    /// It has three barriers. After the first, no owner stores any more, and the operations are carried
+    /// out. After the second they all have been. The third lets every rank take its snapshot before the
+    /// next epoch's notes come. Every rank enters all three, whatever fails.
+    fn check_fence(&self, mpi: InsideMpi, assertions: Assertions) -> Result {
+        let site = Site::here();
+        let call = self.this_call(site, assertions);
+        let first_operation = {
+            let mut origin = self.origin.lock();
+            origin.no_succeed = assertions.no_succeed().then_some(site);
+            origin.first_since_fence.take()
+        };
+        if let Some(operation) = first_operation.filter(|_| assertions.no_precede()) {
+            let fence = call.party.clone().followed_by(", with MPI_MODE_NOPRECEDE");
+            self.inbox.add(Race::new(
+                "MPI_MODE_NOPRECEDE is false: the fence completes an operation",
+                Subject::Window,
+                [Party::new(self.window.rank(), operation.place()), fence],
+                "leave the assertion out of that MPI_Win_fence",
+            ));
+        }
+        if assertions.no_store() {
+            self.own_ledger(mpi, |ledger| ledger.check_no_store(call.party.clone()));
+        }
+        if assertions.no_precede() || assertions.no_succeed() {
+            let next = (self.window.rank() + 1) % self.window.size();
+            self.send(mpi, next, Note::of_call(Kind::Fence, site, assertions), &[]);
+            self.order_notes(mpi, next);
+        }
+
+        let mut outcome = self.window.meet(mpi);
+        let mut streams = Vec::from_iter(take(&mut self.origin.lock().streams));
+        let mut streams =
+            Vec::from_iter(streams.iter_mut().map(|(rank, it)| self.stream(mpi, *rank, it)));
+        let finishing = Vec::from_iter(streams.iter().map(|it| it.finishing(Occasion::Completion)));
+        for (stream, finishing) in streams.iter_mut().zip(&finishing) {
+            outcome = outcome.and(stream.carry_out(Occasion::Completion, finishing));
+        }
+        outcome = outcome.and(self.window.fence(mpi, assertions));
+
+        self.own_ledger(mpi, |ledger| {
+            ledger.end_exposure();
+            let previous = ledger.previous_ranks_fence.take();
+            ledger.found.extend(previous.and_then(|it| compare_fences(it, call.clone())));
+        });
+        // Only now, so that another rank's write to a buffer in the window shows too.
+        for (stream, finishing) in streams.iter_mut().zip(&finishing) {
+            stream.check_buffers(finishing);
+            stream.deliver(finishing);
+        }
+        self.own_ledger(mpi, |ledger| self.begin_exposure(ledger, call.party, assertions));
+        self.report(mpi);
+        outcome.and(self.window.meet(mpi))
+    }
+
+    fn end_post(&self, mpi: InsideMpi) {
+        let call = self.this_call(Site::here(), Assertions::default());
+        self.own_ledger(mpi, |ledger| {
+            ledger.end_exposure();
+            // For the `MPI_MODE_NOSTORE` of the next post.
+            self.begin_exposure(ledger, call.party, Assertions::default());
+        });
+    }
+
+    fn begin_exposure(&self, ledger: &mut Ledger, opening: Party, assertions: Assertions) {
+        let memory = self.inbox.memory.lock();
+        ledger.exposure.begin(opening, assertions.no_put(), memory.base, &memory.host_stretches());
+    }
+
+    pub(crate) fn forget_snapshot(&self) {
+        self.inbox.with_ledger(|ledger| ledger.exposure.forget_snapshot());
+    }
+}

@@ -1,0 +1,116 @@
+//! The calls that move data. Each is checked as usual, and then held back.
+
+use crate::Checked;
+use crate::note::{Access, Epoch, Kind, Note};
+use crate::origin::pending::{Pending, runs_of};
+use crate::origin::stream::Occasion;
+use crate::report::site::Site;
+use crate::report::{Party, Race, Subject};
+use ferry_ffi::{Call, Class, Communication, InsideMpi, Request, Result};
+use ferry_osc::tool::{Action, Element, has_device_buffer};
+use std::cell::Cell;
+
+thread_local! {
+    /// The number of this thread's latest operation, if that is held back. A request call asks for it.
+    static LATEST: Cell<Option<u64>> = const { Cell::new(None) };
+}
+
+impl Communication for Checked {
+    unsafe fn operate(&self, mpi: InsideMpi, call: Call) -> Result {
+        LATEST.set(None);
+        let site = Site::here();
+        self.call(mpi, || {
+            let op = self
+                .window
+                .check(call)
+                .inspect_err(|error| self.blame_no_succeed(error.class(), site))?;
+            let Some((rank, op)) = op else { return Ok(()) };
+            let epoch = match self.window.has_locked(rank) {
+                true => Epoch::Lock,
+                false if self.window.has_started() => Epoch::Start,
+                false => Epoch::Fence,
+            };
+            let is_swap = matches!(op.action, Action::CompareAndSwap);
+            let swapped =
+                is_swap.then(|| Element::of(call.target.datatype.predefined()?)).flatten();
+            let access = Access::of(&op, epoch, swapped);
+
+            let mut origin = self.origin.lock();
+            origin.calls += 1;
+            if epoch == Epoch::Fence {
+                origin.first_since_fence.get_or_insert(site);
+            } else if epoch == Epoch::Lock {
+                let is_lone = origin.has_lone_accumulate.entry(rank);
+                is_lone.and_modify(|it| *it = false).or_insert(access.is_atomic);
+            }
+            let number = origin.calls;
+            let on_race = |race| self.inbox.add(race);
+            // SAFETY: the user keeps the buffers until the operation is complete.
+            let hold = || unsafe { Pending::new(&self.window, rank, (site, access), &op, on_race) };
+            let pending = (!has_device_buffer(&op)).then(|| {
+                hold().or_else(|| {
+                    for (&rank, stream) in &mut origin.streams {
+                        self.stream(mpi, rank, stream).advance_early(Occasion::NoRoom);
+                    }
+                    hold()
+                })
+            });
+            let mut stream = self.stream(mpi, rank, origin.streams.entry(rank).or_default());
+            stream.stream.epoch = epoch;
+            if let Some(pending) = pending.flatten() {
+                stream.add(number, pending);
+                LATEST.set(Some(number));
+                return Ok(());
+            }
+
+            // It must not overtake the others.
+            stream.advance_early(Occasion::Overdue);
+            let target = runs_of(op.target, op.bytes);
+            let kinds = [
+                (Kind::Access, true),
+                (Kind::Write, access.writes),
+                (Kind::Fetch, op.action.fetches()),
+            ];
+            for (kind, _) in kinds.into_iter().filter(|&(_, applies)| applies) {
+                self.send_runs(mpi, rank, Note { site, access, ..Note::new(kind) }, &target);
+            }
+            stream.before_issuing(false);
+            // SAFETY: the operation is checked, and flushed at once.
+            unsafe { self.window.issue(mpi, rank, &op) }.and(stream.after_issuing(access.writes))
+        })
+    }
+
+    fn track_request(
+        &self,
+        mpi: InsideMpi,
+        rank: i32,
+        _fetches: bool,
+        start: impl FnOnce() -> Result<Request>,
+    ) -> Result {
+        let Some(number) = LATEST.take() else { return Ok(()) };
+        let attention = self.inbox.attention.clone();
+        let finish = move |mpi: InsideMpi| {
+            let advance = |it: &Checked| {
+                it.call(mpi, || it.advance(mpi, Some(rank as usize), Occasion::Request(number)))
+            };
+            attention.visit(advance).unwrap_or(Ok(()))
+        };
+        start().map(|request| request.complete_on_wait(mpi, Box::new(finish)))
+    }
+}
+
+impl Checked {
+    fn blame_no_succeed(&self, class: Class, operation: Site) {
+        let fence = self.origin.lock().no_succeed.filter(|_| class == Class::RmaSync);
+        if let Some(fence) = fence {
+            let [fence, operation] =
+                [fence, operation].map(|it| Party::new(self.window.rank(), it.place()));
+            self.inbox.add(Race::new(
+                "MPI_MODE_NOSUCCEED is false: an operation follows the fence",
+                Subject::Window,
+                [fence.followed_by(", with MPI_MODE_NOSUCCEED"), operation],
+                "leave the assertion out, or open another epoch with MPI_Win_fence",
+            ));
+        }
+    }
+}

@@ -1,0 +1,5 @@
+//! MPI's calls on a checked window.
+
+pub mod active;
+pub mod communication;
+pub mod passive;

@@ -1,0 +1,99 @@
+//! The calls of passive-target synchronisation.
+
+use crate::Checked;
+use crate::note::{ALL_RANKS, Access, Kind, Note};
+use crate::origin::stream::Occasion;
+use crate::report::site::Site;
+use ferry_ffi::{Assertions, FlushScope, InsideMpi, LockKind, PassiveTarget, Result};
+
+impl PassiveTarget for Checked {
+    fn lock(&self, mpi: InsideMpi, kind: LockKind, rank: i32, assertions: Assertions) -> Result {
+        self.call(mpi, || {
+            self.window.lock(mpi, kind, rank, assertions)?;
+            let kind =
+                if kind == LockKind::Shared { Kind::SharedLock } else { Kind::ExclusiveLock };
+            self.locked(rank).inspect(|&rank| self.note_lock(mpi, kind, rank as u64, assertions));
+            Ok(())
+        })
+    }
+
+    fn unlock(&self, mpi: InsideMpi, rank: i32) -> Result {
+        self.call(mpi, || {
+            let ending = self.locked(rank).map(|rank| self.end_lock(mpi, Some(rank)));
+            ending.unwrap_or(Ok(())).and(self.window.unlock(mpi, rank))
+        })
+    }
+
+    fn lock_all(&self, mpi: InsideMpi, assertions: Assertions) -> Result {
+        self.call(mpi, || {
+            self.window.lock_all(mpi, assertions)?;
+            self.note_lock(mpi, Kind::SharedLock, ALL_RANKS, assertions);
+            Ok(())
+        })
+    }
+
+    fn unlock_all(&self, mpi: InsideMpi) -> Result {
+        self.call(mpi, || {
+            let ending = self.window.has_locked_all().then(|| self.end_lock(mpi, None));
+            ending.unwrap_or(Ok(())).and(self.window.unlock_all(mpi))
+        })
+    }
+
+    fn sync(&self, mpi: InsideMpi) -> Result {
+        self.call(mpi, || {
+            self.forget_snapshot();
+            self.window.sync(mpi)
+        })
+    }
+
+    fn flush(&self, mpi: InsideMpi, rank: i32, scope: FlushScope) -> Result {
+        self.call(mpi, || {
+            self.window.flush(mpi, rank, scope)?;
+            self.locked(rank).map_or(Ok(()), |rank| self.advance(mpi, Some(rank), occasion(scope)))
+        })
+    }
+
+    fn flush_all(&self, mpi: InsideMpi, scope: FlushScope) -> Result {
+        self.call(mpi, || {
+            self.window.flush_all(mpi, scope)?;
+            self.advance(mpi, None, occasion(scope))
+        })
+    }
+}
+
+fn occasion(scope: FlushScope) -> Occasion {
+    match scope {
+        FlushScope::Origin => Occasion::LocalFlush,
+        FlushScope::Target => Occasion::Completion,
+    }
+}
+
+impl Checked {
+    /// The rank, if the window has it and this one has locked it.
+    fn locked(&self, rank: i32) -> Option<usize> {
+        let is_locked = |&rank: &usize| rank < self.window.size() && self.window.has_locked(rank);
+        usize::try_from(rank).ok().filter(is_locked)
+    }
+
+    fn note_lock(&self, mpi: InsideMpi, kind: Kind, number: u64, assertions: Assertions) {
+        self.forget_snapshot();
+        self.origin.lock().no_succeed = None;
+        self.send(mpi, 0, Note { number, ..Note::of_call(kind, Site::here(), assertions) }, &[]);
+        self.order_notes(mpi, 0);
+    }
+
+    /// Precedes the release of the lock on one rank, or on all.
+    fn end_lock(&self, mpi: InsideMpi, rank: Option<usize>) -> Result {
+        let outcome = self.advance(mpi, rank, Occasion::Completion);
+        let number = rank.map_or(ALL_RANKS, |rank| rank as u64);
+        let is_atomic = {
+            let all = &mut self.origin.lock().has_lone_accumulate;
+            rank.is_none().then(|| all.clear());
+            rank.and_then(|rank| all.remove(&rank)) == Some(true)
+        };
+        let access = Access { is_atomic, ..Access::default() };
+        self.send(mpi, 0, Note { number, access, ..Note::new(Kind::Unlock) }, &[]);
+        self.order_notes(mpi, 0);
+        outcome
+    }
+}

@@ -1,0 +1,138 @@
+//! Takes notes to the ledgers, in an order that agrees with all that the program can observe.
+//!
+//! A process has one queue for the messages from its host. So if all ranks share a host, a note is in
+//! order once it is queued, and its sender need not wait. Only the target itself must catch up with its
+//! queue before it turns to its ledger. Across hosts, a sender waits until its notes have been served.
+
+use crate::Checked;
+use crate::ledger::Ledger;
+use crate::memory::Memory;
+use crate::note::{Epoch, Kind, Note};
+use crate::progress::Attention;
+use crate::report::site::Site;
+use crate::report::{Race, Subject};
+use ferry_ffi::InsideMpi;
+use ferry_osc::tool::{Listener, ReadWindow, Run, RunEncoder};
+use parking_lot::Mutex;
+use rustc_hash::FxHashSet;
+use std::sync::Arc;
+
+/// Any link takes a note with this much.
+const BODY_BYTES: usize = 4000;
+
+/// Where this rank's notes and findings arrive.
+pub struct Inbox {
+    ledger: Mutex<Ledger>,
+    /// The races that have yet to be reported, and the keys of all so far.
+    found: Mutex<(Vec<Race>, FxHashSet<u64>)>,
+    pub attention: Arc<Attention>,
+    pub memory: Arc<Mutex<Memory>>,
+}
+
+impl Inbox {
+    pub fn new(rank: usize, memory: Arc<Mutex<Memory>>) -> Self {
+        let (found, attention) = Default::default();
+        Self { ledger: Ledger::new(rank).into(), found, attention, memory }
+    }
+
+    pub fn with_ledger<T>(&self, work: impl FnOnce(&mut Ledger) -> T) -> T {
+        let mut ledger = self.ledger.lock();
+        let outcome = work(&mut ledger);
+        ledger.found.drain(..).for_each(|race| self.add(race));
+        outcome
+    }
+
+    pub fn add(&self, race: Race) {
+        let (races, keys) = &mut *self.found.lock();
+        let key = race.key();
+        if !keys.contains(&key) && !self.is_doubtful(&race) {
+            keys.insert(key);
+            races.push(race);
+            self.attention.ask();
+        }
+    }
+
+    fn is_doubtful(&self, race: &Race) -> bool {
+        let Subject::Target { offsets, .. } = &race.subject else { return false };
+        // Operations on bytes that are not attached fail, and touch nothing.
+        let address = self.memory.lock().address_of(offsets.start);
+        address.is_none_or(|it| race.is_store && Memory::is_in_several_windows(it))
+    }
+
+    pub fn take_found(&self) -> Vec<Race> {
+        std::mem::take(&mut self.found.lock().0)
+    }
+}
+
+impl Listener for Inbox {
+    fn on_note(&self, bytes: &[u8], read: ReadWindow) {
+        if let Ok((note, body)) = postcard::take_from_bytes(bytes) {
+            self.with_ledger(|ledger| ledger.serve(note, body, read));
+        }
+    }
+
+    fn on_wait(&self, mpi: InsideMpi) {
+        self.attention.visit(|window| window.attend(mpi));
+    }
+}
+
+impl Checked {
+    /// This rank's ledger, with every note that precedes the present call.
+    pub(crate) fn own_ledger<T>(&self, mpi: InsideMpi, work: impl FnOnce(&mut Ledger) -> T) -> T {
+        self.window.serve_notes(mpi);
+        self.inbox.with_ledger(work)
+    }
+
+    /// A longer body is cut short.
+    pub(crate) fn send(&self, mpi: InsideMpi, rank: usize, note: Note, body: &[u8]) {
+        if note.site != Site::default()
+            && note.kind != Kind::Place
+            && !self.told.lock().contains(&(rank, note.site))
+        {
+            let place = postcard::to_allocvec(&*note.site.place()).unwrap_or_default();
+            self.send(mpi, rank, Note { kind: Kind::Place, ..note }, &place);
+            self.told.lock().insert((rank, note.site));
+        }
+        let (note, body) =
+            (Note { sender: self.window.rank(), ..note }, &body[..body.len().min(BODY_BYTES)]);
+        if rank == note.sender {
+            // Only other hosts have the ledger read the window.
+            return self.own_ledger(mpi, |ledger| ledger.serve(note, body, &|_, _| false));
+        }
+        let mut bytes = postcard::to_allocvec(&note).unwrap_or_default();
+        bytes.extend_from_slice(body);
+        let is_about_operations = (Kind::Access..=Kind::Changed).contains(&note.kind);
+        self.window.send_note(
+            mpi,
+            rank,
+            &bytes,
+            is_about_operations && self.batches_notes(rank, note.access.epoch),
+        );
+    }
+
+    /// Whether notes travel in the operations' own requests, which saves system calls.
+    pub(crate) fn batches_notes(&self, rank: usize, epoch: Epoch) -> bool {
+        epoch == Epoch::Lock && self.window.has_only_messages(rank)
+    }
+
+    /// Repeats the note as often as the runs need.
+    pub(crate) fn send_runs(&self, mpi: InsideMpi, rank: usize, note: Note, runs: &[Run]) {
+        for piece in runs.chunks(BODY_BYTES / RunEncoder::LONGEST) {
+            self.send(mpi, rank, note, RunEncoder::from_iter(piece.iter().copied()).as_bytes());
+        }
+    }
+
+    /// Puts the notes so far before whatever this rank does next.
+    pub(crate) fn order_notes(&self, mpi: InsideMpi, rank: usize) {
+        if self.window.spans_hosts() {
+            self.window.await_served(mpi, rank);
+        }
+    }
+
+    /// The same, where the next thing is an operation on that rank, and its flush.
+    pub(crate) fn order_notes_before_operation(&self, mpi: InsideMpi, rank: usize) {
+        if !self.window.has_only_messages(rank) {
+            self.order_notes(mpi, rank);
+        }
+    }
+}

@@ -1,0 +1,183 @@
+//! What one rank of a window knows of the accesses to it, from its origins' notes.
+//!
+//! It relies on one order: if a note is sent before another rank hears from its sender, it is served
+//! before that rank's notes. See `inbox`.
+
+pub mod accesses;
+pub mod assertions;
+pub mod exposure;
+pub mod snapshot;
+pub mod stores;
+pub mod watches;
+
+use crate::note::{Epoch, Kind, Note};
+use crate::report::site::{Place, Site};
+use crate::report::{Party, Race, Report, Subject};
+use accesses::{Accesses, Conflict, Source};
+use assertions::{Locks, Matches, SyncCall};
+use exposure::{Exposure, store_race};
+use ferry_osc::tool::{EncodedRuns, ReadWindow, Run};
+use rangemap::RangeSet;
+use rustc_hash::FxHashMap;
+use std::ops::Range;
+use std::sync::Arc;
+use watches::Watches;
+
+#[derive(Default)]
+pub struct Ledger {
+    pub(crate) rank: usize,
+    pub(crate) places: Places,
+    pub(crate) accesses: Accesses,
+    /// The bytes that each origin may be writing at this moment.
+    pub(crate) being_written: FxHashMap<usize, RangeSet<usize>>,
+    pub(crate) exposure: Exposure,
+    /// Whether an access has gone unrecorded, so that a change need not be a store.
+    is_incomplete: bool,
+    watches: Watches,
+    locks: Locks,
+    pub(crate) matches: Matches,
+    pub(crate) previous_ranks_fence: Option<SyncCall>,
+    /// Until the caller takes them.
+    pub(crate) found: Vec<Race>,
+}
+
+/// By rank and site.
+#[derive(Default)]
+pub struct Places(FxHashMap<(usize, Site), Arc<Place>>);
+
+impl Places {
+    pub fn party(&self, rank: usize, site: Site) -> Party {
+        Party::new(rank, self.0.get(&(rank, site)).cloned().unwrap_or_default())
+    }
+}
+
+impl Ledger {
+    pub fn new(rank: usize) -> Self {
+        Self { rank, ..Self::default() }
+    }
+
+    pub fn serve(&mut self, note: Note, body: &[u8], read: ReadWindow) {
+        let Note { kind, sender, site, modes, access, number, .. } = note;
+        let runs = EncodedRuns::new(body).filter(|run| run.length > 0 && run.span().is_some());
+        let blocks = runs.flat_map(Run::blocks);
+        let call = || SyncCall { party: self.places.party(sender, site), modes };
+        match kind {
+            Kind::Place => {
+                let place = postcard::from_bytes::<Place>(body).unwrap_or_default();
+                self.places.0.insert((sender, site), place.into());
+            }
+            Kind::Access => self.add(note, blocks),
+            Kind::Watch => {
+                self.add(note, blocks);
+                self.watches.add(sender, site, body, read);
+            }
+            Kind::Compare => {
+                for (site, offsets) in self.watches.compare(sender, read) {
+                    self.explain_change(sender, site, offsets);
+                }
+            }
+            Kind::Write => self.begin_writing(note, blocks.collect()),
+            Kind::Fetch => blocks.for_each(|it| self.accesses.complete_fetch(sender, access, &it)),
+            Kind::Complete => {
+                let written = self.accesses.complete(sender);
+                self.begin_writing(note, written);
+            }
+            Kind::Written => {
+                let written = self.being_written.remove(&sender).unwrap_or_default();
+                self.exposure.accept(&written);
+            }
+            Kind::Changed => blocks.for_each(|it| self.explain_change(sender, site, it)),
+            Kind::Report => {
+                Report { key: number, text: String::from_utf8_lossy(body).into() }.print()
+            }
+            Kind::SharedLock | Kind::ExclusiveLock => {
+                self.found.extend(self.locks.lock(call(), number, kind == Kind::ExclusiveLock));
+            }
+            Kind::Unlock => self.found.extend(self.locks.unlock(sender, number, access.is_atomic)),
+            Kind::Start => self.found.extend(self.matches.start(call())),
+            Kind::Fence => self.previous_ranks_fence = Some(call()),
+        }
+        self.accesses.tidy();
+    }
+
+    fn add(&mut self, note: Note, blocks: impl Iterator<Item = Range<usize>>) {
+        let Note { sender, site, access, .. } = note;
+        // One for each earlier source, however many blocks meet it.
+        let mut conflicts = Vec::<(Source, Conflict, Range<usize>)>::new();
+        let mut first_block = None;
+        for block in blocks {
+            first_block.get_or_insert(block.clone());
+            let mut writers = self.being_written.iter();
+            let is_disturbed = writers.any(|(&origin, it)| origin != sender && it.overlaps(&block));
+            let on_conflict = |earlier: &Source, conflict, bytes| {
+                if !conflicts.iter().any(|(known, ..)| known == earlier) {
+                    conflicts.push((*earlier, conflict, bytes));
+                }
+            };
+            let source = Source::new(sender, site, access, &block);
+            if !self.accesses.add(source, block, is_disturbed, on_conflict) {
+                self.is_incomplete = true;
+                self.exposure.forget_snapshot();
+            }
+        }
+        let later = self.places.party(sender, site);
+        for (earlier, conflict, offsets) in conflicts {
+            let parties = [self.places.party(earlier.origin, earlier.site), later.clone()];
+            let (title, remedy) = words(conflict, access.epoch, earlier.origin == sender);
+            self.found.push(Race::new(
+                title,
+                Subject::Target { rank: self.rank, offsets },
+                parties,
+                remedy,
+            ));
+        }
+        if let Some(offsets) = first_block.filter(|_| access.writes && !access.is_passive()) {
+            self.found.extend(self.exposure.check_no_put(later, self.rank, offsets));
+        }
+    }
+
+    fn begin_writing(&mut self, note: Note, bytes: RangeSet<usize>) {
+        if bytes.is_empty() {
+            return;
+        }
+        if note.access.is_passive() {
+            bytes.iter().for_each(|block| self.accesses.disturb(note.sender, block));
+            // The window is locked, so the last fence has opened no epoch here.
+            self.exposure.forget_snapshot();
+        } else {
+            self.find_stores(&bytes);
+        }
+        self.being_written.entry(note.sender).or_default().extend(bytes);
+    }
+
+    fn explain_change(&mut self, origin: usize, site: Site, offsets: Range<usize>) {
+        if !self.is_incomplete && self.accesses.is_undisturbed(origin, site, &offsets) {
+            let access = self.places.party(origin, site);
+            let store = Party { rank: self.rank, ..access.clone() };
+            let store = store.preceded_by("a store between ").followed_by(" and its completion");
+            self.found.push(store_race(Epoch::Lock, [access, store], offsets));
+        }
+    }
+}
+
+/// The title and the remedy.
+fn words(conflict: Conflict, epoch: Epoch, is_one_origin: bool) -> (&'static str, &'static str) {
+    let title = match conflict {
+        Conflict::Plain => "conflicting operations",
+        Conflict::ElementTypes => "accumulates of different element types",
+        Conflict::ElementBoundaries => "accumulates with different element boundaries",
+    };
+    let remedy = match epoch {
+        Epoch::Fence => "call MPI_Win_fence between them",
+        Epoch::Start => {
+            "give them separate epochs, with MPI_Win_wait and MPI_Win_post between them"
+        }
+        Epoch::Lock if is_one_origin => {
+            "call MPI_Win_flush between them; a local flush or MPI_Wait completes no write"
+        }
+        Epoch::Lock => {
+            "call MPI_Win_flush or MPI_Win_unlock after the first and then tell the other rank, or lock exclusively"
+        }
+    };
+    (title, remedy)
+}

@@ -1,0 +1,56 @@
+//! Finds the owner's stores in a fence or exposure epoch, by comparing the window with a snapshot.
+//!
+//! Origins hold their writes back, and announce them. The bytes are compared just before each, and copied
+//! again just after. So any other change is a store.
+
+use super::Ledger;
+use super::exposure::store_race;
+use crate::overlap;
+use crate::report::{Party, Race, Subject};
+use rangemap::RangeSet;
+use std::iter::once;
+use std::ops::Range;
+
+impl Ledger {
+    /// What has changed of `bytes`, but for those that an origin is writing.
+    fn stores(&mut self, bytes: &RangeSet<usize>) -> Vec<Range<usize>> {
+        let Some(snapshot) = &mut self.exposure.snapshot else { return Vec::new() };
+        let busy: RangeSet<_> =
+            self.being_written.values().flat_map(RangeSet::iter).cloned().collect();
+        snapshot.changes(bytes.iter().flat_map(|it| busy.gaps(it)))
+    }
+
+    /// Reports the stores into `bytes` against each access of the epoch that they meet.
+    pub(crate) fn find_stores(&mut self, bytes: &RangeSet<usize>) {
+        let stores = self.stores(bytes);
+        let Some(opening) = &self.exposure.opening else { return };
+        for (source, accessed) in self.accesses.active() {
+            if let Some(offsets) = stores.iter().find_map(|store| overlap(accessed, store)) {
+                let store = opening.clone().preceded_by("a store after ");
+                let parties = [self.places.party(source.origin, source.site), store];
+                self.found.push(store_race(source.access.epoch, parties, offsets));
+            }
+        }
+    }
+
+    /// Every operation of the epoch has been carried out.
+    pub(crate) fn end_exposure(&mut self) {
+        let accessed = Vec::from_iter(self.accesses.active().map(|(_, bytes)| bytes.clone()));
+        accessed.iter().for_each(|bytes| self.find_stores(bytes));
+        self.accesses.end_exposure();
+        self.accesses.tidy();
+    }
+
+    /// For a fence or post with `MPI_MODE_NOSTORE`.
+    pub(crate) fn check_no_store(&mut self, call: Party) {
+        let offsets = self.stores(&once(0..usize::MAX).collect()).into_iter().next();
+        let Some((offsets, opening)) = offsets.zip(self.exposure.opening.clone()) else { return };
+        let race = Race::new(
+            "MPI_MODE_NOSTORE is false: there is a store",
+            Subject::Target { rank: self.rank, offsets },
+            [opening.preceded_by("a store after "), call.followed_by(", with MPI_MODE_NOSTORE")],
+            "leave the assertion out of that MPI_Win_fence or MPI_Win_post",
+        );
+        self.found.push(Race { is_store: true, ..race });
+    }
+}

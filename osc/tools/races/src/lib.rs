@@ -1,0 +1,157 @@
+//! Finds the program's races, with `osc_ferry_checks=races`.
+//!
+//! [`Checked`] wraps a window, so that the mode costs nothing when it is off. As an origin it holds each
+//! operation back until the call that completes it (`stream`), and watches its buffers meanwhile (`buffer`).
+//! It tells the target which bytes are in flight (`inbox`), and there they meet the other origins'
+//! (`ledger`). Where it cannot be sure of a race, it keeps quiet.
+
+mod calls;
+mod inbox;
+mod ledger;
+mod limit;
+mod memory;
+mod note;
+mod origin;
+mod progress;
+mod report;
+
+use ferry_ffi::{Created, Creation, Flavor, InsideMpi, Result, Segment, Win};
+use ferry_osc::tool::{Run, Window};
+use inbox::Inbox;
+use memory::Memory;
+use origin::Origin;
+use origin::stream::Occasion;
+use parking_lot::Mutex;
+use progress::{InCall, Visits};
+use rangemap::RangeSet;
+use report::site::Site;
+use rustc_hash::FxHashSet;
+use std::any::Any;
+use std::ops::Range;
+use std::sync::Arc;
+
+/// Whether any window has been checked since MPI started.
+static HAS_BEGUN: Mutex<bool> = Mutex::new(false);
+
+pub struct Checked {
+    /// Held while waiting for a target's answer, but never for a lock, a post or a barrier.
+    origin: Mutex<Origin>,
+    inbox: Arc<Inbox>,
+    /// The sites that each rank knows.
+    told: Mutex<FxHashSet<(usize, Site)>>,
+    window: Window,
+}
+
+/// Hands the window to Open MPI, inside whatever watches it. Collective.
+pub fn install(creation: &Creation, window: Window, address: usize) -> Result<Created> {
+    if !window.finds_races {
+        return Ok(creation.install(window, address));
+    }
+    limit::set(window.settings().races_memory);
+    let memory = match creation.flavor {
+        Flavor::Create => Memory::new(creation.base, creation.size),
+        Flavor::Dynamic => Memory::new(0, 0),
+        Flavor::Allocate | Flavor::Shared => Memory::new(address, creation.size),
+    };
+    let inbox = Arc::new(Inbox::new(window.rank(), memory));
+    window.listen(inbox.clone());
+    // No note may come before that.
+    creation.comm.all_gather(0_u8)?;
+    if !std::mem::replace(&mut *HAS_BEGUN.lock(), true) {
+        ferry_ffi::progress::register::<Visits>();
+    }
+    let (origin, told) = Default::default();
+    Ok(creation.install(Checked { origin, inbox, told, window }, address))
+}
+
+/// Every window has been freed.
+pub fn finalize() {
+    if std::mem::take(&mut *HAS_BEGUN.lock()) {
+        ferry_ffi::progress::unregister::<Visits>();
+        report::print_count();
+    }
+}
+
+impl ferry_ffi::Window for Checked {
+    fn shared_query(&self, rank: i32) -> Result<Segment> {
+        self.window.shared_query(rank)
+    }
+
+    unsafe fn attach(&self, mpi: InsideMpi, base: usize, size: usize) -> Result {
+        // SAFETY: the user keeps the memory until it is detached.
+        unsafe { self.window.attach(mpi, base, size) }
+            .map(|()| self.inbox.memory.lock().attach(base, size))
+    }
+
+    fn detach(&self, mpi: InsideMpi, base: usize) -> Result {
+        self.call(mpi, || {
+            // The notes so far are about attached memory.
+            self.window.serve_notes(mpi);
+            self.window.detach(mpi, base)?;
+            self.inbox.memory.lock().detach(base);
+            // The program may fill the memory anew, and attach it again.
+            self.forget_snapshot();
+            Ok(())
+        })
+    }
+
+    fn free(&self, mpi: InsideMpi, win: Win) -> Result {
+        let _in_call = InCall::of(self);
+        if self.window.may_fence(mpi) {
+            // A fence's epoch may still be open. The window's own barrier reports a lost rank.
+            self.advance(mpi, None, Occasion::Completion).unwrap_or_else(|error| error.print());
+            _ = self.window.meet_to_free(mpi);
+            self.window.serve_notes(mpi);
+            self.inbox.attention.detach();
+            self.report(mpi);
+        }
+        self.window.free(mpi, win)
+    }
+
+    fn on_installed(&self, win: Win) {
+        self.window.on_installed(win);
+        // SAFETY: the window is in its module now. `free` and `drop` detach it.
+        unsafe { self.inbox.attention.attach(self) };
+    }
+
+    fn innermost(&self) -> &dyn Any {
+        self.window.innermost()
+    }
+
+    /// Every call must be seen.
+    fn has_shortcuts(&self) -> bool {
+        false
+    }
+
+    fn is_verbose(&self) -> bool {
+        self.window.is_verbose()
+    }
+}
+
+impl Drop for Checked {
+    fn drop(&mut self) {
+        self.inbox.attention.detach();
+        // SAFETY: a window is dropped in `MPI_Win_free` or `MPI_Finalize`.
+        let mpi = unsafe { InsideMpi::assume() };
+        if mpi.is_finalizing() {
+            self.window.serve_notes(mpi);
+            self.report(mpi);
+        }
+    }
+}
+
+/// The first bytes that the two share.
+fn overlap(set: &RangeSet<usize>, range: &Range<usize>) -> Option<Range<usize>> {
+    set.overlapping(range).next().map(|it| it.start.max(range.start)..it.end.min(range.end))
+}
+
+/// Where the bytes of a packed copy lie in its runs, as far as they lie together.
+fn locate(runs: &[Run], mut packed: Range<usize>) -> Range<usize> {
+    for block in runs.iter().copied().flat_map(Run::blocks) {
+        if packed.start < block.len() {
+            return block.start + packed.start..block.end.min(block.start + packed.end);
+        }
+        packed = packed.start - block.len()..packed.end - block.len();
+    }
+    unreachable!("a copy is as long as its runs")
+}

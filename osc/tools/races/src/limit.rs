@@ -1,0 +1,100 @@
+//! Keeps the checker's memory within `osc_ferry_races_memory`.
+
+use ferry_ffi::{say, world_rank};
+use std::hint::black_box;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+
+/// What one range takes in a `RangeSet`, or one run in a list, at most.
+pub const RANGE_BYTES: usize = 48;
+
+/// Relaxed: they order nothing.
+static LIMIT: AtomicUsize = AtomicUsize::new(0);
+static USED: AtomicUsize = AtomicUsize::new(0);
+
+pub fn set(bytes: usize) {
+    LIMIT.store(bytes, Relaxed);
+}
+
+#[derive(Clone, Copy)]
+pub enum Purpose {
+    /// An origin's copies of buffers and of target bytes.
+    Operations,
+    /// A target's record of the bytes that are accessed.
+    Ledger,
+    /// A target's copy of its window.
+    Snapshot,
+    /// A target's copies of the bytes that other hosts access under locks.
+    Watches,
+}
+
+/// A share of the limit.
+#[derive(Default)]
+pub struct Charge(usize);
+
+impl Charge {
+    pub fn new(bytes: usize, purpose: Purpose) -> Option<Self> {
+        let mut charge = Self::default();
+        charge.try_grow(bytes, purpose).then_some(charge)
+    }
+
+    /// If it cannot, it says once what goes unchecked.
+    pub fn try_grow(&mut self, bytes: usize, purpose: Purpose) -> bool {
+        // Conflicts are found with the ledger alone, so the others leave room for it.
+        let eighths = match purpose {
+            Purpose::Snapshot => 4,
+            Purpose::Operations | Purpose::Watches => 6,
+            Purpose::Ledger => 8,
+        };
+        let most = LIMIT.load(Relaxed) / 8 * eighths;
+        let add = |used: usize| used.checked_add(bytes).filter(|&used| used <= most);
+        // Under `ulimit -v` there may be less.
+        let is_to_be_had =
+            || bytes < 1 << 20 || black_box(&mut Vec::<u8>::new()).try_reserve_exact(bytes).is_ok();
+        let fits = is_to_be_had() && USED.fetch_update(Relaxed, Relaxed, add).is_ok();
+        if fits {
+            self.0 += bytes
+        } else {
+            warn(purpose)
+        }
+        fits
+    }
+
+    pub fn shrink_to(&mut self, bytes: usize) {
+        let spare = self.0.saturating_sub(bytes);
+        USED.fetch_sub(spare, Relaxed);
+        self.0 -= spare;
+    }
+}
+
+impl Drop for Charge {
+    fn drop(&mut self) {
+        self.shrink_to(0);
+    }
+}
+
+fn warn(purpose: Purpose) {
+    static HAS_WARNED: [AtomicBool; 4] = [const { AtomicBool::new(false) }; 4];
+    let loss = match purpose {
+        Purpose::Operations => {
+            "operations that do not fit are carried out early, and their buffers are not checked after that"
+        }
+        Purpose::Ledger => {
+            "accesses that do not fit are not checked against later ones, nor is their window for \
+             this rank's stores"
+        }
+        Purpose::Snapshot => {
+            "windows that do not fit are not checked for this rank's stores in fence and exposure epochs"
+        }
+        Purpose::Watches => {
+            "other hosts' accesses that do not fit are not checked for this rank's stores under locks"
+        }
+    };
+    if !HAS_WARNED[purpose as usize].swap(true, Relaxed) {
+        say(format_args!(
+            "warning: rank {} has reached osc_ferry_races_memory ({} MiB): {loss}",
+            world_rank().unwrap_or(0),
+            LIMIT.load(Relaxed) >> 20,
+        ));
+    }
+}

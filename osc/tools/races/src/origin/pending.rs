@@ -1,0 +1,173 @@
+//! One operation, from its call until it has been carried out and is complete at the origin.
+
+use super::buffer::{Buffer, Role};
+use crate::limit::{Charge, Purpose, RANGE_BYTES};
+use crate::note::Access;
+use crate::report::Race;
+use crate::report::site::Site;
+use ferry_ffi::{InsideMpi, Result};
+use ferry_osc::tool::{Action, Layout, Op, Place, Run, RunList, Window};
+use std::ops::Range;
+
+/// It owns all that it needs, so the program may free its datatypes.
+pub struct Pending {
+    pub site: Site,
+    pub access: Access,
+    pub target: RunList,
+    /// The rest of the operation. Its buffers are the copies below.
+    action: Action,
+    bytes: usize,
+    record: Option<usize>,
+    operand: Vec<u8>,
+    compare: Vec<u8>,
+    /// Until it is fetched, what the program's buffer held. A failed operation changes nothing.
+    result: Vec<u8>,
+    result_buffer: Option<Buffer>,
+    /// The program's buffers, with their copies' place in [`Self::copies`].
+    watched: Vec<(Buffer, usize)>,
+    /// What the target's bytes were at the call, while they are watched.
+    pub target_before: Vec<u8>,
+    pub is_issued: bool,
+    _charge: Charge,
+}
+
+/// The runs of the first `bytes` of a layout.
+pub fn runs_of(layout: Layout, bytes: usize) -> RunList {
+    layout.cursor(0, bytes).take_runs(bytes)
+}
+
+fn meet(first: &Range<usize>, second: &Range<usize>) -> bool {
+    first.start < second.end && second.start < first.end
+}
+
+impl Pending {
+    /// Copies and watches the buffers. `None` if that would pass the limit.
+    ///
+    /// # Safety
+    /// The buffers must stay valid until [`Self::deliver`].
+    pub unsafe fn new(
+        window: &Window,
+        rank: usize,
+        (site, access): (Site, Access),
+        op: &Op<Layout>,
+        mut on_race: impl FnMut(Race),
+    ) -> Option<Self> {
+        let &Op { action, bytes, record, compare, .. } = op;
+        let used = [
+            Some(op.target),
+            action.has_operand().then_some(op.operand),
+            action.fetches().then_some(op.result),
+        ];
+        let blocks = used.iter().flatten().flat_map(|&it| it.runs(0, bytes)).map(|run| run.count);
+        let copies = bytes.saturating_mul(used.iter().flatten().count());
+        let lists = blocks.sum::<usize>().saturating_mul(RANGE_BYTES);
+        let charge = Charge::new(
+            copies.saturating_add(lists).saturating_add(2 * size_of::<Self>()),
+            Purpose::Operations,
+        )?;
+
+        let buffer = |role, layout| Buffer::new(site, role, runs_of(layout, bytes));
+        let is_swap = matches!(action, Action::CompareAndSwap);
+        let layouts = [
+            (Role::Operand, used[1]),
+            (Role::Operand, is_swap.then(|| op.operand.at(compare))),
+            (Role::Result, used[2]),
+        ];
+        // A result may be the operation's own operand, or its own target.
+        let result_span = used[2].and_then(|it| it.span()).unwrap_or_default();
+        let own_target =
+            window.base_of(rank).map_or(0..0, |base| base + op.span.start..base + op.span.end);
+        let (mut copies, mut watched) = ([const { Vec::new() }; 3], Vec::new());
+        for (index, (role, layout)) in layouts.into_iter().enumerate() {
+            let Some(layout) = layout else { continue };
+            let buffer = buffer(role, layout);
+            buffer.collision(window.rank()).map(&mut on_race);
+            // SAFETY: the buffers stay valid.
+            copies[index] = unsafe { buffer.copy() };
+            let other = if role == Role::Result { &own_target } else { &result_span };
+            if layout.span().is_some_and(|span| !meet(&span, other)) {
+                watched.push((buffer, index));
+            }
+        }
+        // SAFETY: the buffers stay valid, and a result is writable.
+        watched.iter().for_each(|(buffer, _)| unsafe { buffer.claim() });
+        let [operand, compare, result] = copies;
+        Some(Self {
+            site,
+            access,
+            target: runs_of(op.target, bytes),
+            action,
+            bytes,
+            record,
+            operand,
+            compare,
+            result,
+            result_buffer: used[2].map(|layout| buffer(Role::Result, layout)),
+            watched,
+            target_before: Vec::new(),
+            is_issued: false,
+            _charge: charge,
+        })
+    }
+
+    pub fn fetches(&self) -> bool {
+        self.action.fetches()
+    }
+
+    /// Ends the watch of the program's buffers.
+    pub fn check_buffers(&mut self, own_rank: usize, mut on_race: impl FnMut(Race)) {
+        for (buffer, index) in self.watched.drain(..) {
+            let copy = if index == 0 { &self.operand } else { &self.compare };
+            // SAFETY: see `new`.
+            unsafe { buffer.check(own_rank, copy) }.map(&mut on_race);
+        }
+    }
+
+    /// Gives the program its result. The operation must have been flushed, and its buffers checked.
+    pub fn deliver(&mut self) {
+        // SAFETY: see `new`.
+        self.result_buffer.take().inspect(|buffer| unsafe { buffer.fill(&self.result) });
+    }
+
+    /// # Safety
+    /// The epoch must still be open, and `self` must live until the target is flushed.
+    pub unsafe fn issue(&mut self, mpi: InsideMpi, window: &Window, rank: usize) -> Result {
+        self.is_issued = true;
+        let buffers = [self.operand.as_mut_ptr(), self.result.as_mut_ptr()]
+            .map(|it| [Run::contiguous(it as usize, self.bytes)]);
+        let (record, compare) = (self.record, self.compare.as_ptr() as usize);
+        // SAFETY: the operation has been checked, and its buffers are the copies in `self`.
+        unsafe {
+            window.issue(
+                mpi,
+                rank,
+                &Op { record, compare, ..Op::of_runs(self.action, &self.target, &buffers) },
+            )
+        }
+    }
+
+    /// Begins to read the target's bytes.
+    ///
+    /// # Safety
+    /// The epoch must still be open, and the result's bytes must live until the target is flushed.
+    pub unsafe fn read_target(
+        &self,
+        mpi: InsideMpi,
+        window: &Window,
+        rank: usize,
+    ) -> (Vec<u8>, Result) {
+        let mut room = vec![0; self.bytes];
+        let buffers = [[Run::contiguous(room.as_mut_ptr() as usize, self.bytes)]; 2];
+        // SAFETY: the target has been checked, and the caller keeps the room.
+        (room, unsafe {
+            window.issue_uncounted(mpi, rank, &Op::of_runs(Action::Get, &self.target, &buffers))
+        })
+    }
+}
+
+impl Drop for Pending {
+    /// The buffers of an operation that is never completed may be gone.
+    fn drop(&mut self) {
+        self.watched.iter().for_each(|(buffer, _)| buffer.unclaim());
+    }
+}

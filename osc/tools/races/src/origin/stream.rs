@@ -1,0 +1,298 @@
+//! One origin's operations on one target, each held back for as long as MPI allows.
+//!
+//! An operation leaves the target's ledger before it is carried out. Another rank may see its effect, and
+//! act on that, before the call that completes it has returned.
+
+use super::pending::Pending;
+use crate::note::{Access, Epoch, Kind, Note};
+use crate::report::sanitizer;
+use crate::{Checked, locate};
+use ferry_ffi::{Error, InsideMpi, Result};
+use ferry_osc::tool::Run;
+use std::collections::{BTreeMap, BTreeSet};
+use std::mem::take;
+use std::time::Instant;
+
+/// Watching the bytes of a target that is not mapped takes a round trip for each operation.
+const MOST_WATCHED: usize = 1000;
+
+#[derive(Default)]
+pub struct Stream {
+    pub epoch: Epoch,
+    /// By serial number. The lists below name some of them. Boxed, or a node would take kilobytes.
+    operations: BTreeMap<u64, Box<Pending>>,
+    /// Not complete at the origin.
+    open: BTreeSet<u64>,
+    /// Those before this number have been issued, and may still be open.
+    first_held: u64,
+    /// They are issued all together, which keeps their order.
+    held_atomics: Vec<u64>,
+    /// Those whose target bytes are watched for the owner's stores.
+    watching: Vec<u64>,
+    /// When the oldest write that may still be held was called.
+    pub holds_writes_since: Option<Instant>,
+    /// Of an operation that was carried out between the program's calls.
+    error: Option<Error>,
+}
+
+/// Why operations are carried out.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Occasion {
+    /// The program waits for the request of the operation with that number.
+    Request(u64),
+    LocalFlush,
+    /// They become complete at the target.
+    Completion,
+    /// They cannot be held any longer, though the program has not completed them.
+    Overdue,
+    /// The same, and their memory is needed, so that their buffers are let go too.
+    NoRoom,
+}
+
+/// A stream, for the length of an MPI call.
+pub struct StreamRef<'a> {
+    pub mpi: InsideMpi<'a>,
+    pub checked: &'a Checked,
+    pub rank: usize,
+    pub stream: &'a mut Stream,
+}
+
+impl StreamRef<'_> {
+    fn flush(&self) -> Result {
+        self.checked.window.complete_at(self.mpi, self.rank)
+    }
+
+    /// Whether the target's ledger watches the bytes, in place of this rank. See `watches`.
+    fn is_on_another_host(&self) -> bool {
+        !self.checked.window.is_on_this_host(self.rank)
+    }
+
+    /// For a note about all of this rank's operations.
+    fn announce(&self, kind: Kind) {
+        let access = Access { epoch: self.stream.epoch, ..Access::default() };
+        self.checked.send(self.mpi, self.rank, Note { access, ..Note::new(kind) }, &[]);
+    }
+
+    fn send_about(&self, kind: Kind, Pending { site, access, target, .. }: &Pending) {
+        self.checked.send_runs(
+            self.mpi,
+            self.rank,
+            Note { site: *site, access: *access, ..Note::new(kind) },
+            target,
+        );
+    }
+
+    /// Holds the operation back.
+    pub fn add(&mut self, number: u64, mut pending: Pending) {
+        let is_mapped = self.checked.window.base_of(self.rank).is_some();
+        let is_watched =
+            pending.access.is_passive() && (is_mapped || self.stream.watching.len() < MOST_WATCHED);
+        if !is_watched {
+            self.send_about(Kind::Access, &pending);
+        } else if self.is_on_another_host() {
+            self.send_about(Kind::Watch, &pending);
+            // The copy must precede any store that the program orders after this call.
+            self.checked.window.await_served(self.mpi, self.rank);
+            self.stream.watching.push(number);
+        } else {
+            self.send_about(Kind::Access, &pending);
+            self.checked.order_notes_before_operation(self.mpi, self.rank);
+            // SAFETY: the epoch is open, and the flush follows.
+            let (before, issued) =
+                unsafe { pending.read_target(self.mpi, &self.checked.window, self.rank) };
+            // If the read fails, so will the operation.
+            if issued.and(self.flush()).is_ok() {
+                pending.target_before = before;
+                self.stream.watching.push(number);
+            }
+        }
+        if pending.access.is_atomic {
+            self.stream.held_atomics.push(number);
+        }
+        if pending.access.writes {
+            self.stream.holds_writes_since.get_or_insert_with(Instant::now);
+        }
+        self.stream.open.insert(number);
+        self.stream.operations.insert(number, Box::new(pending));
+    }
+
+    /// For an occasion that is no call of the program's. The next of those gets the error.
+    pub fn advance_early(&mut self, occasion: Occasion) {
+        self.stream.error = self.advance(occasion).err();
+    }
+
+    /// Carries out what the occasion needs, and completes at the origin what it completes.
+    pub fn advance(&mut self, occasion: Occasion) -> Result {
+        let finishing = self.finishing(occasion);
+        // First, since a rank that has seen an operation's data may go on to overwrite its buffer.
+        self.check_buffers(&finishing);
+        let outcome = self.carry_out(occasion, &finishing);
+        self.deliver(&finishing);
+        outcome
+    }
+
+    /// The operations that the occasion completes at the origin.
+    pub fn finishing(&self, occasion: Occasion) -> Vec<u64> {
+        match occasion {
+            Occasion::Request(number) => {
+                self.stream.open.get(&number).copied().into_iter().collect()
+            }
+            Occasion::LocalFlush | Occasion::Completion | Occasion::NoRoom => {
+                self.stream.open.iter().copied().collect()
+            }
+            Occasion::Overdue => Vec::new(),
+        }
+    }
+
+    pub fn check_buffers(&mut self, numbers: &[u64]) {
+        let checked = self.checked;
+        for number in numbers {
+            self.stream
+                .pending(number)
+                .check_buffers(checked.window.rank(), |race| checked.inbox.add(race));
+        }
+    }
+
+    pub fn deliver(&mut self, numbers: &[u64]) {
+        for number in numbers {
+            self.stream.open.remove(number);
+            self.stream.pending(number).deliver();
+            self.stream.drop_if_done(number);
+        }
+    }
+
+    pub fn carry_out(&mut self, occasion: Occasion, finishing: &[u64]) -> Result {
+        let due = self.stream.take_due(occasion, finishing);
+        let operations = &self.stream.operations;
+        let fetches =
+            Vec::from_iter(finishing.iter().copied().filter(|it| operations[it].fetches()));
+        let writes = Vec::from_iter(due.iter().copied().filter(|it| operations[it].access.writes));
+        let earlier_error = self.stream.error.take().map_or(Ok(()), Err);
+        if due.is_empty() && fetches.is_empty() && occasion != Occasion::Completion {
+            return earlier_error;
+        }
+        let mut outcome = earlier_error.and(self.find_stores());
+        let operations = &self.stream.operations;
+        if occasion == Occasion::Completion {
+            self.announce(Kind::Complete);
+        } else {
+            writes.iter().for_each(|it| self.send_about(Kind::Write, &operations[it]));
+            fetches.iter().for_each(|it| self.send_about(Kind::Fetch, &operations[it]));
+        }
+        self.before_issuing(!due.is_empty());
+        for number in &due {
+            // SAFETY: the epoch is open, and the operation lives past the flush.
+            let issued = unsafe {
+                self.stream.pending(number).issue(self.mpi, &self.checked.window, self.rank)
+            };
+            outcome = outcome.and(issued);
+        }
+        outcome =
+            outcome.and(self.after_issuing(!writes.is_empty() || occasion == Occasion::Completion));
+        due.iter().for_each(|number| self.stream.drop_if_done(number));
+        outcome
+    }
+
+    /// Lets the ledger act on the notes so far, before the bytes change.
+    pub fn before_issuing(&self, has_operations: bool) {
+        match self.stream.epoch {
+            Epoch::Lock if has_operations => {
+                self.checked.order_notes_before_operation(self.mpi, self.rank)
+            }
+            Epoch::Lock => self.checked.order_notes(self.mpi, self.rank),
+            // The target compares the bytes with its snapshot.
+            _ => _ = self.checked.window.await_served(self.mpi, self.rank),
+        }
+    }
+
+    pub fn after_issuing(&self, has_written: bool) -> Result {
+        if has_written && self.checked.batches_notes(self.rank, self.stream.epoch) {
+            self.announce(Kind::Written);
+            return self.flush();
+        }
+        let outcome = self.flush();
+        if has_written {
+            self.announce(Kind::Written);
+            if self.stream.epoch != Epoch::Lock {
+                // The target copies the bytes again, which must be done before its epoch ends.
+                self.checked.window.await_served(self.mpi, self.rank);
+            }
+        }
+        outcome
+    }
+
+    /// Reads the watched bytes again, for the last time, since this rank may now write them. Only the
+    /// ledger knows whether another origin has changed them.
+    fn find_stores(&mut self) -> Result {
+        let watching = take(&mut self.stream.watching);
+        if self.is_on_another_host() {
+            if !watching.is_empty() {
+                self.announce(Kind::Compare);
+            }
+            return Ok(());
+        }
+        // SAFETY: the epoch is open, and the flush follows.
+        let read = |number| unsafe {
+            self.stream.operations[number].read_target(self.mpi, &self.checked.window, self.rank)
+        };
+        let reads = Vec::from_iter(watching.iter().map(read));
+        self.flush()?;
+        for (number, (now, issued)) in watching.iter().zip(reads) {
+            let before = take(&mut self.stream.pending(number).target_before);
+            if let Some(changed) =
+                sanitizer::first_difference(&before, &now).filter(|_| issued.is_ok())
+            {
+                let Pending { site, target, .. } = &*self.stream.operations[number];
+                let offsets = locate(target, changed);
+                let run = Run::contiguous(offsets.start, offsets.len());
+                self.checked.send_runs(
+                    self.mpi,
+                    self.rank,
+                    Note { site: *site, ..Note::new(Kind::Changed) },
+                    &[run],
+                );
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Stream {
+    fn pending(&mut self, number: &u64) -> &mut Pending {
+        self.operations.get_mut(number).expect("the lists name live operations")
+    }
+
+    /// The held operations that the occasion needs, in order.
+    fn take_due(&mut self, occasion: Occasion, finishing: &[u64]) -> Vec<u64> {
+        let mut due = match occasion {
+            Occasion::Completion | Occasion::Overdue | Occasion::NoRoom => {
+                self.holds_writes_since = None;
+                let held = Vec::from_iter(self.operations.range(self.first_held..).map(|it| *it.0));
+                self.first_held = held.last().map_or(self.first_held, |last| last + 1);
+                held
+            }
+            Occasion::LocalFlush => {
+                finishing.iter().copied().filter(|it| self.operations[it].fetches()).collect()
+            }
+            // A program may count on the request of a write to send it.
+            Occasion::Request(_) => finishing.to_vec(),
+        };
+        // Also for a fetch that has been issued: its completion takes the others out of the ledger.
+        if due.iter().any(|number| self.operations[number].access.is_atomic) {
+            due.append(&mut self.held_atomics);
+            due.sort_unstable();
+            due.dedup();
+        }
+        due.retain(|number| !self.operations[number].is_issued);
+        due
+    }
+
+    fn drop_if_done(&mut self, number: &u64) {
+        if self.operations[number].is_issued && !self.open.contains(number) {
+            self.operations.remove(number);
+        }
+        if self.operations.is_empty() {
+            self.holds_writes_since = None;
+        }
+    }
+}

@@ -1,0 +1,43 @@
+//! What exporting a range gives its owner, and what importing it gives another process.
+
+use serde::{Deserialize, Serialize};
+use std::sync::Arc;
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+/// Names exported memory. Only its provider can read it. Zeros stand for memory that it cannot export.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    Serialize,
+    Deserialize,
+    FromBytes,
+    IntoBytes,
+    Immutable,
+)]
+#[repr(transparent)]
+pub struct Key(pub [u64; 4]);
+
+impl Key {
+    pub const NONE: Self = Self([0; 4]);
+}
+
+/// How this process can reach a range that another has exported.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Import {
+    /// By loads and stores, from that address.
+    Mapped(usize),
+    /// By [`Link::single_copy`].
+    Copy,
+    /// By [`Link::open_rma`].
+    Rma(Key),
+    /// Only by messages.
+    #[default]
+    Nothing,
+}
+
+/// Keeps memory mapped. Boxed, so that it takes one word in a record for each rank.
+pub type Mapping = Arc<Box<dyn Send + Sync>>;

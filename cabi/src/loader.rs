@@ -25,7 +25,7 @@ const SLOT_KINDS: [u32; 2] = if cfg!(target_arch = "x86_64") { [6, 7] } else { [
 pub struct Object<'a>(&'a dl_phdr_info);
 
 /// A function that an object calls in another.
-pub struct Import<'a> {
+pub struct ImportedSymbol<'a> {
     pub name: &'a [u8],
     /// The word through which it calls. `None` if other objects call through that too, as they do
     /// for a function whose address an executable at a fixed place takes.
@@ -143,7 +143,7 @@ impl Object<'_> {
         self.dynamic_entry(tag).map(|at| if at < base { base + at } else { at })
     }
 
-    pub fn imports(&self) -> impl Iterator<Item = Import<'_>> {
+    pub fn imports(&self) -> impl Iterator<Item = ImportedSymbol<'_>> {
         let relocations = |(table, size)| {
             let (start, bytes) = (self.table(table)?, self.dynamic_entry(size)?);
             // SAFETY: the dynamic section says so.
@@ -162,7 +162,7 @@ impl Object<'_> {
             };
             let has_slot = SLOT_KINDS.contains(&(relocation.r_info as u32)) && symbol.st_value == 0;
             let slot = has_slot.then_some((self.0.dlpi_addr + relocation.r_offset) as usize);
-            (symbol.st_shndx == 0).then_some(Import { name: name.to_bytes(), slot })
+            (symbol.st_shndx == 0).then_some(ImportedSymbol { name: name.to_bytes(), slot })
         })
     }
 
@@ -170,7 +170,7 @@ impl Object<'_> {
     ///
     /// # Safety
     /// The object must be relocated. The function must do what the import does, and stay loaded.
-    pub unsafe fn redirect(&self, import: &Import, function: usize) {
+    pub unsafe fn redirect(&self, import: &ImportedSymbol, function: usize) {
         let Some(slot) = import.slot else { return };
         let page_of = |address: usize| address / page_size() * page_size();
         let is_read_only = self

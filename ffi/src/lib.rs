@@ -35,7 +35,7 @@ pub use window::info::Hinted;
 pub use window::module::{is_watched, withdraw_shortcuts};
 pub use window::{
     ActiveTarget, Assertions, Buffer, Call, CallKind, Communication, FlushScope, LockKind,
-    PassiveTarget, Segment, Target, Window,
+    PassiveTarget, SharedPart, Target, Window,
 };
 
 /// `MPI_PROC_NULL`.

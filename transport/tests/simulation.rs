@@ -6,7 +6,7 @@ mod support;
 use fastrand::Rng;
 use ferry_transport::api::{Arriving, Handler, ProcessId, Sender};
 use ferry_transport::stream::{
-    End, Endpoint, Interest, Lane, MAX_MESSAGE, Manager, Message, Owner, QUEUE_BYTES, Source,
+    End, Endpoint, EventSource, Interest, Lane, MAX_MESSAGE, Manager, Message, Owner, QUEUE_BYTES,
     WINDOW_BYTES,
 };
 use parking_lot::Mutex;

@@ -56,7 +56,7 @@ impl Call<'_> {
 }
 
 /// The answer of `MPI_Win_shared_query`.
-pub struct Segment {
+pub struct SharedPart {
     pub address: usize,
     pub size: usize,
     pub displacement_unit: i32,
@@ -159,7 +159,7 @@ pub trait PassiveTarget {
 }
 
 pub trait Window: Communication + ActiveTarget + PassiveTarget + Sync + Sized + 'static {
-    fn shared_query(&self, rank: i32) -> Result<Segment>;
+    fn shared_query(&self, rank: i32) -> Result<SharedPart>;
     /// # Safety
     /// The memory must stay valid until it is detached.
     unsafe fn attach(&self, mpi: InsideMpi, base: usize, size: usize) -> Result;

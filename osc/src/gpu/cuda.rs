@@ -1,7 +1,7 @@
 //! CUDA's driver library, which every CUDA program loads, however it links the runtime above it.
 
 use super::capture::{Capture, CaptureNames};
-use super::runtime::{Attributes, Copy, Find, Runtime, checked};
+use super::runtime::{Attributes, Copy, Find, GpuRuntime, checked};
 use ferry_ffi::Result;
 use ferry_transport::api::Direction;
 use std::ffi::{c_int, c_uint};
@@ -22,15 +22,15 @@ const DEVICE: c_uint = 2;
 /// `CUDA_MEMCPY2D`.
 #[repr(C)]
 pub struct Copy2d {
-    from: Side,
-    to: Side,
+    from: Copy2dOperand,
+    to: Copy2dOperand,
     width: usize,
     height: usize,
 }
 
 #[derive(Default)]
 #[repr(C)]
-struct Side {
+struct Copy2dOperand {
     x_and_y: [usize; 2],
     memory_type: c_uint,
     host: usize,
@@ -66,7 +66,7 @@ ferry_cabi::symbols! {
     }
 }
 
-impl Runtime for Cuda {
+impl GpuRuntime for Cuda {
     fn kind(&self) -> &'static str {
         "cuda"
     }
@@ -144,12 +144,13 @@ impl Cuda {
         stream: usize,
     ) -> c_int {
         let (start, width, height) = (device.start, device.length, device.count);
-        let here = Side { memory_type: HOST, host, pitch: width, ..Side::default() };
-        let there = Side {
+        let here =
+            Copy2dOperand { memory_type: HOST, host, pitch: width, ..Copy2dOperand::default() };
+        let there = Copy2dOperand {
             memory_type: DEVICE,
             device: start,
             pitch: device.stride as usize,
-            ..Side::default()
+            ..Copy2dOperand::default()
         };
         // SAFETY: passed on.
         unsafe {

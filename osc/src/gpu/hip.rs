@@ -1,7 +1,7 @@
 //! AMD's HIP runtime.
 
 use super::capture::{Capture, CaptureNames};
-use super::runtime::{Attributes, Copy, Find, Runtime, checked};
+use super::runtime::{Attributes, Copy, Find, GpuRuntime, checked};
 use ferry_ffi::Result;
 use ferry_transport::api::Direction;
 use std::ffi::{c_int, c_uint};
@@ -67,7 +67,7 @@ impl Hip {
     }
 }
 
-impl Runtime for Hip {
+impl GpuRuntime for Hip {
     fn kind(&self) -> &'static str {
         "rocm"
     }

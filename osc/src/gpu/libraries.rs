@@ -2,7 +2,7 @@
 
 use super::cuda::Cuda;
 use super::hip::Hip;
-use super::runtime::{Find, Runtime};
+use super::runtime::{Find, GpuRuntime};
 use ferry_cabi::loader::{each_object, paths_of};
 use ferry_cabi::{Library, RTLD_LAZY};
 use ferry_ffi::say_once;
@@ -25,7 +25,7 @@ static FOUND_AT: AtomicU64 = AtomicU64::new(0);
 
 thread_local! {
     /// With the `FOUND_AT` that they are for. A lock would cost as much as the question to the runtime.
-    static RUNTIMES: RefCell<(u64, Vec<Rc<dyn Runtime>>)> = RefCell::default();
+    static RUNTIMES: RefCell<(u64, Vec<Rc<dyn GpuRuntime>>)> = RefCell::default();
 }
 
 /// Whether there may be any device memory. It stays true.
@@ -57,7 +57,7 @@ pub fn on_library_loaded() {
     }
 }
 
-pub(super) fn with_runtimes<T>(work: impl Fn(&[Rc<dyn Runtime>]) -> T) -> T {
+pub(super) fn with_runtimes<T>(work: impl Fn(&[Rc<dyn GpuRuntime>]) -> T) -> T {
     let found_at = FOUND_AT.load(Relaxed);
     let outcome = RUNTIMES.try_with(|known| {
         if known.borrow().0 != found_at {
@@ -70,16 +70,16 @@ pub(super) fn with_runtimes<T>(work: impl Fn(&[Rc<dyn Runtime>]) -> T) -> T {
 }
 
 #[cold]
-fn bind_all() -> Vec<Rc<dyn Runtime>> {
+fn bind_all() -> Vec<Rc<dyn GpuRuntime>> {
     let cuda = paths_of(CUDA).into_iter().filter_map(|path| bind(&path, Cuda::new));
     let hip = paths_of(HIP).into_iter().filter_map(|path| bind(&path, Hip::new));
     cuda.chain(hip).collect()
 }
 
-fn bind<R: Runtime + 'static>(
+fn bind<R: GpuRuntime + 'static>(
     path: &Path,
     resolve: impl Fn(Find) -> Result<R, &'static str>,
-) -> Option<Rc<dyn Runtime>> {
+) -> Option<Rc<dyn GpuRuntime>> {
     // SAFETY: NOLOAD runs no initialiser. NODELETE keeps the symbols valid after the handle is closed.
     let library =
         unsafe { Library::open(Some(path), RTLD_LAZY | libc::RTLD_NOLOAD | libc::RTLD_NODELETE) }

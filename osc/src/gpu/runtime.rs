@@ -14,7 +14,7 @@ pub const PIECE: usize = 1 << 20;
 /// Looks a symbol up in a runtime's library.
 pub type Find<'a> = &'a dyn Fn(&str) -> Option<NonNull<c_void>>;
 
-pub trait Runtime {
+pub trait GpuRuntime {
     /// As Open MPI, UCX and the MPI Forum name it.
     fn kind(&self) -> &'static str;
 
@@ -46,14 +46,14 @@ pub struct Copy {
 }
 
 pub struct Allocation {
-    pub runtime: Rc<dyn Runtime>,
+    pub runtime: Rc<dyn GpuRuntime>,
     pub attributes: Attributes,
     /// What one call may copy.
     pub range: Range<usize>,
 }
 
 impl Allocation {
-    pub fn of(runtime: &Rc<dyn Runtime>, address: usize) -> Option<Self> {
+    pub fn of(runtime: &Rc<dyn GpuRuntime>, address: usize) -> Option<Self> {
         let attributes = runtime.describe(address)?;
         let range = attributes.start..attributes.start + attributes.size;
         // HIP reports only the low 32 bits of a size.

@@ -54,7 +54,7 @@ impl Peers {
         self.own().flush(mpi, scope)?;
         if !self.dispatcher.backlog.is_empty() {
             for origin in &self.dispatcher.backlog.of_window(self.window.id) {
-                if self.table.connections[origin.rank].as_ref().is_some_and(|it| it.is_same_host) {
+                if self.table.routes[origin.rank].as_ref().is_some_and(|it| it.is_same_host) {
                     _ = origin.wait(mpi, origin.send(mpi, scope));
                 }
             }

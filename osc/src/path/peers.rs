@@ -105,7 +105,7 @@ impl Peers {
             opening: Mutex::new(()),
         };
         let (table, list) = (&peers.table, &mut peers.list);
-        let import = |rank: usize, key, must_map| match &table.connections[rank] {
+        let import = |rank: usize, key, must_map| match &table.routes[rank] {
             None => Ok((Import::Mapped(parts[own].base), None)),
             Some(it) if it.transport.is_local() => {
                 it.link.import(key, must_map).map_err(transport_error)
@@ -170,7 +170,7 @@ impl Peers {
         }
         // A flush of this rank itself also completes what it has sent to its host.
         let is_on_host =
-            |rank: usize| table.connections[rank].as_ref().is_some_and(|it| it.is_same_host);
+            |rank: usize| table.routes[rank].as_ref().is_some_and(|it| it.is_same_host);
         list[own].is_flushed_at_once =
             (0..parts.len()).all(|rank| list[rank].is_flushed_at_once || !is_on_host(rank));
         let (start, bytes) = match placement {

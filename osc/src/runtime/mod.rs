@@ -12,7 +12,7 @@ pub use budget::ProgressBudget;
 pub use guard::Lease;
 #[cfg(test)]
 pub use peer_table::Member;
-pub use peer_table::{Connection, PeerTable};
+pub use peer_table::{PeerTable, Route};
 pub use progress::ProgressAgent;
 
 use crate::message::Dispatcher;

@@ -18,7 +18,7 @@ pub struct PeerTable {
     pub fingerprint: u64,
     pub rank: usize,
     /// `None` for this rank itself.
-    pub connections: Vec<Option<Connection>>,
+    pub routes: Vec<Option<Route>>,
     /// The ranks whose shared memory this one maps, itself among them.
     pub mapped: Vec<usize>,
     /// Whether those are more than the host has cores.
@@ -46,7 +46,7 @@ struct MappedArenas {
     unmappings: u32,
 }
 
-pub struct Connection {
+pub struct Route {
     pub link: Arc<dyn Link>,
     pub transport: Transport,
     pub is_same_host: bool,
@@ -146,11 +146,10 @@ impl PeerTable {
                     (false, None) => return Err(no_way(rank, is_same_host, why_no_rma)),
                 };
             let link = provider.connect(address, is_same_host).map_err(transport_error)?;
-            Ok(Connection { link, transport, is_same_host })
+            Ok(Route { link, transport, is_same_host })
         };
-        let connections =
-            (0..all.len()).map(|rank| (rank != own).then(|| connect(rank)).transpose());
-        let connections = connections.collect::<Result<_>>()?;
+        let routes = (0..all.len()).map(|rank| (rank != own).then(|| connect(rank)).transpose());
+        let routes = routes.collect::<Result<_>>()?;
         let simplest = all[own].allowed.iter().min_by_key(|transport| transport.has_rma());
         let transports = match all.len() {
             1 => simplest.into_iter().fold(Transports::default(), Transports::with),
@@ -174,7 +173,7 @@ impl PeerTable {
             rank: own,
             is_oversubscribed: mapped.len() > cores,
             mapped,
-            connections,
+            routes,
             hosts: group(&Vec::from_iter(all.iter().map(|it| it.host))),
             local_groups: group(&groups),
             transports,
@@ -185,11 +184,11 @@ impl PeerTable {
     }
 
     pub fn link(&self, rank: usize) -> Option<&Arc<dyn Link>> {
-        Some(&self.connections[rank].as_ref()?.link)
+        Some(&self.routes[rank].as_ref()?.link)
     }
 
     pub fn uses_network(&self) -> bool {
-        self.mapped.len() < self.connections.len()
+        self.mapped.len() < self.routes.len()
     }
 
     /// If the ranks on this host have mapped these arenas before, the sum of all ranks'

@@ -1,6 +1,6 @@
 //! The peer tables of recent windows, which spare the next window its introductions.
 
-use super::peer_table::{Connection, PeerTable};
+use super::peer_table::{PeerTable, Route};
 use ferry_ffi::Comm;
 use ferry_transport::api::ProcessId;
 use parking_lot::Mutex;
@@ -20,16 +20,16 @@ pub struct TableCache {
 impl TableCache {
     /// Forgets the tables with any of those processes.
     pub fn forget(&self, ended: &[ProcessId]) {
-        let has_ended = |it: &Connection| ended.contains(&it.link.id());
-        self.recent.lock().retain(|(_, table)| !table.connections.iter().flatten().any(has_ended));
+        let has_ended = |it: &Route| ended.contains(&it.link.id());
+        self.recent.lock().retain(|(_, table)| !table.routes.iter().flatten().any(has_ended));
     }
 
     pub fn guess(&self, comm: &Comm, is_for_sharing: bool) -> Option<Arc<PeerTable>> {
         let tables = self.recent.lock();
         let wanted = (comm.rank, comm.size, is_for_sharing);
-        let mut alike = tables.iter().filter(|(_, table)| {
-            (table.rank, table.connections.len(), table.is_for_sharing) == wanted
-        });
+        let mut alike = tables
+            .iter()
+            .filter(|(_, table)| (table.rank, table.routes.len(), table.is_for_sharing) == wanted);
         let same = alike.clone().find(|(address, _)| *address == comm.address());
         same.or_else(|| alike.next()).map(|(_, table)| table.clone())
     }

@@ -56,18 +56,18 @@ impl LockState {
     }
 
     /// What the request that joined this state holds, or where it waits.
-    fn outcome_of(self, kind: LockKind) -> Result<Held, QueuePlace> {
+    fn outcome_of(self, kind: LockKind) -> Result<Held, QueuePosition> {
         match kind {
             LockKind::Shared => {
                 let phase = self.phase_of_new_reader();
                 if self.admits_readers(phase) {
                     Ok(Held::Shared { phase })
                 } else {
-                    Err(QueuePlace::Reader { phase })
+                    Err(QueuePosition::Reader { phase })
                 }
             }
             LockKind::Exclusive if self.is_free() => Ok(Held::Exclusive),
-            LockKind::Exclusive => Err(QueuePlace::Writer { ticket: self.get(NEXT_TICKET) }),
+            LockKind::Exclusive => Err(QueuePosition::Writer { ticket: self.get(NEXT_TICKET) }),
         }
     }
 
@@ -130,7 +130,7 @@ impl LockState {
 
 /// A place in the queue. It cannot be given up.
 #[derive(Clone, Copy, Debug)]
-pub enum QueuePlace {
+pub enum QueuePosition {
     Reader { phase: bool },
     Writer { ticket: u64 },
 }
@@ -150,7 +150,7 @@ pub trait LockWord {
     fn subtract(&self, amount: u64) -> Result<(), Self::Error>;
 
     /// Takes the lock, or joins the queue.
-    fn join(&self, kind: LockKind) -> Result<Result<Held, QueuePlace>, Self::Error> {
+    fn join(&self, kind: LockKind) -> Result<Result<Held, QueuePosition>, Self::Error> {
         Ok(self.update(|state| Some(state.join(kind)))?.outcome_of(kind))
     }
 
@@ -165,13 +165,13 @@ pub trait LockWord {
 /// One request for a lock, from before it joins the queue until it holds the lock.
 pub struct LockRequest {
     kind: LockKind,
-    outcome: Option<Result<Held, QueuePlace>>,
+    outcome: Option<Result<Held, QueuePosition>>,
     holdoff: Holdoff,
 }
 
 impl LockRequest {
     /// It has a `place` if [`LockWord::join`] has given it one already.
-    pub fn new(kind: LockKind, place: Option<QueuePlace>) -> Self {
+    pub fn new(kind: LockKind, place: Option<QueuePosition>) -> Self {
         Self { kind, outcome: place.map(Err), holdoff: Holdoff::new(FIRST_HOLDOFF) }
     }
 
@@ -192,19 +192,19 @@ impl LockRequest {
     fn look<W: LockWord>(
         &mut self,
         word: &W,
-        place: QueuePlace,
+        place: QueuePosition,
         now: impl Fn() -> Instant,
     ) -> Result<Option<Held>, W::Error> {
         loop {
             let state = word.load()?;
             match place {
-                QueuePlace::Reader { phase } => {
+                QueuePosition::Reader { phase } => {
                     return Ok(state.admits_readers(phase).then_some(Held::Shared { phase }));
                 }
-                QueuePlace::Writer { ticket } if state.get(SERVED_TICKET) != ticket => {
+                QueuePosition::Writer { ticket } if state.get(SERVED_TICKET) != ticket => {
                     return Ok(None);
                 }
-                QueuePlace::Writer { .. } => {}
+                QueuePosition::Writer { .. } => {}
             }
             match (state.is_open(), state.readers(state.phase()), state.readers(!state.phase())) {
                 (false, 0, _) => return Ok(Some(Held::Exclusive)),

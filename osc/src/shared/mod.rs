@@ -13,7 +13,7 @@ mod stripes;
 
 pub use gate::{Entries, Gate, GateAnswer, GateCommand, GateUser, Side};
 pub use holdoff::{Holdoff, next_allowance};
-pub use lock::{FairLock, Held, LockRequest, LockState, LockWord, QueuePlace};
+pub use lock::{FairLock, Held, LockRequest, LockState, LockWord, QueuePosition};
 pub use region_table::{Region, Slot};
 pub use regions::Regions;
 pub use signals::{Signal, Signals};

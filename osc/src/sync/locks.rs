@@ -9,7 +9,7 @@ use crate::message::{Command, LocalPeer, LockReply};
 use crate::path::{LossWatch, NicWord, Peers, order_memory};
 use crate::shared::{
     Entries, FairLock, Gate, GateAnswer, GateCommand, Held, LockRequest, LockState, LockWord,
-    QueuePlace, Side,
+    QueuePosition, Side,
 };
 use crate::wait::{self, Spinner};
 use ferry_ffi::{Error, FlushScope, InsideMpi, LockKind, Result, error};
@@ -118,7 +118,7 @@ impl<'a> WindowLocks<'a> {
         self,
         rank: usize,
         kind: LockKind,
-        place: Option<QueuePlace>,
+        place: Option<QueuePosition>,
         mut on_wait: impl FnMut(Duration),
     ) -> Result<Held> {
         let (Self { mpi, peers, .. }, mapped) = (self, self.mapped_lock(rank));

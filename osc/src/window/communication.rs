@@ -137,7 +137,7 @@ impl Window {
         // SAFETY: the target is in range, and the buffers stay valid.
         let path = unsafe { CheckedOp::new(mpi, &self.peers, rank, op) }.issue()?;
         if self.settings().stats || ferry_ffi::is_watched() {
-            let transport = self.peers.table.connections[rank].as_ref().map(|it| it.transport);
+            let transport = self.peers.table.routes[rank].as_ref().map(|it| it.transport);
             (self.count)(op.action, op.bytes, path, transport);
         }
         Ok(())

@@ -21,7 +21,7 @@ use crate::settings::Settings;
 use crate::sync::ActiveState;
 use crate::tool::Action;
 use create::Local;
-use ferry_ffi::{Class, Flavor, InsideMpi, PROC_NULL, Result, Segment, Win, WinRef, error};
+use ferry_ffi::{Class, Flavor, InsideMpi, PROC_NULL, Result, SharedPart, Win, WinRef, error};
 use ferry_transport::api::Transport;
 use lenient::Mistake;
 use parking_lot::Mutex;
@@ -63,11 +63,11 @@ impl Window {
 }
 
 impl ferry_ffi::Window for Window {
-    fn shared_query(&self, rank: i32) -> Result<Segment> {
+    fn shared_query(&self, rank: i32) -> Result<SharedPart> {
         let segment = |peer: &Peer| {
             let (address, size) =
                 if peer.path == Path::Mapped { (peer.base, peer.size) } else { (0, 0) };
-            Segment { address, size, displacement_unit: peer.unit }
+            SharedPart { address, size, displacement_unit: peer.unit }
         };
         let peer = match rank {
             PROC_NULL => {

@@ -1,7 +1,7 @@
 //! The last moments of a discarded lane, in which it delivers what it has accepted.
 
 use super::reactor::Reactor;
-use crate::stream::{EventToken, Source};
+use crate::stream::{EventSource, EventToken};
 use parking_lot::Mutex;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -28,7 +28,7 @@ pub fn drain(
     reactor.note_traffic();
 }
 
-impl<F: FnMut(bool) -> bool + Send> Source for Drain<F> {
+impl<F: FnMut(bool) -> bool + Send> EventSource for Drain<F> {
     fn on_event(&self) {
         self.on_tick(Instant::now());
     }

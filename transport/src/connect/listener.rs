@@ -6,7 +6,7 @@ use super::incoming::{Authenticator, Incoming};
 use super::reactor::READ;
 use super::socket::{WatchedSocket, new_socket, with_descriptor};
 use super::worker::Worker;
-use crate::stream::{EventToken, Interest, Source};
+use crate::stream::{EventSource, EventToken, Interest};
 use crate::{Error, Result};
 use parking_lot::Mutex;
 use socket2::Socket;
@@ -207,7 +207,7 @@ impl Acceptor {
     }
 }
 
-impl Source for Acceptor {
+impl EventSource for Acceptor {
     fn on_event(&self) {
         if let Some(open) = &mut *self.open.lock() {
             open.unproven =

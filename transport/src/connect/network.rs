@@ -14,7 +14,7 @@ use crate::api::{
     Transport,
 };
 use crate::memory::registration::release_all;
-use crate::stream::{End, Endpoint, EventToken, Owner, Source};
+use crate::stream::{End, Endpoint, EventSource, EventToken, Owner};
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use std::ops::Range;
@@ -219,7 +219,7 @@ impl Shared {
     }
 }
 
-impl Source for Shared {
+impl EventSource for Shared {
     fn on_tick(&self, _now: Instant) -> bool {
         self.handler.on_tick()
     }

@@ -61,9 +61,9 @@ fn lock() -> MutexGuard<'static, State> {
 }
 
 /// The huge pages that fit a block. None is made once this is dropped.
-pub(crate) struct Candidate(usize);
+pub(crate) struct HugePages(usize);
 
-impl Candidate {
+impl HugePages {
     pub fn new(block: &Range<usize>) -> Option<Self> {
         let size = size_for(block.len())?;
         let start = block.start.next_multiple_of(size);
@@ -112,7 +112,7 @@ pub fn advise(addresses: &Range<usize>, is_wanted: bool) {
     }
 }
 
-impl Drop for Candidate {
+impl Drop for HugePages {
     fn drop(&mut self) {
         lock().blocks.remove(&self.0);
     }

@@ -1,7 +1,7 @@
 //! The side that serves requests.
 
 use super::End;
-use super::frame::{Buffer, Prefix, Reader};
+use super::frame::{ByteQueue, Prefix, Reader};
 use super::lane::{Interest, Lane, is_bad_address, ready};
 use crate::api::{Handler, ProcessId, Sender};
 use std::io::IoSlice;
@@ -15,7 +15,7 @@ const READS_IN_TURN: usize = 16;
 #[derive(Default)]
 pub struct Callee {
     reader: Reader,
-    replies: Buffer,
+    replies: ByteQueue,
     has_served: bool,
     is_closing: bool,
 }
@@ -113,7 +113,7 @@ impl Callee {
 /// Sends a reply from where it lies, behind the gathered ones, and copies only what the lane does not
 /// take. Returns false if the handler has no such reply.
 fn reply_in_place(
-    replies: &mut Buffer,
+    replies: &mut ByteQueue,
     lane: &mut dyn Lane,
     handler: &dyn Handler,
     request: &[u8],

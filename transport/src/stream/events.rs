@@ -9,7 +9,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Instant;
 
-pub trait Source: Send + Sync {
+pub trait EventSource: Send + Sync {
     /// Something may have become possible.
     fn on_event(&self) {}
 
@@ -19,7 +19,7 @@ pub trait Source: Send + Sync {
     }
 }
 
-impl<F: Fn() + Send + Sync> Source for F {
+impl<F: Fn() + Send + Sync> EventSource for F {
     fn on_event(&self) {
         self()
     }
@@ -29,7 +29,7 @@ pub struct EventTable(Mutex<Table>);
 
 #[derive(Default)]
 struct Table {
-    sources: HashMap<u64, Arc<dyn Source>, rustc_hash::FxBuildHasher>,
+    sources: HashMap<u64, Arc<dyn EventSource>, rustc_hash::FxBuildHasher>,
     last_token: u64,
 }
 
@@ -52,7 +52,7 @@ impl EventTable {
     }
 
     /// The token must still exist. The source lives at least as long as that does.
-    pub fn register(&self, token: u64, source: Arc<dyn Source>) {
+    pub fn register(&self, token: u64, source: Arc<dyn EventSource>) {
         // Dropping a source may drop tokens, so it happens after the table is unlocked.
         let former = self.0.lock().sources.insert(token, source);
         drop(former);

@@ -49,14 +49,14 @@ impl Prefix {
 
 /// Bytes between a lane and their use. It grows to what is needed, and [`Self::trim`] undoes that.
 #[derive(Default)]
-pub struct Buffer {
+pub struct ByteQueue {
     bytes: Vec<u8>,
     start: usize,
     end: usize,
     was_used: bool,
 }
 
-impl Buffer {
+impl ByteQueue {
     pub fn data(&self) -> &[u8] {
         &self.bytes[self.start..self.end]
     }
@@ -98,7 +98,7 @@ impl Buffer {
 
 /// Finds the frames in what a lane delivers.
 #[derive(Default)]
-pub struct Reader(pub Buffer);
+pub struct Reader(pub ByteQueue);
 
 impl Reader {
     fn prefix(&self) -> Option<Prefix> {
@@ -200,7 +200,7 @@ mod tests {
 
     #[test]
     fn a_large_buffer_is_freed_only_when_it_is_empty_and_has_been_idle() {
-        let mut buffer = Buffer::default();
+        let mut buffer = ByteQueue::default();
         buffer.room(4 * READ_AHEAD).unwrap()[0] = 7;
         assert!(buffer.trim() && !buffer.bytes.is_empty(), "it was just used");
         buffer.commit(1);

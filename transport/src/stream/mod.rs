@@ -13,7 +13,7 @@ mod frame;
 mod lane;
 
 pub use caller::{Completion, Message, QUEUE_BYTES, SHORT_HEADER, WINDOW_BYTES};
-pub use events::{EventTable, EventToken, Source};
+pub use events::{EventSource, EventTable, EventToken};
 pub use fallback::Fallback;
 pub use frame::MAX_MESSAGE;
 pub use lane::{Interest, Lane, Manager};
@@ -246,7 +246,7 @@ impl Live {
     }
 }
 
-impl Source for Endpoint {
+impl EventSource for Endpoint {
     fn on_event(&self) {
         self.step(|live| live.advance(self));
     }

@@ -14,7 +14,7 @@ use std::{io, ptr};
 /// How many events one turn takes, so that a crowd of callers does not starve the others.
 const EVENTS_IN_TURN: usize = 64;
 
-pub struct Channel {
+pub struct CmChannel {
     inboxes: Mutex<FxHashMap<usize, Inbox>>,
     events: Arc<EventTable>,
     pub raw: Owned<rdma_event_channel, ()>,
@@ -45,13 +45,13 @@ pub enum Event {
 /// An identifier with an inbox. Destroying it refuses its caller, or disconnects.
 pub struct Id {
     pub raw: Owned<rdma_cm_id>,
-    pub channel: Arc<Channel>,
+    pub channel: Arc<CmChannel>,
 }
 
 impl Id {
     /// # Safety
     /// `raw` must be a new identifier of the channel.
-    pub unsafe fn adopt(channel: &Arc<Channel>, raw: *mut rdma_cm_id) -> io::Result<Self> {
+    pub unsafe fn adopt(channel: &Arc<CmChannel>, raw: *mut rdma_cm_id) -> io::Result<Self> {
         // SAFETY: passed on.
         let raw = unsafe { Owned::new(raw, channel.cm.rdma_destroy_id)? };
         channel.inboxes.lock().insert(raw.raw as usize, Inbox::default());
@@ -76,7 +76,7 @@ impl Drop for Id {
     }
 }
 
-impl Channel {
+impl CmChannel {
     /// Its events are delivered for as long as the token lives.
     pub fn open(reactor: &Reactor) -> io::Result<(Arc<Self>, EventToken)> {
         let cm = RdmaCm::load().map_err(io::Error::other)?;

@@ -1,16 +1,16 @@
 //! An open device: it makes connections, and delivers completions and events to them.
 
-use super::cm_channel::Channel;
+use super::cm_channel::CmChannel;
 use super::config::Config;
 use super::connection::{Connection, ConnectionTable};
 use super::library::abi::*;
 use super::library::{Verbs, describe};
 use super::memory::Domain;
-use super::memory::bounce::Pool;
-use super::memory::reserve::Reserve;
+use super::memory::bounce::BouncePool;
+use super::memory::reserve::LockedReserve;
 use super::port::Port;
 use super::port::sizes::{self, SLOT_BYTES};
-use super::port::topology::Place;
+use super::port::topology::Locality;
 use super::queues::completions::Completions;
 use super::queues::pair::{MAX_INLINE, QueuePair};
 use super::queues::receives::{SharedReceives, is_receive};
@@ -39,10 +39,10 @@ pub struct Device {
     /// Relaxed: it publishes nothing.
     had_traffic: AtomicBool,
     /// The reactor keeps it.
-    cm_channel: OnceLock<Weak<Channel>>,
+    cm_channel: OnceLock<Weak<CmChannel>>,
     inline_wish: usize,
-    pub reserve: Reserve,
-    pool: Arc<Pool>,
+    pub reserve: LockedReserve,
+    pool: Arc<BouncePool>,
     pub receives: Option<Arc<SharedReceives>>,
     completions: Completions,
     pub domain: Arc<Domain>,
@@ -51,7 +51,7 @@ pub struct Device {
 impl Device {
     /// On the best port that works. If none does, the error is that of the best.
     pub fn open(config: &Config) -> Result<Arc<Self>> {
-        let (verbs, place) = (Verbs::load()?, Place::of_this_process());
+        let (verbs, place) = (Verbs::load()?, Locality::of_this_process());
         let mut ports = Port::all(verbs, config)?;
         verbs.protect_from_fork()?;
         place.sort(&mut ports, Port::candidate);
@@ -74,8 +74,8 @@ impl Device {
             had_traffic: AtomicBool::new(false),
             cm_channel: OnceLock::new(),
             inline_wish: first_success(INLINE_WISHES.into_iter().map(try_wish))?,
-            reserve: Reserve::new(&domain, own_slots * SLOT_BYTES),
-            pool: Pool::new(&domain)?,
+            reserve: LockedReserve::new(&domain, own_slots * SLOT_BYTES),
+            pool: BouncePool::new(&domain)?,
             receives,
             completions,
             domain,
@@ -90,7 +90,7 @@ impl Device {
     }
 
     /// `None` on a host without rdma_cm.
-    pub fn cm_channel(&self) -> Option<Arc<Channel>> {
+    pub fn cm_channel(&self) -> Option<Arc<CmChannel>> {
         self.cm_channel.get()?.upgrade()
     }
 
@@ -223,7 +223,7 @@ impl CompletionQueue for Device {
             })?,
             reactor.watch(self.async_events(), move || second.on_async_event())?,
         ];
-        if let Ok((channel, token)) = Channel::open(reactor) {
+        if let Ok((channel, token)) = CmChannel::open(reactor) {
             self.cm_channel.get_or_init(|| Arc::downgrade(&channel));
             tokens.push(token);
         }

@@ -1,12 +1,12 @@
 //! Verbs as the network sees it.
 
 use super::config::Config;
-use super::connect::cm_dial::{CmDial, Destination};
-use super::connect::lane::Lease;
+use super::connect::cm_dial::{CmDial, DialTarget};
+use super::connect::lane::OpenConnection;
 use super::connect::pairing::{Pairing, Pairings, SharingDial};
 use super::connect::{cm_accept, exchange};
 use super::device::Device;
-use super::port::topology::Fabric;
+use super::port::topology::LinkLayer;
 use crate::Result;
 use crate::api::{ProcessId, RmaDomain, Transport};
 use crate::connect::{
@@ -51,8 +51,8 @@ impl Driver for VerbsDriver {
             [ConnectMethod::Cm, ConnectMethod::Socket].map(|it| it(Transport::Verbs));
         match self.device.port().fabric() {
             _ if self.device.domain.config.avoids_rdma_cm => vec![socket],
-            Fabric::Roce => vec![cm, socket],
-            Fabric::InfiniBand => vec![socket, cm],
+            LinkLayer::Roce => vec![cm, socket],
+            LinkLayer::InfiniBand => vec![socket, cm],
         }
     }
 
@@ -71,9 +71,9 @@ impl Driver for VerbsDriver {
             let pairing = Pairing::new(&self.pairings, &socket.reactor, peer, token);
             return Ok(Box::new(exchange::Callee::new(self.device.clone(), socket, pairing)));
         }
-        let lease = Lease::new(&self.device, &socket.reactor, token)?;
-        self.pairings.expect_calls(&lease, peer);
-        Ok(Box::new(exchange::Caller::start(lease, socket)?))
+        let open = OpenConnection::new(&self.device, &socket.reactor, token)?;
+        self.pairings.expect_calls(&open, peer);
+        Ok(Box::new(exchange::Caller::start(open, socket)?))
     }
 
     fn listen(
@@ -91,7 +91,7 @@ impl Driver for VerbsDriver {
         token: u64,
         listener: &Contact,
     ) -> Option<MakeManager> {
-        let to = Destination {
+        let to = DialTarget {
             device: self.device.clone(),
             channel: self.device.cm_channel()?,
             pairings: self.pairings.clone(),

@@ -2,7 +2,7 @@
 
 use crate::path::Path;
 use crate::path::Peers;
-use crate::runtime::{Connection, Runtime};
+use crate::runtime::{Route, Runtime};
 use ferry_ffi::{Flavor, say};
 use ferry_transport::registry::RMA_TRANSPORT;
 
@@ -10,16 +10,14 @@ pub fn explain_paths(flavor: Flavor, peers: &Peers, runtime: &Runtime) {
     let maps_regions = flavor == Flavor::Dynamic && runtime.settings.alloc_mem;
     let exception = if maps_regions { ", but for regions from MPI_Alloc_mem" } else { "" };
     let (id, own, flavor) = (peers.window.id, peers.rank, format!("{flavor:?}").to_lowercase());
-    for (rank, (peer, connection)) in peers.iter().zip(&peers.table.connections).enumerate() {
-        let path = match (connection, peer.path) {
+    for (rank, (peer, route)) in peers.iter().zip(&peers.table.routes).enumerate() {
+        let path = match (route, peer.path) {
             (None, _) if peers.window.has_device_memory() => {
                 "self, by copies to and from the GPU".into()
             }
             (None, _) => "self, by loads and stores".into(),
-            (Some(connection), _) if !connection.transport.is_local() => {
-                explain_network(connection, runtime)
-            }
-            (Some(Connection { link, transport, .. }), path) => {
+            (Some(route), _) if !route.transport.is_local() => explain_network(route, runtime),
+            (Some(Route { link, transport, .. }), path) => {
                 let how = match (path, link.single_copy()) {
                     (Path::Mapped, _) => {
                         "loads and stores (same host, and ferry allocated the memory)".into()
@@ -37,10 +35,7 @@ pub fn explain_paths(flavor: Flavor, peers: &Peers, runtime: &Runtime) {
     }
 }
 
-fn explain_network(
-    &Connection { transport, is_same_host, .. }: &Connection,
-    runtime: &Runtime,
-) -> String {
+fn explain_network(&Route { transport, is_same_host, .. }: &Route, runtime: &Runtime) -> String {
     let place = if is_same_host {
         "same host, but osc_ferry_transports rules out shm"
     } else {

@@ -29,7 +29,7 @@ use ferry_transport::memory::Fit;
 use outcome::{Failure, Outcome};
 use placement::Demand;
 use std::sync::Arc;
-use step_aside::{Circumstances, Reason};
+use step_aside::{Reason, StepAsideFlags};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 /// What each rank tells the others about its part.
@@ -47,7 +47,7 @@ pub struct WindowDescriptor {
     process: ProcessId,
     part: Part,
     demand: Demand,
-    circumstances: Circumstances,
+    step_aside: StepAsideFlags,
     asks_for_races: u8,
     padding: [u8; 2],
 }
@@ -208,7 +208,7 @@ fn attempt(
     };
     let (flush_all_budget, active, keys) = Default::default();
     let (flavor, has_nic_hints) = (creation.flavor, own_nic.any());
-    let reason = Reason::find(&peers.table, descriptors.iter().map(|it| it.circumstances));
+    let reason = Reason::find(&peers.table, descriptors.iter().map(|it| it.step_aside));
     let window = Window {
         epochs,
         flush_all_budget,
@@ -257,7 +257,7 @@ impl WindowDescriptor {
             process: local.runtime.id,
             part: local.part,
             demand: local.demand,
-            circumstances: Circumstances::new(creation, local),
+            step_aside: StepAsideFlags::new(creation, local),
             asks_for_races: (local.runtime.settings.checks == Checks::Races).into(),
             padding: [0; 2],
         }

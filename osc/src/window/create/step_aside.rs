@@ -16,7 +16,7 @@ use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 /// What one rank knows that bears on stepping aside. Each is 0 or 1, but for the code of the fabric.
 #[derive(Clone, Copy, Default, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
-pub struct Circumstances {
+pub struct StepAsideFlags {
     pub is_on_device: u8,
     has_intel_gpu: u8,
     fabric: u8,
@@ -29,7 +29,7 @@ fn others<'a>(creation: &'a Creation) -> impl Iterator<Item = Candidate<'a>> {
     delegate::candidates(creation, "ferry")
 }
 
-impl Circumstances {
+impl StepAsideFlags {
     pub fn new(creation: &Creation, local: &Local) -> Self {
         let transports = &local.runtime.settings.transports;
         let may_use_rma = transports.allowed.iter().any(Transport::has_rma);
@@ -73,13 +73,13 @@ impl fmt::Display for Reason {
 /// A component that accepts the window on one rank. An empty name ends the list.
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
-struct Bid {
+struct ComponentPriority {
     name: [u8; 12],
     priority: i32,
 }
 
 /// Open MPI has had at most six components at a time.
-const MOST_BIDS: usize = 8;
+const MOST_COMPONENTS: usize = 8;
 
 fn short_name(candidate: Candidate) -> [u8; 12] {
     std::array::from_fn(|index| candidate.name().as_bytes().get(index).copied().unwrap_or(0))
@@ -88,13 +88,13 @@ fn short_name(candidate: Candidate) -> [u8; 12] {
 impl Reason {
     pub fn find(
         table: &PeerTable,
-        mut all: impl Iterator<Item = Circumstances> + Clone,
+        mut all: impl Iterator<Item = StepAsideFlags> + Clone,
     ) -> Option<Self> {
         let is_free = table.hosts.len() > 1 && all.clone().all(|it| it.asks_for_network == 0);
         let has_slow_way = table.transports.iter().any(|it| !it.is_local() && !it.has_rma());
         // Machines with the others often have a slower RoCE port too, for storage or management.
         let counts = |&it: &Fabric| it != Fabric::Iwarp || has_slow_way;
-        let fabric_of = |(rank, it): (usize, Circumstances)| {
+        let fabric_of = |(rank, it): (usize, StepAsideFlags)| {
             Some((rank, Fabric::from_code(it.fabric).filter(counts)?))
         };
         let reason = Self {
@@ -125,15 +125,16 @@ impl Reason {
 
 /// Collective. The components that can serve the window on every rank, best first.
 pub fn candidates<'a>(creation: &'a Creation) -> Result<Vec<Candidate<'a>>> {
-    let mut bids = <[Bid; MOST_BIDS]>::new_zeroed();
+    let mut priorities = <[ComponentPriority; MOST_COMPONENTS]>::new_zeroed();
     let accepted = others(creation)
-        .map(|it| (it, Bid { name: short_name(it), priority: it.priority() }))
-        .filter(|&(it, bid)| bid.priority >= 0 && is_able(it, creation));
-    bids.iter_mut().zip(accepted).for_each(|(place, (_, bid))| *place = bid);
-    let all = creation.comm.all_gather(bids)?;
+        .map(|it| (it, ComponentPriority { name: short_name(it), priority: it.priority() }))
+        .filter(|&(it, own)| own.priority >= 0 && is_able(it, creation));
+    priorities.iter_mut().zip(accepted).for_each(|(place, (_, own))| *place = own);
+    let all = creation.comm.all_gather(priorities)?;
     let lowest_priority = |name| {
-        let of_rank =
-            |bids: &[Bid; MOST_BIDS]| bids.iter().find(|it| it.name == name).map(|it| it.priority);
+        let of_rank = |priorities: &[ComponentPriority; MOST_COMPONENTS]| {
+            priorities.iter().find(|it| it.name == name).map(|it| it.priority)
+        };
         all.iter().map(of_rank).min()?
     };
     let mut common: Vec<_> =
@@ -194,7 +195,7 @@ mod tests {
         table.transports = Transports::default().with(Transport::Verbs);
         for fabric in [Fabric::Efa, Fabric::Slingshot, Fabric::OmniPath, Fabric::Iwarp] {
             let all =
-                [0, fabric as u8].map(|fabric| Circumstances { fabric, ..Default::default() });
+                [0, fabric as u8].map(|fabric| StepAsideFlags { fabric, ..Default::default() });
             assert_eq!(Reason::find(&table, all.into_iter()).is_none(), fabric == Fabric::Iwarp);
         }
     }

@@ -8,7 +8,7 @@ use crate::Checked;
 use crate::ledger::Ledger;
 use crate::memory::Memory;
 use crate::note::{Epoch, Kind, Note};
-use crate::progress::Attention;
+use crate::progress::ProgressHandle;
 use crate::report::site::Site;
 use crate::report::{Race, Subject};
 use ferry_ffi::InsideMpi;
@@ -25,14 +25,14 @@ pub struct Inbox {
     ledger: Mutex<Ledger>,
     /// The races that have yet to be reported, and the keys of all so far.
     found: Mutex<(Vec<Race>, FxHashSet<u64>)>,
-    pub attention: Arc<Attention>,
+    pub progress: Arc<ProgressHandle>,
     pub memory: Arc<Mutex<Memory>>,
 }
 
 impl Inbox {
     pub fn new(rank: usize, memory: Arc<Mutex<Memory>>) -> Self {
-        let (found, attention) = Default::default();
-        Self { ledger: Ledger::new(rank).into(), found, attention, memory }
+        let (found, progress) = Default::default();
+        Self { ledger: Ledger::new(rank).into(), found, progress, memory }
     }
 
     pub fn with_ledger<T>(&self, work: impl FnOnce(&mut Ledger) -> T) -> T {
@@ -48,7 +48,7 @@ impl Inbox {
         if !keys.contains(&key) && !self.is_doubtful(&race) {
             keys.insert(key);
             races.push(race);
-            self.attention.ask();
+            self.progress.ask();
         }
     }
 
@@ -72,7 +72,7 @@ impl Listener for Inbox {
     }
 
     fn on_wait(&self, mpi: InsideMpi) {
-        self.attention.visit(|window| window.attend(mpi));
+        self.progress.visit(|window| window.make_progress(mpi));
     }
 }
 
@@ -86,11 +86,11 @@ impl Checked {
     /// A longer body is cut short.
     pub(crate) fn send(&self, mpi: InsideMpi, rank: usize, note: Note, body: &[u8]) {
         if note.site != Site::default()
-            && note.kind != Kind::Place
+            && note.kind != Kind::CodeLocation
             && !self.told.lock().contains(&(rank, note.site))
         {
-            let place = postcard::to_allocvec(&*note.site.place()).unwrap_or_default();
-            self.send(mpi, rank, Note { kind: Kind::Place, ..note }, &place);
+            let place = postcard::to_allocvec(&*note.site.locate()).unwrap_or_default();
+            self.send(mpi, rank, Note { kind: Kind::CodeLocation, ..note }, &place);
             self.told.lock().insert((rank, note.site));
         }
         let (note, body) =

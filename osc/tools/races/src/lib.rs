@@ -1,7 +1,7 @@
 //! Finds the program's races, with `osc_ferry_checks=races`.
 //!
 //! [`Checked`] wraps a window, so that the mode costs nothing when it is off. As an origin it holds each
-//! operation back until the call that completes it (`stream`), and watches its buffers meanwhile (`buffer`).
+//! operation back until the call that completes it (`ops`), and watches its buffers meanwhile (`buffer`).
 //! It tells the target which bytes are in flight (`inbox`), and there they meet the other origins'
 //! (`ledger`). Where it cannot be sure of a race, it keeps quiet.
 
@@ -15,14 +15,14 @@ mod origin;
 mod progress;
 mod report;
 
-use ferry_ffi::{Created, Creation, Flavor, InsideMpi, Result, Segment, Win};
+use ferry_ffi::{Created, Creation, Flavor, InsideMpi, Result, SharedPart, Win};
 use ferry_osc::tool::{Run, Window};
 use inbox::Inbox;
 use memory::Memory;
 use origin::Origin;
-use origin::stream::Occasion;
+use origin::ops::Trigger;
 use parking_lot::Mutex;
-use progress::{InCall, Visits};
+use progress::{InCall, Progress};
 use rangemap::RangeSet;
 use report::site::Site;
 use rustc_hash::FxHashSet;
@@ -58,7 +58,7 @@ pub fn install(creation: &Creation, window: Window, address: usize) -> Result<Cr
     // No note may come before that.
     creation.comm.all_gather(0_u8)?;
     if !std::mem::replace(&mut *HAS_BEGUN.lock(), true) {
-        ferry_ffi::progress::register::<Visits>();
+        ferry_ffi::progress::register::<Progress>();
     }
     let (origin, told) = Default::default();
     Ok(creation.install(Checked { origin, inbox, told, window }, address))
@@ -67,13 +67,13 @@ pub fn install(creation: &Creation, window: Window, address: usize) -> Result<Cr
 /// Every window has been freed.
 pub fn finalize() {
     if std::mem::take(&mut *HAS_BEGUN.lock()) {
-        ferry_ffi::progress::unregister::<Visits>();
+        ferry_ffi::progress::unregister::<Progress>();
         report::print_count();
     }
 }
 
 impl ferry_ffi::Window for Checked {
-    fn shared_query(&self, rank: i32) -> Result<Segment> {
+    fn shared_query(&self, rank: i32) -> Result<SharedPart> {
         self.window.shared_query(rank)
     }
 
@@ -99,10 +99,10 @@ impl ferry_ffi::Window for Checked {
         let _in_call = InCall::of(self);
         if self.window.may_fence(mpi) {
             // A fence's epoch may still be open. The window's own barrier reports a lost rank.
-            self.advance(mpi, None, Occasion::Completion).unwrap_or_else(|error| error.print());
+            self.advance(mpi, None, Trigger::Completion).unwrap_or_else(|error| error.print());
             _ = self.window.meet_to_free(mpi);
             self.window.serve_notes(mpi);
-            self.inbox.attention.detach();
+            self.inbox.progress.detach();
             self.report(mpi);
         }
         self.window.free(mpi, win)
@@ -111,7 +111,7 @@ impl ferry_ffi::Window for Checked {
     fn on_installed(&self, win: Win) {
         self.window.on_installed(win);
         // SAFETY: the window is in its module now. `free` and `drop` detach it.
-        unsafe { self.inbox.attention.attach(self) };
+        unsafe { self.inbox.progress.attach(self) };
     }
 
     fn innermost(&self) -> &dyn Any {
@@ -130,7 +130,7 @@ impl ferry_ffi::Window for Checked {
 
 impl Drop for Checked {
     fn drop(&mut self) {
-        self.inbox.attention.detach();
+        self.inbox.progress.detach();
         // SAFETY: a window is dropped in `MPI_Win_free` or `MPI_Finalize`.
         let mpi = unsafe { InsideMpi::assume() };
         if mpi.is_finalizing() {

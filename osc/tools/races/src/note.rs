@@ -7,9 +7,9 @@ use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, PartialOrd, Serialize, Deserialize)]
 pub enum Kind {
-    /// The encoded `Place` of the site follows. It comes before any other note with that site.
+    /// The encoded `CodeLocation` of the site follows. It comes before any other note with that site.
     #[default]
-    Place,
+    CodeLocation,
     /// From here to `Changed` they are about operations. One has been called on the runs.
     Access,
     /// The same, from another host. The ledger copies the bytes, until `Compare`.

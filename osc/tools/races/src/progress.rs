@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 const INTERVAL: Duration = Duration::from_micros(200);
 
 /// The windows that have asked, and when they were last visited.
-static ASKING: Mutex<(Vec<Arc<Attention>>, Option<Instant>)> = Mutex::new((Vec::new(), None));
+static ASKING: Mutex<(Vec<Arc<ProgressHandle>>, Option<Instant>)> = Mutex::new((Vec::new(), None));
 /// Whether there are any. Relaxed: it changes under the lock, and a late look only delays a visit.
 static IS_ASKED: AtomicBool = AtomicBool::new(false);
 
@@ -26,13 +26,13 @@ thread_local! {
 
 /// A way to a window, which may outlive it.
 #[derive(Default)]
-pub struct Attention {
+pub struct ProgressHandle {
     /// The window's address, or zero.
     window: RwLock<usize>,
     is_asking: Mutex<bool>,
 }
 
-impl Attention {
+impl ProgressHandle {
     /// # Safety
     /// The window must stay where it is, and be only shared, until [`Self::detach`].
     pub unsafe fn attach(&self, window: &Checked) {
@@ -51,7 +51,7 @@ impl Attention {
         unsafe { (*window as *const Checked).as_ref() }.map(work)
     }
 
-    /// Has `Checked::attend` called soon, if any thread drives progress. Any thread may ask.
+    /// Has `Checked::make_progress` called soon, if any thread drives progress. Any thread may ask.
     pub fn ask(self: &Arc<Self>) {
         if !std::mem::replace(&mut *self.is_asking.lock(), true) {
             let mut asking = ASKING.lock();
@@ -76,9 +76,9 @@ impl Drop for InCall {
     }
 }
 
-pub struct Visits;
+pub struct Progress;
 
-impl Poller for Visits {
+impl Poller for Progress {
     fn is_idle(_: InsideMpi) -> bool {
         !IS_ASKED.load(Relaxed)
     }
@@ -97,11 +97,11 @@ impl Poller for Visits {
             std::mem::take(asking)
         };
         IS_VISITING.set(true);
-        for attention in due {
-            *attention.is_asking.lock() = false;
-            attention.visit(|window| match std::ptr::eq(window, CALLED.get()) {
-                true => attention.ask(),
-                false => window.attend(mpi),
+        for progress in due {
+            *progress.is_asking.lock() = false;
+            progress.visit(|window| match std::ptr::eq(window, CALLED.get()) {
+                true => progress.ask(),
+                false => window.make_progress(mpi),
             });
         }
         IS_VISITING.set(false);

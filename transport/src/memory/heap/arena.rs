@@ -14,7 +14,7 @@ const GUARD: usize = 64 << 10;
 
 /// Blocks of different classes never share an arena.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Class {
+pub enum ArenaClass {
     Control,
     Small,
     /// Whole pages, which go back to the kernel with their block.
@@ -23,7 +23,7 @@ pub enum Class {
     Reused,
 }
 
-impl Class {
+impl ArenaClass {
     /// What an arena needs besides its blocks.
     pub fn overhead(self) -> usize {
         match self {
@@ -36,7 +36,7 @@ impl Class {
 }
 
 pub struct Arena {
-    pub class: Class,
+    pub class: ArenaClass,
     /// It goes before the mapping.
     _entry: Option<Entry>,
     mapping: ArenaMapping,
@@ -48,12 +48,12 @@ pub struct Arena {
 
 impl Arena {
     /// The mapping must hold zeros.
-    pub fn new(class: Class, mapping: ArenaMapping) -> Self {
+    pub fn new(class: ArenaClass, mapping: ArenaMapping) -> Self {
         let Range { start, end } = mapping.range().clone();
-        let guard = if class == Class::Control { GUARD } else { 0 };
+        let guard = if class == ArenaClass::Control { GUARD } else { 0 };
         let mut free = FreeExtents::default();
         free.give(start + guard..end + guard - class.overhead());
-        let has_pages = matches!(class, Class::Large | Class::Reused);
+        let has_pages = matches!(class, ArenaClass::Large | ArenaClass::Reused);
         let _entry = has_pages.then(|| Entry::new(mapping.range())).flatten();
         Self { class, _entry, mapping, free, used: 0, zeros_from: start }
     }
@@ -74,7 +74,7 @@ impl Arena {
     pub fn take(&mut self, length: usize, alignment: usize) -> Option<usize> {
         let start = self.free.take(length, alignment)?;
         self.used += length;
-        if matches!(self.class, Class::Control | Class::Small) {
+        if matches!(self.class, ArenaClass::Control | ArenaClass::Small) {
             // SAFETY: the bytes are mapped, and belong to no other block.
             unsafe {
                 (start as *mut u8).write_bytes(0, self.zeros_from.saturating_sub(start).min(length))
@@ -94,7 +94,7 @@ impl Arena {
 impl Drop for Arena {
     /// Peers may keep the segment, and with it the pages, alive for longer.
     fn drop(&mut self) {
-        if self.class != Class::Large {
+        if self.class != ArenaClass::Large {
             // SAFETY: an arena is dropped only once it has no blocks.
             unsafe { free_pages(self.mapping.range()) };
         }

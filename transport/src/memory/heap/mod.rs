@@ -9,13 +9,13 @@ pub mod extents;
 pub mod peer;
 pub mod reserve;
 
-use super::huge_pages::Candidate;
+use super::huge_pages::HugePages;
 use super::location::{self, ArenaLocation, ArenaMapping, Location};
 use super::segment::file::{self, Files};
 use super::segment::mapping::{Pages, are_new_pages_locked, free_pages};
 use super::segment::{self, Segment};
 use crate::{Error, Result};
-use arena::{Arena, Class, SMALL};
+use arena::{Arena, ArenaClass, SMALL};
 use extents::FreeExtents;
 use parking_lot::Mutex;
 use reserve::{LEAST_SHARE, Reserve};
@@ -93,7 +93,7 @@ pub struct Block {
     has_own_pages: bool,
     /// Whether dropping it gives its pages back to the kernel.
     frees_pages: bool,
-    huge_pages: Option<Candidate>,
+    huge_pages: Option<HugePages>,
 }
 
 enum Source {
@@ -127,12 +127,14 @@ impl Heap {
         let alignment = alignment.max(if bytes >= page { page } else { GRANULE });
         let pages = (bytes + GRANULE).next_multiple_of(page);
         let (class, length, alignment) = match purpose {
-            Purpose::Control => (Class::Control, bytes.max(1).next_multiple_of(GRANULE), alignment),
-            Purpose::UninitialisedData => (Class::Reused, pages, alignment.max(page)),
-            _ if bytes <= SMALL => {
-                (Class::Small, (bytes + GRANULE).next_multiple_of(GRANULE), alignment)
+            Purpose::Control => {
+                (ArenaClass::Control, bytes.max(1).next_multiple_of(GRANULE), alignment)
             }
-            _ => (Class::Large, pages, alignment.max(page)),
+            Purpose::UninitialisedData => (ArenaClass::Reused, pages, alignment.max(page)),
+            _ if bytes <= SMALL => {
+                (ArenaClass::Small, (bytes + GRANULE).next_multiple_of(GRANULE), alignment)
+            }
+            _ => (ArenaClass::Large, pages, alignment.max(page)),
         };
         // Mappings begin at a page.
         let room = (length + alignment.saturating_sub(page)).next_multiple_of(page);
@@ -157,9 +159,9 @@ impl Heap {
         drop(state);
         let (range, is_shared) = (start..start + length, matches!(source, Source::Arena));
         let huge_pages =
-            (is_shared && class != Class::Control).then(|| Candidate::new(&range)).flatten();
-        let frees_pages = is_shared && class == Class::Large;
-        let has_own_pages = frees_pages || class == Class::Reused;
+            (is_shared && class != ArenaClass::Control).then(|| HugePages::new(&range)).flatten();
+        let frees_pages = is_shared && class == ArenaClass::Large;
+        let has_own_pages = frees_pages || class == ArenaClass::Reused;
         Ok(Block { heap: self.clone(), range, source, has_own_pages, frees_pages, huge_pages })
     }
 
@@ -197,7 +199,13 @@ impl State {
         arena.range().contains(&address).then_some(arena)
     }
 
-    fn take(&mut self, class: Class, length: usize, alignment: usize, fit: Fit) -> Option<usize> {
+    fn take(
+        &mut self,
+        class: ArenaClass,
+        length: usize,
+        alignment: usize,
+        fit: Fit,
+    ) -> Option<usize> {
         // To map an arena, a peer needs room for its whole segment.
         let is_small =
             |id| self.segments.iter().any(|it| it.segment.id == id && it.length <= FIRST_SEGMENT);
@@ -212,7 +220,7 @@ impl State {
     }
 
     /// Maps an arena with `room` for blocks.
-    fn add_arena(&mut self, class: Class, room: usize, fit: Fit) -> io::Result<&mut Arena> {
+    fn add_arena(&mut self, class: ArenaClass, room: usize, fit: Fit) -> io::Result<&mut Arena> {
         let needed = (room + class.overhead()).next_multiple_of(page_size());
         let (length, segment, offset, mapping);
         if fit == Fit::Exact {
@@ -235,7 +243,7 @@ impl State {
             .or_insert(Arena::new(class, ArenaMapping::new(location, mapping))))
     }
 
-    fn least_arena(&self, class: Class) -> usize {
+    fn least_arena(&self, class: ArenaClass) -> usize {
         let lengths =
             self.arenas.values().filter(|it| it.class == class).map(|it| it.range().len());
         let share =
@@ -319,7 +327,7 @@ impl Block {
 
     /// Whether it gets huge pages only if the program asks for them.
     pub fn awaits_advice(&self) -> bool {
-        self.huge_pages.as_ref().is_some_and(Candidate::awaits_advice)
+        self.huge_pages.as_ref().is_some_and(HugePages::awaits_advice)
     }
 }
 

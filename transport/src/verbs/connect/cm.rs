@@ -3,8 +3,8 @@
 //! rdma_cm only finds the path and carries the handshake. The queue pair is ferry's, on ferry's
 //! device context, so that both connection managers share one protection domain.
 
-use super::lane::Lease;
-use crate::verbs::cm_channel::{Channel, Id};
+use super::lane::OpenConnection;
+use crate::verbs::cm_channel::{CmChannel, Id};
 use crate::verbs::library::abi::*;
 use crate::verbs::library::checked;
 use crate::verbs::port::{Port, name_of};
@@ -18,7 +18,7 @@ const RESOLVE_MILLISECONDS: i32 = 2000;
 
 impl Id {
     /// Its events carry `token`.
-    pub fn new(channel: &Arc<Channel>, port: &Port, token: u64) -> io::Result<Self> {
+    pub fn new(channel: &Arc<CmChannel>, port: &Port, token: u64) -> io::Result<Self> {
         let (cm, mut raw, class) = (channel.cm, ptr::null_mut(), port.policy.traffic_class);
         // SAFETY: the channel is live, and the option is one byte.
         unsafe {
@@ -76,31 +76,31 @@ impl Id {
     }
 
     /// `data` may be up to 56 bytes.
-    pub fn connect(&self, lease: &Lease, data: &[u8]) -> io::Result<()> {
+    pub fn connect(&self, open: &OpenConnection, data: &[u8]) -> io::Result<()> {
         // SAFETY: the identifier is live, and the call copies the data.
         checked(unsafe {
-            (self.channel.cm.rdma_connect)(self.raw.raw, &mut parameters(lease, data))
+            (self.channel.cm.rdma_connect)(self.raw.raw, &mut parameters(open, data))
         })
     }
 
     /// Follows the response.
-    pub fn establish(&self, lease: &Lease) -> io::Result<()> {
-        self.make_ready(lease)?;
+    pub fn establish(&self, open: &OpenConnection) -> io::Result<()> {
+        self.make_ready(open)?;
         // SAFETY: the identifier is live.
         checked(unsafe { (self.channel.cm.rdma_establish)(self.raw.raw) })
     }
 
     /// Follows the request.
-    pub fn accept(&self, lease: &Lease, data: &[u8]) -> io::Result<()> {
-        let mut parameters = parameters(lease, data);
-        (parameters.responder_resources, parameters.initiator_depth) = self.make_ready(lease)?;
+    pub fn accept(&self, open: &OpenConnection, data: &[u8]) -> io::Result<()> {
+        let mut parameters = parameters(open, data);
+        (parameters.responder_resources, parameters.initiator_depth) = self.make_ready(open)?;
         // SAFETY: the identifier is live, and the call copies the data.
         checked(unsafe { (self.channel.cm.rdma_accept)(self.raw.raw, &mut parameters) })
     }
 
     /// Returns how many reads may be under way towards this side, and from it.
-    fn make_ready(&self, lease: &Lease) -> io::Result<(u8, u8)> {
-        let most = lease.device.port().reads();
+    fn make_ready(&self, open: &OpenConnection) -> io::Result<(u8, u8)> {
+        let most = open.device.port().reads();
         let path = |qp_state| {
             let (mut path, mut mask) = (ibv_qp_attr { qp_state, ..zeroed() }, 0);
             // SAFETY: the identifier is live.
@@ -111,13 +111,13 @@ impl Id {
             path.max_rd_atomic = path.max_rd_atomic.min(most);
             Ok((path, mask))
         };
-        lease.connection.make_ready(|pair| pair.make_ready(lease.reactor.timeout, path))?;
+        open.connection.make_ready(|pair| pair.make_ready(open.reactor.timeout, path))?;
         Ok((path(IBV_QPS_RTR)?.0.max_dest_rd_atomic, path(IBV_QPS_RTS)?.0.max_rd_atomic))
     }
 }
 
-fn parameters(lease: &Lease, data: &[u8]) -> rdma_conn_param {
-    let reads = lease.device.port().reads();
+fn parameters(open: &OpenConnection, data: &[u8]) -> rdma_conn_param {
+    let reads = open.device.port().reads();
     rdma_conn_param {
         private_data: data.as_ptr(),
         private_data_len: data.len() as u8,
@@ -126,7 +126,7 @@ fn parameters(lease: &Lease, data: &[u8]) -> rdma_conn_param {
         flow_control: 0,
         retry_count: RETRIES,
         rnr_retry_count: NOT_READY_RETRIES,
-        srq: lease.device.receives.is_some().into(),
-        qp_num: lease.connection.number,
+        srq: open.device.receives.is_some().into(),
+        qp_num: open.connection.number,
     }
 }

@@ -1,14 +1,14 @@
 //! The listener's rdma_cm side.
 
 use super::cm_manager::ManagedId;
-use super::lane::Lease;
+use super::lane::OpenConnection;
 use super::pairing::{Pairing, Pairings};
 use crate::api::Transport;
 use crate::connect::{Authenticator, ConnectMethod, Greeting, Reactor};
-use crate::stream::{End, EventToken, Lane, Manager, Source};
+use crate::stream::{End, EventSource, EventToken, Lane, Manager};
 use crate::verbs::cm_channel::{Event, Id};
 use crate::verbs::device::Device;
-use crate::verbs::port::topology::Fabric;
+use crate::verbs::port::topology::LinkLayer;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Instant;
@@ -31,7 +31,7 @@ pub fn listen(
     addresses: &[IpAddr],
 ) -> Option<(SocketAddr, EventToken)> {
     let (port, events, own) = (device.port(), &authenticator.reactor.events, device.port().ip());
-    let candidates = if port.fabric() == Fabric::Roce { own.as_slice() } else { addresses };
+    let candidates = if port.fabric() == LinkLayer::Roce { own.as_slice() } else { addresses };
     let (channel, token) = (device.cm_channel()?, events.reserve());
     let (address, listening) = candidates.iter().find_map(|&ip| {
         let id = Id::new(&channel, port, token.number()).ok()?;
@@ -44,7 +44,7 @@ pub fn listen(
     Some((address, token))
 }
 
-impl Source for CmAcceptor {
+impl EventSource for CmAcceptor {
     /// Dropping a request's identifier refuses the caller.
     fn on_event(&self) {
         let by = ConnectMethod::Cm(Transport::Verbs);
@@ -78,19 +78,19 @@ impl Manager for CmAccept {
     fn connect(&mut self) -> Result<Option<Box<dyn Lane>>, End> {
         // The only event that can come says that the caller has given up.
         self.id.id().next_event()?;
-        if self.id.lease().is_none() && self.pairing.may_accept() {
-            let lease = Lease::new(&self.device, &self.reactor, self.pairing.token)?;
-            self.id.attach(&lease);
-            self.id.id().accept(&lease, self.answer.as_bytes())?;
+        if self.id.open().is_none() && self.pairing.may_accept() {
+            let open = OpenConnection::new(&self.device, &self.reactor, self.pairing.token)?;
+            self.id.attach(&open);
+            self.id.id().accept(&open, self.answer.as_bytes())?;
         }
-        let Some(lease) = self.id.lease().cloned() else { return Ok(None) };
-        self.id.has_given_lane = lease.connection.has_been_greeted()?;
-        Ok(self.id.has_given_lane.then(|| self.pairing.accepted(&lease)))
+        let Some(open) = self.id.open().cloned() else { return Ok(None) };
+        self.id.has_given_lane = open.connection.has_been_greeted()?;
+        Ok(self.id.has_given_lane.then(|| self.pairing.accepted(&open)))
     }
 
     /// The message by which a caller takes its request back is sent only once.
     fn check(&mut self, now: Instant) -> Result<bool, End> {
-        let is_held = self.id.lease().is_none();
+        let is_held = self.id.open().is_none();
         match now.saturating_duration_since(self.asked) > self.reactor.timeout {
             true if is_held => Err(End::Closed),
             _ => Ok(is_held),

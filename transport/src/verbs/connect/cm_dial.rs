@@ -1,12 +1,12 @@
 //! The caller's rdma_cm connection manager. The greetings travel as private data.
 
 use super::cm_manager::ManagedId;
-use super::lane::Lease;
+use super::lane::OpenConnection;
 use super::pairing::Pairings;
 use crate::api::{Serial, Transport};
 use crate::connect::{ConnectMethod, Contact, Greeting, Reactor};
 use crate::stream::{End, Lane, Manager};
-use crate::verbs::cm_channel::{Channel, Event, Id};
+use crate::verbs::cm_channel::{CmChannel, Event, Id};
 use crate::verbs::device::Device;
 use std::io;
 use std::net::SocketAddr;
@@ -19,9 +19,9 @@ const TIMEOUT_DIVISOR: u32 = 6;
 
 /// Whom to dial, and with what.
 #[derive(Clone)]
-pub struct Destination {
+pub struct DialTarget {
     pub device: Arc<Device>,
-    pub channel: Arc<Channel>,
+    pub channel: Arc<CmChannel>,
     pub pairings: Arc<Pairings>,
     pub reactor: Arc<Reactor>,
     pub token: u64,
@@ -34,16 +34,16 @@ pub struct CmDial {
     started: Instant,
     /// The send that proves the path, once the listener has answered.
     proof: Option<Serial>,
-    to: Destination,
+    to: DialTarget,
 }
 
 impl CmDial {
-    pub fn new(to: Destination) -> Self {
+    pub fn new(to: DialTarget) -> Self {
         Self { id: None, started: Instant::now(), proof: None, to }
     }
 
     fn advance(&mut self) -> io::Result<Option<Box<dyn Lane>>> {
-        let Destination { device, channel, pairings, reactor, token, listener, address } = &self.to;
+        let DialTarget { device, channel, pairings, reactor, token, listener, address } = &self.to;
         let managed = match &mut self.id {
             Some(managed) => managed,
             None => {
@@ -61,29 +61,29 @@ impl CmDial {
         };
         while let Some(event) = managed.id().next_event()? {
             let id = managed.id();
-            match (event, managed.lease()) {
+            match (event, managed.open()) {
                 (Event::AddressResolved, _) => {
                     id.check_port(device.port()).and_then(|()| id.resolve_route())?
                 }
                 (Event::RouteResolved, _) => {
-                    let lease = Lease::new(device, reactor, *token)?;
-                    pairings.expect_calls(&lease, listener.id());
-                    managed.attach(&lease);
-                    managed.id().connect(&lease, greetings()[0].as_bytes())?;
+                    let open = OpenConnection::new(device, reactor, *token)?;
+                    pairings.expect_calls(&open, listener.id());
+                    managed.attach(&open);
+                    managed.id().connect(&open, greetings()[0].as_bytes())?;
                 }
-                (Event::Response(data), Some(lease)) if is_answer(&data) => {
-                    id.establish(lease)?;
-                    self.proof = Some(lease.connection.greet()?);
+                (Event::Response(data), Some(open)) if is_answer(&data) => {
+                    id.establish(open)?;
+                    self.proof = Some(open.connection.greet()?);
                 }
                 _ => return Err(io::Error::other("something else listens there")),
             }
         }
-        let Some((lease, proof)) = managed.lease().cloned().zip(self.proof) else {
+        let Some((open, proof)) = managed.open().cloned().zip(self.proof) else {
             return Ok(None);
         };
-        lease.connection.check()?;
-        managed.has_given_lane = lease.connection.has_completed(proof);
-        Ok(managed.has_given_lane.then(|| lease.lane(0)))
+        open.connection.check()?;
+        managed.has_given_lane = open.connection.has_completed(proof);
+        Ok(managed.has_given_lane.then(|| open.lane(0)))
     }
 
     fn failure(&self, cause: impl std::fmt::Display) -> End {

@@ -1,6 +1,6 @@
 //! An rdma_cm identifier as part of a connection manager, on either side.
 
-use super::lane::Lease;
+use super::lane::OpenConnection;
 use crate::verbs::cm_channel::Id;
 use std::sync::Arc;
 
@@ -8,29 +8,29 @@ use std::sync::Arc;
 pub struct ManagedId {
     /// `None` only while it is dropped.
     id: Option<Id>,
-    lease: Option<Arc<Lease>>,
+    open: Option<Arc<OpenConnection>>,
     pub has_given_lane: bool,
 }
 
 impl ManagedId {
     pub fn new(id: Id) -> Self {
-        Self { id: Some(id), lease: None, has_given_lane: false }
+        Self { id: Some(id), open: None, has_given_lane: false }
     }
 
     pub fn id(&self) -> &Id {
         self.id.as_ref().expect("it is not being dropped")
     }
 
-    pub fn lease(&self) -> Option<&Arc<Lease>> {
-        self.lease.as_ref()
+    pub fn open(&self) -> Option<&Arc<OpenConnection>> {
+        self.open.as_ref()
     }
 
     /// From here on, whatever ends the identifier's connection fails the queue pair too.
-    pub fn attach(&mut self, lease: &Arc<Lease>) {
-        let (device, connection) = (lease.device.clone(), lease.connection.clone());
+    pub fn attach(&mut self, open: &Arc<OpenConnection>) {
+        let (device, connection) = (open.device.clone(), open.connection.clone());
         let on_failure = Arc::new(move |cause| device.fail(&connection, cause));
         self.id().with_inbox(|inbox| inbox.on_failure = Some(on_failure));
-        self.lease = Some(lease.clone());
+        self.open = Some(open.clone());
     }
 }
 
@@ -38,11 +38,11 @@ impl Drop for ManagedId {
     /// The identifier goes here and now, unless the connection is well. Its disconnect could then
     /// overtake the last sends, or cut the other stream.
     fn drop(&mut self) {
-        match &self.lease {
-            Some(lease) if self.has_given_lane && lease.connection.check().is_ok() => {
-                *lease.id.lock() = self.id.take();
+        match &self.open {
+            Some(open) if self.has_given_lane && open.connection.check().is_ok() => {
+                *open.id.lock() = self.id.take();
             }
-            lease => _ = lease.as_ref().inspect(|lease| lease.connection.halt()),
+            open => _ = open.as_ref().inspect(|open| open.connection.halt()),
         }
     }
 }

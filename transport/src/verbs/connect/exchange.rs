@@ -4,13 +4,13 @@
 //! the fabric, so the caller then greets it over that. The callee closes the socket when the greeting
 //! has come, and a connected peer costs no descriptor.
 
-use super::lane::Lease;
+use super::lane::OpenConnection;
 use super::pairing::Pairing;
 use crate::api::Serial;
 use crate::connect::{Partial, WatchedSocket};
 use crate::stream::{End, Lane, Manager};
 use crate::verbs::device::Device;
-use crate::verbs::queues::pair::Address;
+use crate::verbs::queues::pair::PairAddress;
 use std::io::{self, Read};
 use std::sync::Arc;
 use std::time::Instant;
@@ -20,14 +20,14 @@ use zerocopy::IntoBytes;
 struct Exchange {
     /// Until it has done its part.
     socket: Option<Arc<WatchedSocket>>,
-    theirs: Partial<Address>,
+    theirs: Partial<PairAddress>,
     /// Until it is connected.
-    lease: Option<Arc<Lease>>,
+    open: Option<Arc<OpenConnection>>,
 }
 
 impl Exchange {
-    fn new(socket: Arc<WatchedSocket>, lease: Option<Arc<Lease>>) -> Self {
-        Self { socket: Some(socket), theirs: Partial::default(), lease }
+    fn new(socket: Arc<WatchedSocket>, open: Option<Arc<OpenConnection>>) -> Self {
+        Self { socket: Some(socket), theirs: Partial::default(), open }
     }
 
     /// Nothing follows an address, so whatever can be read means the end.
@@ -48,44 +48,44 @@ impl Exchange {
 impl Drop for Exchange {
     /// An attempt that is given up has nothing to deliver.
     fn drop(&mut self) {
-        self.lease.as_ref().inspect(|lease| lease.connection.halt());
+        self.open.as_ref().inspect(|open| open.connection.halt());
     }
 }
 
-fn new_address(lease: &Lease) -> io::Result<Address> {
-    lease.connection.address(crate::random().map_err(io::Error::other)?)
+fn new_address(open: &OpenConnection) -> io::Result<PairAddress> {
+    open.connection.address(crate::random().map_err(io::Error::other)?)
 }
 
-fn connect(lease: &Lease, own: &Address, theirs: &Address) -> io::Result<()> {
-    lease.connection.make_ready(|pair| pair.connect(own, theirs, lease.reactor.timeout))
+fn connect(open: &OpenConnection, own: &PairAddress, theirs: &PairAddress) -> io::Result<()> {
+    open.connection.make_ready(|pair| pair.connect(own, theirs, open.reactor.timeout))
 }
 
 pub struct Caller {
     exchange: Exchange,
-    own: Address,
+    own: PairAddress,
     greeting: Option<Serial>,
 }
 
 impl Caller {
-    pub fn start(lease: Arc<Lease>, socket: Arc<WatchedSocket>) -> io::Result<Self> {
-        let own = new_address(&lease)?;
+    pub fn start(open: Arc<OpenConnection>, socket: Arc<WatchedSocket>) -> io::Result<Self> {
+        let own = new_address(&open)?;
         socket.send_whole(own.as_bytes())?;
-        Ok(Self { exchange: Exchange::new(socket, Some(lease)), own, greeting: None })
+        Ok(Self { exchange: Exchange::new(socket, Some(open)), own, greeting: None })
     }
 }
 
 impl Manager for Caller {
     fn connect(&mut self) -> Result<Option<Box<dyn Lane>>, End> {
-        let Some(lease) = self.exchange.lease.clone() else { return Ok(None) };
+        let Some(open) = self.exchange.open.clone() else { return Ok(None) };
         if let (None, Some(socket)) = (self.greeting, &self.exchange.socket) {
             let Some(theirs) = self.exchange.theirs.read(&socket.socket)? else { return Ok(None) };
-            connect(&lease, &self.own, &theirs)?;
-            self.greeting = Some(lease.connection.greet()?);
+            connect(&open, &self.own, &theirs)?;
+            self.greeting = Some(open.connection.greet()?);
         }
-        lease.connection.check()?;
-        let is_proven = self.greeting.is_some_and(|it| lease.connection.has_completed(it));
+        open.connection.check()?;
+        let is_proven = self.greeting.is_some_and(|it| open.connection.has_completed(it));
         let is_done = self.exchange.is_closed() && is_proven;
-        Ok(self.exchange.lease.take_if(|_| is_done).map(|lease| lease.lane(0)))
+        Ok(self.exchange.open.take_if(|_| is_done).map(|open| open.lane(0)))
     }
 
     fn check(&mut self, _now: Instant) -> Result<bool, End> {
@@ -96,7 +96,7 @@ impl Manager for Caller {
 pub struct Callee {
     exchange: Exchange,
     /// The caller's, while its request is held.
-    address: Option<Address>,
+    address: Option<PairAddress>,
     device: Arc<Device>,
     pairing: Pairing,
 }
@@ -118,18 +118,18 @@ impl Manager for Callee {
         if exchange.is_closed() {
             return Err(End::Closed);
         }
-        if exchange.lease.is_none() && self.pairing.may_accept() {
-            let lease = Lease::new(&self.device, &socket.reactor, self.pairing.token)?;
-            let own = new_address(exchange.lease.insert(lease.clone()))?;
-            connect(&lease, &own, theirs)?;
+        if exchange.open.is_none() && self.pairing.may_accept() {
+            let open = OpenConnection::new(&self.device, &socket.reactor, self.pairing.token)?;
+            let own = new_address(exchange.open.insert(open.clone()))?;
+            connect(&open, &own, theirs)?;
             socket.send_whole(own.as_bytes())?;
         }
-        let Some(lease) = &exchange.lease else { return Ok(None) };
-        if !lease.connection.has_been_greeted()? {
+        let Some(open) = &exchange.open else { return Ok(None) };
+        if !open.connection.has_been_greeted()? {
             return Ok(None);
         }
         exchange.socket = None;
-        Ok(exchange.lease.take().map(|lease| self.pairing.accepted(&lease)))
+        Ok(exchange.open.take().map(|open| self.pairing.accepted(&open)))
     }
 
     fn check(&mut self, _now: Instant) -> Result<bool, End> {

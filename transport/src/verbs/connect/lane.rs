@@ -13,7 +13,7 @@ use std::io::{self, IoSlice};
 use std::sync::Arc;
 
 /// Keeps a connection open. Its lanes and the manager that made it each hold a reference.
-pub struct Lease {
+pub struct OpenConnection {
     pub connection: Arc<Connection>,
     pub device: Arc<Device>,
     pub reactor: Arc<Reactor>,
@@ -21,13 +21,13 @@ pub struct Lease {
     pub id: Mutex<Option<Id>>,
 }
 
-impl Lease {
+impl OpenConnection {
     /// Of a new connection, whose first stream's events carry `token`.
     pub fn new(device: &Arc<Device>, reactor: &Arc<Reactor>, token: u64) -> io::Result<Arc<Self>> {
         let (connection, device, reactor) = (device.connection()?, device.clone(), reactor.clone());
-        let lease = Arc::new(Self { connection, device, reactor, id: Mutex::default() });
-        lease.watch(0, token);
-        Ok(lease)
+        let open = Arc::new(Self { connection, device, reactor, id: Mutex::default() });
+        open.watch(0, token);
+        Ok(open)
     }
 
     pub fn watch(&self, stream: usize, token: u64) {
@@ -36,18 +36,18 @@ impl Lease {
     }
 
     pub fn lane(self: &Arc<Self>, stream: usize) -> Box<dyn Lane> {
-        Box::new(VerbsLane { lease: self.clone(), stream })
+        Box::new(VerbsLane { open: self.clone(), stream })
     }
 }
 
 struct VerbsLane {
-    lease: Arc<Lease>,
+    open: Arc<OpenConnection>,
     stream: usize,
 }
 
 impl Lane for VerbsLane {
     fn write(&mut self, parts: &[IoSlice]) -> io::Result<usize> {
-        self.lease.connection.write(self.stream, parts)
+        self.open.connection.write(self.stream, parts)
     }
 
     unsafe fn read(&mut self, room: *mut [u8]) -> io::Result<usize> {
@@ -55,7 +55,7 @@ impl Lane for VerbsLane {
         let copy = |at: usize, part: &[u8]| unsafe {
             room.cast::<u8>().add(at).copy_from(part.as_ptr(), part.len())
         };
-        self.lease.connection.read(self.stream, room.len(), copy)
+        self.open.connection.read(self.stream, room.len(), copy)
     }
 
     /// The connection announces whatever arrives, and knows when a write has fallen short.
@@ -65,23 +65,23 @@ impl Lane for VerbsLane {
 
     /// A queue pair does not notice by itself that its peer's process has ended.
     fn probe(&mut self) -> bool {
-        self.lease.connection.ping().is_ok()
+        self.open.connection.ping().is_ok()
     }
 
     fn discard(self: Box<Self>) {}
 
     fn open_rma(&self) -> Option<Box<dyn Rma>> {
-        Some(Box::new(RmaQueue::new(self.lease.connection.clone())))
+        Some(Box::new(RmaQueue::new(self.open.connection.clone())))
     }
 }
 
 impl Drop for VerbsLane {
     fn drop(&mut self) {
-        self.lease.connection.close([self.stream]);
+        self.open.connection.close([self.stream]);
     }
 }
 
-impl Drop for Lease {
+impl Drop for OpenConnection {
     /// Delivers what the connection has accepted, halts it, and destroys it a tick later. Its last
     /// receives complete in that tick: some providers would drop them with the pair, and lose their slots.
     fn drop(&mut self) {

@@ -3,7 +3,7 @@
 //! The second to call takes the spare stream of the connection that it has accepted. If both dial at
 //! once, the one with the lower id holds the other's request, and the other gives its own attempt up.
 
-use super::lane::Lease;
+use super::lane::OpenConnection;
 use crate::api::ProcessId;
 use crate::connect::{Authenticator, MakeManager, Reactor};
 use crate::stream::{End, EventToken, Lane, Manager};
@@ -30,7 +30,7 @@ enum State {
     Dialling,
     Accepting,
     /// With its spare stream, until that is taken.
-    Accepted(Weak<Lease>),
+    Accepted(Weak<OpenConnection>),
 }
 
 /// One endpoint's place among those of its peer.
@@ -42,7 +42,7 @@ pub struct Pairing {
 }
 
 enum Way {
-    Spare(Arc<Lease>),
+    Spare(Arc<OpenConnection>),
     Wait,
     Dial,
 }
@@ -89,18 +89,18 @@ impl Pairing {
     }
 
     /// For an accepted connection that works: returns its lane, and offers the spare one.
-    pub fn accepted(&self, lease: &Arc<Lease>) -> Box<dyn Lane> {
-        self.change(|_| (Some(State::Accepted(Arc::downgrade(lease))), lease.lane(0)))
+    pub fn accepted(&self, open: &Arc<OpenConnection>) -> Box<dyn Lane> {
+        self.change(|_| (Some(State::Accepted(Arc::downgrade(open))), open.lane(0)))
     }
 
     fn find_way(&self) -> Way {
         self.change(|others| {
-            let mut leases = others.values_mut().filter_map(|state| match state {
+            let mut spares = others.values_mut().filter_map(|state| match state {
                 State::Accepted(spare) => std::mem::take(spare).upgrade(),
                 _ => None,
             });
-            match leases.next() {
-                Some(lease) => (None, Way::Spare(lease)),
+            match spares.next() {
+                Some(open) => (None, Way::Spare(open)),
                 None if others.values().any(|state| matches!(state, State::Accepting)) => {
                     (Some(State::Waiting), Way::Wait)
                 }
@@ -118,22 +118,22 @@ impl Drop for Pairing {
 
 impl Pairings {
     /// For a connection that this process dials: has the peer's calls over it served.
-    pub fn expect_calls(self: &Arc<Self>, lease: &Arc<Lease>, peer: ProcessId) {
-        let (weak, authenticator) = (Arc::downgrade(lease), self.authenticator.get().cloned());
+    pub fn expect_calls(self: &Arc<Self>, open: &Arc<OpenConnection>, peer: ProcessId) {
+        let (weak, authenticator) = (Arc::downgrade(open), self.authenticator.get().cloned());
         // Taken by the first call, so that a callee that is slow to start is not made twice.
         let once = Mutex::new(authenticator);
         let admit = move || {
             let authenticator = once.lock().take().and_then(|it| it.upgrade());
-            let Some((authenticator, lease)) = authenticator.zip(weak.upgrade()) else { return };
+            let Some((authenticator, open)) = authenticator.zip(weak.upgrade()) else { return };
             // The lane comes first, so that turning the caller away closes its stream.
-            let lane = lease.lane(SPARE);
+            let lane = open.lane(SPARE);
             let accept = move |token| {
-                lease.watch(SPARE, token);
+                open.watch(SPARE, token);
                 Ok(Box::new(Ready(Some(lane))) as _)
             };
             authenticator.admit(peer, Box::new(accept));
         };
-        lease.connection.on_unwatched.get_or_init(|| Box::new(admit));
+        open.connection.on_unwatched.get_or_init(|| Box::new(admit));
     }
 }
 
@@ -169,10 +169,10 @@ impl Manager for SharingDial {
                 self.attempt = None;
                 Ok(None)
             }
-            Way::Spare(lease) => {
+            Way::Spare(open) => {
                 self.attempt = None;
-                lease.watch(SPARE, self.pairing.token);
-                Ok(Some(lease.lane(SPARE)))
+                open.watch(SPARE, self.pairing.token);
+                Ok(Some(open.lane(SPARE)))
             }
         }
     }

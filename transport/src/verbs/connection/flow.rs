@@ -11,7 +11,7 @@ pub const STREAMS: usize = 2;
 
 /// What one side says of itself in every send.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Status {
+pub struct FlowStatus {
     /// How many credits the peer may have in use. Zero until it has said.
     pub window: u32,
     pub is_paused: [bool; STREAMS],
@@ -23,12 +23,12 @@ pub struct Status {
 pub struct Header {
     pub stream: usize,
     credits: u32,
-    status: Status,
+    status: FlowStatus,
 }
 
 impl Header {
     pub fn encode(self) -> u32 {
-        let Status { window, is_paused: [a, b], is_closed: [c, d] } = self.status;
+        let FlowStatus { window, is_paused: [a, b], is_closed: [c, d] } = self.status;
         let flags = [a, b, c, d].into_iter().rev().fold(0, |all, flag| all << 1 | u8::from(flag));
         u32::from_le_bytes([self.stream as u8, self.credits as u8, window as u8, flags])
     }
@@ -36,17 +36,17 @@ impl Header {
     pub fn decode(immediate: u32) -> Self {
         let [stream, credits, window, flags] = immediate.to_le_bytes();
         let [a, b, c, d] = [1, 2, 4, 8].map(|bit| flags & bit != 0);
-        let status = Status { window: window.into(), is_paused: [a, b], is_closed: [c, d] };
+        let status = FlowStatus { window: window.into(), is_paused: [a, b], is_closed: [c, d] };
         Self { stream: usize::from(stream) % STREAMS, credits: credits.into(), status }
     }
 }
 
 #[derive(Default)]
 pub struct Flow {
-    pub own: Status,
+    pub own: FlowStatus,
     /// What the peer has been told of that.
-    told: Status,
-    pub theirs: Status,
+    told: FlowStatus,
+    pub theirs: FlowStatus,
     credits_used: u32,
     credits_owed: u32,
 }
@@ -64,7 +64,7 @@ impl Flow {
     pub fn owes_header(&self) -> bool {
         let Self { own, told, .. } = self;
         // A wider window can wait. The first is the greeting, which the caller sends unasked.
-        let has_news = Status { window: own.window.min(told.window), ..*own } != *told;
+        let has_news = FlowStatus { window: own.window.min(told.window), ..*own } != *told;
         has_news || (self.has_heard() && 2 * self.credits_owed >= told.window)
     }
 
@@ -116,7 +116,7 @@ mod tests {
     }
 
     fn connected(window: u32) -> [Side; 2] {
-        let own = Status { window, ..Status::default() };
+        let own = FlowStatus { window, ..FlowStatus::default() };
         let mut sides =
             [0; 2].map(|_| Side { flow: Flow { own, ..Flow::default() }, arriving: [].into() });
         assert!(!sides[1].flow.owes_header(), "the callee waits for the greeting");
@@ -153,7 +153,7 @@ mod tests {
 
     #[test]
     fn a_narrower_window_a_pause_and_a_close_are_told_at_once() {
-        let changes: [fn(&mut Status); 3] =
+        let changes: [fn(&mut FlowStatus); 3] =
             [|it| it.window = 6, |it| it.is_paused[1] = true, |it| it.is_closed[0] = true];
         let mut sides = connected(30);
         for change in changes {
@@ -170,7 +170,7 @@ mod tests {
 
     #[test]
     fn credits_that_were_never_taken_are_an_error() {
-        let header = Header { stream: 0, credits: 1, status: Status::default() };
+        let header = Header { stream: 0, credits: 1, status: FlowStatus::default() };
         assert!(Flow::default().note_received(header, false).is_err());
     }
 }

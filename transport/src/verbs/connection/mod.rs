@@ -10,7 +10,7 @@ mod table;
 pub use table::ConnectionTable;
 
 use super::memory::Domain;
-use super::queues::pair::{Address, QueuePair};
+use super::queues::pair::{PairAddress, QueuePair};
 use super::queues::sends::SendQueue;
 use crate::api::{Full, Serial};
 use flow::STREAMS;
@@ -104,7 +104,7 @@ impl Connection {
     }
 
     /// `random` picks the first packet's number, so that none from an earlier connection fits.
-    pub fn address(&self, random: u32) -> io::Result<Address> {
+    pub fn address(&self, random: u32) -> io::Result<PairAddress> {
         self.quietly(|queue, _| Ok(queue.pair.address(random)))
     }
 

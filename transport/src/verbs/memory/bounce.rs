@@ -3,7 +3,7 @@
 //! The device has a fixed number of pages, and all connections cut their pieces from the same one. So
 //! the memory follows neither the traffic nor the number of peers. Without a free page, they wait.
 
-use super::{Buffer, Domain};
+use super::{Domain, RegisteredBuffer};
 use crate::Result;
 use crate::api::{Access, Serial};
 use crate::verbs::library::abi::ibv_sge;
@@ -17,8 +17,8 @@ const PAGES_PER_CONNECTION: usize = 8;
 /// Behind the pages, for fetches whose result nobody wants.
 const SINK_BYTES: usize = 64;
 
-pub struct Pool {
-    buffer: Buffer,
+pub struct BouncePool {
+    buffer: RegisteredBuffer,
     pages: usize,
     state: Mutex<Allocator>,
 }
@@ -61,10 +61,11 @@ impl Allocator {
     }
 }
 
-impl Pool {
+impl BouncePool {
     pub fn new(domain: &Arc<Domain>) -> Result<Arc<Self>> {
         let pages = domain.sizes.pages;
-        let buffer = Buffer::new(domain, pages * PAGE_BYTES + SINK_BYTES, Access::Destination)?;
+        let buffer =
+            RegisteredBuffer::new(domain, pages * PAGE_BYTES + SINK_BYTES, Access::Destination)?;
         Ok(Arc::new(Self { buffer, pages, state: Allocator::new(pages).into() }))
     }
 
@@ -80,18 +81,18 @@ impl Pool {
 }
 
 /// The pages in which one queue pair has pieces.
-pub struct Pages {
+pub struct HeldPages {
     /// Each with the serial number of the last request that uses it.
     held: VecDeque<(usize, Serial)>,
     /// Whether over half of the pool was in use at the last piece. Such a piece must not wait in a
     /// batch, or go unsignalled: its caller may never come back, and others would wait for the page.
     pub is_scarce: bool,
     pair: u32,
-    pool: Arc<Pool>,
+    pool: Arc<BouncePool>,
 }
 
-impl Pages {
-    pub fn new(pool: Arc<Pool>, pair: u32) -> Self {
+impl HeldPages {
+    pub fn new(pool: Arc<BouncePool>, pair: u32) -> Self {
         Self { held: VecDeque::with_capacity(PAGES_PER_CONNECTION), is_scarce: false, pair, pool }
     }
 
@@ -132,7 +133,7 @@ impl Pages {
     }
 }
 
-impl Drop for Pages {
+impl Drop for HeldPages {
     fn drop(&mut self) {
         self.release(Serial::MAX);
     }

@@ -29,7 +29,7 @@ pub struct Domain {
 }
 
 /// A registration. Its keys die with it.
-pub struct Region {
+pub struct MemoryRegion {
     raw: Owned<ibv_mr>,
     _domain: Arc<Domain>,
 }
@@ -66,7 +66,7 @@ impl Domain {
         start: usize,
         bytes: usize,
         access: Access,
-    ) -> Result<Region> {
+    ) -> Result<MemoryRegion> {
         let flags = match access {
             Access::Source => 0,
             Access::Destination => IBV_ACCESS_LOCAL_WRITE,
@@ -81,7 +81,11 @@ impl Domain {
     ///
     /// # Safety
     /// As for [`Self::region`].
-    pub unsafe fn region_on_demand(self: &Arc<Self>, start: usize, bytes: usize) -> Option<Region> {
+    pub unsafe fn region_on_demand(
+        self: &Arc<Self>,
+        start: usize,
+        bytes: usize,
+    ) -> Option<MemoryRegion> {
         let flags = self.pages_on_demand.then(|| self.remote_access() | IBV_ACCESS_ON_DEMAND)?;
         // SAFETY: passed on.
         let region = unsafe { self.register_with(start, bytes, flags) }.ok()?;
@@ -99,21 +103,21 @@ impl Domain {
         start: usize,
         bytes: usize,
         flags: u32,
-    ) -> io::Result<Region> {
+    ) -> io::Result<MemoryRegion> {
         // SAFETY: passed on.
         unsafe { self.adopt((self.verbs.ibv_reg_mr)(self.raw.raw, start, bytes, flags)) }
     }
 
     /// # Safety
     /// `raw` must be a new registration in this domain, or null with `errno` set.
-    pub unsafe fn adopt(self: &Arc<Self>, raw: *mut ibv_mr) -> io::Result<Region> {
+    pub unsafe fn adopt(self: &Arc<Self>, raw: *mut ibv_mr) -> io::Result<MemoryRegion> {
         // SAFETY: passed on.
         let raw = unsafe { Owned::new(raw, self.verbs.ibv_dereg_mr)? };
-        Ok(Region { raw, _domain: self.clone() })
+        Ok(MemoryRegion { raw, _domain: self.clone() })
     }
 }
 
-impl Region {
+impl MemoryRegion {
     /// Peers name its first byte by `address`. `memory` is dropped after it.
     pub fn registration(self, address: usize, memory: impl Send + Sync + 'static) -> Registration {
         let key = Key([address as u64, self.raw.rkey.into(), 0, 0]);
@@ -126,14 +130,14 @@ impl Region {
 }
 
 /// Registered memory of ferry's own, zeroed at first.
-pub struct Buffer {
-    pub region: Region,
+pub struct RegisteredBuffer {
+    pub region: MemoryRegion,
     memory: Allocation,
 }
 
 struct Allocation(usize, Layout);
 
-impl Buffer {
+impl RegisteredBuffer {
     /// `bytes` must not be zero.
     pub fn new(domain: &Arc<Domain>, bytes: usize, access: Access) -> Result<Self> {
         // Whole pages, since a child may lack them, and must not lack its neighbours on the heap.

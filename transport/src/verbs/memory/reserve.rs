@@ -3,7 +3,7 @@
 //! A window could otherwise take all that the limit allows, and leave a peer out of reach. The kernel
 //! charges each registration, so one buffer that is registered many times holds the place.
 
-use super::{Buffer, Domain, Region, lockable_bytes};
+use super::{Domain, MemoryRegion, RegisteredBuffer, lockable_bytes};
 use crate::Result;
 use crate::api::Access;
 use crate::memory::registration::release_all;
@@ -13,7 +13,7 @@ use std::sync::Arc;
 /// What a peer may pin, besides receive slots of its own.
 const PEER_BYTES: usize = 48 << 10;
 
-pub struct Reserve {
+pub struct LockedReserve {
     state: Mutex<State>,
     bytes_per_peer: usize,
     domain: Arc<Domain>,
@@ -21,12 +21,12 @@ pub struct Reserve {
 
 #[derive(Default)]
 struct State {
-    regions: Vec<Region>,
+    regions: Vec<MemoryRegion>,
     /// Last, since the regions lie in it.
-    buffer: Option<Buffer>,
+    buffer: Option<RegisteredBuffer>,
 }
 
-impl Reserve {
+impl LockedReserve {
     pub fn new(domain: &Arc<Domain>, slot_bytes: usize) -> Self {
         Self {
             state: Mutex::default(),
@@ -42,7 +42,7 @@ impl Reserve {
             return;
         }
         match buffer {
-            None => *buffer = Buffer::new(&self.domain, bytes, Access::Source).ok(),
+            None => *buffer = RegisteredBuffer::new(&self.domain, bytes, Access::Source).ok(),
             Some(it) => {
                 // SAFETY: the regions are dropped before the buffer.
                 regions.extend(unsafe { self.domain.region(it.address(), bytes, Access::Source) })

@@ -1,6 +1,6 @@
 //! A word that only NICs touch. In the NIC's own memory, an atomic on it never crosses the bus.
 
-use super::{Buffer, Domain};
+use super::{Domain, RegisteredBuffer};
 use crate::Result;
 use crate::api::{Access, Registration};
 use crate::verbs::library::abi::*;
@@ -88,7 +88,7 @@ impl DeviceMemory for Arc<Domain> {
     }
 
     fn in_host_memory(&self, bytes: usize) -> Result<Registration> {
-        Ok(Buffer::new(self, bytes, Access::Remote)?.registration())
+        Ok(RegisteredBuffer::new(self, bytes, Access::Remote)?.registration())
     }
 }
 

@@ -12,7 +12,7 @@ use path::PathPolicy;
 use std::ffi::{CStr, c_char};
 use std::io;
 use std::net::{IpAddr, Ipv6Addr};
-use topology::{Candidate, Fabric};
+use topology::{LinkLayer, PortRating};
 
 /// An active port of an open device.
 pub struct Port {
@@ -141,23 +141,23 @@ impl Port {
         Ok(Some(Self { device_name, number, limits, attributes, gid, policy, numa_node, context }))
     }
 
-    pub fn fabric(&self) -> Fabric {
+    pub fn fabric(&self) -> LinkLayer {
         match self.attributes.link_layer {
-            IBV_LINK_LAYER_ETHERNET => Fabric::Roce,
-            _ => Fabric::InfiniBand,
+            IBV_LINK_LAYER_ETHERNET => LinkLayer::Roce,
+            _ => LinkLayer::InfiniBand,
         }
     }
 
-    pub fn candidate(&self) -> Candidate {
+    pub fn candidate(&self) -> PortRating {
         let ibv_port_attr { active_width, active_speed, sm_lid, .. } = self.attributes;
         // Both codes are single bits. The speeds are in Gbit/s, from SDR to NDR.
         let decode =
             |table: &[u32], code: u8| *table.get(code.trailing_zeros() as usize).unwrap_or(&1);
         let speed = decode(&[2, 4, 8, 10, 14, 25, 50, 100], active_speed);
         let fabric = self.fabric();
-        Candidate {
+        PortRating {
             fabric,
-            subnet: if fabric == Fabric::Roce { (0, 0) } else { (self.gid.gid[0], sm_lid) },
+            subnet: if fabric == LinkLayer::Roce { (0, 0) } else { (self.gid.gid[0], sm_lid) },
             rate: decode(&[1, 4, 8, 12, 2], active_width) * speed,
             numa_node: self.numa_node,
         }

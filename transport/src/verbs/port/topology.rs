@@ -6,14 +6,14 @@ use std::path::Path;
 
 /// Ports on different kinds cannot reach each other.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Fabric {
+pub enum LinkLayer {
     Roce = 1,
     InfiniBand = 2,
 }
 
 #[derive(Clone, Copy)]
-pub struct Candidate {
-    pub fabric: Fabric,
+pub struct PortRating {
+    pub fabric: LinkLayer,
     /// An InfiniBand subnet's prefix and manager. RoCE is routed, so there it is zeros.
     pub subnet: (u64, u16),
     /// Only for comparing.
@@ -22,7 +22,7 @@ pub struct Candidate {
 }
 
 /// Where the process runs.
-pub struct Place {
+pub struct Locality {
     /// For each NUMA node, its number and the sum of the distances of the process's CPUs from it.
     distances: Vec<(usize, usize)>,
     /// Counts the processes of the host.
@@ -31,7 +31,7 @@ pub struct Place {
     turn: usize,
 }
 
-impl Place {
+impl Locality {
     pub fn of_this_process() -> Self {
         let allowed = sched_getaffinity(None).unwrap_or_default();
         let number = |name| std::env::var(name).ok()?.parse().ok();
@@ -62,14 +62,14 @@ impl Place {
         Self { distances: nodes.into_iter().zip(sums).collect(), local_rank, turn }
     }
 
-    fn distance(&self, port: &Candidate) -> usize {
+    fn distance(&self, port: &PortRating) -> usize {
         let known = self.distances.iter().find(|&&(node, _)| Some(node) == port.numa_node);
         known.map_or(usize::MAX, |&(_, distance)| distance)
     }
 
     /// Puts the best first. What all ranks must agree on to reach each other comes before nearness,
     /// and so does speed: a slow port beside a fast one is usually for management.
-    pub fn sort<T>(&self, ports: &mut [T], describe: impl Fn(&T) -> Candidate) {
+    pub fn sort<T>(&self, ports: &mut [T], describe: impl Fn(&T) -> PortRating) {
         let fastest = ports.iter().map(&describe).min_by_key(|it| Reverse((it.fabric, it.rate)));
         let Some(fastest) = fastest else { return };
         let rank = |port: &T| {
@@ -99,7 +99,7 @@ mod tests {
     use std::ops::Range;
 
     /// Two sockets of two nodes with four CPUs each, and a node of memory alone.
-    fn order(ports: &[Candidate], cpus: Range<usize>, local_rank: usize) -> Vec<usize> {
+    fn order(ports: &[PortRating], cpus: Range<usize>, local_rank: usize) -> Vec<usize> {
         let folder = tempfile::tempdir().unwrap();
         std::fs::write(folder.path().join("online"), "0-3,8\n").unwrap();
         for (node, cpus, distances) in [
@@ -115,18 +115,23 @@ mod tests {
             std::fs::write(node.join("distance"), format!("{distances}\n")).unwrap();
         }
         let mut order = Vec::from_iter(0..ports.len());
-        let place = Place::read(folder.path(), |cpu| cpus.contains(&cpu), local_rank);
+        let place = Locality::read(folder.path(), |cpu| cpus.contains(&cpu), local_rank);
         place.sort(&mut order, |&index| ports[index]);
         order
     }
 
-    fn on(node: usize) -> Candidate {
-        Candidate { fabric: Fabric::InfiniBand, subnet: (1, 1), rate: 200, numa_node: Some(node) }
+    fn on(node: usize) -> PortRating {
+        PortRating {
+            fabric: LinkLayer::InfiniBand,
+            subnet: (1, 1),
+            rate: 200,
+            numa_node: Some(node),
+        }
     }
 
     #[test]
     fn the_nearest_port_comes_first_and_the_others_follow_by_distance() {
-        let ports = [on(0), on(2), on(3), Candidate { numa_node: None, ..on(0) }];
+        let ports = [on(0), on(2), on(3), PortRating { numa_node: None, ..on(0) }];
         assert_eq!(order(&ports, 5..6, 0), [0, 1, 2, 3]);
         assert_eq!(order(&ports, 8..12, 0), [1, 2, 0, 3]);
         assert_eq!(order(&ports, 11..16, 0), [2, 1, 0, 3]);
@@ -145,16 +150,16 @@ mod tests {
 
     #[test]
     fn nearness_never_wins_a_slow_port_or_another_network() {
-        let roce = Candidate { fabric: Fabric::Roce, subnet: (0, 0), rate: 400, ..on(0) };
+        let roce = PortRating { fabric: LinkLayer::Roce, subnet: (0, 0), rate: 400, ..on(0) };
         let (slow, apart) =
-            (Candidate { rate: 25, ..on(0) }, Candidate { subnet: (1, 2), ..on(0) });
+            (PortRating { rate: 25, ..on(0) }, PortRating { subnet: (1, 2), ..on(0) });
         assert_eq!(order(&[on(3), roce, apart, slow], 0..1, 0), [0, 3, 2, 1]);
-        assert_eq!(order(&[on(3), Candidate { rate: 100, ..on(0) }], 0..1, 0), [1, 0]);
+        assert_eq!(order(&[on(3), PortRating { rate: 100, ..on(0) }], 0..1, 0), [1, 0]);
     }
 
     #[test]
     fn a_host_without_numa_spreads_its_ranks_too() {
-        let place = Place::read(Path::new("/nonexistent"), |_| true, 3);
+        let place = Locality::read(Path::new("/nonexistent"), |_| true, 3);
         let mut ports = [0, 1];
         place.sort(&mut ports, |_| on(0));
         assert_eq!(ports, [1, 0]);

@@ -16,11 +16,11 @@ const FIRST: usize = 4095;
 pub struct Completions {
     /// Each connection holds a reference to its own.
     queues: RwLock<Vec<Arc<CompletionQueue>>>,
-    channel: Arc<Channel>,
+    channel: Arc<CompletionChannel>,
     vector: i32,
 }
 
-struct Channel {
+struct CompletionChannel {
     raw: Owned<ibv_comp_channel>,
     domain: Arc<Domain>,
 }
@@ -28,7 +28,7 @@ struct Channel {
 pub struct CompletionQueue {
     pub raw: Owned<ibv_cq>,
     entries: usize,
-    channel: Arc<Channel>,
+    channel: Arc<CompletionChannel>,
 }
 
 impl Completions {
@@ -39,7 +39,7 @@ impl Completions {
         let raw = unsafe {
             Owned::new((verbs.ibv_create_comp_channel)(context.raw), verbs.ibv_destroy_comp_channel)
         };
-        let channel = Arc::new(Channel { raw: raw?, domain: domain.clone() });
+        let channel = Arc::new(CompletionChannel { raw: raw?, domain: domain.clone() });
         let vector = (local_rank % context.num_comp_vectors.max(1) as usize) as i32;
         let completions = Self { queues: RwLock::default(), channel, vector };
         rustix::io::ioctl_fionbio(completions.notifications(), true)?;
@@ -57,7 +57,7 @@ impl Completions {
         if let Some(queue) = queues.iter().find(has_room) {
             return Ok(queue.clone());
         }
-        let Channel { raw: channel, domain } = &*self.channel;
+        let CompletionChannel { raw: channel, domain } = &*self.channel;
         let so_far: usize = queues.iter().map(|queue| queue.entries).sum();
         let create = |wanted: usize| {
             let entries = wanted.min(domain.port.limits.max_cqe as usize);

@@ -8,7 +8,7 @@ use crate::verbs::library::{Owned, checked};
 use crate::verbs::memory::Domain;
 use crate::verbs::port::Port;
 use crate::verbs::port::sizes::Sizes;
-use crate::verbs::port::topology::Fabric;
+use crate::verbs::port::topology::LinkLayer;
 use std::ffi::c_int;
 use std::io;
 use std::sync::Arc;
@@ -43,7 +43,7 @@ enum Receives {
 /// What the other end needs to connect without rdma_cm.
 #[derive(Clone, Copy, Default, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
-pub struct Address {
+pub struct PairAddress {
     gid: Gid,
     number: u32,
     first_packet: u32,
@@ -130,9 +130,9 @@ impl QueuePair {
         self.raw.qp_num
     }
 
-    pub fn address(&self, random: u32) -> Address {
+    pub fn address(&self, random: u32) -> PairAddress {
         let port = &self.domain.port;
-        Address {
+        PairAddress {
             gid: port.gid.gid,
             number: self.number(),
             first_packet: random % (1 << 24),
@@ -143,9 +143,14 @@ impl QueuePair {
     }
 
     /// Makes it ready to talk to the pair at `theirs`, which has been told `own`.
-    pub fn connect(&self, own: &Address, theirs: &Address, timeout: Duration) -> io::Result<()> {
+    pub fn connect(
+        &self,
+        own: &PairAddress,
+        theirs: &PairAddress,
+        timeout: Duration,
+    ) -> io::Result<()> {
         let port = &self.domain.port;
-        let is_global = port.fabric() == Fabric::Roce
+        let is_global = port.fabric() == LinkLayer::Roce
             || port.attributes.flags & IBV_QPF_GRH_REQUIRED != 0
             || own.gid[0] != theirs.gid[0];
         let grh = ibv_global_route {

@@ -4,7 +4,7 @@ use crate::Result;
 use crate::api::Access;
 use crate::verbs::library::abi::*;
 use crate::verbs::library::{Owned, checked};
-use crate::verbs::memory::{Buffer, Domain};
+use crate::verbs::memory::{Domain, RegisteredBuffer};
 use crate::verbs::port::sizes::SLOT_BYTES;
 use std::ffi::c_int;
 use std::sync::Arc;
@@ -18,13 +18,16 @@ pub fn is_receive(id: u64) -> bool {
 }
 
 pub struct Slots {
-    buffer: Buffer,
+    buffer: RegisteredBuffer,
     pub count: usize,
 }
 
 impl Slots {
     pub fn new(domain: &Arc<Domain>, count: usize) -> Result<Self> {
-        Ok(Self { buffer: Buffer::new(domain, count * SLOT_BYTES, Access::Destination)?, count })
+        Ok(Self {
+            buffer: RegisteredBuffer::new(domain, count * SLOT_BYTES, Access::Destination)?,
+            count,
+        })
     }
 
     pub fn ids(&self) -> impl Iterator<Item = u64> + use<> {

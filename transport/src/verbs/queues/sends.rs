@@ -3,7 +3,7 @@
 use super::pair::{MAX_INLINE, QueuePair};
 use crate::api::{Atomic, Destination, Key, Registration, RemoteAddress, Serial};
 use crate::verbs::library::abi::*;
-use crate::verbs::memory::bounce::{Pages, Pool};
+use crate::verbs::memory::bounce::{BouncePool, HeldPages};
 use std::collections::VecDeque;
 use std::io;
 use std::ops::Range;
@@ -51,7 +51,7 @@ pub struct SendQueue {
     /// The newest read or atomic that no request has been fenced behind.
     unfenced: Serial,
     on_completion: VecDeque<(Serial, OnCompletion)>,
-    pages: Pages,
+    pages: HeldPages,
 }
 
 // SAFETY: the pointers in the batch are set, into the batch, only while it is posted.
@@ -60,9 +60,9 @@ unsafe impl Send for SendQueue {}
 /// The methods that add a request return `None` if there is no room. A completion is then due, of
 /// this queue or of one that holds a bounce page.
 impl SendQueue {
-    pub fn new(pair: QueuePair, pool: Arc<Pool>) -> Self {
+    pub fn new(pair: QueuePair, pool: Arc<BouncePool>) -> Self {
         Self {
-            pages: Pages::new(pool, pair.number()),
+            pages: HeldPages::new(pool, pair.number()),
             pair,
             batch: vec![
                 Staged { request: zeroed(), piece: zeroed(), inline: [0; MAX_INLINE] };

@@ -4,7 +4,7 @@ use crate::Checked;
 use crate::ledger::Ledger;
 use crate::ledger::assertions::{SyncCall, compare_fences};
 use crate::note::{Kind, Note};
-use crate::origin::stream::Occasion;
+use crate::origin::ops::Trigger;
 use crate::report::site::Site;
 use crate::report::{Party, Race, Subject};
 use ferry_ffi::{ActiveTarget, Assertions, Group, InsideMpi, Ranks, Result};
@@ -35,7 +35,7 @@ impl ActiveTarget for Checked {
     fn complete(&self, mpi: InsideMpi) -> Result {
         self.call(mpi, || {
             let outcome =
-                self.window.has_started().then(|| self.advance(mpi, None, Occasion::Completion));
+                self.window.has_started().then(|| self.advance(mpi, None, Trigger::Completion));
             if !self.window.has_posted(mpi) {
                 self.forget_snapshot();
             }
@@ -81,7 +81,7 @@ fn ranks_of(group: &Group) -> Result<Ranks> {
 
 impl Checked {
     fn this_call(&self, site: Site, assertions: Assertions) -> SyncCall {
-        SyncCall { party: Party::new(self.window.rank(), site.place()), modes: assertions }
+        SyncCall { party: Party::new(self.window.rank(), site.locate()), modes: assertions }
     }
 
     /// It has three barriers. After the first, no owner stores any more, and the operations are carried
@@ -100,7 +100,7 @@ impl Checked {
             self.inbox.add(Race::new(
                 "MPI_MODE_NOPRECEDE is false: the fence completes an operation",
                 Subject::Window,
-                [Party::new(self.window.rank(), operation.place()), fence],
+                [Party::new(self.window.rank(), operation.locate()), fence],
                 "leave the assertion out of that MPI_Win_fence",
             ));
         }
@@ -114,12 +114,11 @@ impl Checked {
         }
 
         let mut outcome = self.window.meet(mpi);
-        let mut streams = Vec::from_iter(take(&mut self.origin.lock().streams));
-        let mut streams =
-            Vec::from_iter(streams.iter_mut().map(|(rank, it)| self.stream(mpi, *rank, it)));
-        let finishing = Vec::from_iter(streams.iter().map(|it| it.finishing(Occasion::Completion)));
-        for (stream, finishing) in streams.iter_mut().zip(&finishing) {
-            outcome = outcome.and(stream.carry_out(Occasion::Completion, finishing));
+        let mut held = Vec::from_iter(take(&mut self.origin.lock().held));
+        let mut held = Vec::from_iter(held.iter_mut().map(|(rank, it)| self.ops(mpi, *rank, it)));
+        let finishing = Vec::from_iter(held.iter().map(|it| it.finishing(Trigger::Completion)));
+        for (ops, finishing) in held.iter_mut().zip(&finishing) {
+            outcome = outcome.and(ops.carry_out(Trigger::Completion, finishing));
         }
         outcome = outcome.and(self.window.fence(mpi, assertions));
 
@@ -129,9 +128,9 @@ impl Checked {
             ledger.found.extend(previous.and_then(|it| compare_fences(it, call.clone())));
         });
         // Only now, so that another rank's write to a buffer in the window shows too.
-        for (stream, finishing) in streams.iter_mut().zip(&finishing) {
-            stream.check_buffers(finishing);
-            stream.deliver(finishing);
+        for (ops, finishing) in held.iter_mut().zip(&finishing) {
+            ops.check_buffers(finishing);
+            ops.deliver(finishing);
         }
         self.own_ledger(mpi, |ledger| self.begin_exposure(ledger, call.party, assertions));
         self.report(mpi);

@@ -2,8 +2,8 @@
 
 use crate::Checked;
 use crate::note::{Access, Epoch, Kind, Note};
+use crate::origin::ops::Trigger;
 use crate::origin::pending::{Pending, runs_of};
-use crate::origin::stream::Occasion;
 use crate::report::site::Site;
 use crate::report::{Party, Race, Subject};
 use ferry_ffi::{Call, Class, Communication, InsideMpi, Request, Result};
@@ -49,22 +49,22 @@ impl Communication for Checked {
             let hold = || unsafe { Pending::new(&self.window, rank, (site, access), &op, on_race) };
             let pending = (!has_device_buffer(&op)).then(|| {
                 hold().or_else(|| {
-                    for (&rank, stream) in &mut origin.streams {
-                        self.stream(mpi, rank, stream).advance_early(Occasion::NoRoom);
+                    for (&rank, ops) in &mut origin.held {
+                        self.ops(mpi, rank, ops).advance_early(Trigger::NoRoom);
                     }
                     hold()
                 })
             });
-            let mut stream = self.stream(mpi, rank, origin.streams.entry(rank).or_default());
-            stream.stream.epoch = epoch;
+            let mut ops = self.ops(mpi, rank, origin.held.entry(rank).or_default());
+            ops.ops.epoch = epoch;
             if let Some(pending) = pending.flatten() {
-                stream.add(number, pending);
+                ops.add(number, pending);
                 LATEST.set(Some(number));
                 return Ok(());
             }
 
             // It must not overtake the others.
-            stream.advance_early(Occasion::Overdue);
+            ops.advance_early(Trigger::Overdue);
             let target = runs_of(op.target, op.bytes);
             let kinds = [
                 (Kind::Access, true),
@@ -74,9 +74,9 @@ impl Communication for Checked {
             for (kind, _) in kinds.into_iter().filter(|&(_, applies)| applies) {
                 self.send_runs(mpi, rank, Note { site, access, ..Note::new(kind) }, &target);
             }
-            stream.before_issuing(false);
+            ops.before_issuing(false);
             // SAFETY: the operation is checked, and flushed at once.
-            unsafe { self.window.issue(mpi, rank, &op) }.and(stream.after_issuing(access.writes))
+            unsafe { self.window.issue(mpi, rank, &op) }.and(ops.after_issuing(access.writes))
         })
     }
 
@@ -88,12 +88,12 @@ impl Communication for Checked {
         start: impl FnOnce() -> Result<Request>,
     ) -> Result {
         let Some(number) = LATEST.take() else { return Ok(()) };
-        let attention = self.inbox.attention.clone();
+        let progress = self.inbox.progress.clone();
         let finish = move |mpi: InsideMpi| {
             let advance = |it: &Checked| {
-                it.call(mpi, || it.advance(mpi, Some(rank as usize), Occasion::Request(number)))
+                it.call(mpi, || it.advance(mpi, Some(rank as usize), Trigger::Request(number)))
             };
-            attention.visit(advance).unwrap_or(Ok(()))
+            progress.visit(advance).unwrap_or(Ok(()))
         };
         start().map(|request| request.complete_on_wait(mpi, Box::new(finish)))
     }
@@ -104,7 +104,7 @@ impl Checked {
         let fence = self.origin.lock().no_succeed.filter(|_| class == Class::RmaSync);
         if let Some(fence) = fence {
             let [fence, operation] =
-                [fence, operation].map(|it| Party::new(self.window.rank(), it.place()));
+                [fence, operation].map(|it| Party::new(self.window.rank(), it.locate()));
             self.inbox.add(Race::new(
                 "MPI_MODE_NOSUCCEED is false: an operation follows the fence",
                 Subject::Window,

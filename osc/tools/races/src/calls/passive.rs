@@ -2,7 +2,7 @@
 
 use crate::Checked;
 use crate::note::{ALL_RANKS, Access, Kind, Note};
-use crate::origin::stream::Occasion;
+use crate::origin::ops::Trigger;
 use crate::report::site::Site;
 use ferry_ffi::{Assertions, FlushScope, InsideMpi, LockKind, PassiveTarget, Result};
 
@@ -49,22 +49,22 @@ impl PassiveTarget for Checked {
     fn flush(&self, mpi: InsideMpi, rank: i32, scope: FlushScope) -> Result {
         self.call(mpi, || {
             self.window.flush(mpi, rank, scope)?;
-            self.locked(rank).map_or(Ok(()), |rank| self.advance(mpi, Some(rank), occasion(scope)))
+            self.locked(rank).map_or(Ok(()), |rank| self.advance(mpi, Some(rank), trigger(scope)))
         })
     }
 
     fn flush_all(&self, mpi: InsideMpi, scope: FlushScope) -> Result {
         self.call(mpi, || {
             self.window.flush_all(mpi, scope)?;
-            self.advance(mpi, None, occasion(scope))
+            self.advance(mpi, None, trigger(scope))
         })
     }
 }
 
-fn occasion(scope: FlushScope) -> Occasion {
+fn trigger(scope: FlushScope) -> Trigger {
     match scope {
-        FlushScope::Origin => Occasion::LocalFlush,
-        FlushScope::Target => Occasion::Completion,
+        FlushScope::Origin => Trigger::LocalFlush,
+        FlushScope::Target => Trigger::Completion,
     }
 }
 
@@ -84,7 +84,7 @@ impl Checked {
 
     /// Precedes the release of the lock on one rank, or on all.
     fn end_lock(&self, mpi: InsideMpi, rank: Option<usize>) -> Result {
-        let outcome = self.advance(mpi, rank, Occasion::Completion);
+        let outcome = self.advance(mpi, rank, Trigger::Completion);
         let number = rank.map_or(ALL_RANKS, |rank| rank as u64);
         let is_atomic = {
             let all = &mut self.origin.lock().has_lone_accumulate;

@@ -9,7 +9,7 @@ use std::ops::Range;
 
 /// What the operations of a [`Group`] have in common.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Source {
+pub struct Accessor {
     pub origin: usize,
     pub site: Site,
     pub access: Access,
@@ -20,7 +20,7 @@ pub struct Source {
 }
 
 struct Group {
-    source: Source,
+    source: Accessor,
     bytes: RangeSet<usize>,
     /// Whether another origin may have written some of the bytes meanwhile.
     is_disturbed: bool,
@@ -40,7 +40,7 @@ pub struct Accesses {
     charge: Charge,
 }
 
-impl Source {
+impl Accessor {
     pub fn new(origin: usize, site: Site, access: Access, block: &Range<usize>) -> Self {
         // The members of a pair may lie apart, so that a block need not begin with one.
         let size = access.element().filter(|it| !it.is_pair()).map(|it| it.size());
@@ -78,10 +78,10 @@ impl Accesses {
     /// is no memory to record it. `is_disturbed`: whether another origin is writing there now.
     pub fn add(
         &mut self,
-        source: Source,
+        source: Accessor,
         block: Range<usize>,
         mut is_disturbed: bool,
-        mut on_conflict: impl FnMut(&Source, Conflict, Range<usize>),
+        mut on_conflict: impl FnMut(&Accessor, Conflict, Range<usize>),
     ) -> bool {
         for group in &mut self.groups {
             let (earlier, conflict) = (&group.source, group.source.conflict_with(&source));
@@ -102,7 +102,7 @@ impl Accesses {
         fits
     }
 
-    fn group(&mut self, source: Source) -> &mut Group {
+    fn group(&mut self, source: Accessor) -> &mut Group {
         let index = self.groups.iter().position(|it| it.source == source).unwrap_or_else(|| {
             self.groups.push(Group { source, bytes: RangeSet::new(), is_disturbed: false });
             self.groups.len() - 1
@@ -120,7 +120,7 @@ impl Accesses {
     /// Completes a fetch from the block. An atomic one completes the origin's other atomic operations on
     /// those bytes too, since they are carried out in order.
     pub fn complete_fetch(&mut self, origin: usize, fetch: Access, block: &Range<usize>) {
-        let is_ended = |&Source { origin: theirs, access, is_complete, .. }: &Source| {
+        let is_ended = |&Accessor { origin: theirs, access, is_complete, .. }: &Accessor| {
             theirs == origin
                 && !is_complete
                 && access.is_atomic == fetch.is_atomic
@@ -129,7 +129,7 @@ impl Accesses {
         let mut kept = Vec::new();
         for group in self.groups.iter_mut().filter(|it| is_ended(&it.source)) {
             if !group.source.access.is_passive() {
-                let source = Source { is_complete: true, ..group.source };
+                let source = Accessor { is_complete: true, ..group.source };
                 let parts = group.bytes.overlapping(block);
                 kept.extend(
                     parts.map(|it| (source, it.start.max(block.start)..it.end.min(block.end))),
@@ -167,7 +167,7 @@ impl Accesses {
     }
 
     /// The accesses of the present fence or exposure epoch.
-    pub fn active(&self) -> impl Iterator<Item = (&Source, &RangeSet<usize>)> {
+    pub fn active(&self) -> impl Iterator<Item = (&Accessor, &RangeSet<usize>)> {
         let all = self.groups.iter().map(|it| (&it.source, &it.bytes));
         all.filter(|(source, _)| source.access.epoch != Epoch::Lock)
     }

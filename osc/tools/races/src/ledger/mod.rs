@@ -11,9 +11,9 @@ pub mod stores;
 pub mod watches;
 
 use crate::note::{Epoch, Kind, Note};
-use crate::report::site::{Place, Site};
+use crate::report::site::{CodeLocation, Site};
 use crate::report::{Party, Race, Report, Subject};
-use accesses::{Accesses, Conflict, Source};
+use accesses::{Accesses, Accessor, Conflict};
 use assertions::{Locks, Matches, SyncCall};
 use exposure::{Exposure, store_race};
 use ferry_osc::tool::{EncodedRuns, ReadWindow, Run};
@@ -26,7 +26,7 @@ use watches::Watches;
 #[derive(Default)]
 pub struct Ledger {
     pub(crate) rank: usize,
-    pub(crate) places: Places,
+    pub(crate) locations: CodeLocations,
     pub(crate) accesses: Accesses,
     /// The bytes that each origin may be writing at this moment.
     pub(crate) being_written: FxHashMap<usize, RangeSet<usize>>,
@@ -43,9 +43,9 @@ pub struct Ledger {
 
 /// By rank and site.
 #[derive(Default)]
-pub struct Places(FxHashMap<(usize, Site), Arc<Place>>);
+pub struct CodeLocations(FxHashMap<(usize, Site), Arc<CodeLocation>>);
 
-impl Places {
+impl CodeLocations {
     pub fn party(&self, rank: usize, site: Site) -> Party {
         Party::new(rank, self.0.get(&(rank, site)).cloned().unwrap_or_default())
     }
@@ -60,11 +60,11 @@ impl Ledger {
         let Note { kind, sender, site, modes, access, number, .. } = note;
         let runs = EncodedRuns::new(body).filter(|run| run.length > 0 && run.span().is_some());
         let blocks = runs.flat_map(Run::blocks);
-        let call = || SyncCall { party: self.places.party(sender, site), modes };
+        let call = || SyncCall { party: self.locations.party(sender, site), modes };
         match kind {
-            Kind::Place => {
-                let place = postcard::from_bytes::<Place>(body).unwrap_or_default();
-                self.places.0.insert((sender, site), place.into());
+            Kind::CodeLocation => {
+                let place = postcard::from_bytes::<CodeLocation>(body).unwrap_or_default();
+                self.locations.0.insert((sender, site), place.into());
             }
             Kind::Access => self.add(note, blocks),
             Kind::Watch => {
@@ -103,26 +103,26 @@ impl Ledger {
     fn add(&mut self, note: Note, blocks: impl Iterator<Item = Range<usize>>) {
         let Note { sender, site, access, .. } = note;
         // One for each earlier source, however many blocks meet it.
-        let mut conflicts = Vec::<(Source, Conflict, Range<usize>)>::new();
+        let mut conflicts = Vec::<(Accessor, Conflict, Range<usize>)>::new();
         let mut first_block = None;
         for block in blocks {
             first_block.get_or_insert(block.clone());
             let mut writers = self.being_written.iter();
             let is_disturbed = writers.any(|(&origin, it)| origin != sender && it.overlaps(&block));
-            let on_conflict = |earlier: &Source, conflict, bytes| {
+            let on_conflict = |earlier: &Accessor, conflict, bytes| {
                 if !conflicts.iter().any(|(known, ..)| known == earlier) {
                     conflicts.push((*earlier, conflict, bytes));
                 }
             };
-            let source = Source::new(sender, site, access, &block);
+            let source = Accessor::new(sender, site, access, &block);
             if !self.accesses.add(source, block, is_disturbed, on_conflict) {
                 self.is_incomplete = true;
                 self.exposure.forget_snapshot();
             }
         }
-        let later = self.places.party(sender, site);
+        let later = self.locations.party(sender, site);
         for (earlier, conflict, offsets) in conflicts {
-            let parties = [self.places.party(earlier.origin, earlier.site), later.clone()];
+            let parties = [self.locations.party(earlier.origin, earlier.site), later.clone()];
             let (title, remedy) = words(conflict, access.epoch, earlier.origin == sender);
             self.found.push(Race::new(
                 title,
@@ -152,7 +152,7 @@ impl Ledger {
 
     fn explain_change(&mut self, origin: usize, site: Site, offsets: Range<usize>) {
         if !self.is_incomplete && self.accesses.is_undisturbed(origin, site, &offsets) {
-            let access = self.places.party(origin, site);
+            let access = self.locations.party(origin, site);
             let store = Party { rank: self.rank, ..access.clone() };
             let store = store.preceded_by("a store between ").followed_by(" and its completion");
             self.found.push(store_race(Epoch::Lock, [access, store], offsets));

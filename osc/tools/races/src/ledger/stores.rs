@@ -27,7 +27,7 @@ impl Ledger {
         for (source, accessed) in self.accesses.active() {
             if let Some(offsets) = stores.iter().find_map(|store| overlap(accessed, store)) {
                 let store = opening.clone().preceded_by("a store after ");
-                let parties = [self.places.party(source.origin, source.site), store];
+                let parties = [self.locations.party(source.origin, source.site), store];
                 self.found.push(store_race(source.access.epoch, parties, offsets));
             }
         }

@@ -39,13 +39,13 @@ static IN_USE: LazyLock<Mutex<InUse>> = LazyLock::new(|| {
     Mutex::default()
 });
 
-pub struct Buffer {
+pub struct WatchedBuffer {
     site: Site,
     role: Role,
     runs: RunList,
 }
 
-impl Buffer {
+impl WatchedBuffer {
     pub fn new(site: Site, role: Role, runs: RunList) -> Self {
         Self { site, role, runs }
     }
@@ -65,7 +65,7 @@ impl Buffer {
         self.blocks().for_each(|block| sanitizer::allow(&block));
         let party = |site: Site, role| {
             let verb = if role == Role::Result { ", writes it" } else { ", reads it" };
-            Party::new(rank, site.place()).followed_by(verb)
+            Party::new(rank, site.locate()).followed_by(verb)
         };
         let parties = [party(site, role), party(self.site, self.role)];
         Some(Race::new(
@@ -143,9 +143,9 @@ impl Buffer {
                 sanitizer::first_difference(&vec![POISON; now.len()], &now)?,
             ),
         };
-        let store = Party::new(rank, Site::here().place()).preceded_by("a store before ");
+        let store = Party::new(rank, Site::here().locate()).preceded_by("a store before ");
         let subject = Subject::Buffer { addresses: crate::locate(&self.runs, changed) };
-        Some(Race::new(title, subject, [Party::new(rank, self.site.place()), store], REMEDY))
+        Some(Race::new(title, subject, [Party::new(rank, self.site.locate()), store], REMEDY))
     }
 }
 
@@ -161,8 +161,8 @@ extern "C" fn name_operation(_report: *const c_char) {
             "race: a result buffer is accessed before completion at {}\n  \
              rank {rank}: {}\n  rank {rank}: the access above, at {}\n  to mend it: {REMEDY}",
             name_bytes(addresses, true),
-            site.place(),
-            Site::at(instruction).place().location(),
+            site.locate(),
+            Site::at(instruction).locate().location(),
             rank = ferry_ffi::world_rank().unwrap_or(0),
         ));
         Some(())

@@ -1,17 +1,17 @@
 //! This rank's operations on all targets of a window, and what is done between the program's calls.
 
 pub mod buffer;
+pub mod ops;
 pub mod pending;
-pub mod stream;
 
 use crate::Checked;
 use crate::note::{Kind, Note};
 use crate::progress::InCall;
 use crate::report::site::Site;
 use ferry_ffi::{Flavor, InsideMpi, Result};
+use ops::{HeldOps, HeldOpsRef, Trigger};
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
-use stream::{Occasion, Stream, StreamRef};
 
 /// A program may wait for the effect of a write that it has not completed. MPI does not promise it, but it
 /// works elsewhere, so no write is held back for longer than this.
@@ -22,7 +22,7 @@ const MOST_HALVINGS: u32 = 10;
 #[derive(Default)]
 pub struct Origin {
     /// The targets that have operations in flight.
-    pub streams: BTreeMap<usize, Stream>,
+    pub held: BTreeMap<usize, HeldOps>,
     pub calls: u64,
     /// The first operation of a fence's epoch.
     pub first_since_fence: Option<Site>,
@@ -36,69 +36,64 @@ pub struct Origin {
 }
 
 impl Checked {
-    pub(crate) fn stream<'a>(
+    pub(crate) fn ops<'a>(
         &'a self,
         mpi: InsideMpi<'a>,
         rank: usize,
-        stream: &'a mut Stream,
-    ) -> StreamRef<'a> {
-        StreamRef { mpi, checked: self, rank, stream }
+        ops: &'a mut HeldOps,
+    ) -> HeldOpsRef<'a> {
+        HeldOpsRef { mpi, checked: self, rank, ops }
     }
 
     /// Runs one of the program's calls.
     pub(crate) fn call<T>(&self, mpi: InsideMpi, work: impl FnOnce() -> T) -> T {
         let _in_call = InCall::of(self);
         let outcome = work();
-        self.attend(mpi);
+        self.make_progress(mpi);
         outcome
     }
 
     /// Advances the operations on one target, or on all, and returns the first error.
-    pub(crate) fn advance(
-        &self,
-        mpi: InsideMpi,
-        rank: Option<usize>,
-        occasion: Occasion,
-    ) -> Result {
-        let (streams, mut outcome) = (&mut self.origin.lock().streams, Ok(()));
-        for (&rank, stream) in streams.range_mut(rank.map_or(0..=usize::MAX, |rank| rank..=rank)) {
-            outcome = outcome.and(self.stream(mpi, rank, stream).advance(occasion));
+    pub(crate) fn advance(&self, mpi: InsideMpi, rank: Option<usize>, trigger: Trigger) -> Result {
+        let (held, mut outcome) = (&mut self.origin.lock().held, Ok(()));
+        for (&rank, ops) in held.range_mut(rank.map_or(0..=usize::MAX, |rank| rank..=rank)) {
+            outcome = outcome.and(self.ops(mpi, rank, ops).advance(trigger));
         }
         match rank {
-            _ if occasion != Occasion::Completion => {}
-            Some(rank) => _ = streams.remove(&rank),
-            None => streams.clear(),
+            _ if trigger != Trigger::Completion => {}
+            Some(rank) => _ = held.remove(&rank),
+            None => held.clear(),
         }
         outcome
     }
 
-    pub(crate) fn attend(&self, mpi: InsideMpi) {
+    pub(crate) fn make_progress(&self, mpi: InsideMpi) {
         self.send_overdue(mpi);
         self.report(mpi);
     }
 
     fn send_overdue(&self, mpi: InsideMpi) {
-        let Some(mut origin) = self.origin.try_lock() else { return self.inbox.attention.ask() };
-        let Origin { streams, halvings, next_look, .. } = &mut *origin;
-        if streams.is_empty() {
+        let Some(mut origin) = self.origin.try_lock() else { return self.inbox.progress.ask() };
+        let Origin { held, halvings, next_look, .. } = &mut *origin;
+        if held.is_empty() {
             return;
         }
         let (now, hold) = (Instant::now(), LONGEST_HOLD / (1 << *halvings));
         if next_look.is_none_or(|it| now >= it) {
             let mut has_run_out = false;
-            for (&rank, stream) in streams.iter_mut() {
-                if stream.holds_writes_since.is_some_and(|since| now >= since + hold) {
-                    self.stream(mpi, rank, stream).advance_early(Occasion::Overdue);
+            for (&rank, ops) in held.iter_mut() {
+                if ops.holds_writes_since.is_some_and(|since| now >= since + hold) {
+                    self.ops(mpi, rank, ops).advance_early(Trigger::Overdue);
                     has_run_out = true;
                 }
             }
             *halvings = MOST_HALVINGS.min(*halvings + u32::from(has_run_out));
             *next_look = Some(now + hold / 8);
-            if streams.values().all(|it| it.holds_writes_since.is_none()) {
+            if held.values().all(|it| it.holds_writes_since.is_none()) {
                 return;
             }
         }
-        self.inbox.attention.ask();
+        self.inbox.progress.ask();
     }
 
     /// Has the races that this rank has found printed. Once MPI finalizes, it prints them itself.

@@ -1,6 +1,6 @@
 //! One operation, from its call until it has been carried out and is complete at the origin.
 
-use super::buffer::{Buffer, Role};
+use super::buffer::{Role, WatchedBuffer};
 use crate::limit::{Charge, Purpose, RANGE_BYTES};
 use crate::note::Access;
 use crate::report::Race;
@@ -22,9 +22,9 @@ pub struct Pending {
     compare: Vec<u8>,
     /// Until it is fetched, what the program's buffer held. A failed operation changes nothing.
     result: Vec<u8>,
-    result_buffer: Option<Buffer>,
+    result_buffer: Option<WatchedBuffer>,
     /// The program's buffers, with their copies' place in [`Self::copies`].
-    watched: Vec<(Buffer, usize)>,
+    watched: Vec<(WatchedBuffer, usize)>,
     /// What the target's bytes were at the call, while they are watched.
     pub target_before: Vec<u8>,
     pub is_issued: bool,
@@ -66,7 +66,7 @@ impl Pending {
             Purpose::Operations,
         )?;
 
-        let buffer = |role, layout| Buffer::new(site, role, runs_of(layout, bytes));
+        let buffer = |role, layout| WatchedBuffer::new(site, role, runs_of(layout, bytes));
         let is_swap = matches!(action, Action::CompareAndSwap);
         let layouts = [
             (Role::Operand, used[1]),

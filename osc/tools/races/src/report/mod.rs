@@ -8,7 +8,7 @@ pub mod site;
 
 use ferry_ffi::{say, world_rank};
 use parking_lot::Mutex;
-use site::Place;
+use site::CodeLocation;
 use std::collections::BTreeSet;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::ops::Range;
@@ -23,7 +23,7 @@ pub struct Party {
     pub rank: usize,
     /// What stands before the place. ferry sees no store, so it names a call beside that.
     pub before: &'static str,
-    pub place: Arc<Place>,
+    pub place: Arc<CodeLocation>,
     /// What stands after it.
     pub after: &'static str,
 }
@@ -44,13 +44,13 @@ pub struct Race {
 }
 
 pub struct Report {
-    /// The same in every process for the same pair of places.
+    /// The same in every process for the same pair of locations.
     pub key: u64,
     pub text: String,
 }
 
 impl Party {
-    pub fn new(rank: usize, place: Arc<Place>) -> Self {
+    pub fn new(rank: usize, place: Arc<CodeLocation>) -> Self {
         Self { rank, before: "", place, after: "" }
     }
 
@@ -89,8 +89,8 @@ impl Race {
 
     /// Tells pairs of call instructions apart, in either order, without reading debug information.
     pub fn key(&self) -> u64 {
-        let places = self.parties.iter().map(|party| hash(&party.place));
-        places.fold(hash(self.title), u64::wrapping_add)
+        let locations = self.parties.iter().map(|party| hash(&party.place));
+        locations.fold(hash(self.title), u64::wrapping_add)
     }
 
     /// `is_dynamic`: whether the window's offsets are addresses.
@@ -115,7 +115,7 @@ impl Race {
 }
 
 impl Report {
-    /// Unless this process has printed one of the same places.
+    /// Unless this process has printed one of the same locations.
     pub fn print(&self) {
         if PRINTED.lock().insert(self.key) {
             say(format_args!("{}", self.text));

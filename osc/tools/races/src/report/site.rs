@@ -22,7 +22,7 @@ pub struct Site {
 
 /// The same in terms that any process can look up.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Place {
+pub struct CodeLocation {
     /// Such as `MPI_Put`.
     pub call: String,
     object: String,
@@ -60,20 +60,20 @@ impl Site {
         Self { entry: 0, caller: instruction + 1 }
     }
 
-    pub fn place(self) -> Arc<Place> {
-        static KNOWN: Mutex<BTreeMap<Site, Arc<Place>>> = Mutex::new(BTreeMap::new());
+    pub fn locate(self) -> Arc<CodeLocation> {
+        static KNOWN: Mutex<BTreeMap<Site, Arc<CodeLocation>>> = Mutex::new(BTreeMap::new());
         KNOWN.lock().entry(self).or_insert_with(|| self.look_up().into()).clone()
     }
 
-    fn look_up(self) -> Place {
+    fn look_up(self) -> CodeLocation {
         let call = mpi_function(self.entry).unwrap_or("an MPI call".into());
         let Some(Loaded { mut path, bias, .. }) = Loaded::at(self.caller) else {
-            return Place { call, ..Place::default() };
+            return CodeLocation { call, ..CodeLocation::default() };
         };
         if path.is_empty() {
             path = std::env::current_exe().unwrap_or_default().to_string_lossy().into();
         }
-        Place { call, object: path, address: (self.caller - 1).wrapping_sub(bias) as u64 }
+        CodeLocation { call, object: path, address: (self.caller - 1).wrapping_sub(bias) as u64 }
     }
 }
 
@@ -129,7 +129,7 @@ impl Loaded {
     }
 }
 
-impl Place {
+impl CodeLocation {
     /// The file and line, or else the function and offset, or else the object and address.
     pub fn location(&self) -> String {
         static OBJECTS: Mutex<BTreeMap<String, Option<Loader>>> = Mutex::new(BTreeMap::new());
@@ -154,7 +154,7 @@ impl Place {
     }
 }
 
-impl fmt::Display for Place {
+impl fmt::Display for CodeLocation {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         write!(formatter, "{} at {}", self.call, self.location())
     }

@@ -17,7 +17,7 @@ use std::time::Instant;
 const MOST_WATCHED: usize = 1000;
 
 #[derive(Default)]
-pub struct Stream {
+pub struct HeldOps {
     pub epoch: Epoch,
     /// By serial number. The lists below name some of them. Boxed, or a node would take kilobytes.
     operations: BTreeMap<u64, Box<Pending>>,
@@ -37,7 +37,7 @@ pub struct Stream {
 
 /// Why operations are carried out.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Occasion {
+pub enum Trigger {
     /// The program waits for the request of the operation with that number.
     Request(u64),
     LocalFlush,
@@ -49,15 +49,15 @@ pub enum Occasion {
     NoRoom,
 }
 
-/// A stream, for the length of an MPI call.
-pub struct StreamRef<'a> {
+/// The operations on one target, for the length of an MPI call.
+pub struct HeldOpsRef<'a> {
     pub mpi: InsideMpi<'a>,
     pub checked: &'a Checked,
     pub rank: usize,
-    pub stream: &'a mut Stream,
+    pub ops: &'a mut HeldOps,
 }
 
-impl StreamRef<'_> {
+impl HeldOpsRef<'_> {
     fn flush(&self) -> Result {
         self.checked.window.complete_at(self.mpi, self.rank)
     }
@@ -69,7 +69,7 @@ impl StreamRef<'_> {
 
     /// For a note about all of this rank's operations.
     fn announce(&self, kind: Kind) {
-        let access = Access { epoch: self.stream.epoch, ..Access::default() };
+        let access = Access { epoch: self.ops.epoch, ..Access::default() };
         self.checked.send(self.mpi, self.rank, Note { access, ..Note::new(kind) }, &[]);
     }
 
@@ -86,14 +86,14 @@ impl StreamRef<'_> {
     pub fn add(&mut self, number: u64, mut pending: Pending) {
         let is_mapped = self.checked.window.base_of(self.rank).is_some();
         let is_watched =
-            pending.access.is_passive() && (is_mapped || self.stream.watching.len() < MOST_WATCHED);
+            pending.access.is_passive() && (is_mapped || self.ops.watching.len() < MOST_WATCHED);
         if !is_watched {
             self.send_about(Kind::Access, &pending);
         } else if self.is_on_another_host() {
             self.send_about(Kind::Watch, &pending);
             // The copy must precede any store that the program orders after this call.
             self.checked.window.await_served(self.mpi, self.rank);
-            self.stream.watching.push(number);
+            self.ops.watching.push(number);
         } else {
             self.send_about(Kind::Access, &pending);
             self.checked.order_notes_before_operation(self.mpi, self.rank);
@@ -103,51 +103,49 @@ impl StreamRef<'_> {
             // If the read fails, so will the operation.
             if issued.and(self.flush()).is_ok() {
                 pending.target_before = before;
-                self.stream.watching.push(number);
+                self.ops.watching.push(number);
             }
         }
         if pending.access.is_atomic {
-            self.stream.held_atomics.push(number);
+            self.ops.held_atomics.push(number);
         }
         if pending.access.writes {
-            self.stream.holds_writes_since.get_or_insert_with(Instant::now);
+            self.ops.holds_writes_since.get_or_insert_with(Instant::now);
         }
-        self.stream.open.insert(number);
-        self.stream.operations.insert(number, Box::new(pending));
+        self.ops.open.insert(number);
+        self.ops.operations.insert(number, Box::new(pending));
     }
 
-    /// For an occasion that is no call of the program's. The next of those gets the error.
-    pub fn advance_early(&mut self, occasion: Occasion) {
-        self.stream.error = self.advance(occasion).err();
+    /// For a trigger that is no call of the program's. The next of those gets the error.
+    pub fn advance_early(&mut self, trigger: Trigger) {
+        self.ops.error = self.advance(trigger).err();
     }
 
-    /// Carries out what the occasion needs, and completes at the origin what it completes.
-    pub fn advance(&mut self, occasion: Occasion) -> Result {
-        let finishing = self.finishing(occasion);
+    /// Carries out what the trigger needs, and completes at the origin what it completes.
+    pub fn advance(&mut self, trigger: Trigger) -> Result {
+        let finishing = self.finishing(trigger);
         // First, since a rank that has seen an operation's data may go on to overwrite its buffer.
         self.check_buffers(&finishing);
-        let outcome = self.carry_out(occasion, &finishing);
+        let outcome = self.carry_out(trigger, &finishing);
         self.deliver(&finishing);
         outcome
     }
 
-    /// The operations that the occasion completes at the origin.
-    pub fn finishing(&self, occasion: Occasion) -> Vec<u64> {
-        match occasion {
-            Occasion::Request(number) => {
-                self.stream.open.get(&number).copied().into_iter().collect()
+    /// The operations that the trigger completes at the origin.
+    pub fn finishing(&self, trigger: Trigger) -> Vec<u64> {
+        match trigger {
+            Trigger::Request(number) => self.ops.open.get(&number).copied().into_iter().collect(),
+            Trigger::LocalFlush | Trigger::Completion | Trigger::NoRoom => {
+                self.ops.open.iter().copied().collect()
             }
-            Occasion::LocalFlush | Occasion::Completion | Occasion::NoRoom => {
-                self.stream.open.iter().copied().collect()
-            }
-            Occasion::Overdue => Vec::new(),
+            Trigger::Overdue => Vec::new(),
         }
     }
 
     pub fn check_buffers(&mut self, numbers: &[u64]) {
         let checked = self.checked;
         for number in numbers {
-            self.stream
+            self.ops
                 .pending(number)
                 .check_buffers(checked.window.rank(), |race| checked.inbox.add(race));
         }
@@ -155,25 +153,25 @@ impl StreamRef<'_> {
 
     pub fn deliver(&mut self, numbers: &[u64]) {
         for number in numbers {
-            self.stream.open.remove(number);
-            self.stream.pending(number).deliver();
-            self.stream.drop_if_done(number);
+            self.ops.open.remove(number);
+            self.ops.pending(number).deliver();
+            self.ops.drop_if_done(number);
         }
     }
 
-    pub fn carry_out(&mut self, occasion: Occasion, finishing: &[u64]) -> Result {
-        let due = self.stream.take_due(occasion, finishing);
-        let operations = &self.stream.operations;
+    pub fn carry_out(&mut self, trigger: Trigger, finishing: &[u64]) -> Result {
+        let due = self.ops.take_due(trigger, finishing);
+        let operations = &self.ops.operations;
         let fetches =
             Vec::from_iter(finishing.iter().copied().filter(|it| operations[it].fetches()));
         let writes = Vec::from_iter(due.iter().copied().filter(|it| operations[it].access.writes));
-        let earlier_error = self.stream.error.take().map_or(Ok(()), Err);
-        if due.is_empty() && fetches.is_empty() && occasion != Occasion::Completion {
+        let earlier_error = self.ops.error.take().map_or(Ok(()), Err);
+        if due.is_empty() && fetches.is_empty() && trigger != Trigger::Completion {
             return earlier_error;
         }
         let mut outcome = earlier_error.and(self.find_stores());
-        let operations = &self.stream.operations;
-        if occasion == Occasion::Completion {
+        let operations = &self.ops.operations;
+        if trigger == Trigger::Completion {
             self.announce(Kind::Complete);
         } else {
             writes.iter().for_each(|it| self.send_about(Kind::Write, &operations[it]));
@@ -183,19 +181,19 @@ impl StreamRef<'_> {
         for number in &due {
             // SAFETY: the epoch is open, and the operation lives past the flush.
             let issued = unsafe {
-                self.stream.pending(number).issue(self.mpi, &self.checked.window, self.rank)
+                self.ops.pending(number).issue(self.mpi, &self.checked.window, self.rank)
             };
             outcome = outcome.and(issued);
         }
         outcome =
-            outcome.and(self.after_issuing(!writes.is_empty() || occasion == Occasion::Completion));
-        due.iter().for_each(|number| self.stream.drop_if_done(number));
+            outcome.and(self.after_issuing(!writes.is_empty() || trigger == Trigger::Completion));
+        due.iter().for_each(|number| self.ops.drop_if_done(number));
         outcome
     }
 
     /// Lets the ledger act on the notes so far, before the bytes change.
     pub fn before_issuing(&self, has_operations: bool) {
-        match self.stream.epoch {
+        match self.ops.epoch {
             Epoch::Lock if has_operations => {
                 self.checked.order_notes_before_operation(self.mpi, self.rank)
             }
@@ -206,14 +204,14 @@ impl StreamRef<'_> {
     }
 
     pub fn after_issuing(&self, has_written: bool) -> Result {
-        if has_written && self.checked.batches_notes(self.rank, self.stream.epoch) {
+        if has_written && self.checked.batches_notes(self.rank, self.ops.epoch) {
             self.announce(Kind::Written);
             return self.flush();
         }
         let outcome = self.flush();
         if has_written {
             self.announce(Kind::Written);
-            if self.stream.epoch != Epoch::Lock {
+            if self.ops.epoch != Epoch::Lock {
                 // The target copies the bytes again, which must be done before its epoch ends.
                 self.checked.window.await_served(self.mpi, self.rank);
             }
@@ -224,7 +222,7 @@ impl StreamRef<'_> {
     /// Reads the watched bytes again, for the last time, since this rank may now write them. Only the
     /// ledger knows whether another origin has changed them.
     fn find_stores(&mut self) -> Result {
-        let watching = take(&mut self.stream.watching);
+        let watching = take(&mut self.ops.watching);
         if self.is_on_another_host() {
             if !watching.is_empty() {
                 self.announce(Kind::Compare);
@@ -233,16 +231,16 @@ impl StreamRef<'_> {
         }
         // SAFETY: the epoch is open, and the flush follows.
         let read = |number| unsafe {
-            self.stream.operations[number].read_target(self.mpi, &self.checked.window, self.rank)
+            self.ops.operations[number].read_target(self.mpi, &self.checked.window, self.rank)
         };
         let reads = Vec::from_iter(watching.iter().map(read));
         self.flush()?;
         for (number, (now, issued)) in watching.iter().zip(reads) {
-            let before = take(&mut self.stream.pending(number).target_before);
+            let before = take(&mut self.ops.pending(number).target_before);
             if let Some(changed) =
                 sanitizer::first_difference(&before, &now).filter(|_| issued.is_ok())
             {
-                let Pending { site, target, .. } = &*self.stream.operations[number];
+                let Pending { site, target, .. } = &*self.ops.operations[number];
                 let offsets = locate(target, changed);
                 let run = Run::contiguous(offsets.start, offsets.len());
                 self.checked.send_runs(
@@ -257,25 +255,25 @@ impl StreamRef<'_> {
     }
 }
 
-impl Stream {
+impl HeldOps {
     fn pending(&mut self, number: &u64) -> &mut Pending {
         self.operations.get_mut(number).expect("the lists name live operations")
     }
 
-    /// The held operations that the occasion needs, in order.
-    fn take_due(&mut self, occasion: Occasion, finishing: &[u64]) -> Vec<u64> {
-        let mut due = match occasion {
-            Occasion::Completion | Occasion::Overdue | Occasion::NoRoom => {
+    /// The held operations that the trigger needs, in order.
+    fn take_due(&mut self, trigger: Trigger, finishing: &[u64]) -> Vec<u64> {
+        let mut due = match trigger {
+            Trigger::Completion | Trigger::Overdue | Trigger::NoRoom => {
                 self.holds_writes_since = None;
                 let held = Vec::from_iter(self.operations.range(self.first_held..).map(|it| *it.0));
                 self.first_held = held.last().map_or(self.first_held, |last| last + 1);
                 held
             }
-            Occasion::LocalFlush => {
+            Trigger::LocalFlush => {
                 finishing.iter().copied().filter(|it| self.operations[it].fetches()).collect()
             }
             // A program may count on the request of a write to send it.
-            Occasion::Request(_) => finishing.to_vec(),
+            Trigger::Request(_) => finishing.to_vec(),
         };
         // Also for a fetch that has been issued: its completion takes the others out of the ledger.
         if due.iter().any(|number| self.operations[number].access.is_atomic) {

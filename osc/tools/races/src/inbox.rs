@@ -12,13 +12,13 @@ use crate::progress::ProgressHandle;
 use crate::report::site::Site;
 use crate::report::{Race, Subject};
 use ferry_ffi::InsideMpi;
-use ferry_osc::tool::{Listener, ReadWindow, Run, RunEncoder};
+use ferry_osc::tool::{Listener, ReadWindow};
 use parking_lot::Mutex;
 use rustc_hash::FxHashSet;
 use std::sync::Arc;
 
 /// Any link takes a note with this much.
-const BODY_BYTES: usize = 4000;
+pub const BODY_BYTES: usize = 4000;
 
 /// Where this rank's notes and findings arrive.
 pub struct Inbox {
@@ -101,25 +101,14 @@ impl Checked {
         }
         let mut bytes = postcard::to_allocvec(&note).unwrap_or_default();
         bytes.extend_from_slice(body);
-        let is_about_operations = (Kind::Access..=Kind::Changed).contains(&note.kind);
-        self.window.send_note(
-            mpi,
-            rank,
-            &bytes,
-            is_about_operations && self.batches_notes(rank, note.access.epoch),
-        );
+        let is_batched = (Kind::Access..=Kind::Changed).contains(&note.kind)
+            && self.batches_notes(rank, note.access.epoch);
+        self.window.send_note(mpi, rank, &bytes, is_batched);
     }
 
     /// Whether notes travel in the operations' own requests, which saves system calls.
     pub(crate) fn batches_notes(&self, rank: usize, epoch: Epoch) -> bool {
         epoch == Epoch::Lock && self.window.has_only_messages(rank)
-    }
-
-    /// Repeats the note as often as the runs need.
-    pub(crate) fn send_runs(&self, mpi: InsideMpi, rank: usize, note: Note, runs: &[Run]) {
-        for piece in runs.chunks(BODY_BYTES / RunEncoder::LONGEST) {
-            self.send(mpi, rank, note, RunEncoder::from_iter(piece.iter().copied()).as_bytes());
-        }
     }
 
     /// Puts the notes so far before whatever this rank does next.

@@ -22,7 +22,7 @@ use memory::Memory;
 use origin::Origin;
 use origin::ops::Trigger;
 use parking_lot::Mutex;
-use progress::{InCall, Progress};
+use progress::{Progress, in_call};
 use rangemap::RangeSet;
 use report::site::Site;
 use rustc_hash::FxHashSet;
@@ -96,16 +96,16 @@ impl ferry_ffi::Window for Checked {
     }
 
     fn free(&self, mpi: InsideMpi, win: Win) -> Result {
-        let _in_call = InCall::of(self);
         if self.window.may_fence(mpi) {
             // A fence's epoch may still be open. The window's own barrier reports a lost rank.
-            self.advance(mpi, None, Trigger::Completion).unwrap_or_else(|error| error.print());
+            let completed = in_call(self, || self.advance(mpi, None, Trigger::Completion));
+            completed.unwrap_or_else(|error| error.print());
             _ = self.window.meet_to_free(mpi);
             self.window.serve_notes(mpi);
             self.inbox.progress.detach();
             self.report(mpi);
         }
-        self.window.free(mpi, win)
+        in_call(self, || self.window.free(mpi, win))
     }
 
     fn on_installed(&self, win: Win) {

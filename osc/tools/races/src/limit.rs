@@ -2,8 +2,9 @@
 
 use ferry_ffi::{say, world_rank};
 use std::hint::black_box;
+use std::sync::Once;
+use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 /// What one range takes in a `RangeSet`, or one run in a list, at most.
 pub const RANGE_BYTES: usize = 48;
@@ -16,37 +17,56 @@ pub fn set(bytes: usize) {
     LIMIT.store(bytes, Relaxed);
 }
 
-#[derive(Clone, Copy)]
-pub enum Purpose {
-    /// An origin's copies of buffers and of target bytes.
-    Operations,
-    /// A target's record of the bytes that are accessed.
-    Ledger,
-    /// A target's copy of its window.
-    Snapshot,
-    /// A target's copies of the bytes that other hosts access under locks.
-    Watches,
+/// A use of memory.
+pub struct Purpose {
+    /// Of the limit. Conflicts are found with the ledger alone, so the others leave room for that.
+    eighths: usize,
+    /// What goes unchecked past it.
+    loss: &'static str,
+    warning: Once,
 }
+
+const fn purpose(eighths: usize, loss: &'static str) -> Purpose {
+    Purpose { eighths, loss, warning: Once::new() }
+}
+
+/// An origin's copies of buffers and of target bytes.
+pub static OPERATIONS: Purpose = purpose(
+    6,
+    "operations that do not fit are carried out early, and their buffers are not \
+     checked after that",
+);
+/// A target's record of the bytes that are accessed.
+pub static LEDGER: Purpose = purpose(
+    8,
+    "accesses that do not fit are not checked against later ones, nor is their window for \
+     this rank's stores",
+);
+/// A target's copy of its window.
+pub static SNAPSHOT: Purpose = purpose(
+    4,
+    "windows that do not fit are not checked for this rank's stores in fence and \
+     exposure epochs",
+);
+/// A target's copies of the bytes that other hosts access under locks.
+pub static WATCHES: Purpose = purpose(
+    6,
+    "other hosts' accesses that do not fit are not checked for this rank's stores under locks",
+);
 
 /// A share of the limit.
 #[derive(Default)]
 pub struct Charge(usize);
 
 impl Charge {
-    pub fn new(bytes: usize, purpose: Purpose) -> Option<Self> {
+    pub fn new(bytes: usize, purpose: &Purpose) -> Option<Self> {
         let mut charge = Self::default();
         charge.try_grow(bytes, purpose).then_some(charge)
     }
 
     /// If it cannot, it says once what goes unchecked.
-    pub fn try_grow(&mut self, bytes: usize, purpose: Purpose) -> bool {
-        // Conflicts are found with the ledger alone, so the others leave room for it.
-        let eighths = match purpose {
-            Purpose::Snapshot => 4,
-            Purpose::Operations | Purpose::Watches => 6,
-            Purpose::Ledger => 8,
-        };
-        let most = LIMIT.load(Relaxed) / 8 * eighths;
+    pub fn try_grow(&mut self, bytes: usize, purpose: &Purpose) -> bool {
+        let most = LIMIT.load(Relaxed) / 8 * purpose.eighths;
         let add = |used: usize| used.checked_add(bytes).filter(|&used| used <= most);
         // Under `ulimit -v` there may be less.
         let is_to_be_had =
@@ -55,7 +75,7 @@ impl Charge {
         if fits {
             self.0 += bytes
         } else {
-            warn(purpose)
+            purpose.warning.call_once(|| warn(purpose.loss))
         }
         fits
     }
@@ -73,28 +93,9 @@ impl Drop for Charge {
     }
 }
 
-fn warn(purpose: Purpose) {
-    static HAS_WARNED: [AtomicBool; 4] = [const { AtomicBool::new(false) }; 4];
-    let loss = match purpose {
-        Purpose::Operations => {
-            "operations that do not fit are carried out early, and their buffers are not checked after that"
-        }
-        Purpose::Ledger => {
-            "accesses that do not fit are not checked against later ones, nor is their window for \
-             this rank's stores"
-        }
-        Purpose::Snapshot => {
-            "windows that do not fit are not checked for this rank's stores in fence and exposure epochs"
-        }
-        Purpose::Watches => {
-            "other hosts' accesses that do not fit are not checked for this rank's stores under locks"
-        }
-    };
-    if !HAS_WARNED[purpose as usize].swap(true, Relaxed) {
-        say(format_args!(
-            "warning: rank {} has reached osc_ferry_races_memory ({} MiB): {loss}",
-            world_rank().unwrap_or(0),
-            LIMIT.load(Relaxed) >> 20,
-        ));
-    }
+fn warn(loss: &str) {
+    let (rank, limit) = (world_rank().unwrap_or(0), LIMIT.load(Relaxed) >> 20);
+    say(format_args!(
+        "warning: rank {rank} has reached osc_ferry_races_memory ({limit} MiB): {loss}"
+    ));
 }

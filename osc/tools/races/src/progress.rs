@@ -13,67 +13,57 @@ use std::time::{Duration, Instant};
 
 const INTERVAL: Duration = Duration::from_micros(200);
 
-/// The windows that have asked, and when they were last visited.
-static ASKING: Mutex<(Vec<Arc<ProgressHandle>>, Option<Instant>)> = Mutex::new((Vec::new(), None));
+static ASKING: Mutex<Vec<Arc<ProgressHandle>>> = Mutex::new(Vec::new());
 /// Whether there are any. Relaxed: it changes under the lock, and a late look only delays a visit.
 static IS_ASKED: AtomicBool = AtomicBool::new(false);
+
+/// When windows last had their turn. It is held meanwhile, since they drive progress too.
+static LAST_TURN: Mutex<Option<Instant>> = Mutex::new(None);
 
 thread_local! {
     /// The window whose call this thread is in. It may hold that one's locks as it drives progress.
     static CALLED: Cell<*const Checked> = const { Cell::new(std::ptr::null()) };
-    static IS_VISITING: Cell<bool> = const { Cell::new(false) };
 }
 
-/// A way to a window, which may outlive it.
+/// A way to a window, which may outlive it: its address, or zero.
 #[derive(Default)]
-pub struct ProgressHandle {
-    /// The window's address, or zero.
-    window: RwLock<usize>,
-    is_asking: Mutex<bool>,
-}
+pub struct ProgressHandle(RwLock<usize>);
 
 impl ProgressHandle {
     /// # Safety
     /// The window must stay where it is, and be only shared, until [`Self::detach`].
     pub unsafe fn attach(&self, window: &Checked) {
-        *self.window.write() = std::ptr::from_ref(window) as usize;
+        *self.0.write() = std::ptr::from_ref(window) as usize;
     }
 
     /// Returns once no visit is under way.
     pub fn detach(&self) {
-        *self.window.write() = 0;
+        *self.0.write() = 0;
     }
 
     /// `None` if the window is gone.
     pub fn visit<T>(&self, work: impl FnOnce(&Checked) -> T) -> Option<T> {
-        let window = self.window.read_recursive();
+        let window = self.0.read_recursive();
         // SAFETY: see `attach`.
         unsafe { (*window as *const Checked).as_ref() }.map(work)
     }
 
     /// Has `Checked::make_progress` called soon, if any thread drives progress. Any thread may ask.
     pub fn ask(self: &Arc<Self>) {
-        if !std::mem::replace(&mut *self.is_asking.lock(), true) {
-            let mut asking = ASKING.lock();
-            asking.0.push(self.clone());
+        let mut asking = ASKING.lock();
+        if !asking.iter().any(|other| Arc::ptr_eq(other, self)) {
+            asking.push(self.clone());
             IS_ASKED.store(true, Relaxed);
         }
     }
 }
 
-/// Keeps this thread's turns of progress away from a window, until it is dropped.
-pub struct InCall(*const Checked);
-
-impl InCall {
-    pub fn of(window: &Checked) -> Self {
-        Self(CALLED.replace(window))
-    }
-}
-
-impl Drop for InCall {
-    fn drop(&mut self) {
-        CALLED.set(self.0);
-    }
+/// Keeps this thread's turns of progress away from the window during `work`.
+pub fn in_call<T>(window: &Checked, work: impl FnOnce() -> T) -> T {
+    let outer = CALLED.replace(window);
+    let outcome = work();
+    CALLED.set(outer);
+    outcome
 }
 
 pub struct Progress;
@@ -84,27 +74,21 @@ impl Poller for Progress {
     }
 
     fn poll(mpi: InsideMpi) -> usize {
-        if IS_VISITING.get() {
+        let Some(mut last_turn) = LAST_TURN.try_lock() else { return 0 };
+        if last_turn.is_some_and(|it| it.elapsed() < INTERVAL) || mpi.is_finalizing() {
             return 0;
         }
-        let due = {
-            let (asking, visited_at) = &mut *ASKING.lock();
-            if visited_at.is_some_and(|it| it.elapsed() < INTERVAL) || mpi.is_finalizing() {
-                return 0;
-            }
-            *visited_at = Some(Instant::now());
-            IS_ASKED.store(false, Relaxed);
-            std::mem::take(asking)
-        };
-        IS_VISITING.set(true);
-        for progress in due {
-            *progress.is_asking.lock() = false;
-            progress.visit(|window| match std::ptr::eq(window, CALLED.get()) {
-                true => progress.ask(),
+        *last_turn = Some(Instant::now());
+        let mut asking = ASKING.lock();
+        IS_ASKED.store(false, Relaxed);
+        let due = std::mem::take(&mut *asking);
+        drop(asking);
+        for handle in due {
+            handle.visit(|window| match std::ptr::eq(window, CALLED.get()) {
+                true => handle.ask(),
                 false => window.make_progress(mpi),
             });
         }
-        IS_VISITING.set(false);
         0
     }
 }

@@ -1,7 +1,6 @@
 //! The calls of active-target synchronisation.
 
 use crate::Checked;
-use crate::ledger::Ledger;
 use crate::ledger::assertions::{SyncCall, compare_fences};
 use crate::note::{Kind, Note};
 use crate::origin::ops::Trigger;
@@ -54,7 +53,7 @@ impl ActiveTarget for Checked {
                     if assertions.no_store() {
                         ledger.check_no_store(call.party.clone());
                     }
-                    self.begin_exposure(ledger, call.party, assertions);
+                    ledger.begin_exposure(call.party, assertions, &self.inbox.memory.lock());
                 });
             }
             self.window.post(mpi, origins, assertions)
@@ -132,7 +131,9 @@ impl Checked {
             ops.check_buffers(finishing);
             ops.deliver(finishing);
         }
-        self.own_ledger(mpi, |ledger| self.begin_exposure(ledger, call.party, assertions));
+        self.own_ledger(mpi, |ledger| {
+            ledger.begin_exposure(call.party, assertions, &self.inbox.memory.lock())
+        });
         self.report(mpi);
         outcome.and(self.window.meet(mpi))
     }
@@ -142,16 +143,11 @@ impl Checked {
         self.own_ledger(mpi, |ledger| {
             ledger.end_exposure();
             // For the `MPI_MODE_NOSTORE` of the next post.
-            self.begin_exposure(ledger, call.party, Assertions::default());
+            ledger.begin_exposure(call.party, Assertions::default(), &self.inbox.memory.lock());
         });
     }
 
-    fn begin_exposure(&self, ledger: &mut Ledger, opening: Party, assertions: Assertions) {
-        let memory = self.inbox.memory.lock();
-        ledger.exposure.begin(opening, assertions.no_put(), memory.base, &memory.host_stretches());
-    }
-
     pub(crate) fn forget_snapshot(&self) {
-        self.inbox.with_ledger(|ledger| ledger.exposure.forget_snapshot());
+        self.inbox.with_ledger(|ledger| ledger.snapshot = None);
     }
 }

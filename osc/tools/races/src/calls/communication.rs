@@ -1,7 +1,7 @@
 //! The calls that move data. Each is checked as usual, and then held back.
 
 use crate::Checked;
-use crate::note::{Access, Epoch, Kind, Note};
+use crate::note::{Access, Epoch, Kind};
 use crate::origin::ops::Trigger;
 use crate::origin::pending::{Pending, runs_of};
 use crate::report::site::Site;
@@ -72,7 +72,7 @@ impl Communication for Checked {
                 (Kind::Fetch, op.action.fetches()),
             ];
             for (kind, _) in kinds.into_iter().filter(|&(_, applies)| applies) {
-                self.send_runs(mpi, rank, Note { site, access, ..Note::new(kind) }, &target);
+                ops.send_about(kind, site, access, &target);
             }
             ops.before_issuing(false);
             // SAFETY: the operation is checked, and flushed at once.

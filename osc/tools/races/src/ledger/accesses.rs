@@ -1,6 +1,6 @@
 //! The bytes of one rank that operations access, and which of those accesses conflict.
 
-use crate::limit::{Charge, Purpose, RANGE_BYTES};
+use crate::limit::{self, Charge, RANGE_BYTES};
 use crate::note::{Access, Epoch};
 use crate::overlap;
 use crate::report::site::Site;
@@ -44,13 +44,8 @@ impl Accessor {
     pub fn new(origin: usize, site: Site, access: Access, block: &Range<usize>) -> Self {
         // The members of a pair may lie apart, so that a block need not begin with one.
         let size = access.element().filter(|it| !it.is_pair()).map(|it| it.size());
-        Self {
-            origin,
-            site,
-            access,
-            phase: size.map(|size| block.start % size),
-            is_complete: false,
-        }
+        let phase = size.map(|size| block.start % size);
+        Self { origin, site, access, phase, is_complete: false }
     }
 
     /// If the two touch the same bytes.
@@ -93,7 +88,7 @@ impl Accesses {
                 group.is_disturbed |= may_disturb && source.access.writes;
             }
         }
-        let fits = self.charge.try_grow(RANGE_BYTES, Purpose::Ledger);
+        let fits = self.charge.try_grow(RANGE_BYTES, &limit::LEDGER);
         if fits {
             let group = self.group(source);
             group.bytes.insert(block);

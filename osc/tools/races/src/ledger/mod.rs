@@ -5,7 +5,6 @@
 
 pub mod accesses;
 pub mod assertions;
-pub mod exposure;
 pub mod snapshot;
 pub mod stores;
 pub mod watches;
@@ -15,22 +14,29 @@ use crate::report::site::{CodeLocation, Site};
 use crate::report::{Party, Race, Report, Subject};
 use accesses::{Accesses, Accessor, Conflict};
 use assertions::{Locks, Matches, SyncCall};
-use exposure::{Exposure, store_race};
 use ferry_osc::tool::{EncodedRuns, ReadWindow, Run};
 use rangemap::RangeSet;
 use rustc_hash::FxHashMap;
+use snapshot::Snapshot;
 use std::ops::Range;
 use std::sync::Arc;
+use stores::store_race;
 use watches::Watches;
 
 #[derive(Default)]
 pub struct Ledger {
     pub(crate) rank: usize,
-    pub(crate) locations: CodeLocations,
+    /// By rank and site.
+    locations: FxHashMap<(usize, Site), Arc<CodeLocation>>,
     pub(crate) accesses: Accesses,
     /// The bytes that each origin may be writing at this moment.
     pub(crate) being_written: FxHashMap<usize, RangeSet<usize>>,
-    pub(crate) exposure: Exposure,
+    /// This rank's last fence, post or wait.
+    opening: Option<Party>,
+    has_no_put: bool,
+    /// Of the window since then. It goes once the program has synchronised in another way, which may order
+    /// its stores.
+    pub snapshot: Option<Snapshot>,
     /// Whether an access has gone unrecorded, so that a change need not be a store.
     is_incomplete: bool,
     watches: Watches,
@@ -41,30 +47,24 @@ pub struct Ledger {
     pub(crate) found: Vec<Race>,
 }
 
-/// By rank and site.
-#[derive(Default)]
-pub struct CodeLocations(FxHashMap<(usize, Site), Arc<CodeLocation>>);
-
-impl CodeLocations {
-    pub fn party(&self, rank: usize, site: Site) -> Party {
-        Party::new(rank, self.0.get(&(rank, site)).cloned().unwrap_or_default())
-    }
-}
-
 impl Ledger {
     pub fn new(rank: usize) -> Self {
         Self { rank, ..Self::default() }
+    }
+
+    fn party(&self, rank: usize, site: Site) -> Party {
+        Party::new(rank, self.locations.get(&(rank, site)).cloned().unwrap_or_default())
     }
 
     pub fn serve(&mut self, note: Note, body: &[u8], read: ReadWindow) {
         let Note { kind, sender, site, modes, access, number, .. } = note;
         let runs = EncodedRuns::new(body).filter(|run| run.length > 0 && run.span().is_some());
         let blocks = runs.flat_map(Run::blocks);
-        let call = || SyncCall { party: self.locations.party(sender, site), modes };
+        let call = || SyncCall { party: self.party(sender, site), modes };
         match kind {
             Kind::CodeLocation => {
                 let place = postcard::from_bytes::<CodeLocation>(body).unwrap_or_default();
-                self.locations.0.insert((sender, site), place.into());
+                self.locations.insert((sender, site), place.into());
             }
             Kind::Access => self.add(note, blocks),
             Kind::Watch => {
@@ -84,7 +84,7 @@ impl Ledger {
             }
             Kind::Written => {
                 let written = self.being_written.remove(&sender).unwrap_or_default();
-                self.exposure.accept(&written);
+                self.snapshot.iter_mut().for_each(|it| it.renew(written.iter().cloned()));
             }
             Kind::Changed => blocks.for_each(|it| self.explain_change(sender, site, it)),
             Kind::Report => {
@@ -117,22 +117,18 @@ impl Ledger {
             let source = Accessor::new(sender, site, access, &block);
             if !self.accesses.add(source, block, is_disturbed, on_conflict) {
                 self.is_incomplete = true;
-                self.exposure.forget_snapshot();
+                self.snapshot = None;
             }
         }
-        let later = self.locations.party(sender, site);
+        let later = self.party(sender, site);
         for (earlier, conflict, offsets) in conflicts {
-            let parties = [self.locations.party(earlier.origin, earlier.site), later.clone()];
+            let parties = [self.party(earlier.origin, earlier.site), later.clone()];
             let (title, remedy) = words(conflict, access.epoch, earlier.origin == sender);
-            self.found.push(Race::new(
-                title,
-                Subject::Target { rank: self.rank, offsets },
-                parties,
-                remedy,
-            ));
+            let subject = Subject::Target { rank: self.rank, offsets };
+            self.found.push(Race::new(title, subject, parties, remedy));
         }
         if let Some(offsets) = first_block.filter(|_| access.writes && !access.is_passive()) {
-            self.found.extend(self.exposure.check_no_put(later, self.rank, offsets));
+            self.check_no_put(later, offsets);
         }
     }
 
@@ -143,7 +139,7 @@ impl Ledger {
         if note.access.is_passive() {
             bytes.iter().for_each(|block| self.accesses.disturb(note.sender, block));
             // The window is locked, so the last fence has opened no epoch here.
-            self.exposure.forget_snapshot();
+            self.snapshot = None;
         } else {
             self.find_stores(&bytes);
         }
@@ -152,7 +148,7 @@ impl Ledger {
 
     fn explain_change(&mut self, origin: usize, site: Site, offsets: Range<usize>) {
         if !self.is_incomplete && self.accesses.is_undisturbed(origin, site, &offsets) {
-            let access = self.locations.party(origin, site);
+            let access = self.party(origin, site);
             let store = Party { rank: self.rank, ..access.clone() };
             let store = store.preceded_by("a store between ").followed_by(" and its completion");
             self.found.push(store_race(Epoch::Lock, [access, store], offsets));

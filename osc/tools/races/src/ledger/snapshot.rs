@@ -3,7 +3,7 @@
 //! The kernel reads the memory. So a page that the program has protected or unmapped raises no
 //! signal, and AddressSanitizer and valgrind see no access.
 
-use crate::limit::{Charge, Purpose};
+use crate::limit::{self, Charge};
 use crate::report::sanitizer;
 use std::ops::Range;
 
@@ -34,7 +34,7 @@ impl Snapshot {
     /// `None` if it is past the limit or cannot be read. It reuses the memory of `previous`.
     pub fn take(base: usize, offsets: &[Range<usize>], previous: Option<Self>) -> Option<Self> {
         let mut spare = previous.map(|it| it.stretches).unwrap_or_default().into_iter();
-        let charge = Charge::new(offsets.iter().map(Range::len).sum(), Purpose::Snapshot)?;
+        let charge = Charge::new(offsets.iter().map(Range::len).sum(), &limit::SNAPSHOT)?;
         let copy = |offsets: &Range<usize>| {
             let spare = spare.next().map(|(_, bytes)| bytes).filter(|it| it.len() == offsets.len());
             let mut bytes = spare.unwrap_or_else(|| vec![0; offsets.len()]);
@@ -83,21 +83,16 @@ impl Snapshot {
                 let (mut at, end) = (wanted.start.max(*start), wanted.end.min(stretch_end));
                 while at < end {
                     if !(chunk_start..chunk_start + chunk.len()).contains(&at) {
-                        chunk.resize(
-                            (end - at).clamp(CHUNK.start, CHUNK.end).min(stretch_end - at),
-                            0,
-                        );
+                        let wanted = (end - at).clamp(CHUNK.start, CHUNK.end);
+                        chunk.resize(wanted.min(stretch_end - at), 0);
                         chunk_start = at;
                         if !read(self.base + at, &mut chunk) {
                             return;
                         }
                     }
                     let length = end.min(chunk_start + chunk.len()) - at;
-                    each(
-                        at,
-                        &mut copy[at - *start..][..length],
-                        &chunk[at - chunk_start..][..length],
-                    );
+                    let now = &chunk[at - chunk_start..][..length];
+                    each(at, &mut copy[at - *start..][..length], now);
                     at += length;
                 }
             }

@@ -3,7 +3,7 @@
 //! They show the owner's stores. An origin on this host reads the bytes itself, but from another that
 //! would take a further round trip, and move the bytes twice more.
 
-use crate::limit::{Charge, Purpose};
+use crate::limit::{self, Charge};
 use crate::locate;
 use crate::report::sanitizer;
 use crate::report::site::Site;
@@ -30,7 +30,7 @@ impl Watches {
         let bytes = EncodedRuns::new(runs).try_fold(0, add)?;
         let overhead = runs.len() + 2 * size_of::<Watch>();
         // Comparing takes a second copy.
-        let _charge = Charge::new(bytes.checked_mul(2)?.checked_add(overhead)?, Purpose::Watches)?;
+        let _charge = Charge::new(bytes.checked_mul(2)?.checked_add(overhead)?, &limit::WATCHES)?;
         let mut before = vec![0; bytes];
         read(EncodedRuns::new(runs), &mut before).then_some(())?;
         self.0.entry(origin).or_default().push(Watch { site, runs: runs.into(), before, _charge });

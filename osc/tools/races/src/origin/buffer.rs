@@ -4,7 +4,7 @@
 
 use crate::report::site::Site;
 use crate::report::{Party, Race, Subject, name_bytes, sanitizer};
-use ferry_osc::tool::{Cursor, Run, RunList, pack, unpack};
+use ferry_osc::tool::{Cursor, Run, RunList, pack};
 use parking_lot::Mutex;
 use rangemap::RangeSet;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -40,16 +40,12 @@ static IN_USE: LazyLock<Mutex<InUse>> = LazyLock::new(|| {
 });
 
 pub struct WatchedBuffer {
-    site: Site,
-    role: Role,
-    runs: RunList,
+    pub site: Site,
+    pub role: Role,
+    pub runs: RunList,
 }
 
 impl WatchedBuffer {
-    pub fn new(site: Site, role: Role, runs: RunList) -> Self {
-        Self { site, role, runs }
-    }
-
     fn blocks(&self) -> impl Iterator<Item = Range<usize>> {
         self.runs.iter().copied().flat_map(Run::blocks)
     }
@@ -62,34 +58,23 @@ impl WatchedBuffer {
             Some((other, self.blocks().find_map(|block| crate::overlap(bytes, &block))?))
         })?;
         in_use.have_collided.extend([site, self.site]);
-        self.blocks().for_each(|block| sanitizer::allow(&block));
+        self.blocks().for_each(|block| sanitizer::set_access(&block, true));
         let party = |site: Site, role| {
             let verb = if role == Role::Result { ", writes it" } else { ", reads it" };
             Party::new(rank, site.locate()).followed_by(verb)
         };
         let parties = [party(site, role), party(self.site, self.role)];
-        Some(Race::new(
-            "two operations share a buffer",
-            Subject::Buffer { addresses },
-            parties,
-            REMEDY,
-        ))
+        let subject = Subject::Buffer { addresses };
+        Some(Race::new("two operations share a buffer", subject, parties, REMEDY))
     }
 
     /// # Safety
     /// The buffer must be readable.
     pub unsafe fn copy(&self) -> Vec<u8> {
         let mut copy = vec![0; self.runs.iter().map(Run::bytes).sum()];
-        // SAFETY: passed on.
+        // SAFETY: the buffer is readable, and the copy is as long.
         unsafe { pack(&mut copy, &mut Cursor::new(self.runs.iter().copied())) };
         copy
-    }
-
-    /// # Safety
-    /// The buffer must be writable, and as long as `data`.
-    pub unsafe fn fill(&self, data: &[u8]) {
-        // SAFETY: passed on.
-        unsafe { unpack(data, &self.runs) };
     }
 
     /// Begins the watch.
@@ -101,9 +86,9 @@ impl WatchedBuffer {
         let bytes = in_use.bytes.entry((self.site, self.role)).or_default();
         for block in self.blocks() {
             if self.role == Role::Result {
-                // SAFETY: passed on.
+                // SAFETY: a result is writable.
                 unsafe { (block.start as *mut u8).write_bytes(POISON, block.len()) };
-                sanitizer::forbid(&block);
+                sanitizer::set_access(&block, false);
             }
             bytes.insert(block);
         }
@@ -128,21 +113,17 @@ impl WatchedBuffer {
         self.unclaim();
         let has_collided = IN_USE.lock().have_collided.contains(&self.site);
         if self.role == Role::Result {
-            self.blocks().for_each(|block| sanitizer::allow(&block));
+            self.blocks().for_each(|block| sanitizer::set_access(&block, true));
         }
         (!has_collided).then_some(())?;
-        // SAFETY: passed on.
+        // SAFETY: the buffer is readable.
         let now = unsafe { self.copy() };
-        let (title, changed) = match self.role {
-            Role::Operand => (
-                "an origin buffer is changed before completion",
-                sanitizer::first_difference(operand, &now)?,
-            ),
-            Role::Result => (
-                "a result buffer is written before completion",
-                sanitizer::first_difference(&vec![POISON; now.len()], &now)?,
-            ),
+        let poison = vec![POISON; now.len() - operand.len()];
+        let (title, before) = match self.role {
+            Role::Operand => ("an origin buffer is changed before completion", operand),
+            Role::Result => ("a result buffer is written before completion", &poison[..]),
         };
+        let changed = sanitizer::first_difference(before, &now)?;
         let store = Party::new(rank, Site::here().locate()).preceded_by("a store before ");
         let subject = Subject::Buffer { addresses: crate::locate(&self.runs, changed) };
         Some(Race::new(title, subject, [Party::new(rank, self.site.locate()), store], REMEDY))

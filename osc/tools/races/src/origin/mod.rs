@@ -6,7 +6,7 @@ pub mod pending;
 
 use crate::Checked;
 use crate::note::{Kind, Note};
-use crate::progress::InCall;
+use crate::progress::in_call;
 use crate::report::site::Site;
 use ferry_ffi::{Flavor, InsideMpi, Result};
 use ops::{HeldOps, HeldOpsRef, Trigger};
@@ -47,10 +47,7 @@ impl Checked {
 
     /// Runs one of the program's calls.
     pub(crate) fn call<T>(&self, mpi: InsideMpi, work: impl FnOnce() -> T) -> T {
-        let _in_call = InCall::of(self);
-        let outcome = work();
-        self.make_progress(mpi);
-        outcome
+        in_call(self, || (work(), self.make_progress(mpi)).0)
     }
 
     /// Advances the operations on one target, or on all, and returns the first error.
@@ -105,12 +102,8 @@ impl Checked {
                 report.print_and_exit();
             }
             let send = || {
-                self.send(
-                    mpi,
-                    0,
-                    Note { number: report.key, ..Note::new(Kind::Report) },
-                    report.text.as_bytes(),
-                );
+                let note = Note { number: report.key, ..Note::new(Kind::Report) };
+                self.send(mpi, 0, note, report.text.as_bytes());
                 self.window.await_served(mpi, 0)
             };
             if mpi.is_finalizing() || !send() {

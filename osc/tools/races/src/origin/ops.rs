@@ -4,11 +4,12 @@
 //! act on that, before the call that completes it has returned.
 
 use super::pending::Pending;
+use crate::inbox::BODY_BYTES;
 use crate::note::{Access, Epoch, Kind, Note};
 use crate::report::sanitizer;
-use crate::{Checked, locate};
+use crate::{Checked, Site, locate};
 use ferry_ffi::{Error, InsideMpi, Result};
-use ferry_osc::tool::Run;
+use ferry_osc::tool::{Action, Op, Run, RunEncoder};
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem::take;
 use std::time::Instant;
@@ -73,13 +74,32 @@ impl HeldOpsRef<'_> {
         self.checked.send(self.mpi, self.rank, Note { access, ..Note::new(kind) }, &[]);
     }
 
-    fn send_about(&self, kind: Kind, Pending { site, access, target, .. }: &Pending) {
-        self.checked.send_runs(
-            self.mpi,
-            self.rank,
-            Note { site: *site, access: *access, ..Note::new(kind) },
-            target,
-        );
+    pub fn send_about(&self, kind: Kind, site: Site, access: Access, runs: &[Run]) {
+        let note = Note { site, access, ..Note::new(kind) };
+        for piece in runs.chunks(BODY_BYTES / RunEncoder::LONGEST) {
+            let body = RunEncoder::from_iter(piece.iter().copied());
+            self.checked.send(self.mpi, self.rank, note, body.as_bytes());
+        }
+    }
+
+    fn send_target(&self, kind: Kind, pending: &Pending) {
+        self.send_about(kind, pending.site, pending.access, &pending.target);
+    }
+
+    /// The present bytes of each operation's target. A read that fails leaves none, and so will the operation.
+    fn read_targets(&self, targets: &[&[Run]]) -> Vec<Option<Vec<u8>>> {
+        let read = |target: &&[Run]| {
+            let mut room = vec![0; target.iter().map(Run::bytes).sum()];
+            let buffers = [[Run::contiguous(room.as_mut_ptr() as usize, room.len())]; 2];
+            let get = Op::of_runs(Action::Get, target, &buffers);
+            // SAFETY: the target has been checked, its epoch is open, and the room lives past the flush.
+            (unsafe { self.checked.window.issue_uncounted(self.mpi, self.rank, &get) }, room)
+        };
+        let (reads, is_flushed) = (Vec::from_iter(targets.iter().map(read)), self.flush().is_ok());
+        reads
+            .into_iter()
+            .map(|(issued, room)| issued.ok().filter(|()| is_flushed).and(Some(room)))
+            .collect()
     }
 
     /// Holds the operation back.
@@ -88,20 +108,16 @@ impl HeldOpsRef<'_> {
         let is_watched =
             pending.access.is_passive() && (is_mapped || self.ops.watching.len() < MOST_WATCHED);
         if !is_watched {
-            self.send_about(Kind::Access, &pending);
+            self.send_target(Kind::Access, &pending);
         } else if self.is_on_another_host() {
-            self.send_about(Kind::Watch, &pending);
+            self.send_target(Kind::Watch, &pending);
             // The copy must precede any store that the program orders after this call.
             self.checked.window.await_served(self.mpi, self.rank);
             self.ops.watching.push(number);
         } else {
-            self.send_about(Kind::Access, &pending);
+            self.send_target(Kind::Access, &pending);
             self.checked.order_notes_before_operation(self.mpi, self.rank);
-            // SAFETY: the epoch is open, and the flush follows.
-            let (before, issued) =
-                unsafe { pending.read_target(self.mpi, &self.checked.window, self.rank) };
-            // If the read fails, so will the operation.
-            if issued.and(self.flush()).is_ok() {
+            if let Some(before) = self.read_targets(&[&pending.target]).remove(0) {
                 pending.target_before = before;
                 self.ops.watching.push(number);
             }
@@ -165,17 +181,17 @@ impl HeldOpsRef<'_> {
         let fetches =
             Vec::from_iter(finishing.iter().copied().filter(|it| operations[it].fetches()));
         let writes = Vec::from_iter(due.iter().copied().filter(|it| operations[it].access.writes));
-        let earlier_error = self.ops.error.take().map_or(Ok(()), Err);
+        let mut outcome = self.ops.error.take().map_or(Ok(()), Err);
         if due.is_empty() && fetches.is_empty() && trigger != Trigger::Completion {
-            return earlier_error;
+            return outcome;
         }
-        let mut outcome = earlier_error.and(self.find_stores());
+        self.find_stores();
         let operations = &self.ops.operations;
         if trigger == Trigger::Completion {
             self.announce(Kind::Complete);
         } else {
-            writes.iter().for_each(|it| self.send_about(Kind::Write, &operations[it]));
-            fetches.iter().for_each(|it| self.send_about(Kind::Fetch, &operations[it]));
+            writes.iter().for_each(|it| self.send_target(Kind::Write, &operations[it]));
+            fetches.iter().for_each(|it| self.send_target(Kind::Fetch, &operations[it]));
         }
         self.before_issuing(!due.is_empty());
         for number in &due {
@@ -221,37 +237,24 @@ impl HeldOpsRef<'_> {
 
     /// Reads the watched bytes again, for the last time, since this rank may now write them. Only the
     /// ledger knows whether another origin has changed them.
-    fn find_stores(&mut self) -> Result {
+    fn find_stores(&mut self) {
         let watching = take(&mut self.ops.watching);
         if self.is_on_another_host() {
             if !watching.is_empty() {
                 self.announce(Kind::Compare);
             }
-            return Ok(());
+            return;
         }
-        // SAFETY: the epoch is open, and the flush follows.
-        let read = |number| unsafe {
-            self.ops.operations[number].read_target(self.mpi, &self.checked.window, self.rank)
-        };
-        let reads = Vec::from_iter(watching.iter().map(read));
-        self.flush()?;
-        for (number, (now, issued)) in watching.iter().zip(reads) {
+        let targets = Vec::from_iter(watching.iter().map(|it| &*self.ops.operations[it].target));
+        for (number, now) in watching.iter().zip(self.read_targets(&targets)) {
             let before = take(&mut self.ops.pending(number).target_before);
-            if let Some(changed) =
-                sanitizer::first_difference(&before, &now).filter(|_| issued.is_ok())
-            {
+            if let Some(changed) = now.and_then(|now| sanitizer::first_difference(&before, &now)) {
                 let Pending { site, target, .. } = &*self.ops.operations[number];
                 let offsets = locate(target, changed);
                 let run = Run::contiguous(offsets.start, offsets.len());
-                self.checked.send_runs(
-                    self.mpi,
-                    self.rank,
-                    Note { site: *site, ..Note::new(Kind::Changed) },
-                    &[run],
-                );
+                self.send_about(Kind::Changed, *site, Access::default(), &[run]);
             }
         }
-        Ok(())
     }
 }
 

@@ -1,12 +1,12 @@
 //! One operation, from its call until it has been carried out and is complete at the origin.
 
 use super::buffer::{Role, WatchedBuffer};
-use crate::limit::{Charge, Purpose, RANGE_BYTES};
+use crate::limit::{self, Charge, RANGE_BYTES};
 use crate::note::Access;
 use crate::report::Race;
 use crate::report::site::Site;
 use ferry_ffi::{InsideMpi, Result};
-use ferry_osc::tool::{Action, Layout, Op, Place, Run, RunList, Window};
+use ferry_osc::tool::{Action, Layout, Op, Place, Run, RunList, Window, unpack};
 use std::ops::Range;
 
 /// It owns all that it needs, so the program may free its datatypes.
@@ -22,8 +22,8 @@ pub struct Pending {
     compare: Vec<u8>,
     /// Until it is fetched, what the program's buffer held. A failed operation changes nothing.
     result: Vec<u8>,
-    result_buffer: Option<WatchedBuffer>,
-    /// The program's buffers, with their copies' place in [`Self::copies`].
+    result_runs: Option<RunList>,
+    /// The program's buffers: 0 the operand, 1 the value to compare, 2 the result.
     watched: Vec<(WatchedBuffer, usize)>,
     /// What the target's bytes were at the call, while they are watched.
     pub target_before: Vec<u8>,
@@ -61,12 +61,8 @@ impl Pending {
         let blocks = used.iter().flatten().flat_map(|&it| it.runs(0, bytes)).map(|run| run.count);
         let copies = bytes.saturating_mul(used.iter().flatten().count());
         let lists = blocks.sum::<usize>().saturating_mul(RANGE_BYTES);
-        let charge = Charge::new(
-            copies.saturating_add(lists).saturating_add(2 * size_of::<Self>()),
-            Purpose::Operations,
-        )?;
-
-        let buffer = |role, layout| WatchedBuffer::new(site, role, runs_of(layout, bytes));
+        let needed = copies.saturating_add(lists).saturating_add(2 * size_of::<Self>());
+        let charge = Charge::new(needed, &limit::OPERATIONS)?;
         let is_swap = matches!(action, Action::CompareAndSwap);
         let layouts = [
             (Role::Operand, used[1]),
@@ -80,7 +76,7 @@ impl Pending {
         let (mut copies, mut watched) = ([const { Vec::new() }; 3], Vec::new());
         for (index, (role, layout)) in layouts.into_iter().enumerate() {
             let Some(layout) = layout else { continue };
-            let buffer = buffer(role, layout);
+            let buffer = WatchedBuffer { site, role, runs: runs_of(layout, bytes) };
             buffer.collision(window.rank()).map(&mut on_race);
             // SAFETY: the buffers stay valid.
             copies[index] = unsafe { buffer.copy() };
@@ -102,7 +98,7 @@ impl Pending {
             operand,
             compare,
             result,
-            result_buffer: used[2].map(|layout| buffer(Role::Result, layout)),
+            result_runs: used[2].map(|layout| runs_of(layout, bytes)),
             watched,
             target_before: Vec::new(),
             is_issued: false,
@@ -117,7 +113,7 @@ impl Pending {
     /// Ends the watch of the program's buffers.
     pub fn check_buffers(&mut self, own_rank: usize, mut on_race: impl FnMut(Race)) {
         for (buffer, index) in self.watched.drain(..) {
-            let copy = if index == 0 { &self.operand } else { &self.compare };
+            let copy = [&self.operand[..], &self.compare, &[]][index];
             // SAFETY: see `new`.
             unsafe { buffer.check(own_rank, copy) }.map(&mut on_race);
         }
@@ -126,7 +122,7 @@ impl Pending {
     /// Gives the program its result. The operation must have been flushed, and its buffers checked.
     pub fn deliver(&mut self) {
         // SAFETY: see `new`.
-        self.result_buffer.take().inspect(|buffer| unsafe { buffer.fill(&self.result) });
+        self.result_runs.take().inspect(|runs| unsafe { unpack(&self.result, runs) });
     }
 
     /// # Safety
@@ -135,33 +131,10 @@ impl Pending {
         self.is_issued = true;
         let buffers = [self.operand.as_mut_ptr(), self.result.as_mut_ptr()]
             .map(|it| [Run::contiguous(it as usize, self.bytes)]);
-        let (record, compare) = (self.record, self.compare.as_ptr() as usize);
+        let mut op = Op::of_runs(self.action, &self.target, &buffers);
+        (op.record, op.compare) = (self.record, self.compare.as_ptr() as usize);
         // SAFETY: the operation has been checked, and its buffers are the copies in `self`.
-        unsafe {
-            window.issue(
-                mpi,
-                rank,
-                &Op { record, compare, ..Op::of_runs(self.action, &self.target, &buffers) },
-            )
-        }
-    }
-
-    /// Begins to read the target's bytes.
-    ///
-    /// # Safety
-    /// The epoch must still be open, and the result's bytes must live until the target is flushed.
-    pub unsafe fn read_target(
-        &self,
-        mpi: InsideMpi,
-        window: &Window,
-        rank: usize,
-    ) -> (Vec<u8>, Result) {
-        let mut room = vec![0; self.bytes];
-        let buffers = [[Run::contiguous(room.as_mut_ptr() as usize, self.bytes)]; 2];
-        // SAFETY: the target has been checked, and the caller keeps the room.
-        (room, unsafe {
-            window.issue_uncounted(mpi, rank, &Op::of_runs(Action::Get, &self.target, &buffers))
-        })
+        unsafe { window.issue(mpi, rank, &op) }
     }
 }
 

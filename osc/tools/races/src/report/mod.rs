@@ -17,15 +17,17 @@ use std::sync::Arc;
 /// The keys of the reports that this process has printed.
 static PRINTED: Mutex<BTreeSet<u64>> = Mutex::new(BTreeSet::new());
 
+type Text = &'static str;
+
 /// One of the two accesses.
 #[derive(Clone)]
 pub struct Party {
     pub rank: usize,
     /// What stands before the place. ferry sees no store, so it names a call beside that.
-    pub before: &'static str,
+    pub before: Text,
     pub place: Arc<CodeLocation>,
     /// What stands after it.
-    pub after: &'static str,
+    pub after: Text,
 }
 
 pub enum Subject {
@@ -35,10 +37,10 @@ pub enum Subject {
 }
 
 pub struct Race {
-    pub title: &'static str,
+    pub title: Text,
     pub subject: Subject,
     pub parties: [Party; 2],
-    pub remedy: &'static str,
+    pub remedy: Text,
     /// Whether it rests on bytes of this rank's window having changed.
     pub is_store: bool,
 }
@@ -54,11 +56,11 @@ impl Party {
         Self { rank, before: "", place, after: "" }
     }
 
-    pub fn preceded_by(self, before: &'static str) -> Self {
+    pub fn preceded_by(self, before: Text) -> Self {
         Self { before, ..self }
     }
 
-    pub fn followed_by(self, after: &'static str) -> Self {
+    pub fn followed_by(self, after: Text) -> Self {
         Self { after, ..self }
     }
 }
@@ -78,12 +80,7 @@ fn hash(value: impl Hash) -> u64 {
 }
 
 impl Race {
-    pub fn new(
-        title: &'static str,
-        subject: Subject,
-        parties: [Party; 2],
-        remedy: &'static str,
-    ) -> Self {
+    pub fn new(title: Text, subject: Subject, parties: [Party; 2], remedy: Text) -> Self {
         Self { title, subject, parties, remedy, is_store: false }
     }
 

@@ -23,18 +23,14 @@ static ASAN: LazyLock<Option<Asan>> =
 const MAKE_MEM_NOACCESS: usize = (b'M' as usize) << 24 | (b'C' as usize) << 16;
 const MAKE_MEM_DEFINED: usize = MAKE_MEM_NOACCESS + 2;
 
-pub fn forbid(bytes: &Range<usize>) {
-    // SAFETY: it changes only the sanitizer's own record of the bytes.
-    ASAN.as_ref()
-        .inspect(|it| unsafe { (it.__asan_poison_memory_region)(bytes.start, bytes.len()) });
-    tell_valgrind(MAKE_MEM_NOACCESS, bytes);
-}
-
-pub fn allow(bytes: &Range<usize>) {
-    // SAFETY: as above.
-    ASAN.as_ref()
-        .inspect(|it| unsafe { (it.__asan_unpoison_memory_region)(bytes.start, bytes.len()) });
-    tell_valgrind(MAKE_MEM_DEFINED, bytes);
+/// Whether the program may access the bytes from now on.
+pub fn set_access(bytes: &Range<usize>, is_allowed: bool) {
+    if let Some(it) = &*ASAN {
+        let calls = [it.__asan_poison_memory_region, it.__asan_unpoison_memory_region];
+        // SAFETY: it changes only the sanitizer's own record of the bytes.
+        unsafe { calls[usize::from(is_allowed)](bytes.start, bytes.len()) };
+    }
+    tell_valgrind(if is_allowed { MAKE_MEM_DEFINED } else { MAKE_MEM_NOACCESS }, bytes);
 }
 
 /// The first bytes in which two copies differ. Either may hold padding that was never set, which

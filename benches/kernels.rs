@@ -59,7 +59,7 @@ fn reductions(criterion: &mut Criterion) {
         let basic = Basic { family, size };
         let reduction =
             Element::of(basic).and_then(|element| Reduction::new(element, op)).expect("valid");
-        group.bench_function(format!("{} of {basic}", op.name()), |bencher| {
+        group.bench_function(format!("{op} of {basic}"), |bencher| {
             // SAFETY: both vectors hold that many bytes.
             bencher.iter(|| unsafe { reduction.apply_contiguous(target, origin, BYTES) });
         });

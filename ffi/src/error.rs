@@ -1,4 +1,4 @@
-//! MPI errors, and how their details scope the user.
+//! MPI errors, and how their details reach the user.
 
 use crate::library::{abi, ompi};
 use std::ffi::{CStr, c_int};

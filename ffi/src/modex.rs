@@ -82,7 +82,7 @@ pub fn look_up(process: ProcessName, key: &CStr) -> Option<String> {
 /// # Safety
 /// `data` must be of that kind.
 unsafe fn text_of(kind: u16, data: usize) -> Option<String> {
-    // SAFETY: passed on.
+    // SAFETY: a string is terminated, and is read only if there is one.
     let read = || unsafe { CStr::from_ptr(data as _) }.to_string_lossy().into_owned();
     (kind == PMIX_STRING.into() && data != 0).then(read)
 }

@@ -27,25 +27,19 @@ pub struct MpiMutexGuard<'a, T> {
 
 impl<T: Default> Default for MpiMutex<T> {
     fn default() -> Self {
-        Self::new(T::default())
+        Self { mutex: RawMutex::INIT, is_held: false.into(), value: UnsafeCell::default() }
     }
 }
 
 impl<T> MpiMutex<T> {
-    pub fn new(value: T) -> Self {
-        Self { mutex: RawMutex::INIT, is_held: AtomicBool::new(false), value: value.into() }
-    }
-
     #[inline(always)]
     pub fn lock<'a>(&'a self, mpi: InsideMpi<'a>) -> MpiMutexGuard<'a, T> {
         let has_mutex = mpi.is_multithreaded();
         if has_mutex {
             self.mutex.lock();
         }
-        assert!(
-            !self.is_held.load(Relaxed),
-            "two threads are inside MPI below MPI_THREAD_MULTIPLE"
-        );
+        let is_held = self.is_held.load(Relaxed);
+        assert!(!is_held, "two threads are inside MPI below MPI_THREAD_MULTIPLE");
         self.is_held.store(true, Relaxed);
         MpiMutexGuard { owner: self, mpi, has_mutex }
     }

@@ -4,72 +4,43 @@
 //! epoch, and data is ordered by the locks and signals themselves.
 
 use crate::shared::{Control, Held, Side};
+use atomic::Atomic;
+use bytemuck::NoUninit;
 use ferry_ffi::{Assertions, Error, Result, error};
-use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 
-/// Defines a fieldless enum and an atomic cell for it.
-macro_rules! atomic_enum {
-    ($(#[$doc:meta])* $cell:ident($name:ident) { $($(#[$note:meta])* $variant:ident,)* }) => {
-        $(#[$doc])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-        #[repr(u8)]
-        pub enum $name { $($(#[$note])* $variant,)* }
-
-        /// Starts as the first variant.
-        #[derive(Default)]
-        pub struct $cell(AtomicU8);
-
-        impl $cell {
-            #[inline(always)]
-            pub fn get(&self) -> $name {
-                // SAFETY: only variants are ever stored.
-                unsafe { std::mem::transmute::<u8, $name>(self.0.load(Relaxed)) }
-            }
-
-            #[inline(always)]
-            pub fn set(&self, value: $name) {
-                self.0.store(value as u8, Relaxed);
-            }
-
-            /// Returns whether it was `from`.
-            #[inline(always)]
-            pub fn change(&self, from: $name, to: $name) -> bool {
-                self.0.compare_exchange(from as u8, to as u8, Relaxed, Relaxed).is_ok()
-            }
-        }
-    };
+/// The access epoch of the window as a whole.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, NoUninit)]
+#[repr(u8)]
+pub enum Epoch {
+    /// None, though single targets may be locked.
+    #[default]
+    Closed,
+    /// After a fence and before any operation, when another kind of epoch may still follow.
+    Fenced,
+    Started,
+    /// From here on, every target is open.
+    FenceInUse,
+    AllLocked,
+    AllUnchecked,
 }
 
-atomic_enum! {
-    /// The access epoch of the window as a whole.
-    EpochCell(Epoch) {
-        /// None, though single targets may be locked.
-        Closed,
-        /// After a fence and before any operation, when another kind of epoch may still follow.
-        Fenced,
-        Started,
-        /// From here on, every target is open.
-        FenceInUse,
-        AllLocked,
-        AllUnchecked,
-    }
-}
-
-atomic_enum! {
-    /// What this rank holds at one target.
-    HoldCell(Hold) {
-        Nothing,
-        /// Some thread is taking or releasing the lock.
-        Changing,
-        /// From here on, the target is open.
-        Started,
-        /// From here on, it is locked. A shared lock is released in the phase that it was taken in.
-        SharedEven,
-        SharedOdd,
-        Exclusive,
-        /// A lock with `MPI_MODE_NOCHECK`, which is not really taken.
-        Unchecked,
-    }
+/// What this rank holds at one target.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, NoUninit)]
+#[repr(u8)]
+pub enum Hold {
+    #[default]
+    Nothing,
+    /// Some thread is taking or releasing the lock.
+    Changing,
+    /// From here on, the target is open.
+    Started,
+    /// From here on, it is locked. A shared lock is released in the phase that it was taken in.
+    SharedEven,
+    SharedOdd,
+    Exclusive,
+    /// A lock with `MPI_MODE_NOCHECK`, which is not really taken.
+    Unchecked,
 }
 
 impl Epoch {
@@ -101,7 +72,7 @@ impl Hold {
 }
 
 pub struct Epochs {
-    pub access: EpochCell,
+    pub access: Atomic<Epoch>,
     /// If not, plain loads and stores replace the locked instructions that guard against races.
     pub is_multithreaded: bool,
     /// This rank's own block, which counts its locks and its entries through the gate.
@@ -114,15 +85,25 @@ pub struct Epochs {
 
 impl Epochs {
     #[inline(always)]
-    pub fn is_open(&self, target: &HoldCell) -> bool {
+    pub fn current(&self) -> Epoch {
+        self.access.load(Relaxed)
+    }
+
+    /// Returns whether it was `from`.
+    pub fn change(&self, from: Epoch, to: Epoch) -> bool {
+        self.access.compare_exchange(from, to, Relaxed, Relaxed).is_ok()
+    }
+
+    #[inline(always)]
+    pub fn is_open(&self, target: &Atomic<Hold>) -> bool {
         // Here and below, `|` spares the hot path a jump.
-        (self.access.get() >= Epoch::FenceInUse) | (target.get() >= Hold::Started)
+        (self.current() >= Epoch::FenceInUse) | (target.load(Relaxed) >= Hold::Started)
     }
 
     /// Admits an operation on `rank`. The first after a fence commits the window to that epoch.
-    pub fn admit(&self, target: &HoldCell, rank: i32) -> Result {
+    pub fn admit(&self, target: &Atomic<Hold>, rank: i32) -> Result {
         if !self.is_open(target) {
-            self.access.change(Epoch::Fenced, Epoch::FenceInUse);
+            self.change(Epoch::Fenced, Epoch::FenceInUse);
             if !self.is_open(target) {
                 return Err(error!(RmaSync, "no access epoch is open at rank {rank}"));
             }
@@ -131,21 +112,21 @@ impl Epochs {
     }
 
     #[inline(always)]
-    pub fn is_locked(&self, target: &HoldCell) -> bool {
-        (self.access.get() >= Epoch::AllLocked) | (target.get() >= Hold::SharedEven)
+    pub fn is_locked(&self, target: &Atomic<Hold>) -> bool {
+        (self.current() >= Epoch::AllLocked) | (target.load(Relaxed) >= Hold::SharedEven)
     }
 
     #[inline(always)]
     pub fn is_any_locked(&self) -> bool {
-        (self.access.get() >= Epoch::AllLocked) | self.control.has_locks()
+        (self.current() >= Epoch::AllLocked) | self.control.has_locks()
     }
 
     /// Reserves a target for this thread to lock.
     #[inline(always)]
-    pub fn begin_lock(&self, target: &HoldCell, rank: i32) -> Result {
-        match self.access.get() {
+    pub fn begin_lock(&self, target: &Atomic<Hold>, rank: i32) -> Result {
+        match self.current() {
             Epoch::Closed => {}
-            Epoch::Fenced => self.access.set(Epoch::Closed),
+            Epoch::Fenced => self.access.store(Epoch::Closed, Relaxed),
             _ => return Err(self.conflict("MPI_Win_lock")),
         }
         self.reserve_for_lock(target, rank)
@@ -153,7 +134,7 @@ impl Epochs {
 
     /// The same, whatever the window's epoch.
     #[inline(always)]
-    pub fn reserve_for_lock(&self, target: &HoldCell, rank: i32) -> Result {
+    pub fn reserve_for_lock(&self, target: &Atomic<Hold>, rank: i32) -> Result {
         if !self.reserve(target, Hold::Nothing) {
             return Err(error!(RmaSync, "this rank has locked rank {rank} already"));
         }
@@ -163,8 +144,8 @@ impl Epochs {
 
     /// Reserves a target for this thread to unlock, and returns what it held.
     #[inline(always)]
-    pub fn begin_unlock(&self, target: &HoldCell, rank: i32) -> Result<Hold> {
-        let hold = target.get();
+    pub fn begin_unlock(&self, target: &Atomic<Hold>, rank: i32) -> Result<Hold> {
+        let hold = target.load(Relaxed);
         if hold < Hold::SharedEven || !self.reserve(target, hold) {
             return Err(error!(RmaSync, "MPI_Win_unlock without MPI_Win_lock on rank {rank}"));
         }
@@ -172,18 +153,17 @@ impl Epochs {
     }
 
     #[inline(always)]
-    pub fn end_lock(&self, target: &HoldCell) {
-        target.set(Hold::Nothing);
+    pub fn end_lock(&self, target: &Atomic<Hold>) {
+        target.store(Hold::Nothing, Relaxed);
         self.count_locks(-1);
     }
 
     #[inline(always)]
-    fn reserve(&self, target: &HoldCell, from: Hold) -> bool {
+    fn reserve(&self, target: &Atomic<Hold>, from: Hold) -> bool {
         if self.is_multithreaded {
-            target.change(from, Hold::Changing)
-        } else {
-            target.get() == from
+            return target.compare_exchange(from, Hold::Changing, Relaxed, Relaxed).is_ok();
         }
+        target.load(Relaxed) == from
     }
 
     #[inline(always)]
@@ -199,13 +179,13 @@ impl Epochs {
     /// Begins an epoch of the whole window, for `call`.
     pub fn open(&self, epoch: Epoch, call: &str) -> Result {
         let opened = !self.control.has_locks()
-            && [Epoch::Closed, Epoch::Fenced].iter().any(|&idle| self.access.change(idle, epoch));
+            && [Epoch::Closed, Epoch::Fenced].iter().any(|&idle| self.change(idle, epoch));
         if opened { Ok(()) } else { Err(self.conflict(call)) }
     }
 
     /// Checks that no access epoch is open but one that a fence would close.
     pub fn allow_fence(&self, call: &str) -> Result {
-        match self.access.get() {
+        match self.current() {
             Epoch::Closed | Epoch::Fenced | Epoch::FenceInUse if !self.control.has_locks() => {
                 Ok(())
             }
@@ -215,7 +195,7 @@ impl Epochs {
 
     #[cold]
     fn conflict(&self, call: &str) -> Error {
-        let open = match self.access.get() {
+        let open = match self.current() {
             Epoch::Closed | Epoch::Fenced => "MPI_Win_lock",
             Epoch::Started => "MPI_Win_start",
             Epoch::FenceInUse => "MPI_Win_fence",

@@ -1,7 +1,6 @@
 //! A call that creates a window, and the two ways to finish it.
 
-use crate::error::checked;
-use crate::library::abi::{Handle, RawComponent};
+use crate::library::abi::Handle;
 use crate::window::module;
 use crate::window::monitoring::Monitor;
 use crate::{Comm, InsideMpi, Result, Win, Window, error};
@@ -30,7 +29,7 @@ pub struct Creation<'call> {
     pub has_info: bool,
     /// The kinds of memory that Open MPI has promised the program, such as `mpi,system,cuda`.
     pub memory_kinds: Option<CString>,
-    raw: Arguments<'call>,
+    pub(crate) raw: Arguments<'call>,
 }
 
 /// What Open MPI passes to `osc_select`, but for the info, of which the window has a copy.
@@ -48,7 +47,7 @@ pub(crate) struct Arguments<'call> {
 }
 
 /// Shows that the window has its module.
-pub struct Created(());
+pub struct Created(pub(crate) ());
 
 impl<'call> Creation<'call> {
     /// # Safety
@@ -67,7 +66,10 @@ impl<'call> Creation<'call> {
                 base: if flavor == Flavor::Create { *raw.base } else { 0 },
                 size: raw.size,
                 displacement_unit: raw.displacement_unit.try_into().unwrap_or(0),
-                has_info: raw.win.keys() > memory_kinds.iter().len(),
+                has_info: raw
+                    .win
+                    .key_list()
+                    .is_some_and(|(_, keys)| keys > memory_kinds.iter().len()),
                 memory_kinds,
                 raw,
             }
@@ -102,30 +104,5 @@ impl<'call> Creation<'call> {
             *self.raw.model = WIN_UNIFIED;
         }
         Created(())
-    }
-
-    /// How much another component wants this window. Negative if it cannot serve it.
-    ///
-    /// # Safety
-    /// `component` must be an osc component that Open MPI has initialised, and not this one.
-    pub(crate) unsafe fn query(&self, component: *const RawComponent) -> c_int {
-        let Arguments { win, base, size, displacement_unit, comm, flavor, .. } = self.raw;
-        let info = win.info();
-        // SAFETY: these are the arguments that Open MPI would pass.
-        unsafe { ((*component).query)(win.0, base, size, displacement_unit, comm, info, flavor) }
-    }
-
-    /// Has another component build this window. Collective.
-    ///
-    /// # Safety
-    /// As for [`Self::query`], which must have accepted.
-    pub(crate) unsafe fn select(&self, component: *const RawComponent) -> Result<Created> {
-        let Arguments { win, base, size, displacement_unit, comm, flavor, model } = self.raw;
-        let info = win.info();
-        // SAFETY: these are the arguments that Open MPI would pass.
-        let code = unsafe {
-            ((*component).select)(win.0, base, size, displacement_unit, comm, info, flavor, model)
-        };
-        checked("creating the window in Open MPI's own component", code).map(|()| Created(()))
     }
 }

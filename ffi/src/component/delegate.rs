@@ -1,6 +1,7 @@
 //! Hands a window to one of Open MPI's own components.
 
-use super::RawComponent;
+use super::{Arguments, RawComponent};
+use crate::error::checked;
 use crate::library::abi::{BaseComponent, ComponentListItem, Handle, Object};
 use crate::library::ompi;
 use crate::library::symbols::{self, ClassSymbol};
@@ -25,24 +26,24 @@ static INFO: LazyLock<Result<InfoSymbols, &str>> =
 /// An osc component that Open MPI has initialised, as a candidate for one window.
 #[derive(Clone, Copy)]
 pub struct Candidate<'a> {
-    component: *const RawComponent,
+    component: &'a RawComponent,
     creation: &'a Creation<'a>,
 }
 
 /// Those that the `osc` parameter allows, without the one named `own`. osc/monitoring is left out too:
 /// it serves no window, but chooses again among the rest.
-fn others(own: &str) -> impl Iterator<Item = *const RawComponent> {
+fn others<'a>(own: &str) -> impl Iterator<Item = &'a RawComponent> {
     // SAFETY: the framework is a static, whose list changes only while MPI starts and ends.
     let list = unsafe { &(*ompi().symbols.ompi_osc_base_framework).components };
     let mut next = list.sentinel.next;
     (0..list.length).filter_map(move |_| {
-        // SAFETY: the list has that many items, each with an osc component.
-        let (entry, name) = unsafe {
+        // SAFETY: the list has that many items, each with an osc component that stays until MPI finalizes.
+        let component: &RawComponent = unsafe {
             let entry = &*next.cast::<ComponentListItem>();
-            (entry, name_of(&*entry.component))
+            next = entry.item.next;
+            &*entry.component.cast()
         };
-        next = entry.item.next;
-        (![own, "monitoring"].contains(&name)).then_some(entry.component.cast_const().cast())
+        (![own, "monitoring"].contains(&name_of(&component.base))).then_some(component)
     })
 }
 
@@ -71,23 +72,28 @@ pub fn accelerator(_: InsideMpi<'_>) -> Option<&str> {
 
 impl<'a> Candidate<'a> {
     pub fn name(self) -> &'a str {
-        // SAFETY: a component stays loaded until MPI finalizes.
-        name_of(unsafe { &(*self.component).base })
+        name_of(&self.component.base)
     }
 
     /// Negative if it declines the window.
     pub fn priority(self) -> i32 {
-        // SAFETY: it is from `candidates`.
-        unsafe { self.creation.query(self.component) }
+        let Arguments { win, base, size, displacement_unit: unit, comm, flavor, .. } =
+            self.creation.raw;
+        // SAFETY: these are the arguments that Open MPI would pass.
+        unsafe { (self.component.query)(win.0, base, size, unit, comm, win.info(), flavor) }
     }
 
     /// Collective. Its priority must not be negative on any rank.
     pub fn create(self) -> Result<Created> {
-        // SAFETY: it is from `candidates`, and no other thread knows the window yet. A component that
-        // fails may leave the address of a module that it has freed.
+        let Arguments { win, base, size, displacement_unit: unit, comm, flavor, model } =
+            self.creation.raw;
+        // SAFETY: as above, and no other thread knows the window yet. A component that fails may leave the
+        // address of a module that it has freed.
         unsafe {
-            let outcome = self.creation.select(self.component);
-            outcome.inspect_err(|_| (*self.creation.win.tail()).module = ptr::null_mut())
+            let code =
+                (self.component.select)(win.0, base, size, unit, comm, win.info(), flavor, model);
+            let outcome = checked("creating the window in Open MPI's own component", code);
+            outcome.map(|()| Created(())).inspect_err(|_| (*win.tail()).module = ptr::null_mut())
         }
     }
 }
@@ -113,11 +119,7 @@ impl Win<'_> {
                 (calls.opal_info_dup)(self.info(), &mut info);
             }
             self.swap_hints(&mut state);
-            *self
-                .0
-                .byte_add(ompi().symbols.opal_infosubscriber_t_class.size())
-                .cast::<Handle>()
-                .sub(1) = info;
+            *self.info_field() = info;
             // A copied key is hidden from `MPI_Win_get_info` until it has been read.
             self.memory_kinds();
             self.swap_hints(&mut state);

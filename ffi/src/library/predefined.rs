@@ -54,9 +54,11 @@ impl std::fmt::Display for Basic {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::VariantArray)]
+#[strum(serialize_all = "UPPERCASE")]
 #[repr(u8)]
 pub enum ReduceOp {
+    #[strum(to_string = "NO_OP")]
     NoOp,
     Replace,
     Sum,
@@ -75,18 +77,7 @@ pub enum ReduceOp {
 
 impl ReduceOp {
     /// Each at the index of its discriminant.
-    pub const ALL: [Self; 14] = {
-        use ReduceOp::*;
-        [NoOp, Replace, Sum, Prod, Max, Min, Land, Lor, Lxor, Band, Bor, Bxor, MaxLoc, MinLoc]
-    };
-
-    pub fn name(self) -> &'static str {
-        const NAMES: [&str; ReduceOp::ALL.len()] = [
-            "NO_OP", "REPLACE", "SUM", "PROD", "MAX", "MIN", "LAND", "LOR", "LXOR", "BAND", "BOR",
-            "BXOR", "MAXLOC", "MINLOC",
-        ];
-        NAMES[self as usize]
-    }
+    pub const ALL: &[Self] = <Self as strum::VariantArray>::VARIANTS;
 }
 
 /// An `MPI_Op` as the user gave it.
@@ -146,7 +137,7 @@ pub(crate) fn resolve() {
     for (family, names) in DATATYPES.into_iter().chain([(of_char, "char")]) {
         names.split_whitespace().filter_map(key).for_each(|key| _ = FAMILIES.insert(key, family));
     }
-    for op in ReduceOp::ALL {
-        key(&format!("op_{}", op.name().to_lowercase())).map(|key| OPS.insert(key, op));
+    for &op in ReduceOp::ALL {
+        key(&format!("op_{op}").to_lowercase()).map(|key| OPS.insert(key, op));
     }
 }

@@ -1,41 +1,21 @@
 //! Finds Open MPI's functions and globals by name.
 
 use super::abi::{BaseComponent, CountedString, Datatype, Framework, Handle, ObjectClass, Process};
-use ferry_cabi::{Library, RTLD_LAZY, symbols};
-use std::ffi::{CStr, OsStr, c_char, c_int, c_void};
-use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use ferry_cabi::{Library, RTLD_LAZY, loader, symbols};
+use std::ffi::{c_char, c_int, c_void};
 use std::ptr::NonNull;
 
 /// The global scope comes first, since an executable holds its own copies of the handles it names.
 /// Interpreters load libmpi privately, and then only its own scope has them.
 pub fn find(name: &str) -> Option<NonNull<c_void>> {
     ferry_cabi::find(&Library::this(), name).or_else(|| {
+        // The number that ends its name depends on the release.
+        let path = ["libmpi.so", "libmpi_abi.so"].into_iter().flat_map(loader::paths_of).next()?;
         // SAFETY: NOLOAD runs no initialiser. It only takes another reference to a library that is
         // loaded already, so that stays loaded after the reference is dropped.
-        let libmpi =
-            unsafe { Library::open(Some(loaded_libmpi()?), RTLD_LAZY | libc::RTLD_NOLOAD) };
+        let libmpi = unsafe { Library::open(Some(path), RTLD_LAZY | libc::RTLD_NOLOAD) };
         ferry_cabi::find(&libmpi.ok()?, name)
     })
-}
-
-/// The path of the library with MPI's C calls. The number that ends it depends on the release.
-fn loaded_libmpi() -> Option<PathBuf> {
-    unsafe extern "C" fn visit(it: *mut libc::dl_phdr_info, _: usize, found: *mut c_void) -> c_int {
-        // SAFETY: the loader passes a loaded object, which has a name, and the `Option` below.
-        let (path, found) =
-            unsafe { (CStr::from_ptr((*it).dlpi_name), &mut *found.cast::<Option<PathBuf>>()) };
-        let path = Path::new(OsStr::from_bytes(path.to_bytes()));
-        let name = path.file_name().unwrap_or_default().as_bytes();
-        if name.starts_with(b"libmpi.so") || name.starts_with(b"libmpi_abi.so") {
-            *found = Some(path.into());
-        }
-        found.is_some().into()
-    }
-    let mut found = None::<PathBuf>;
-    // SAFETY: `visit` is of the type that the call wants, and knows the type of `found`.
-    unsafe { libc::dl_iterate_phdr(Some(visit), (&raw mut found).cast()) };
-    found
 }
 
 /// The address of an `opal_class_t`.

@@ -66,14 +66,18 @@ impl Comm {
     }
 
     pub fn is_alone_on_host(&self) -> Result<bool> {
-        Ok(self.group()?.local_members() <= 1)
+        // SAFETY: the group is live.
+        Ok(unsafe { (ompi().symbols.ompi_group_count_local_peers)(self.group()?.0) } <= 1)
     }
 
     /// The lowest rank on this rank's host.
     pub fn first_rank_on_host(&self) -> Result<usize> {
         let group = self.group()?;
         for rank in 0..self.rank {
-            if !group.only(rank)?.has_remote_members() {
+            let (include, mut one) = (ompi().symbols.PMPI_Group_incl, std::ptr::null_mut());
+            // SAFETY: the group is live, and the list has one rank.
+            checked("MPI_Group_incl", unsafe { include(group.0, 1, &(rank as i32), &mut one) })?;
+            if !OwnedGroup(one).has_remote_members() {
                 return Ok(rank);
             }
         }

@@ -18,7 +18,7 @@ impl OwnedGroup {
     /// `comm` must be a live communicator.
     pub unsafe fn of(comm: Handle) -> Result<Self> {
         let mut group = ptr::null_mut();
-        // SAFETY: passed on.
+        // SAFETY: the communicator is live, and the group is an output.
         checked("MPI_Comm_group", unsafe { (ompi().symbols.PMPI_Comm_group)(comm, &mut group) })?;
         Ok(Self(group))
     }
@@ -55,20 +55,6 @@ impl OwnedGroup {
                 },
             }
         })
-    }
-
-    /// The group of one of its members.
-    pub fn only(&self, rank: usize) -> Result<Self> {
-        let (include, mut one) = (ompi().symbols.PMPI_Group_incl, ptr::null_mut());
-        // SAFETY: the group is live, and the list has one rank.
-        checked("MPI_Group_incl", unsafe { include(self.0, 1, &(rank as i32), &mut one) })?;
-        Ok(Self(one))
-    }
-
-    /// How many members Open MPI places on this process's host, itself among them.
-    pub fn local_members(&self) -> usize {
-        // SAFETY: the group is live.
-        unsafe { (ompi().symbols.ompi_group_count_local_peers)(self.0) as usize }
     }
 
     /// Whether Open MPI places any member on another host than this process's.

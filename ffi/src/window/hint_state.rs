@@ -11,12 +11,8 @@ const WORD: usize = size_of::<usize>();
 /// An `opal_infosubscriber_t`, which holds only pointers to the heap, and so can be moved.
 pub struct HintState(Box<[usize]>);
 
-/// Differs once a key has been added to a window's info, or taken from it.
-#[derive(PartialEq, Eq)]
-pub struct KeyList {
-    last: usize,
-    length: usize,
-}
+/// Differs once a key has been added to a window's info, or taken from it: the last, and their number.
+pub type KeyList = (usize, usize);
 
 impl HintState {
     /// With no info and no subscription.
@@ -31,38 +27,25 @@ impl HintState {
 
 impl Drop for HintState {
     fn drop(&mut self) {
+        let class = ompi().symbols.opal_infosubscriber_t_class;
         // SAFETY: it holds a constructed state, which no window has.
-        unsafe {
-            ((*ompi().symbols.opal_infosubscriber_t_class.raw()).destruct)(
-                self.0.as_mut_ptr().cast(),
-            )
-        };
+        unsafe { ((*class.raw()).destruct)(self.0.as_mut_ptr().cast()) };
     }
 }
 
 impl Win<'_> {
     pub fn swap_hints(self, state: &mut HintState) {
         let skipped = size_of::<Object>() / WORD;
-        let theirs = &mut state.0[skipped..];
+        let (own, theirs) = (self.0.cast::<usize>().wrapping_add(skipped), &mut state.0[skipped..]);
         // SAFETY: a window begins with an info subscriber. Its object header stays. This crate
         // hands out a `Win` only while no other thread may use the window.
-        unsafe {
-            std::ptr::swap_nonoverlapping(
-                self.0.cast::<usize>().add(skipped),
-                theirs.as_mut_ptr(),
-                theirs.len(),
-            )
-        };
+        unsafe { std::ptr::swap_nonoverlapping(own, theirs.as_mut_ptr(), theirs.len()) };
     }
 
     /// `None` after a failed `MPI_Win_free`, which drops the info.
     pub fn key_list(self) -> Option<KeyList> {
         // SAFETY: an info begins with a list.
         let list = unsafe { self.info().cast::<List>().as_ref() }?;
-        Some(KeyList { last: list.sentinel.previous as usize, length: list.length })
-    }
-
-    pub(crate) fn keys(self) -> usize {
-        self.key_list().map_or(0, |list| list.length)
+        Some((list.sentinel.previous as usize, list.length))
     }
 }

@@ -31,15 +31,10 @@ pub trait Hinted: 'static {
 
 impl Win<'_> {
     /// Makes `MPI_Win_get_info` report `key`, with the value that [`Hinted::overrule_hint`] leaves
-    /// in effect now and after each `MPI_Win_set_info`. Passes the present value to `read`.
-    pub fn declare_hint<W: Hinted, T>(
-        self,
-        key: &CStr,
-        default: &CStr,
-        read: impl FnOnce(&str) -> T,
-    ) -> Result<T> {
+    /// in effect now and after each `MPI_Win_set_info`. Returns the present value.
+    pub fn declare_hint<W: Hinted>(self, key: &CStr, default: &CStr) -> Result<String> {
         if ompi().release == Release::V4_1 && key.count_bytes() > LONGEST_KEY_IN_4_1 {
-            return Ok(self.declare_long_hint_in_4_1::<W, T>(key, default, read));
+            return Ok(self.declare_long_hint_in_4_1::<W>(key, default));
         }
         let subscribe = ompi().symbols.opal_infosubscribe_subscribe;
         // SAFETY: a window begins with an info subscriber. Open MPI copies both strings.
@@ -50,15 +45,10 @@ impl Win<'_> {
             // SAFETY: Open MPI gives each new window an info. It fails only if the key is absent.
             unsafe { (ompi().symbols.opal_info_delete)(self.info(), key.as_ptr()) };
         }
-        Ok(read(std::str::from_utf8(&CHOSEN.get()).unwrap_or_default().trim_end_matches('\0')))
+        Ok(String::from_utf8_lossy(&CHOSEN.get()).trim_end_matches('\0').into())
     }
 
-    fn declare_long_hint_in_4_1<W: Hinted, T>(
-        self,
-        key: &CStr,
-        default: &CStr,
-        read: impl FnOnce(&str) -> T,
-    ) -> T {
+    fn declare_long_hint_in_4_1<W: Hinted>(self, key: &CStr, default: &CStr) -> String {
         let (mut buffer, mut found) = ([0_u8; MAX_INFO_VALUE + 1], 0);
         let (get, room) = (ompi().symbols.opal_info_get, MAX_INFO_VALUE as c_int);
         // SAFETY: this is 4.1, whose form of the call writes `room` bytes and a terminator at most.
@@ -66,8 +56,9 @@ impl Win<'_> {
         let requested =
             CStr::from_bytes_until_nul(&buffer).ok().filter(|_| found != 0).unwrap_or(default);
         let value = W::overrule_hint(None, key, requested).unwrap_or(requested);
-        self.set_info(key, value);
-        read(value.to_str().unwrap_or_default())
+        // SAFETY: Open MPI gives each new window an info, and copies both strings.
+        unsafe { (ompi().symbols.opal_info_set)(self.info(), key.as_ptr(), value.as_ptr()) };
+        value.to_string_lossy().into()
     }
 
     /// The `mpi_memory_alloc_kinds` of a new window. 6.0 sets it if the program has asked for any.
@@ -87,14 +78,14 @@ impl Win<'_> {
     }
 
     pub(crate) fn info(self) -> Handle {
-        let offset = ompi().symbols.opal_infosubscriber_t_class.size() - size_of::<Handle>();
-        // SAFETY: a window begins with an info subscriber, which ends with its info.
-        unsafe { *self.0.byte_add(offset).cast::<Handle>() }
+        // SAFETY: the window is live.
+        unsafe { *self.info_field() }
     }
 
-    fn set_info(self, key: &CStr, value: &CStr) {
-        // SAFETY: Open MPI gives each new window an info, and copies both strings.
-        unsafe { (ompi().symbols.opal_info_set)(self.info(), key.as_ptr(), value.as_ptr()) };
+    /// A window begins with an info subscriber, which ends with its info.
+    pub(crate) fn info_field(self) -> *mut Handle {
+        let end = self.0.wrapping_byte_add(ompi().symbols.opal_infosubscriber_t_class.size());
+        end.cast::<Handle>().wrapping_sub(1)
     }
 }
 

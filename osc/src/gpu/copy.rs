@@ -34,30 +34,17 @@ pub fn has_device_buffer(op: &Op<impl Place>) -> bool {
         || (matches!(op.action, Action::CompareAndSwap) && holds(op.compare))
 }
 
-/// Fills `room` with the next bytes of `from`.
+/// Puts `host` into the next bytes of the layout, or gets it from them, by device allocations and host pages.
 ///
 /// # Safety
-/// Those must be readable, on the host or on a GPU.
-pub unsafe fn gather(room: &mut [u8], from: &mut Cursor<impl Runs>) -> Result {
-    // SAFETY: passed on.
-    unsafe { transfer(Direction::Get, room.as_mut_ptr() as usize, room.len(), from) }
-}
-
-/// # Safety
-/// The next bytes of `to` must be writable, on the host or on a GPU.
-pub unsafe fn scatter(data: &[u8], to: &mut Cursor<impl Runs>) -> Result {
-    // SAFETY: passed on; a put only reads the data.
-    unsafe { transfer(Direction::Put, data.as_ptr() as usize, data.len(), to) }
-}
-
-/// Goes through the layout by device allocations and host pages.
+/// Those must be valid for that, on the host or on a GPU.
 #[inline(never)]
-unsafe fn transfer(
+pub unsafe fn transfer(
     direction: Direction,
-    mut host: usize,
-    bytes: usize,
+    host: &mut [u8],
     layout: &mut Cursor<impl Runs>,
 ) -> Result {
+    let (bytes, mut host) = (host.len(), host.as_mut_ptr() as usize);
     let end = host + bytes;
     while host < end {
         let first = layout.peek().start;
@@ -70,8 +57,23 @@ unsafe fn transfer(
             copies.push(Copy { host, device });
             host += device.bytes();
         }
-        // SAFETY: passed on.
-        unsafe { copy(allocation, direction, &copies) }?;
+        // SAFETY: the copies lie in `host` and in the layout, and a stream is waited for before they go.
+        unsafe {
+            if let Some(Allocation { runtime, attributes, .. }) = allocation {
+                let start =
+                    |stream| copies.iter().try_for_each(|it| runtime.start(direction, it, stream));
+                runtime.enter(&attributes, &|| runtime.on_stream(&start))?;
+                continue;
+            }
+            for &Copy { host, device: run } in &copies {
+                let (packed, spread) =
+                    (&mut Cursor::contiguous(host, run.bytes()), &mut Cursor::new(once(run)));
+                match direction {
+                    Direction::Put => copy_layout(spread, packed, run.bytes()),
+                    Direction::Get => copy_layout(packed, spread, run.bytes()),
+                }
+            }
+        }
     }
     Ok(())
 }
@@ -84,24 +86,6 @@ fn bytes_in_one_copy(run: Run, end: usize) -> usize {
         true => room / stride * run.length,
         false => room.min(run.length),
     }
-}
-
-unsafe fn copy(allocation: Option<Allocation>, direction: Direction, copies: &[Copy]) -> Result {
-    // SAFETY: passed on.
-    unsafe {
-        if let Some(Allocation { runtime, attributes, .. }) = allocation {
-            return runtime.copy(&attributes, direction, copies);
-        }
-        for &Copy { host, device: run } in copies {
-            let (mut packed, mut spread) =
-                (Cursor::contiguous(host, run.bytes()), Cursor::new(once(run)));
-            match direction {
-                Direction::Put => copy_layout(&mut spread, &mut packed, run.bytes()),
-                Direction::Get => copy_layout(&mut packed, &mut spread, run.bytes()),
-            }
-        }
-    }
-    Ok(())
 }
 
 /// [`Op::apply`] for a window that may lie on a GPU. An atomic action holds its lock throughout.
@@ -123,16 +107,19 @@ pub unsafe fn apply<G>(
     for done in (0..bytes).step_by(room.len()) {
         let length = room.len().min(bytes - done);
         let values = &mut room[..length];
-        // SAFETY: the room holds the piece; the rest is passed on.
+        // SAFETY: the room holds the piece, the target is exposed, and the buffers are the host's.
         unsafe {
             if action.fetches() || combines {
-                gather(values, &mut old)?;
+                transfer(Direction::Get, values, &mut old)?;
             }
             let at = values.as_mut_ptr() as usize;
             if let Action::CompareAndSwap = action {
                 let (swap, before) = (op.as_dense().expect("it is dense"), values.to_vec());
                 Op { target: 0, ..swap }.apply(at, |_| Some(()));
-                return if *values == before { Ok(()) } else { scatter(values, &mut new) };
+                if *values == before {
+                    return Ok(());
+                }
+                return transfer(Direction::Put, values, &mut new);
             }
             let packed = || Cursor::contiguous(at, length);
             if action.fetches() {
@@ -143,7 +130,7 @@ pub unsafe fn apply<G>(
                 Some(reduction) => reduction.apply(&mut packed(), &mut operand, length),
                 None => copy_layout(&mut packed(), &mut operand, length),
             }
-            scatter(values, &mut new)?;
+            transfer(Direction::Put, values, &mut new)?;
         }
     }
     Ok(())

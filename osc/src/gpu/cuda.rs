@@ -28,7 +28,6 @@ pub struct Copy2d {
     height: usize,
 }
 
-#[derive(Default)]
 #[repr(C)]
 struct Copy2dOperand {
     x_and_y: [usize; 2],
@@ -83,34 +82,59 @@ impl GpuRuntime for Cuda {
             from_mut(&mut found.start).cast(),
             from_mut(&mut found.size).cast(),
         ];
+        let query = self.calls.cuPointerGetAttributes;
         // SAFETY: each value has room for its attribute. Before `cuInit` the call just fails.
-        let code = unsafe {
-            (self.calls.cuPointerGetAttributes)(
-                names.len() as _,
-                names.as_mut_ptr(),
-                values.as_mut_ptr(),
-                address,
-            )
-        };
+        let code =
+            unsafe { query(names.len() as _, names.as_mut_ptr(), values.as_mut_ptr(), address) };
         (code == 0 && (memory_type == DEVICE || is_managed != 0)).then_some(found)
     }
 
-    unsafe fn copy(&self, memory: &Attributes, direction: Direction, copies: &[Copy]) -> Result {
-        let (mut context, mut device) = (memory.context, 0);
-        // SAFETY: the outputs are writable; the rest is passed on.
+    fn enter(&self, memory: &Attributes, work: &dyn Fn() -> Result) -> Result {
+        let (calls, mut context, mut device) = (&self.calls, memory.context, 0);
+        // SAFETY: the outputs are writable, and the context is retained while it is current.
         unsafe {
-            if context != 0 {
-                return self.copy_in(context, direction, copies);
+            if memory.context == 0 {
+                checked("cuDeviceGet", (calls.cuDeviceGet)(&mut device, memory.device))?;
+                let code = (calls.cuDevicePrimaryCtxRetain)(&mut context, device);
+                checked("cuDevicePrimaryCtxRetain", code)?;
             }
-            checked("cuDeviceGet", (self.calls.cuDeviceGet)(&mut device, memory.device))?;
-            checked(
-                "cuDevicePrimaryCtxRetain",
-                (self.calls.cuDevicePrimaryCtxRetain)(&mut context, device),
-            )?;
-            let outcome = self.copy_in(context, direction, copies);
-            (self.calls.cuDevicePrimaryCtxRelease_v2)(device);
+            let pushed = checked("cuCtxPushCurrent", (calls.cuCtxPushCurrent_v2)(context));
+            let outcome = pushed.and_then(|()| (work(), (calls.cuCtxPopCurrent_v2)(&mut 0)).0);
+            (memory.context == 0).then(|| (calls.cuDevicePrimaryCtxRelease_v2)(device));
             outcome
         }
+    }
+
+    fn on_stream(&self, work: &dyn Fn(usize) -> Result) -> Result {
+        // SAFETY: the stream is live.
+        let wait = |stream| unsafe { (self.calls.cuStreamSynchronize)(stream) };
+        self.capture.avoid(|stream| work(stream).and(checked("cuStreamSynchronize", wait(stream))))
+    }
+
+    unsafe fn start(&self, direction: Direction, copy: &Copy, stream: usize) -> Result {
+        let (calls, &Copy { host, device }) = (&self.calls, copy);
+        let (start, width, height) = (device.start, device.length, device.count);
+        let operand = |memory_type, host, device, pitch| Copy2dOperand {
+            x_and_y: [0; 2],
+            memory_type,
+            host,
+            device,
+            array: 0,
+            pitch,
+        };
+        let (here, there) =
+            (operand(HOST, host, 0, width), operand(DEVICE, 0, start, device.stride as usize));
+        // SAFETY: both sides stay valid until the stream has been waited for.
+        checked("cuMemcpyAsync", unsafe {
+            let rows =
+                |from, to| (calls.cuMemcpy2DAsync_v2)(&Copy2d { from, to, width, height }, stream);
+            match (direction, height) {
+                (Direction::Put, 1) => (calls.cuMemcpyHtoDAsync_v2)(start, host, width, stream),
+                (Direction::Get, 1) => (calls.cuMemcpyDtoHAsync_v2)(host, start, width, stream),
+                (Direction::Put, _) => rows(here, there),
+                (Direction::Get, _) => rows(there, here),
+            }
+        })
     }
 }
 
@@ -118,55 +142,5 @@ impl Cuda {
     /// The error is a symbol that the library lacks.
     pub fn new(find: Find) -> Result<Self, &'static str> {
         Ok(Self { calls: Calls::resolve(find)?, capture: Capture::resolve(find, CAPTURE) })
-    }
-
-    unsafe fn copy_in(&self, context: usize, direction: Direction, copies: &[Copy]) -> Result {
-        // SAFETY: passed on. The wait outlasts the copies, also if one fails.
-        unsafe {
-            checked("cuCtxPushCurrent", (self.calls.cuCtxPushCurrent_v2)(context))?;
-            let outcome = self.capture.avoid(|stream| {
-                let started = copies
-                    .iter()
-                    .try_for_each(|it| checked("cuMemcpyAsync", self.start(direction, it, stream)));
-                let finished =
-                    checked("cuStreamSynchronize", (self.calls.cuStreamSynchronize)(stream));
-                started.and(finished)
-            });
-            (self.calls.cuCtxPopCurrent_v2)(&mut 0);
-            outcome
-        }
-    }
-
-    unsafe fn start(
-        &self,
-        direction: Direction,
-        &Copy { host, device }: &Copy,
-        stream: usize,
-    ) -> c_int {
-        let (start, width, height) = (device.start, device.length, device.count);
-        let here =
-            Copy2dOperand { memory_type: HOST, host, pitch: width, ..Copy2dOperand::default() };
-        let there = Copy2dOperand {
-            memory_type: DEVICE,
-            device: start,
-            pitch: device.stride as usize,
-            ..Copy2dOperand::default()
-        };
-        // SAFETY: passed on.
-        unsafe {
-            let rows = |from, to| {
-                (self.calls.cuMemcpy2DAsync_v2)(&Copy2d { from, to, width, height }, stream)
-            };
-            match (direction, height) {
-                (Direction::Put, 1) => {
-                    (self.calls.cuMemcpyHtoDAsync_v2)(start, host, width, stream)
-                }
-                (Direction::Get, 1) => {
-                    (self.calls.cuMemcpyDtoHAsync_v2)(host, start, width, stream)
-                }
-                (Direction::Put, _) => rows(here, there),
-                (Direction::Get, _) => rows(there, here),
-            }
-        }
     }
 }

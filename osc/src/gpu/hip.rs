@@ -94,53 +94,35 @@ impl GpuRuntime for Hip {
         })
     }
 
-    unsafe fn copy(&self, memory: &Attributes, direction: Direction, copies: &[Copy]) -> Result {
+    fn enter(&self, memory: &Attributes, work: &dyn Fn() -> Result) -> Result {
         let mut former = 0;
-        // SAFETY: the output is writable; the rest is passed on. The wait outlasts the copies, also if
-        // one fails.
+        // SAFETY: the output is writable, and the other calls take no pointer.
         unsafe {
             checked("hipGetDevice", (self.calls.hipGetDevice)(&mut former))?;
             checked("hipSetDevice", (self.calls.hipSetDevice)(memory.device))?;
-            let outcome = self.capture.avoid(|stream| {
-                let started = copies.iter().try_for_each(|it| {
-                    checked("hipMemcpyAsync", self.start(direction, it, stream))
-                });
-                let finished =
-                    checked("hipStreamSynchronize", (self.calls.hipStreamSynchronize)(stream));
-                started.and(finished)
-            });
-            (self.calls.hipSetDevice)(former);
-            outcome
+            (work(), (self.calls.hipSetDevice)(former)).0
         }
     }
-}
 
-impl Hip {
-    unsafe fn start(
-        &self,
-        direction: Direction,
-        &Copy { host, device }: &Copy,
-        stream: usize,
-    ) -> c_int {
+    fn on_stream(&self, work: &dyn Fn(usize) -> Result) -> Result {
+        // SAFETY: the stream is live.
+        let wait = |stream| unsafe { (self.calls.hipStreamSynchronize)(stream) };
+        self.capture.avoid(|stream| work(stream).and(checked("hipStreamSynchronize", wait(stream))))
+    }
+
+    unsafe fn start(&self, direction: Direction, copy: &Copy, stream: usize) -> Result {
+        let (Calls { hipMemcpyAsync: one, hipMemcpy2DAsync: many, .. }, &Copy { host, device }) =
+            (&self.calls, copy);
         let (here, there) = ((host, device.length), (device.start, device.stride as usize));
         let ((to, to_pitch), (from, from_pitch)) =
             if direction == Direction::Put { (there, here) } else { (here, there) };
         let width = device.length;
-        // SAFETY: passed on.
-        unsafe {
+        // SAFETY: both sides stay valid until the stream has been waited for.
+        checked("hipMemcpyAsync", unsafe {
             match device.count {
-                1 => (self.calls.hipMemcpyAsync)(to, from, width, ANY_DIRECTION, stream),
-                rows => (self.calls.hipMemcpy2DAsync)(
-                    to,
-                    to_pitch,
-                    from,
-                    from_pitch,
-                    width,
-                    rows,
-                    ANY_DIRECTION,
-                    stream,
-                ),
+                1 => one(to, from, width, ANY_DIRECTION, stream),
+                rows => many(to, to_pitch, from, from_pitch, width, rows, ANY_DIRECTION, stream),
             }
-        }
+        })
     }
 }

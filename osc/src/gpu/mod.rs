@@ -9,7 +9,7 @@ mod hip;
 mod libraries;
 mod runtime;
 
-pub use copy::{apply, gather, has_device_buffer, may_hold, scatter};
+pub use copy::{apply, has_device_buffer, may_hold, transfer};
 pub use libraries::{is_loaded, on_library_loaded, watch};
 pub use runtime::PIECE;
 

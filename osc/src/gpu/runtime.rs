@@ -21,12 +21,17 @@ pub trait GpuRuntime {
     /// `None` for the host's memory. This neither starts the runtime nor needs a context.
     fn describe(&self, address: usize) -> Option<Attributes>;
 
-    /// Puts to the device or gets from it, on any thread, and returns when that is done. The thread's
-    /// context or device is then as before.
+    /// Runs `work` with that memory's context or device as the thread's, which is then as before.
+    fn enter(&self, memory: &Attributes, work: &dyn Fn() -> Result) -> Result;
+
+    /// Gives `work` a stream of the current device, and waits for that also if `work` fails.
+    fn on_stream(&self, work: &dyn Fn(usize) -> Result) -> Result;
+
+    /// Starts a put to the device, or a get from it.
     ///
     /// # Safety
-    /// The copies must be valid on both sides, and lie in the memory that `memory` describes.
-    unsafe fn copy(&self, memory: &Attributes, direction: Direction, copies: &[Copy]) -> Result;
+    /// The copy must stay valid on both sides until the stream has been waited for.
+    unsafe fn start(&self, direction: Direction, copy: &Copy, stream: usize) -> Result;
 }
 
 #[derive(Default)]

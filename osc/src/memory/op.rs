@@ -187,7 +187,7 @@ impl<T: Place, B: Place> Op<T, B> {
             // Nothing says where the elements of a record end.
             let piece = match bytes - done {
                 rest if rest <= ATOMIC_PIECE || self.record.is_some() => rest,
-                _ => reduction.element.round_down(ATOMIC_PIECE),
+                _ => ATOMIC_PIECE - ATOMIC_PIECE % reduction.size(),
             };
             let span = first.map_or(self.span.clone(), |first| first + done..first + done + piece);
             let Some(_held) = lock(span) else { return false };

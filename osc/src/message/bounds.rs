@@ -1,80 +1,64 @@
 //! Which offsets of one rank's part of a window are in range.
 
-use crate::gpu;
 use crate::memory::layout::{Run, Runs};
 use crate::shared::Regions;
 use parking_lot::{RwLock, RwLockReadGuard};
 use std::cell::Cell;
 use std::ops::Range;
 
-pub enum Bounds {
-    Fixed {
-        base: usize,
-        size: usize,
-    },
-    /// A dynamic window, whose offsets are addresses.
-    Attached(Box<RwLock<Regions>>),
+#[derive(Default)]
+pub struct Bounds {
+    /// The address of offset zero.
+    pub base: usize,
+    pub size: usize,
+    /// Those of a dynamic window, whose base and size are zero.
+    pub regions: Option<Box<RwLock<Regions>>>,
 }
 
 /// The bounds at one moment. Nothing is detached while it lives.
-pub enum View<'a> {
-    Fixed {
-        base: usize,
-        size: usize,
-    },
-    /// With the region of the last access, where the next mostly is too.
-    Attached(RwLockReadGuard<'a, Regions>, Cell<(usize, usize)>),
+pub struct View<'a> {
+    pub base: usize,
+    regions: Option<RwLockReadGuard<'a, Regions>>,
+    /// The whole window, or the region of the last access, where the next mostly is too.
+    last: Cell<(usize, usize)>,
 }
 
 impl Bounds {
+    pub fn attached(regions: Regions) -> Self {
+        Self { base: 0, size: 0, regions: Some(Box::new(regions.into())) }
+    }
+
     pub fn view(&self) -> View<'_> {
-        match self {
-            &Self::Fixed { base, size } => View::Fixed { base, size },
-            Self::Attached(regions) => View::Attached(regions.read(), Cell::default()),
-        }
+        let regions = self.regions.as_ref().map(|regions| regions.read());
+        View { base: self.base, regions, last: (0, self.size).into() }
     }
 }
 
 impl View<'_> {
-    /// The address of offset zero.
-    pub fn base(&self) -> usize {
-        match self {
-            Self::Fixed { base, .. } => *base,
-            Self::Attached(..) => 0,
-        }
-    }
-
-    /// The offsets around `offset` that one remote key may cover. Memory on a GPU gets none.
+    /// The window, or a region, that holds `offset`.
+    #[inline(always)]
     pub fn part_at(&self, offset: usize) -> Option<Range<usize>> {
-        match self {
-            _ if gpu::holds(self.base().wrapping_add(offset)) => None,
-            Self::Fixed { size, .. } => (offset < *size).then_some(0..*size),
-            Self::Attached(regions, _) => regions.find(offset),
+        if !(self.last.get().0..self.last.get().1).contains(&offset) {
+            let region = self.regions.as_ref()?.find(offset)?;
+            self.last.set((region.start, region.end));
         }
+        Some(self.last.get().0..self.last.get().1)
     }
 
     /// Whether any byte of `span` is attached.
     pub fn touches(&self, span: &Range<usize>) -> bool {
-        matches!(self, Self::Attached(regions, _) if regions.touches(span))
+        self.regions.as_ref().is_some_and(|regions| regions.touches(span))
     }
 
     /// Whether the window holds all of `span`.
     #[inline(always)]
     pub fn holds(&self, span: &Range<usize>) -> bool {
-        match self {
-            Self::Fixed { size, .. } => span.end <= *size,
-            Self::Attached(regions, last) => {
-                let mut next = span.start;
-                while next < span.end {
-                    if !(last.get().0..last.get().1).contains(&next) {
-                        let Some(region) = regions.find(next) else { return false };
-                        last.set((region.start, region.end));
-                    }
-                    next = last.get().1;
-                }
-                true
-            }
+        let mut next = span.start;
+        while next < span.end {
+            let Some(part) = self.part_at(next) else { return false };
+            next = part.end;
         }
+        true
     }
 
     /// The gaps between its blocks need not be in range.

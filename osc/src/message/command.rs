@@ -40,7 +40,7 @@ pub enum Command<'a> {
     Note(&'a [u8]),
     /// Fetches nothing but a reply, which shows that the earlier requests have been served.
     Ping,
-    /// Fetches the target's `RankStatus` towards that rank.
+    /// Fetches the target's `RankStatus` towards that rank, if it watches waits.
     Inspect(usize),
 }
 

@@ -20,11 +20,11 @@ fn locate(
     action: Action,
     bytes: usize,
 ) -> Option<*mut u8> {
-    let span = header.offset..header.offset.checked_add(bytes)?;
+    let span = header.offset..header.offset.checked_add(bytes).filter(|_| bytes > 0)?;
     let is_fit =
         header == OperationHeader::new(action, header.offset, bytes) && bytes == padded(bytes);
     (is_fit && view.holds(&span) && !window.has_device_memory())
-        .then(|| (view.base() + span.start) as *mut u8)
+        .then(|| (view.base + span.start) as *mut u8)
 }
 
 /// Sends the reply of `length` bytes straight from the window, if the request is one such get.
@@ -35,7 +35,7 @@ pub fn send_get(
     length: usize,
     send: &mut dyn FnMut(&[u8], &[u8]),
 ) -> Option<()> {
-    let (view, bytes) = (window.view(), length.checked_sub(GET_HEAD)?);
+    let (view, bytes) = (window.bounds.view(), length.checked_sub(GET_HEAD)?);
     let header = OperationHeader::read_from_bytes(operations).ok()?;
     let start = locate(window, &view, header, Action::Get, bytes)?;
     // SAFETY: the range is exposed for as long as the view lives.
@@ -45,7 +45,7 @@ pub fn send_get(
 
 /// Receives more of the request straight into the window, if it is one such put.
 pub fn receive_put(window: &TargetWindow, request: &mut dyn Arriving) -> Option<()> {
-    let (view, bytes) = (window.view(), request.length().checked_sub(PUT_HEAD)?);
+    let (view, bytes) = (window.bounds.view(), request.length().checked_sub(PUT_HEAD)?);
     let mut header = OperationHeader::read_from_suffix(request.start().get(..PUT_HEAD)?).ok()?.1;
     let start = locate(window, &view, header, Action::Put, bytes)?;
     // SAFETY: the range is exposed for as long as the view lives.

@@ -14,8 +14,11 @@ pub struct Observers {
     pub listener: OnceLock<Arc<dyn Listener>>,
     /// How many notes it has been given. Relaxed: the listener's own lock orders what the count announces.
     pub served: AtomicU64,
-    pub inspector: OnceLock<Box<dyn Inspector>>,
+    pub inspector: OnceLock<Inspector>,
 }
+
+/// Tells how this rank stands towards another.
+pub type Inspector = Box<dyn Fn(usize) -> RankStatus + Send + Sync>;
 
 /// Packs those offsets of this rank's window, as a get would. Returns false if that would fail.
 pub type ReadWindow<'a> = &'a dyn Fn(EncodedRuns, &mut [u8]) -> bool;
@@ -27,14 +30,6 @@ pub trait Listener: Send + Sync {
     fn on_wait(&self, mpi: InsideMpi);
 }
 
-pub trait Inspector: Send + Sync {
-    /// How this rank stands towards `rank`.
-    fn status(&self, rank: usize) -> RankStatus;
-
-    /// The name that the program has given to the window.
-    fn window_name(&self, mpi: InsideMpi) -> String;
-}
-
 /// A process, and its rank by the launcher.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Waiter {
@@ -42,8 +37,8 @@ pub struct Waiter {
     pub world_rank: u64,
 }
 
-/// The answer to `Command::Inspect`. Zeros claim nothing.
-#[derive(Default, Serialize, Deserialize)]
+/// The answer to `Command::Inspect`, of a rank that gives one.
+#[derive(Serialize, Deserialize)]
 pub struct RankStatus {
     pub barriers: u32,
     pub holds_shared: bool,

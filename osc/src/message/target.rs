@@ -29,7 +29,7 @@ use zerocopy::{FromBytes, IntoBytes};
 /// What one rank offers through a window.
 pub struct TargetWindow {
     pub id: WindowId,
-    bounds: Bounds,
+    pub bounds: Bounds,
     pub control: Control,
     pub rank: usize,
     ranks: usize,
@@ -55,8 +55,7 @@ impl TargetWindow {
         providers: Arc<Providers>,
     ) -> Self {
         let (id, lock_proxy, local_peers, exports, observers) = Default::default();
-        let is_on_device = matches!(bounds, Bounds::Fixed { base, size: 1.. } if gpu::holds(base));
-        let has_device_memory = is_on_device.into();
+        let has_device_memory = (bounds.size > 0 && gpu::holds(bounds.base)).into();
         Self {
             id,
             bounds,
@@ -72,12 +71,8 @@ impl TargetWindow {
         }
     }
 
-    pub fn view(&self) -> View<'_> {
-        self.bounds.view()
-    }
-
     pub fn is_dynamic(&self) -> bool {
-        matches!(self.bounds, Bounds::Attached(_))
+        self.bounds.regions.is_some()
     }
 
     /// Whether any of its memory is, or has been, on a GPU.
@@ -91,7 +86,7 @@ impl TargetWindow {
     /// # Safety
     /// The memory must stay valid until it is detached, and its keys are revoked.
     pub unsafe fn attach(&self, base: usize, size: usize, is_exported: bool) -> Result {
-        let Bounds::Attached(regions) = &self.bounds else { return Err(not_dynamic()) };
+        let regions = self.bounds.regions.as_ref().ok_or_else(not_dynamic)?;
         let end = base.checked_add(size).filter(|_| size <= isize::MAX as usize);
         let end = end.ok_or_else(|| error!(Size, "cannot attach {} bytes", size as isize))?;
         let (is_on_host, provider) = (!gpu::holds(base), &*self.providers.local);
@@ -107,8 +102,7 @@ impl TargetWindow {
     }
 
     pub fn detach(&self, base: usize) -> Result<Range<usize>> {
-        let Bounds::Attached(regions) = &self.bounds else { return Err(not_dynamic()) };
-        regions.write().detach(base)
+        self.bounds.regions.as_ref().ok_or_else(not_dynamic)?.write().detach(base)
     }
 
     /// Applies `operations`, fills `results`, and records the first failure in `outcome`. An operation
@@ -121,7 +115,7 @@ impl TargetWindow {
         mut results: &mut [u8],
         outcome: &mut ReplyHeader,
     ) {
-        let view = self.view();
+        let view = self.bounds.view();
         while !operations.is_empty() {
             let Some((rest, written)) = self.serve_one(from, &view, operations, results, outcome)
             else {
@@ -185,30 +179,27 @@ impl TargetWindow {
             }
             None => view.covered_span(target.runs(0, bytes)),
         };
-        let Some(span) = span else {
-            return Some(Status::OutOfRange);
-        };
+        let Some(span) = span else { return Some(Status::OutOfRange) };
         let op = Op { action, bytes, target, span, record, operand, compare, result };
-        if self.has_device_memory() {
-            // SAFETY: as below.
-            let outcome = unsafe { self.apply_on_device(op) };
-            return Some(
-                outcome.inspect_err(Error::print).map_or(Status::DeviceFailed, |()| Status::Done),
-            );
-        }
         // SAFETY: the runs add up to `bytes`, and lie in memory that the user has exposed. The operand
         // and the result are separate parts of the request and the reply.
-        unsafe { op.apply(view.base(), |span| Some(self.control.stripes.lock(span))) };
-        Some(Status::Done)
+        let outcome = unsafe { self.apply_checked(&op) }.inspect_err(Error::print);
+        Some(outcome.map_or(Status::DeviceFailed, |()| Status::Done))
     }
 
     /// # Safety
-    /// As for [`gpu::apply`].
-    #[cold]
-    pub unsafe fn apply_on_device(&self, op: Op<impl Place, impl Place>) -> Result {
-        let base = if let Bounds::Fixed { base, .. } = self.bounds { base } else { 0 };
-        // SAFETY: passed on.
-        unsafe { gpu::apply(&op, base, |span| self.control.stripes.lock(span)) }
+    /// The operation must be in range, and its buffers be the host's and as [`Op::apply`] needs them.
+    #[inline(always)]
+    pub unsafe fn apply_checked(&self, op: &Op<impl Place, impl Place>) -> Result {
+        let (base, lock) = (self.bounds.base, |span| Some(self.control.stripes.lock(span)));
+        // SAFETY: what is in range is exposed, on the host or on a GPU.
+        unsafe {
+            match self.has_device_memory() {
+                true => return gpu::apply(&op.clone(), base, lock),
+                false => op.apply(base, lock),
+            }
+        };
+        Ok(())
     }
 
     /// The same as [`Self::serve_one`]. A command is carried out only if its answer has room.
@@ -244,9 +235,11 @@ impl TargetWindow {
                 let provider = self.providers.remote.get().filter(|it| it.rma_domain().is_ok());
                 // SAFETY: a detach, which waits for the view, revokes the key; freeing the window clears it.
                 let grant = |(provider, part)| unsafe {
-                    self.exports.grant(provider, rank, view.base(), part, offset)
+                    self.exports.grant(provider, rank, view.base, part, offset)
                 };
-                answer(room, provider.zip(view.part_at(offset)).map(grant).unwrap_or_default());
+                // Memory on a GPU gets no key.
+                let part = view.part_at(offset).filter(|_| !gpu::holds(view.base + offset));
+                answer(room, provider.zip(part).map(grant).unwrap_or_default());
             }
             Command::RequestLockKey => {
                 answer(room, self.exports.lock_word.lock().as_ref().map_or(Key::NONE, |it| it.key))
@@ -273,10 +266,9 @@ impl TargetWindow {
                 self.observers.served.fetch_add(1, Relaxed);
             }
             Command::Ping => {}
-            Command::Inspect(rank) => answer(
-                room,
-                self.observers.inspector.get().map(|it| it.status(rank)).unwrap_or_default(),
-            ),
+            Command::Inspect(rank) => {
+                answer(room, self.observers.inspector.get().map(|it| it(rank)))
+            }
         }
         Some((operations, written))
     }
@@ -315,7 +307,7 @@ fn check_shape<T: Place>(action: Action, bytes: usize, target: T) -> Option<()> 
 }
 
 fn copy_chunk(view: &View, from: Sender, offer: &SplitOffer, chunk: Range<usize>) -> bool {
-    let (own, theirs) = (view.base().wrapping_add(offer.offset), offer.origin);
+    let (own, theirs) = (view.base.wrapping_add(offer.offset), offer.origin);
     let [own, theirs] = [own, theirs].map(|start| start.wrapping_add(chunk.start));
     let memory = from.memory.filter(|_| view.covers(Run::contiguous(offer.offset, offer.bytes)));
     let direction = if offer.direction == Direction::Put { Direction::Get } else { Direction::Put };

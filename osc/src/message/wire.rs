@@ -68,7 +68,7 @@ impl ReplyHeader {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::FromRepr)]
 pub enum Status {
     /// So that a reply of zeros claims nothing.
     Malformed = 0,
@@ -77,13 +77,6 @@ pub enum Status {
     NoSuchWindow = 3,
     /// The runtime could not copy to or from the GPU.
     DeviceFailed = 4,
-}
-
-impl Status {
-    pub fn decode(code: u64) -> Self {
-        let known = [Self::Done, Self::OutOfRange, Self::NoSuchWindow, Self::DeviceFailed];
-        known.into_iter().find(|&status| status as u64 == code).unwrap_or(Self::Malformed)
-    }
 }
 
 impl OperationHeader {

@@ -92,7 +92,7 @@ impl<'a, P: Place> CheckedOp<'a, P> {
         let (Self { mpi, op, .. }, peer) = (self, self.peer());
         match peer.path {
             Path::Mapped => return Ok(Choice::Mapped(peer.base, None)),
-            Path::Own => return self.check_attached().map(|()| Choice::Own),
+            Path::Own => return Ok(Choice::Own),
             _ => {}
         }
         let has_keys = peer.control.as_ref().is_some_and(|it| it.regions.has_keys());
@@ -115,14 +115,10 @@ impl<'a, P: Place> CheckedOp<'a, P> {
 
     #[inline(always)]
     fn issue_whole(self) -> Result<Path> {
-        let Self { mpi, peers, op, .. } = self;
+        let Self { mpi, op, .. } = self;
         match self.choose()? {
             Choice::Mapped(base, _imports) => return self.apply(base).map(|()| Path::Mapped),
-            Choice::Own if peers.window.has_device_memory() => {
-                // SAFETY: the target is attached, and the buffers are the host's.
-                return unsafe { peers.window.apply_on_device(op.clone()) }.map(|()| Path::Own);
-            }
-            Choice::Own => return self.apply(0).map(|()| Path::Own),
+            Choice::Own => return self.apply_to_own().map(|()| Path::Own),
             // The kernel may refuse this memory.
             Choice::Copy if self.copy()? => return Ok(Path::Copy),
             Choice::Rma(ranges) => return Ok(self.issue_by_rma(&ranges)),
@@ -154,6 +150,13 @@ impl<'a, P: Place> CheckedOp<'a, P> {
         Ok(())
     }
 
+    #[inline(never)]
+    fn apply_to_own(self) -> Result {
+        self.check_attached()?;
+        // SAFETY: the target is in range, and the buffers are the host's.
+        unsafe { self.peers.window.apply_checked(self.op) }
+    }
+
     /// In a dynamic window, makes sure that the whole target is in range, before anything is written.
     #[inline(never)]
     fn check_attached(self) -> Result {
@@ -162,7 +165,7 @@ impl<'a, P: Place> CheckedOp<'a, P> {
             (|| op.target.runs(0, op.bytes), Run::contiguous(op.span.start, op.span.len()));
         let is_attached = match self.peer().path {
             _ if !window.is_dynamic() => true,
-            Path::Own => Some(window.view())
+            Path::Own => Some(window.bounds.view())
                 .is_some_and(|it| it.holds(&op.span) || it.covered_span(runs()).is_some()),
             _ if self.origin().finds_attached(mpi, &op.span) => true,
             _ => self.is_in_range(once(whole))? || self.is_in_range(runs())?,

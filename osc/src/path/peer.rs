@@ -1,9 +1,10 @@
 //! What a window knows about one of its ranks.
 
-use crate::epoch::HoldCell;
+use crate::epoch::Hold;
 use crate::message::{Origin, WindowId};
 use crate::runtime::ProgressBudget;
 use crate::shared::Control;
+use atomic::Atomic;
 use ferry_transport::api::Mapping;
 use once_cell::race::OnceBox;
 use std::sync::Arc;
@@ -40,7 +41,7 @@ pub struct Peer {
     pub control: Option<Control>,
     /// How the peer names its part of the window.
     pub window: WindowId,
-    pub hold: HoldCell,
+    pub hold: Atomic<Hold>,
     pub budget: ProgressBudget,
     /// The parity of the peer's posts that access epochs have used. Relaxed: those follow one another.
     pub posts_used: AtomicBool,

@@ -5,7 +5,7 @@ use crate::epoch::Hold;
 use crate::message::{Command, Dispatcher, LocalPeer, Origin, OriginApply, TargetWindow, WindowId};
 use crate::runtime::{PeerTable, transport_error};
 use crate::shared::Control;
-use ferry_ffi::{Flavor, InsideMpi, Result};
+use ferry_ffi::{Flavor, InsideMpi, Result, WinRef};
 use ferry_transport::api::{Import, Key, Link, Mapping};
 use ferry_transport::memory::registration::KnownMemory;
 use ferry_transport::memory::{SMALL, announce_freed};
@@ -14,7 +14,8 @@ use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 /// Where the ranks' memory is.
@@ -60,6 +61,8 @@ pub struct Peers {
     /// This rank's own part.
     pub window: Arc<TargetWindow>,
     pub dispatcher: Arc<Dispatcher>,
+    /// Open MPI's, for its name.
+    pub win: Option<WinRef>,
     pub placement: Placement,
     pub nic: NicUse,
     /// Whether the program may know where the others' memory is mapped. Relaxed: the user orders
@@ -98,6 +101,7 @@ impl Peers {
             rank: own,
             window,
             dispatcher,
+            win: None,
             placement,
             nic,
             are_exposed,
@@ -263,7 +267,7 @@ impl Peers {
         let answers = Origin::ask_all(mpi, &origins, command);
         for (origin, answer) in origins.iter().zip(&answers) {
             // The program's own operations on a lost rank must still fail its unlock.
-            if answer.is_err() && self[origin.rank].hold.get() < Hold::Started {
+            if answer.is_err() && self[origin.rank].hold.load(Relaxed) < Hold::Started {
                 origin.discard_if_lost(mpi);
             }
         }
@@ -273,7 +277,7 @@ impl Peers {
     /// Kills the keys to bytes that have been attached anew, or else are no longer attached, once no rank
     /// would use them again.
     pub fn revoke_keys(&self, mpi: InsideMpi, bytes: &Range<usize>, are_detached: bool) {
-        let (exports, view) = (&self.window.exports, self.window.view());
+        let (exports, view) = (&self.window.exports, self.window.bounds.view());
         let revoked = exports.revoke(bytes, |span| are_detached && view.holds(span));
         drop(view);
         for (chunk, &rank) in
@@ -286,7 +290,7 @@ impl Peers {
                 origin.drain(mpi).unwrap_or_else(|_| origin.discard_if_lost(mpi));
             }
         }
-        exports.retire(revoked, |span| self.window.view().touches(span));
+        exports.retire(revoked, |span| self.window.bounds.view().touches(span));
     }
 }
 

@@ -7,6 +7,7 @@ use crate::memory::layout::{EncodedRuns, Place, Run, RunList};
 use crate::memory::{Action, Op};
 use crate::message::Cut;
 use ferry_ffi::{FlushScope, Result};
+use ferry_transport::api::Direction::{Get, Put};
 
 impl<P: Place> CheckedOp<'_, P> {
     #[inline(never)]
@@ -20,7 +21,7 @@ impl<P: Place> CheckedOp<'_, P> {
         let (mut operands, mut results) = (room(action.has_operand()), room(action.fetches()));
         let mut compare = room(matches!(action, Action::CompareAndSwap));
         // SAFETY: a compare-and-swap has a value to compare, and for any other this reads nothing.
-        unsafe { gpu::gather(&mut compare, &mut op.compare.cursor(0, bytes)) }?;
+        unsafe { gpu::transfer(Get, &mut compare, &mut op.compare.cursor(0, bytes)) }?;
         let (mut left, mut path) = (bytes, self.peer().path);
         while left > 0 {
             let (runs, length) = cut.next_piece(&mut target, left);
@@ -31,25 +32,25 @@ impl<P: Place> CheckedOp<'_, P> {
             let runs = RunList::from_iter(EncodedRuns::new(runs.as_bytes()));
             let rooms = [operands.as_mut_ptr(), results.as_mut_ptr()]
                 .map(|it| [Run::contiguous(it as usize, length)]);
-            let piece = &Op {
-                record,
-                compare: compare.as_ptr() as usize,
-                ..Op::of_runs(action, &runs, &rooms)
-            };
+            let mut piece = Op::of_runs(action, &runs, &rooms);
+            (piece.record, piece.compare) = (record, compare.as_ptr() as usize);
             // SAFETY: the operand is readable, on the host or on a GPU.
-            unsafe { gpu::gather(operands.get_mut(..length).unwrap_or_default(), &mut operand) }?;
-            let issued = CheckedOp { mpi, peers, rank, op: piece }.issue_from_host();
+            unsafe { gpu::transfer(Get, front(&mut operands, length), &mut operand) }?;
+            let issued = CheckedOp { mpi, peers, rank, op: &piece }.issue_from_host();
             // Nothing may use the rooms after this, also if a failure has left a part of it under way.
-            let completed = self
-                .peer()
-                .origin
-                .get()
-                .map_or(Ok(()), |it| it.wait(mpi, it.send(mpi, FlushScope::Origin)));
+            let origin = self.peer().origin.get();
+            let completed =
+                origin.map_or(Ok(()), |it| it.wait(mpi, it.send(mpi, FlushScope::Origin)));
             path = issued.and_then(|path| completed.map(|()| path))?;
             // SAFETY: the result is writable, likewise.
-            unsafe { gpu::scatter(results.get(..length).unwrap_or_default(), &mut result) }?;
+            unsafe { gpu::transfer(Put, front(&mut results, length), &mut result) }?;
             left -= length;
         }
         Ok(path)
     }
+}
+
+/// A room that is not used has no bytes.
+fn front(room: &mut [u8], length: usize) -> &mut [u8] {
+    room.get_mut(..length).unwrap_or_default()
 }

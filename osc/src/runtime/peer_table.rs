@@ -31,8 +31,8 @@ pub struct PeerTable {
     pub transports: Transports,
     /// The way through the NIC to each rank in `mapped`, if all ranks can use atomics on one fabric.
     pub loopbacks: Vec<Arc<dyn Link>>,
-    /// The first rank that does without its RDMA device, since a `fork` would corrupt pinned memory.
-    pub fork_unsafe_rank: Option<usize>,
+    /// Whether a rank does without its RDMA device, since a `fork` would corrupt pinned memory.
+    pub is_fork_unsafe: bool,
     /// Whether it is for shared windows, which map their memory whatever the transports are.
     pub(super) is_for_sharing: bool,
     mapped_arenas: Mutex<MappedArenas>,
@@ -178,7 +178,7 @@ impl PeerTable {
             local_groups: group(&groups),
             transports,
             loopbacks,
-            fork_unsafe_rank: all.iter().position(|it| it.remote.is_fork_unsafe != 0),
+            is_fork_unsafe: all.iter().any(|it| it.remote.is_fork_unsafe != 0),
             ..Self::default()
         })
     }

@@ -110,7 +110,7 @@ impl ActiveState {
         }
         for peer in targets.iter().map(|rank| &peers[rank]) {
             peer.posts_used.store(!peer.posts_used.load(Relaxed), Relaxed);
-            peer.hold.set(Hold::Started);
+            peer.hold.store(Hold::Started, Relaxed);
         }
         self.0.lock(mpi).targets = targets;
         Ok(())
@@ -120,7 +120,7 @@ impl ActiveState {
     pub fn complete(&self, mpi: InsideMpi, peers: &Peers) -> Result {
         let targets = std::mem::take(&mut self.0.lock(mpi).targets);
         let sent = targets.iter().filter_map(|rank| {
-            peers[rank].hold.set(Hold::Nothing);
+            peers[rank].hold.store(Hold::Nothing, Relaxed);
             peers[rank].origin.get().inspect(|origin| origin.note_flush());
             let is_needed = |it: &&Arc<Origin>| peers[rank].control.is_none() || !it.is_idle();
             let Some(origin) = peers[rank].origin.get().filter(is_needed) else {

@@ -2,7 +2,6 @@
 
 use super::gates::command_gates;
 use super::gating::Locks;
-use super::lock_history;
 use super::stall::Stall;
 use crate::epoch::Epochs;
 use crate::message::{Command, LocalPeer, LockReply};
@@ -15,10 +14,18 @@ use crate::wait::{self, Spinner};
 use ferry_ffi::{Error, FlushScope, InsideMpi, LockKind, Result, error};
 use ferry_transport::api::Atomic;
 use std::iter::once;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 /// The word of a NIC lock does not say who holds it, so after this long every rank is looked for.
 const FIRST_SEARCH: Duration = Duration::from_secs(1);
+
+/// What this process has used. A new window's gates start on the side of `MPI_Win_lock_all`, unless its ranks
+/// have only ever taken exclusive locks. So a program that keeps to either turns no gate, but for its windows
+/// before its first exclusive lock. Relaxed: the ranks act only on the copies that they exchange.
+pub static HAS_LOCKED_ONE: AtomicBool = AtomicBool::new(false);
+pub static HAS_LOCKED_ALL: AtomicBool = AtomicBool::new(false);
 
 #[derive(Clone, Copy)]
 pub struct WindowLocks<'a> {
@@ -83,7 +90,7 @@ impl Locks for WindowLocks<'_> {
         target: Option<usize>,
     ) -> Vec<Option<GateAnswer>> {
         if command == GateCommand::Turn(self.epochs.exclusive_side) {
-            lock_history::note(lock_history::EXCLUSIVE);
+            HAS_LOCKED_ONE.store(true, Relaxed);
         }
         command_gates(self.mpi, self.peers, self.gate(), hosts, command, target)
     }

@@ -3,12 +3,11 @@
 mod active;
 mod gates;
 pub mod gating;
-pub mod lock_history;
 mod locks;
 mod stall;
 mod status;
 
 pub use active::ActiveState;
-pub use locks::WindowLocks;
+pub use locks::{HAS_LOCKED_ALL, HAS_LOCKED_ONE, WindowLocks};
 pub use stall::{Awaited, Stall};
 pub use status::{watch_waits, window_title};

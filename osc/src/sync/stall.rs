@@ -8,7 +8,7 @@ use super::status;
 use crate::message::Command;
 use crate::message::observer::{RankStatus, Waiter};
 use crate::path::Peers;
-use ferry_ffi::{InsideMpi, LockKind, Ranks, say};
+use ferry_ffi::{InsideMpi, LockKind, Ranks, Result, say};
 use std::cell::RefCell;
 use std::iter::once;
 use std::sync::atomic::Ordering::Relaxed;
@@ -105,15 +105,10 @@ impl<'a> Stall<'a> {
         let mut new_connections = 0;
         let can_be_asked = |&rank: &usize| {
             // Without `osc_ferry_verbose`, a rank on this host may serve no messages at all.
-            if peers[rank]
-                .control
-                .as_ref()
-                .is_some_and(|it| !it.own.answers_questions.load(Relaxed))
-            {
-                return false;
-            }
-            peers.table.link(rank).is_some_and(|link| {
-                let is_free = peers[rank].control.is_some() || link.is_connected();
+            let control = peers[rank].control.as_ref();
+            let answers = control.is_none_or(|it| it.own.answers_questions.load(Relaxed));
+            peers.table.link(rank).filter(|_| answers).is_some_and(|link| {
+                let is_free = control.is_some() || link.is_connected();
                 new_connections += usize::from(!is_free);
                 is_free || new_connections <= MOST_NEW_CONNECTIONS
             })
@@ -126,10 +121,11 @@ impl<'a> Stall<'a> {
     /// Returns those of `ranks` that keep this one waiting.
     fn ask(&self, mpi: InsideMpi, peers: &Peers, ranks: &[usize]) -> Vec<(usize, RankStatus)> {
         let about = if let Awaited::Lock { rank, .. } = self.awaited { rank } else { peers.rank };
-        let answers = ranks.iter().zip(peers.ask_all(mpi, ranks, Command::Inspect(about)));
-        answers
-            .filter_map(|(&rank, it)| Some((rank, it.ok().filter(|it| self.is_kept_by(it))?)))
-            .collect()
+        let answers = peers.ask_all::<Option<RankStatus>>(mpi, ranks, Command::Inspect(about));
+        let keeps = |(&rank, it): (_, Result<Option<_>>)| {
+            Some((rank, it.ok()??)).filter(|it| self.is_kept_by(&it.1))
+        };
+        ranks.iter().zip(answers).filter_map(keeps).collect()
     }
 
     fn is_kept_by(&self, status: &RankStatus) -> bool {

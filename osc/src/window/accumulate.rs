@@ -73,10 +73,8 @@ impl Window {
             result = Layout::of(call.result, "result")?;
             element = self.common_element(element, remote, result, op)?;
             if self.matched_bytes(result, remote)? != bytes {
-                return Err(error!(
-                    Type,
-                    "the origin has {bytes} bytes and the target {}", remote.bytes
-                ));
+                let theirs = remote.bytes;
+                return Err(error!(Type, "the origin has {bytes} bytes and the target {theirs}"));
             }
         }
         if bytes == 0 {
@@ -85,15 +83,11 @@ impl Window {
 
         let record = element.is_none().then(|| remote.datatype.size());
         if record.is_some() && !matches!(op, ReduceOp::Replace | ReduceOp::NoOp) {
-            return Err(error!(
-                Type,
-                "MPI_{} needs datatypes built from one predefined type",
-                op.name()
-            ));
+            return Err(error!(Type, "MPI_{op} needs datatypes built from one predefined type"));
         }
         let element = element.unwrap_or_else(Element::byte);
         let reduction = Reduction::new(element, op)
-            .ok_or_else(|| error!(Op, "MPI_{} is not defined on {element} elements", op.name()))?;
+            .ok_or_else(|| error!(Op, "MPI_{op} is not defined on {element} elements"))?;
         let action = Action::accumulate(reduction, call.fetches());
         Ok(Op { record, ..Op::new(action, bytes, (remote, 0..0), operand, result) })
     }

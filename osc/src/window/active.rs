@@ -4,6 +4,7 @@ use super::Window;
 use super::lenient::Mistake;
 use crate::epoch::Epoch;
 use ferry_ffi::{ActiveTarget, Assertions, Group, InsideMpi, Result, error};
+use std::sync::atomic::Ordering::Relaxed;
 
 impl ActiveTarget for Window {
     fn fence(&self, mpi: InsideMpi, assertions: Assertions) -> Result {
@@ -12,30 +13,34 @@ impl ActiveTarget for Window {
             return self.active.fence(mpi, &self.peers, true)?;
         }
         let outcome = self.active.fence(mpi, &self.peers, false);
-        self.epochs.access.set(if assertions.no_succeed() { Epoch::Closed } else { Epoch::Fenced });
+        self.epochs
+            .access
+            .store(if assertions.no_succeed() { Epoch::Closed } else { Epoch::Fenced }, Relaxed);
         outcome?
     }
 
     /// `MPI_MODE_NOCHECK` changes nothing for start and post: the post that it vouches for has then
     /// arrived already, and a program that asserts it on one side only still works.
     fn start(&self, mpi: InsideMpi, targets: &Group, _: Assertions) -> Result {
-        let before = self.epochs.access.get();
+        let before = self.epochs.current();
         if let Err(error) = self.epochs.open(Epoch::Started, "MPI_Win_start") {
             self.leave_fence_epoch(mpi, error)?;
             return self.start(mpi, targets, Assertions::default());
         }
-        self.active.start(mpi, &self.peers, targets).inspect_err(|_| self.epochs.access.set(before))
+        self.active
+            .start(mpi, &self.peers, targets)
+            .inspect_err(|_| self.epochs.access.store(before, Relaxed))
     }
 
     fn complete(&self, mpi: InsideMpi) -> Result {
-        if self.epochs.access.get() != Epoch::Started {
+        if self.epochs.current() != Epoch::Started {
             return self.end_without_beginning(
                 mpi,
                 error!(RmaSync, "MPI_Win_complete without MPI_Win_start"),
             );
         }
         let outcome = self.active.complete(mpi, &self.peers);
-        self.epochs.access.set(Epoch::Closed);
+        self.epochs.access.store(Epoch::Closed, Relaxed);
         outcome
     }
 

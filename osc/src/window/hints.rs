@@ -4,9 +4,9 @@
 //! they say, so it only checks and reports them. A value that is not valid gives way to the default.
 
 use super::Window;
+use crate::path::NicUse;
 use ferry_ffi::{Creation, Flavor, Hinted, Result, Win, has_mpi_4_1};
 use std::ffi::CStr;
-use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 struct Hint {
     key: &'static CStr,
@@ -54,66 +54,33 @@ static ALIGNMENT: Hint = Hint {
 };
 static NIC_ATOMICS: Hint = flag(c"acc_single_intrinsic");
 static NIC_LOCKS: Hint = flag(c"ferry_nic_locks");
+static OTHERS: [&Hint; 6] =
+    [&GRANULARITY, &MEMORY_KINDS, &NONCONTIGUOUS, &ALIGNMENT, &NIC_ATOMICS, &NIC_LOCKS];
 const TRANSPORTS: &CStr = c"ferry_transports";
 
-/// What a rank's hints ask of the NICs. Each is 0 or 1.
-#[derive(Clone, Copy, Default, FromBytes, IntoBytes, Immutable)]
-#[repr(C)]
-pub struct NicHints {
-    pub atomics: u8,
-    pub locks: u8,
-}
-
-impl NicHints {
-    pub fn any(self) -> bool {
-        self.atomics | self.locks != 0
-    }
-
-    pub fn shared_with(self, other: Self) -> Self {
-        Self { atomics: self.atomics & other.atomics, locks: self.locks & other.locks }
-    }
-}
-
 /// The hints that decide how a window is made.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct Hints {
-    pub nic: NicHints,
+    pub nic: NicUse,
+    /// Zero for none.
     pub alignment: usize,
     pub noncontiguous: bool,
 }
 
-impl Default for Hints {
-    fn default() -> Self {
-        Self { nic: NicHints::default(), alignment: 1, noncontiguous: false }
-    }
-}
-
-impl Hint {
-    fn declare<T>(&self, creation: &Creation, read: impl FnOnce(&str) -> T) -> Result<T> {
-        creation.win.declare_hint::<Window, T>(self.key, self.default, read)
-    }
-}
-
 /// Declares the hints that the user may give.
 pub fn declare(creation: &Creation) -> Result<Hints> {
-    STANDARD.iter().try_for_each(|hint| hint.declare(creation, |_| ()))?;
-    if has_mpi_4_1() {
-        GRANULARITY.declare(creation, |_| ())?;
-        if creation.memory_kinds.is_none() {
-            MEMORY_KINDS.declare(creation, |_| ())?;
-        }
+    let declare = |hint: &Hint| creation.win.declare_hint::<Window>(hint.key, hint.default);
+    let of_4_1 = [Some(&GRANULARITY), creation.memory_kinds.is_none().then_some(&MEMORY_KINDS)];
+    for hint in STANDARD.iter().chain(of_4_1.into_iter().flatten().filter(|_| has_mpi_4_1())) {
+        declare(hint)?;
     }
     let mut hints = Hints::default();
     if matches!(creation.flavor, Flavor::Allocate | Flavor::Shared) {
-        hints.alignment = ALIGNMENT.declare(creation, |value| value.parse().unwrap_or(1))?;
+        hints.alignment = declare(&ALIGNMENT)?.parse().unwrap_or(0);
     }
-    if creation.flavor == Flavor::Shared {
-        hints.noncontiguous = NONCONTIGUOUS.declare(creation, |value| value == "true")?;
-    }
-    if creation.has_info {
-        let is_set = |hint: &Hint| hint.declare(creation, |value| u8::from(value == "true"));
-        hints.nic = NicHints { atomics: is_set(&NIC_ATOMICS)?, locks: is_set(&NIC_LOCKS)? };
-    }
+    hints.noncontiguous = creation.flavor == Flavor::Shared && declare(&NONCONTIGUOUS)? == "true";
+    hints.nic.atomics = creation.has_info && declare(&NIC_ATOMICS)? == "true";
+    hints.nic.locks = creation.has_info && declare(&NIC_LOCKS)? == "true";
     Ok(hints)
 }
 
@@ -121,11 +88,11 @@ pub fn declare(creation: &Creation) -> Result<Hints> {
 pub fn declare_outcomes(window: &Window, win: Win) -> Result {
     let (keys, transports) = (window.keys.lock().take(), window.peers.table.transports);
     for hint in [&NIC_ATOMICS, &NIC_LOCKS].into_iter().filter(|_| window.has_nic_hints) {
-        win.declare_hint::<Window, ()>(hint.key, hint.default, |_| ())?;
+        win.declare_hint::<Window>(hint.key, hint.default)?;
     }
     let former = keys.as_ref().and_then(|keys| keys.declared.as_ref()).map(|it| it.0);
     if former != Some(transports) {
-        win.declare_hint::<Window, ()>(TRANSPORTS, transports.names(), |_| ())?;
+        win.declare_hint::<Window>(TRANSPORTS, transports.names())?;
     }
     // A key that was declared twice would pile up.
     if let Some(mut keys) = keys.filter(|_| former.is_none_or(|it| it == transports)) {
@@ -145,15 +112,7 @@ impl Hinted for Window {
             Some(window) if key == NIC_ATOMICS.key => truth(window.peers.nic.atomics),
             Some(window) if key == NIC_LOCKS.key => truth(window.peers.nic.locks),
             _ => {
-                let others = [
-                    &GRANULARITY,
-                    &MEMORY_KINDS,
-                    &NONCONTIGUOUS,
-                    &ALIGNMENT,
-                    &NIC_ATOMICS,
-                    &NIC_LOCKS,
-                ];
-                let hint = STANDARD.iter().chain(others).find(|hint| hint.key == key)?;
+                let hint = STANDARD.iter().chain(OTHERS).find(|hint| hint.key == key)?;
                 (!requested.to_str().is_ok_and(hint.is_valid)).then_some(hint.default)
             }
         }

@@ -12,6 +12,7 @@ use ferry_ffi::{
 };
 use parking_lot::Mutex;
 use std::collections::BTreeSet;
+use std::sync::atomic::Ordering::Relaxed;
 
 /// A kind of mistake.
 pub struct Mistake {
@@ -91,11 +92,11 @@ impl Window {
     /// For a call that finds the epoch of a fence still open, and then tries again.
     #[cold]
     pub(super) fn leave_fence_epoch(&self, mpi: InsideMpi, error: Error) -> Result {
-        if self.epochs.access.get() != Epoch::FenceInUse {
+        if self.epochs.current() != Epoch::FenceInUse {
             return Err(error);
         }
         self.tolerate(Mistake::EPOCH_INSIDE_FENCE, error)?;
-        self.epochs.access.change(Epoch::FenceInUse, Epoch::Closed);
+        self.epochs.change(Epoch::FenceInUse, Epoch::Closed);
         self.peers.flush_all(mpi, FlushScope::Target)
     }
 
@@ -110,7 +111,7 @@ impl Window {
     ) -> Result {
         let peer = self.peer(rank)?;
         let must_exclude = kind == LockKind::Exclusive && !assertions.no_check();
-        match (self.epochs.access.get(), peer.hold.get()) {
+        match (self.epochs.current(), peer.hold.load(Relaxed)) {
             (Epoch::FenceInUse, _) => {
                 self.leave_fence_epoch(mpi, error)?;
                 self.lock(mpi, kind, rank, assertions)
@@ -140,7 +141,7 @@ impl Window {
     ) -> Result {
         let epoch = Epoch::all(assertions);
         let is_writer = self.epochs.control.own.entries.count(self.epochs.exclusive_side) > 0;
-        match self.epochs.access.get() {
+        match self.epochs.current() {
             Epoch::FenceInUse => {
                 self.leave_fence_epoch(mpi, error)?;
                 return self.lock_all(mpi, assertions);
@@ -150,8 +151,8 @@ impl Window {
             _ if is_writer && epoch == Epoch::AllLocked => return Err(error),
             _ => self.tolerate(Mistake::NESTED_LOCK, error)?,
         }
-        if self.epochs.access.get() != Epoch::AllLocked {
-            self.epochs.access.set(epoch);
+        if self.epochs.current() != Epoch::AllLocked {
+            self.epochs.access.store(epoch, Relaxed);
             self.take_all_locks(mpi, epoch);
         }
         Ok(())
@@ -160,13 +161,13 @@ impl Window {
     /// Ends the access epochs that are open at `MPI_Win_free`.
     #[cold]
     pub(super) fn end_access_epochs(&self, mpi: InsideMpi) -> Result {
-        let mut outcome = match self.epochs.access.get() {
+        let mut outcome = match self.epochs.current() {
             Epoch::AllLocked | Epoch::AllUnchecked => self.unlock_all(mpi),
             Epoch::Started => self.complete(mpi),
             _ => Ok(()),
         };
         for (rank, peer) in (0..).zip(self.peers.iter()) {
-            if peer.hold.get() >= Hold::SharedEven {
+            if peer.hold.load(Relaxed) >= Hold::SharedEven {
                 outcome = outcome.and(self.unlock(mpi, rank));
             }
         }

@@ -107,7 +107,7 @@ impl ferry_ffi::Window for Window {
     fn free(&self, mpi: InsideMpi, win: Win) -> Result {
         let mut outcome = Ok(());
         if let Err(error) = self.allow_barrier(mpi, "MPI_Win_free") {
-            let has_started = self.epochs.access.get() == Epoch::Started;
+            let has_started = self.epochs.current() == Epoch::Started;
             self.tolerate(Mistake::FREE_INSIDE_EPOCH.forgiven_if(!has_started), error)?;
             outcome = self.end_access_epochs(mpi);
         }

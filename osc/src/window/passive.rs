@@ -6,10 +6,11 @@ use crate::epoch::{Epoch, Hold};
 use crate::path::{Peer, order_memory};
 use crate::shared::Held;
 use crate::sync::gating::{self, Locks};
-use crate::sync::{Awaited, Stall, WindowLocks, lock_history};
+use crate::sync::{Awaited, HAS_LOCKED_ALL, Stall, WindowLocks};
 use ferry_ffi::{
     Assertions, FlushScope, InsideMpi, LockKind, PROC_NULL, PassiveTarget, Result, error,
 };
+use std::sync::atomic::Ordering::Relaxed;
 
 impl PassiveTarget for Window {
     #[inline(always)]
@@ -56,8 +57,8 @@ impl PassiveTarget for Window {
     }
 
     fn unlock_all(&self, mpi: InsideMpi) -> Result {
-        let epoch = self.epochs.access.get();
-        if epoch < Epoch::AllLocked || !self.epochs.access.change(epoch, Epoch::Closed) {
+        let epoch = self.epochs.current();
+        if epoch < Epoch::AllLocked || !self.epochs.change(epoch, Epoch::Closed) {
             return self.end_without_beginning(
                 mpi,
                 error!(RmaSync, "MPI_Win_unlock_all without MPI_Win_lock_all"),
@@ -158,13 +159,13 @@ impl Window {
             LockKind::Shared => locks.acquire(rank, kind, |_| {}).map(Hold::of),
             LockKind::Exclusive => gating::lock_exclusive(locks, rank).map(|()| Hold::Exclusive),
         };
-        peer.hold.set(hold.inspect_err(|_| self.epochs.end_lock(&peer.hold))?);
+        peer.hold.store(hold.inspect_err(|_| self.epochs.end_lock(&peer.hold))?, Relaxed);
         Ok(())
     }
 
     pub(super) fn take_all_locks(&self, mpi: InsideMpi, epoch: Epoch) {
         if epoch == Epoch::AllLocked {
-            lock_history::note(lock_history::ALL);
+            HAS_LOCKED_ALL.store(true, Relaxed);
             let stall = Stall::new(Awaited::LockAll);
             gating::lock_all(WindowLocks { stall: Some(&stall), ..self.locks(mpi) });
         }

@@ -117,12 +117,12 @@ impl Window {
     }
 
     pub fn has_locked_all(&self) -> bool {
-        self.epochs.access.get() >= Epoch::AllLocked
+        self.epochs.current() >= Epoch::AllLocked
     }
 
     /// Whether `MPI_Win_start` has opened the access epoch.
     pub fn has_started(&self) -> bool {
-        self.epochs.access.get() == Epoch::Started
+        self.epochs.current() == Epoch::Started
     }
 
     /// Whether `MPI_Win_post` has opened an exposure epoch.
@@ -132,7 +132,7 @@ impl Window {
 
     /// Whether the epochs allow `MPI_Win_start`.
     pub fn may_start(&self) -> bool {
-        self.epochs.access.get() <= Epoch::Fenced && !self.epochs.is_any_locked()
+        self.epochs.current() <= Epoch::Fenced && !self.epochs.is_any_locked()
     }
 
     /// Whether the epochs allow `MPI_Win_fence` and `MPI_Win_free`.

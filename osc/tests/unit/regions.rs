@@ -32,7 +32,7 @@ fn published(window: &TargetWindow, address: usize) -> Option<crate::shared::Reg
 #[test]
 fn an_access_may_span_adjacent_regions_but_no_gap() {
     let window = attached(&[(20, 10), (10, 10), (31, 9)]);
-    let view = window.view();
+    let view = window.bounds.view();
     assert!(view.holds(&(10..30)) && view.holds(&(19..21)) && view.holds(&(31..40)));
     for span in [9..11, 29..31, 30..31, 25..35, 40..41, 50..51] {
         assert!(!view.holds(&span), "{span:?}");
@@ -45,9 +45,10 @@ fn an_access_may_span_adjacent_regions_but_no_gap() {
 fn an_access_may_span_thousands_of_regions() {
     let window = attached(&Vec::from_iter((0..12_000).map(|n| (8 + n * 7919 % 12_000 * 32, 32))));
     assert!(
-        window.view().holds(&(8..8 + 12_000 * 32)) && !window.view().holds(&(8..9 + 12_000 * 32))
+        window.bounds.view().holds(&(8..8 + 12_000 * 32))
+            && !window.bounds.view().holds(&(8..9 + 12_000 * 32))
     );
-    assert_eq!(window.view().part_at(100), Some(72..104));
+    assert_eq!(window.bounds.view().part_at(100), Some(72..104));
 }
 
 #[test]
@@ -59,7 +60,7 @@ fn mistakes_are_refused_and_change_nothing() {
     for start in [11, 20, usize::MAX] {
         assert_eq!(window.detach(start).unwrap_err().class(), Class::Base);
     }
-    assert!(window.view().holds(&(10..20)) && !window.view().holds(&(9..10)));
+    assert!(window.bounds.view().holds(&(10..20)) && !window.bounds.view().holds(&(9..10)));
 }
 
 #[test]
@@ -94,7 +95,7 @@ proptest! {
             }
             let is_attached = |byte: usize| plain.iter().any(|it| it.contains(&byte));
             for first in (start % 5..2 * scale).step_by(scale / 24) {
-                let (view, span) = (window.view(), first..first + 5);
+                let (view, span) = (window.bounds.view(), first..first + 5);
                 prop_assert_eq!(view.holds(&span), span.clone().all(is_attached));
                 prop_assert_eq!(view.touches(&span), span.clone().any(is_attached));
                 let found = published(&window, first);
@@ -105,6 +106,6 @@ proptest! {
             }
         }
         plain.iter().for_each(|region| _ = window.detach(region.start).unwrap());
-        prop_assert!(!window.view().touches(&(0..usize::MAX)) && !window.control.regions.has_keys());
+        prop_assert!(!window.bounds.view().touches(&(0..usize::MAX)) && !window.control.regions.has_keys());
     }
 }

@@ -15,23 +15,9 @@ use std::ffi::c_int;
 /// The type of counts and displacement units, which is all that differs between versions 3 and 4 of
 /// the osc interface. A `size_t` count is a negative one that the bindings have not checked if it
 /// exceeds `isize::MAX`.
-pub trait Integer: Copy + From<i32> {
-    fn widen(self) -> isize;
-}
-
-impl Integer for i32 {
-    #[inline(always)]
-    fn widen(self) -> isize {
-        self as isize
-    }
-}
-
-impl Integer for i64 {
-    #[inline(always)]
-    fn widen(self) -> isize {
-        self as isize
-    }
-}
+pub trait Integer: Copy + From<i32> + Into<i64> {}
+impl Integer for i32 {}
+impl Integer for i64 {}
 
 /// Defines the entry points and their table. Each has a body, and perhaps a shortcut that is tried
 /// first. Both see the `Module` and the value after `with`, and the body has an `InsideMpi` too.
@@ -80,12 +66,12 @@ macro_rules! entry_points {
 
 #[inline(always)]
 fn buffer(address: usize, count: impl Integer, datatype: Datatype) -> Buffer {
-    Buffer { address, count: count.widen(), datatype }
+    Buffer { address, count: count.into() as isize, datatype }
 }
 
 #[inline(always)]
 fn target(rank: i32, displacement: isize, count: impl Integer, datatype: Datatype) -> Target {
-    Target { rank, displacement, count: count.widen(), datatype }
+    Target { rank, displacement, count: count.into() as isize, datatype }
 }
 
 /// A call with one buffer.
@@ -95,13 +81,8 @@ fn simple<'a>(kind: CallKind, buffer: Buffer<'a>, target: Target<'a>) -> Call<'a
 }
 
 #[inline(always)]
-fn fetching<'a>(
-    kind: CallKind,
-    origin: Buffer<'a>,
-    result: Buffer<'a>,
-    to: Target<'a>,
-) -> Call<'a> {
-    Call { kind, origin, result, target: to }
+fn fetching<'a>(kind: CallKind, from: Buffer<'a>, result: Buffer<'a>, at: Target<'a>) -> Call<'a> {
+    Call { kind, origin: from, result, target: at }
 }
 
 /// Each method needs the arguments of the user's call, whose buffers MPI has the user keep valid.

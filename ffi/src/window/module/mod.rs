@@ -126,7 +126,7 @@ pub(crate) unsafe fn install<W: Window>(win: Win, window: W, monitor: Option<Mon
 /// `module` must be from [`install`], and no call may reach it any more.
 unsafe fn remove(module: *mut Header) {
     LIVE.lock().remove(&(module as usize));
-    // SAFETY: passed on.
+    // SAFETY: the header has the function for its module, which nothing reaches any more.
     unsafe { ((*module).drop)(module) };
 }
 

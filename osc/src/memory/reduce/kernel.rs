@@ -1,6 +1,6 @@
 //! The operations, and the loops that apply them at any alignment.
 
-use super::number::{Number, Ordered, Pair};
+use super::number::{Number, Pair};
 use crate::memory::layout::Strided;
 use num_traits::PrimInt;
 
@@ -8,9 +8,10 @@ pub trait Combine<T> {
     fn combine(target: T, origin: T) -> T;
 }
 
-pub trait Integer: Ordered + From<bool> + PrimInt {}
-
-impl<T: Ordered + From<bool> + PrimInt> Integer for T {}
+pub trait Ordered: Copy + PartialOrd {}
+impl<T: Copy + PartialOrd> Ordered for T {}
+pub trait Integer: From<bool> + PrimInt {}
+impl<T: From<bool> + PrimInt> Integer for T {}
 
 macro_rules! operations {
     ($($name:ident<$($parameter:ident: $bound:ident),*>($a:ident, $b:ident: $type:ty) => $result:expr;)*) => {$(
@@ -28,22 +29,22 @@ macro_rules! operations {
 operations! {
     Sum<T: Number>(a, b: T) => a.add(b);
     Prod<T: Number>(a, b: T) => a.multiply(b);
-    Max<T: Ordered>(a, b: T) => if a.is_less(b) { b } else { a };
-    Min<T: Ordered>(a, b: T) => if b.is_less(a) { b } else { a };
+    Max<T: Ordered>(a, b: T) => if a < b { b } else { a };
+    Min<T: Ordered>(a, b: T) => if b < a { b } else { a };
     Land<T: Integer>(a, b: T) => (!a.is_zero() & !b.is_zero()).into();
     Lor<T: Integer>(a, b: T) => (!a.is_zero() | !b.is_zero()).into();
     Lxor<T: Integer>(a, b: T) => (!a.is_zero() ^ !b.is_zero()).into();
     Band<T: Integer>(a, b: T) => a & b;
     Bor<T: Integer>(a, b: T) => a | b;
     Bxor<T: Integer>(a, b: T) => a ^ b;
-    MaxLoc<V: Ordered, I: Ordered>(a, b: Pair<V, I>) => best(a, b, a.value.is_less(b.value));
-    MinLoc<V: Ordered, I: Ordered>(a, b: Pair<V, I>) => best(a, b, b.value.is_less(a.value));
+    MaxLoc<V: Ordered, I: Ordered>(a, b: Pair<V, I>) => best(a, b, { a.value } < { b.value });
+    MinLoc<V: Ordered, I: Ordered>(a, b: Pair<V, I>) => best(a, b, { b.value } < { a.value });
 }
 
 /// The lower index wins a tie.
 #[inline(always)]
 fn best<V: Ordered, I: Ordered>(a: Pair<V, I>, b: Pair<V, I>, b_is_better: bool) -> Pair<V, I> {
-    if b_is_better || (a.value.is_equal(b.value) && b.index.is_less(a.index)) { b } else { a }
+    if b_is_better || ({ a.value } == { b.value } && { b.index } < { a.index }) { b } else { a }
 }
 
 type Many = unsafe fn(&Strided);
@@ -52,19 +53,21 @@ type Many = unsafe fn(&Strided);
 #[derive(Clone, Copy)]
 pub struct Kernel {
     pub one: unsafe fn(target: usize, origin: usize),
-    portable: Many,
+    /// For any processor, and for one with AVX2.
+    loops: [Many; 2],
+}
+
+/// AVX-512 is slower: each of its loads from a buffer of `malloc` spans two cache lines.
+fn has_avx2() -> bool {
     #[cfg(target_arch = "x86_64")]
-    avx2: Many,
+    return is_x86_feature_detected!("avx2");
+    #[cfg(not(target_arch = "x86_64"))]
+    false
 }
 
 impl Kernel {
     pub const fn new<T: Copy, C: Combine<T>>() -> Self {
-        Self {
-            one: one::<T, C>,
-            portable: many::<T, C>,
-            #[cfg(target_arch = "x86_64")]
-            avx2: many_avx2::<T, C>,
-        }
+        Self { one: one::<T, C>, loops: [many::<T, C>, many_avx2::<T, C>] }
     }
 
     /// # Safety
@@ -75,32 +78,15 @@ impl Kernel {
         unsafe { self.many()(&Strided::contiguous(target, origin, bytes)) }
     }
 
-    /// The loops that this processor can run, fastest first.
-    fn loops(&self) -> impl Iterator<Item = Many> {
-        [
-            // AVX-512 is slower: each of its loads from a buffer of `malloc` spans two cache lines.
-            #[cfg(target_arch = "x86_64")]
-            is_x86_feature_detected!("avx2").then_some(self.avx2),
-            Some(self.portable),
-        ]
-        .into_iter()
-        .flatten()
-    }
-
     pub fn many(&self) -> Many {
-        self.loops().next().unwrap_or(self.portable)
+        self.loops[usize::from(has_avx2())]
     }
 }
 
 #[inline(always)]
 unsafe fn one<T: Copy, C: Combine<T>>(target: usize, origin: usize) {
+    let (target, origin) = (target as *mut T, origin as *const T);
     // SAFETY: the caller vouches for one element at each address.
-    unsafe { at::<T, C>(target as _, origin as _) }
-}
-
-#[inline(always)]
-unsafe fn at<T: Copy, C: Combine<T>>(target: *mut T, origin: *const T) {
-    // SAFETY: passed on.
     unsafe { target.write_unaligned(C::combine(target.read_unaligned(), origin.read_unaligned())) }
 }
 
@@ -114,7 +100,9 @@ unsafe fn many<T: Copy, C: Combine<T>>(blocks: &Strided) {
                 #[inline(always)]
                 |target, origin| {
                     for index in 0..elements {
-                        at::<T, C>((target as *mut T).add(index), (origin as *const T).add(index));
+                        let (to, from) =
+                            ((target as *mut T).add(index), (origin as *const T).add(index));
+                        to.write_unaligned(C::combine(to.read_unaligned(), from.read_unaligned()));
                     }
                 },
             ),
@@ -122,8 +110,7 @@ unsafe fn many<T: Copy, C: Combine<T>>(blocks: &Strided) {
     }
 }
 
-#[cfg(target_arch = "x86_64")]
-#[target_feature(enable = "avx2")]
+#[cfg_attr(target_arch = "x86_64", target_feature(enable = "avx2"))]
 unsafe fn many_avx2<T: Copy, C: Combine<T>>(blocks: &Strided) {
     // SAFETY: passed on.
     unsafe { many::<T, C>(blocks) }
@@ -140,7 +127,7 @@ mod tests {
         let maximum =
             |pair: &[u8]| u16::from_ne_bytes([pair[0], pair[1]]).max(0x8080).to_ne_bytes();
         let expected: Vec<u8> = origin.chunks_exact(2).flat_map(maximum).collect();
-        for many in Kernel::new::<u16, Max>().loops() {
+        for many in &Kernel::new::<u16, Max>().loops[..=usize::from(has_avx2())] {
             let mut target = vec![0x80_u8; 1001];
             let blocks =
                 Strided::contiguous(target.as_mut_ptr() as usize + 1, origin.as_ptr() as _, 1000);

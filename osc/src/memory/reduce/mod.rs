@@ -129,7 +129,7 @@ impl Reduction {
         let (mut values, mut operands) = ([0_u8; ROOM], [0_u8; ROOM]);
         let (values, operands) = (values.as_mut_ptr() as usize, operands.as_mut_ptr() as usize);
         while bytes > 0 {
-            let piece = bytes.min(self.element.round_down(ROOM));
+            let piece = bytes.min(ROOM - ROOM % self.size());
             let packed = |start| Cursor::contiguous(start, piece);
             // SAFETY: both copies have room for the piece; the rest is passed on.
             unsafe {

@@ -1,18 +1,13 @@
 //! Arithmetic on the values that elements hold.
 
-use rustc_apfloat::Float;
-use rustc_apfloat::ieee;
+use rustc_apfloat::{Float, ieee};
+use std::cmp::Ordering;
 use std::marker::PhantomData;
 use std::ops::Sub;
 
 pub trait Number: Copy {
     fn add(self, other: Self) -> Self;
     fn multiply(self, other: Self) -> Self;
-}
-
-pub trait Ordered: Copy {
-    fn is_less(self, other: Self) -> bool;
-    fn is_equal(self, other: Self) -> bool;
 }
 
 macro_rules! native {
@@ -29,18 +24,7 @@ macro_rules! native {
             }
         }
 
-        impl Ordered for $type {
-            #[inline(always)]
-            fn is_less(self, other: Self) -> bool {
-                self < other
-            }
-
-            #[inline(always)]
-            fn is_equal(self, other: Self) -> bool {
-                self == other
-            }
-        }
-    )*};
+        )*};
 }
 
 native!(i8, i16, i32, i64, i128, u8, u16, u32, u64: Self::wrapping_add, Self::wrapping_mul);
@@ -84,13 +68,15 @@ impl<F: Float, Bits: Storage> Number for Soft<F, Bits> {
     }
 }
 
-impl<F: Float, Bits: Storage> Ordered for Soft<F, Bits> {
-    fn is_less(self, other: Self) -> bool {
-        self.value() < other.value()
-    }
-
-    fn is_equal(self, other: Self) -> bool {
+impl<F: Float, Bits: Storage> PartialEq for Soft<F, Bits> {
+    fn eq(&self, other: &Self) -> bool {
         self.value() == other.value()
+    }
+}
+
+impl<F: Float, Bits: Storage> PartialOrd for Soft<F, Bits> {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        self.value().partial_cmp(&other.value())
     }
 }
 

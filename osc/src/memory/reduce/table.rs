@@ -81,11 +81,6 @@ impl Element {
         self.row().basic.size
     }
 
-    /// The bytes of as many whole elements as fit in `bytes`.
-    pub fn round_down(self, bytes: usize) -> usize {
-        bytes - bytes % self.size()
-    }
-
     pub fn is_pair(self) -> bool {
         self.kernel(ReduceOp::MaxLoc).is_some()
     }

@@ -52,7 +52,7 @@ impl Inbound {
     /// Delivers the data of one reply from `rank`.
     pub fn receive(&mut self, rank: usize, header: &ReplyHeader, mut results: &[u8]) {
         while !results.is_empty() && self.deliver(&mut results).is_some() {}
-        let error = match Status::decode(header.status.into()) {
+        let error = match Status::from_repr(header.status as usize).unwrap_or(Status::Malformed) {
             Status::Done if results.is_empty() => return,
             Status::OutOfRange if results.is_empty() => {
                 out_of_range(rank, header.offset, header.bytes)
@@ -68,7 +68,7 @@ impl Inbound {
         let Fetch { bytes, destination } = self.fetches.pop_front()?;
         let status = u64::read_from_bytes(split_off(results, WORD)?).ok()?;
         let data = split_off(results, padded(bytes))?;
-        if Status::decode(status) == Status::Done {
+        if status == Status::Done as u64 {
             // SAFETY: see `Fetch::new`.
             unsafe { unpack(&data[..bytes], &destination) };
         }

@@ -6,11 +6,15 @@ use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 /// Of those that a host has, the first counts.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::Display, strum::FromRepr)]
+#[repr(u16)]
 pub enum Fabric {
+    #[strum(to_string = "EFA")]
     Efa = 1,
     Slingshot,
+    #[strum(to_string = "Omni-Path")]
     OmniPath,
+    #[strum(to_string = "iWARP")]
     Iwarp,
 }
 
@@ -18,21 +22,6 @@ impl Fabric {
     pub fn of_this_host() -> Option<Self> {
         static FOUND: LazyLock<Option<Fabric>> = LazyLock::new(|| find("/sys/class".as_ref()));
         *FOUND
-    }
-
-    pub fn from_code(code: u8) -> Option<Self> {
-        [Self::Efa, Self::Slingshot, Self::OmniPath, Self::Iwarp]
-            .into_iter()
-            .find(|&it| it as u8 == code)
-    }
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Efa => "EFA",
-            Self::Slingshot => "Slingshot",
-            Self::OmniPath => "Omni-Path",
-            Self::Iwarp => "iWARP",
-        }
     }
 }
 

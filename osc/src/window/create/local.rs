@@ -67,7 +67,7 @@ impl Local {
             runtime.heap.allocate(bytes, alignment, purpose, fit).map_err(transport_error)
         };
         let memory = match block {
-            Some(bytes) => Some(allocate(bytes, alignment, purpose(creation, &runtime)?)?),
+            Some(bytes) => Some(allocate(bytes, alignment.max(1), purpose(creation, &runtime)?)?),
             None => None,
         };
         if memory.as_ref().is_some_and(Block::awaits_advice) {
@@ -93,22 +93,16 @@ impl Local {
         // SAFETY: the block is zeros, aligned and that long.
         let control = unsafe { Control::new(control.address(), Mapping::new(Box::new(control))) };
         let bounds = match flavor {
-            Flavor::Dynamic => Bounds::Attached(Box::new(
-                Regions::new(control.clone(), runtime.heap.clone()).into(),
-            )),
-            Flavor::Create | Flavor::Allocate => Bounds::Fixed { base, size },
+            Flavor::Dynamic => {
+                Bounds::attached(Regions::new(control.clone(), runtime.heap.clone()))
+            }
+            Flavor::Create | Flavor::Allocate => Bounds { base, size, regions: None },
             // Every rank maps a shared window, so no request ever comes.
-            Flavor::Shared => Bounds::Fixed { base: 0, size: 0 },
+            Flavor::Shared => Bounds::default(),
         };
+        let (ranks, providers) = ([creation.comm.rank, ranks], runtime.providers.clone());
         // SAFETY: the memory outlives the window's entry and its exports, which `drop` removes.
-        let window = unsafe {
-            TargetWindow::new(
-                bounds,
-                control,
-                [creation.comm.rank, ranks],
-                runtime.providers.clone(),
-            )
-        };
+        let window = unsafe { TargetWindow::new(bounds, control, ranks, providers) };
         let window = runtime.dispatcher.add_window(window);
         let (is_on_device, unit) = (window.has_device_memory().into(), creation.displacement_unit);
         let part = Part {

@@ -7,6 +7,7 @@
 
 mod explain;
 mod fabric;
+mod flags;
 mod local;
 mod outcome;
 mod placement;
@@ -15,41 +16,41 @@ mod version;
 
 pub use local::Local;
 
-use super::hints::{self, Hints, NicHints};
+use super::hints::{self, Hints};
 use super::{Peers, ReusableKeys, Window};
 use crate::epoch::Epochs;
 use crate::path::{NicUse, Part, Path, Placement};
 use crate::runtime::{PeerTable, Runtime};
 use crate::settings::Checks;
 use crate::shared::MAX_NIC_LOCK_RANKS;
-use crate::sync::{self, lock_history};
+use crate::sync::{self, HAS_LOCKED_ALL, HAS_LOCKED_ONE};
+use fabric::Fabric;
 use ferry_ffi::{Created, Creation, Flavor, Result, WinRef, say, say_once};
 use ferry_transport::api::ProcessId;
 use ferry_transport::memory::Fit;
+use flags::Flags;
 use outcome::{Failure, Outcome};
 use placement::Demand;
 use std::sync::Arc;
-use step_aside::{Reason, StepAsideFlags};
+use std::sync::atomic::Ordering::Relaxed;
+use step_aside::Reason;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 /// What each rank tells the others about its part.
 #[derive(Clone, Copy, Default, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
-pub struct WindowDescriptor {
+struct WindowDescriptor {
     outcome: Outcome,
-    nic: NicHints,
-    /// Whether the guessed table has mapped this rank's blocks before. See [`PeerTable::mapped_as_of`].
-    was_mapped: u16,
-    lock_history: u16,
+    flags: Flags,
+    fabric: u16,
+    padding: u16,
+    /// See [`PeerTable::mapped_as_of`].
     mapped_as_of: u32,
     unmappings: u32,
     guessed_table: u64,
     process: ProcessId,
     part: Part,
     demand: Demand,
-    step_aside: StepAsideFlags,
-    asks_for_races: u8,
-    padding: [u8; 2],
 }
 
 /// Passes the window and the address of this rank's memory to `install`, unless another component gets
@@ -120,9 +121,9 @@ fn build(creation: &Creation) -> Result<(Window, Option<Reason>), Failure> {
 }
 
 /// Returns the address of this rank's memory.
-fn finish(Window { peers, local, flavor, epochs, win, .. }: &Window, creation: &Creation) -> usize {
+fn finish(Window { peers, local, flavor, epochs, .. }: &Window, creation: &Creation) -> usize {
     if local.runtime.settings.is_observed() {
-        sync::watch_waits(peers, epochs, local.runtime.id, *win);
+        sync::watch_waits(peers, epochs);
     }
     if peers.table.uses_network() {
         // Other hosts may ask for the gate and the lock from here on.
@@ -149,21 +150,22 @@ fn attempt(
 
     let own_descriptor = match &local {
         Ok(local) => WindowDescriptor::new(creation, own_nic, local, guess.as_deref()),
-        Err(_) => WindowDescriptor {
-            outcome: Outcome::of(&local, fit, block),
-            ..WindowDescriptor::default()
-        },
+        Err(_) => {
+            WindowDescriptor { outcome: Outcome::of(&local, fit, block), ..Default::default() }
+        }
     };
     let descriptors = version::all_gather(comm, own_descriptor)?;
     let mut local = Outcome::of_all(local, descriptors.iter().map(|it| it.outcome))?;
     let fingerprint = PeerTable::fingerprint(descriptors.iter().map(|it| it.process));
     let known = guess.filter(|_| descriptors.iter().all(|it| it.guessed_table == fingerprint));
-    let nic = descriptors.iter().fold(own_nic, |all, it| all.shared_with(it.nic));
+    let every = descriptors.iter().fold(Flags::all(), |every, it| every & it.flags);
+    let any = Flags::from_iter(descriptors.iter().map(|it| it.flags));
     let unmappings = descriptors.iter().map(|it| it.unmappings).fold(0, u32::wrapping_add);
     // Another thread may unmap an arena from now on. Mapping it again takes only the room so freed.
-    let is_routine = !nic.any()
+    let is_routine = !every.intersects(Flags::NIC_ATOMICS | Flags::NIC_LOCKS)
+        && every.contains(Flags::WAS_MAPPED)
         && known.as_deref().is_some_and(|table| check_demands(table, &descriptors).is_ok())
-        && descriptors.iter().all(|it| it.was_mapped != 0 && it.mapped_as_of == unmappings);
+        && descriptors.iter().all(|it| it.mapped_as_of == unmappings);
 
     let table = known
         .map_or_else(|| PeerTable::form(comm, &local.runtime, is_for_sharing).map(Arc::new), Ok);
@@ -175,19 +177,15 @@ fn attempt(
             local.start_agent()?;
         }
         let parts = Vec::from_iter(descriptors.iter().map(|it| it.part));
-        let has_nics = !table.loopbacks.is_empty();
-        let nic = NicUse {
-            atomics: has_nics && nic.atomics != 0 && parts.iter().all(|it| it.is_on_device == 0),
-            locks: has_nics
-                && nic.locks != 0
-                && parts.len() <= MAX_NIC_LOCK_RANKS
-                && local.add_nic_lock()?,
-        };
+        let asks = |flag| !table.loopbacks.is_empty() && every.contains(flag);
+        let atomics = asks(Flags::NIC_ATOMICS) && !any.contains(Flags::IS_ON_DEVICE);
+        let may_lock = asks(Flags::NIC_LOCKS) && parts.len() <= MAX_NIC_LOCK_RANKS;
+        let nic = NicUse { atomics, locks: may_lock && local.add_nic_lock()? };
         let (window, dispatcher) = (local.window.clone(), local.runtime.dispatcher.clone());
         // SAFETY: each rank has described its own part, and keeps that until the barrier of `MPI_Win_free`.
         unsafe { Peers::new(table, window, dispatcher, (creation.flavor, placement, nic), &parts) }
     });
-    let peers = if is_routine {
+    let mut peers = if is_routine {
         mapped.inspect_err(|error| error.print())?
     } else {
         let outcomes = comm.all_gather(Outcome::of(&mapped, fit, None))?;
@@ -202,20 +200,20 @@ fn attempt(
         is_multithreaded: creation.mpi.is_multithreaded(),
         control: local.window.control.clone(),
         gate: peers[peers.table.mapped[0]].control.clone().expect("the rank is mapped"),
-        exclusive_side: !lock_history::starts_exclusive(
-            descriptors.iter().map(|it| it.lock_history),
-        ),
+        exclusive_side: any.contains(Flags::HAS_LOCKED_ALL) || !any.contains(Flags::HAS_LOCKED_ONE),
     };
     let (flush_all_budget, active, keys) = Default::default();
-    let (flavor, has_nic_hints) = (creation.flavor, own_nic.any());
-    let reason = Reason::find(&peers.table, descriptors.iter().map(|it| it.step_aside));
+    let (flavor, has_nic_hints) = (creation.flavor, own_nic.atomics || own_nic.locks);
+    let reason = Reason::find(&peers.table, any, descriptors.iter().map(|it| it.fabric));
+    // SAFETY: only the window's own calls use it.
+    let win = unsafe { WinRef::of(creation.win) };
+    peers.win = Some(win);
     let window = Window {
         epochs,
         flush_all_budget,
         active,
         flavor,
-        // SAFETY: only the window's own calls use it.
-        win: unsafe { WinRef::of(creation.win) },
+        win,
         has_nic_hints,
         count: |_, _, _, _| {},
         finds_races: agree_on_races(&descriptors, comm.rank),
@@ -234,7 +232,9 @@ fn check_demands(table: &PeerTable, descriptors: &[WindowDescriptor]) -> Result 
 
 /// The race finder has exchanges of its own, so it takes every rank.
 fn agree_on_races(descriptors: &[WindowDescriptor], own: usize) -> bool {
-    let first = |asks: bool| descriptors.iter().position(|it| it.asks_for_races == u8::from(asks));
+    let first = |asks: bool| {
+        descriptors.iter().position(|it| it.flags.contains(Flags::FINDS_RACES) == asks)
+    };
     if let Some(other) = first(false).filter(|_| first(true) == Some(own)) {
         say_once!(
             "a window is not checked for races, since its rank {other} lacks osc_ferry_checks=races"
@@ -244,22 +244,24 @@ fn agree_on_races(descriptors: &[WindowDescriptor], own: usize) -> bool {
 }
 
 impl WindowDescriptor {
-    fn new(creation: &Creation, nic: NicHints, local: &Local, guess: Option<&PeerTable>) -> Self {
+    fn new(creation: &Creation, nic: NicUse, local: &Local, guess: Option<&PeerTable>) -> Self {
         let mapped_as_of = guess.and_then(|table| table.mapped_as_of(local.arenas));
         Self {
-            outcome: Outcome::default(),
-            nic,
-            lock_history: lock_history::summary(),
-            was_mapped: mapped_as_of.is_some().into(),
+            flags: step_aside::flags(creation, local)
+                | Flags::NIC_ATOMICS.when(nic.atomics)
+                | Flags::NIC_LOCKS.when(nic.locks)
+                | Flags::FINDS_RACES.when(local.runtime.settings.checks == Checks::Races)
+                | Flags::WAS_MAPPED.when(mapped_as_of.is_some())
+                | Flags::HAS_LOCKED_ONE.when(HAS_LOCKED_ONE.load(Relaxed))
+                | Flags::HAS_LOCKED_ALL.when(HAS_LOCKED_ALL.load(Relaxed)),
+            fabric: Fabric::of_this_host().map_or(0, |it| it as u16),
             mapped_as_of: mapped_as_of.unwrap_or(0),
             unmappings: local.runtime.heap.unmappings(),
             guessed_table: guess.map_or(0, |table| table.fingerprint),
             process: local.runtime.id,
             part: local.part,
             demand: local.demand,
-            step_aside: StepAsideFlags::new(creation, local),
-            asks_for_races: (local.runtime.settings.checks == Checks::Races).into(),
-            padding: [0; 2],
+            ..Self::default()
         }
     }
 }

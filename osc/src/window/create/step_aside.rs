@@ -2,6 +2,7 @@
 //! better: with GPU memory, or across a fabric that ferry cannot drive.
 
 use super::fabric::Fabric;
+use super::flags::Flags;
 use super::local::Local;
 use crate::gpu;
 use crate::runtime::PeerTable;
@@ -13,59 +14,40 @@ use ferry_transport::api::Transport;
 use std::fmt;
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
-/// What one rank knows that bears on stepping aside. Each is 0 or 1, but for the code of the fabric.
-#[derive(Clone, Copy, Default, FromBytes, IntoBytes, Immutable)]
-#[repr(C)]
-pub struct StepAsideFlags {
-    pub is_on_device: u8,
-    has_intel_gpu: u8,
-    fabric: u8,
-    asks_for_ferry: u8,
-    /// For TCP, or for a certain RDMA device.
-    asks_for_network: u8,
-}
-
 fn others<'a>(creation: &'a Creation) -> impl Iterator<Item = Candidate<'a>> {
     delegate::candidates(creation, "ferry")
 }
 
-impl StepAsideFlags {
-    pub fn new(creation: &Creation, local: &Local) -> Self {
-        let transports = &local.runtime.settings.transports;
-        let may_use_rma = transports.allowed.iter().any(Transport::has_rma);
-        Self {
-            is_on_device: local.window.has_device_memory().into(),
-            has_intel_gpu: (delegate::accelerator(creation.mpi) == Some("ze")).into(),
-            fabric: Fabric::of_this_host().map_or(0, |it| it as u8),
-            asks_for_ferry: delegate::is_only_component("ferry").into(),
-            asks_for_network: (!may_use_rma || transports.names_device()).into(),
-        }
-    }
+/// What this rank knows that bears on stepping aside.
+pub fn flags(creation: &Creation, local: &Local) -> Flags {
+    let transports = &local.runtime.settings.transports;
+    let may_use_rma = transports.allowed.iter().any(Transport::has_rma);
+    Flags::IS_ON_DEVICE.when(local.window.has_device_memory())
+        | Flags::HAS_INTEL_GPU.when(delegate::accelerator(creation.mpi) == Some("ze"))
+        | Flags::ASKS_FOR_FERRY.when(delegate::is_only_component("ferry"))
+        | Flags::ASKS_FOR_NETWORK.when(!may_use_rma || transports.names_device())
 }
 
 /// Why to step aside. It is the same on all ranks.
 #[derive(Clone, Copy)]
-pub struct Reason {
-    is_on_device: bool,
-    /// Open MPI then takes buffers that ferry cannot tell from the host's.
-    has_intel_gpu: bool,
+pub enum Reason {
     /// The first rank that has such a fabric, if a slower way would take its place unasked.
-    fabric: Option<(usize, Fabric)>,
-    /// See [`PeerTable::fork_unsafe_rank`].
-    fork_unsafe_rank: Option<usize>,
+    Fabric(usize, Fabric),
+    /// See [`PeerTable::is_fork_unsafe`].
+    ForkUnsafe,
+    IntelGpu,
+    DeviceMemory,
 }
 
 impl fmt::Display for Reason {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        match self.fabric {
-            Some((rank, fabric)) => write!(
-                formatter,
-                "the host of rank {rank} has {}, which ferry cannot drive",
-                fabric.name()
-            ),
-            None if self.fork_unsafe_rank.is_some() => write!(formatter, "{}", Error::ForkUnsafe),
-            None if self.has_intel_gpu => formatter.write_str("ferry cannot reach Intel's GPUs"),
-            None => formatter.write_str("the window has memory on a GPU"),
+        match self {
+            Self::Fabric(rank, fabric) => {
+                write!(formatter, "the host of rank {rank} has {fabric}, which ferry cannot drive")
+            }
+            Self::ForkUnsafe => write!(formatter, "{}", Error::ForkUnsafe),
+            Self::IntelGpu => formatter.write_str("ferry cannot reach Intel's GPUs"),
+            Self::DeviceMemory => formatter.write_str("the window has memory on a GPU"),
         }
     }
 }
@@ -86,34 +68,25 @@ fn short_name(candidate: Candidate) -> [u8; 12] {
 }
 
 impl Reason {
-    pub fn find(
-        table: &PeerTable,
-        mut all: impl Iterator<Item = StepAsideFlags> + Clone,
-    ) -> Option<Self> {
-        let is_free = table.hosts.len() > 1 && all.clone().all(|it| it.asks_for_network == 0);
+    /// `any` holds the flags of all ranks, and `fabrics` the code of each one's.
+    pub fn find(table: &PeerTable, any: Flags, fabrics: impl Iterator<Item = u16>) -> Option<Self> {
+        let is_free = table.hosts.len() > 1 && !any.contains(Flags::ASKS_FOR_NETWORK);
         let has_slow_way = table.transports.iter().any(|it| !it.is_local() && !it.has_rma());
         // Machines with the others often have a slower RoCE port too, for storage or management.
-        let counts = |&it: &Fabric| it != Fabric::Iwarp || has_slow_way;
-        let fabric_of = |(rank, it): (usize, StepAsideFlags)| {
-            Some((rank, Fabric::from_code(it.fabric).filter(counts)?))
-        };
-        let reason = Self {
-            is_on_device: all.clone().any(|it| it.is_on_device != 0),
-            has_intel_gpu: all.clone().any(|it| it.has_intel_gpu != 0),
-            fabric: is_free.then(|| all.clone().enumerate().find_map(fabric_of)).flatten(),
-            fork_unsafe_rank: table.fork_unsafe_rank.filter(|_| is_free),
-        };
-        let has_any = reason.is_on_device || reason.has_intel_gpu || reason.is_about_network();
-        (has_any && all.all(|it| it.asks_for_ferry == 0)).then_some(reason)
-    }
-
-    fn is_about_network(self) -> bool {
-        self.fabric.is_some() || self.fork_unsafe_rank.is_some()
+        let counts = |&it: &Fabric| is_free && (it != Fabric::Iwarp || has_slow_way);
+        let fabric_of = |(rank, code)| Some((rank, Fabric::from_repr(code).filter(counts)?));
+        match fabrics.enumerate().find_map(fabric_of) {
+            _ if any.contains(Flags::ASKS_FOR_FERRY) => None,
+            Some((rank, fabric)) => Some(Self::Fabric(rank, fabric)),
+            None if is_free && table.is_fork_unsafe => Some(Self::ForkUnsafe),
+            None if any.contains(Flags::HAS_INTEL_GPU) => Some(Self::IntelGpu),
+            None => any.contains(Flags::IS_ON_DEVICE).then_some(Self::DeviceMemory),
+        }
     }
 
     /// Tells the user if a slower way takes the place of a fabric.
     pub fn note_staying(self, creation: &Creation, table: &PeerTable) {
-        if self.is_about_network() && creation.comm.rank == 0 {
+        if matches!(self, Self::Fabric(..) | Self::ForkUnsafe) && creation.comm.rank == 0 {
             let slowest = table.transports.iter().last().map_or("", Transport::title);
             say_once!(
                 "{self}, and no other component can serve this window, so it crosses hosts by \
@@ -194,9 +167,8 @@ mod tests {
         table.hosts = vec![vec![0], vec![1]];
         table.transports = Transports::default().with(Transport::Verbs);
         for fabric in [Fabric::Efa, Fabric::Slingshot, Fabric::OmniPath, Fabric::Iwarp] {
-            let all =
-                [0, fabric as u8].map(|fabric| StepAsideFlags { fabric, ..Default::default() });
-            assert_eq!(Reason::find(&table, all.into_iter()).is_none(), fabric == Fabric::Iwarp);
+            let reason = Reason::find(&table, Flags::empty(), [0, fabric as u16].into_iter());
+            assert_eq!(reason.is_none(), fabric == Fabric::Iwarp);
         }
     }
 }

@@ -291,8 +291,8 @@ pub fn target_window(
     // SAFETY: the block is aligned, zeroed and long enough.
     let control = unsafe { Control::new(block.address(), Mapping::new(Box::new(block))) };
     let bounds = match memory {
-        Some(bytes) => Bounds::Fixed { base: bytes.start, size: bytes.len() },
-        None => Bounds::Attached(Box::new(Regions::new(control.clone(), heap.clone()).into())),
+        Some(bytes) => Bounds { base: bytes.start, size: bytes.len(), regions: None },
+        None => Bounds::attached(Regions::new(control.clone(), heap.clone())),
     };
     // SAFETY: the test keeps the memory.
     unsafe { TargetWindow::new(bounds, control, [rank, RANKS], providers) }

@@ -34,9 +34,7 @@ OSC_ORDER = [
     "primitives",
 ]
 TRANSPORT_FOR_OSC = {"api", "registry", "memory", "copy", "tuning", "settings"}
-PROVIDERS = {"shm", "connect", "tcp", "verbs"}
-# They are network drivers, for the provider in `connect`.
-DRIVERS = {"tcp", "verbs"}
+PROVIDERS = {"shm", "connect", "verbs"}
 # The one place where the path of an operation is chosen.
 CHOOSER = "osc/src/path/mod.rs"
 
@@ -108,7 +106,7 @@ def order_faults(name: str, crate: Crate) -> Iterator[str]:
             continue
         if name == "osc" and OSC_ORDER.index(used[0]) < OSC_ORDER.index(user[0]):
             yield f"osc: {user[0]} uses {used[0]}, which is above it"
-        may_name = user[0] == "registry" or (user[0] in DRIVERS and used[0] == "connect")
+        may_name = user[0] == "registry" or (user[0], used[0]) == ("verbs", "connect")
         if name == "transport" and used[0] in PROVIDERS and not may_name:
             yield f"transport: {user[0]} uses the provider {used[0]}"
     try:

@@ -2,28 +2,21 @@
 
 use crate::{Error, Result};
 use ferry_cabi::thread_sanitizer;
-use nix::sys::signal::{SigSet, SigmaskHow, Signal};
+use nix::sys::signal::Signal::{self, SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGSYS, SIGTRAP};
+use nix::sys::signal::{SigSet, SigmaskHow};
 use std::ffi::{CStr, c_void};
 use std::io;
-use std::os::unix::thread::JoinHandleExt;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::thread::{Builder, JoinHandle};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 /// Signals for a thread's own faults. If one is blocked, Linux kills the process without running the
 /// handler, which would have printed a backtrace or mended the page.
-const FAULTS: [Signal; 6] = [
-    Signal::SIGSEGV,
-    Signal::SIGBUS,
-    Signal::SIGFPE,
-    Signal::SIGILL,
-    Signal::SIGTRAP,
-    Signal::SIGSYS,
-];
+const FAULTS: [Signal; 6] = [SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP, SIGSYS];
+const STACK: usize = 2 << 20;
 
-/// A thread that takes none of the program's signals, but for its own faults. Dropping this ends it.
+/// A thread that handles messages. Dropping this ends it.
 pub struct Helper {
     /// Relaxed: `wake` orders it.
     must_stop: Arc<AtomicBool>,
@@ -46,7 +39,11 @@ impl Helper {
                 round(&|| flag.load(Relaxed));
             }
         };
-        Ok(Self { _thread: Task(Some(spawn(name, work)?)), wake: Box::new(wake), must_stop })
+        Ok(Self {
+            _thread: Task::new(name, STACK, Box::new(work))?,
+            wake: Box::new(wake),
+            must_stop,
+        })
     }
 }
 
@@ -57,96 +54,80 @@ impl Drop for Helper {
     }
 }
 
-/// Work that would hold up a thread which serves messages. Dropping this waits for its end.
-pub struct Task(Option<JoinHandle<()>>);
+/// A thread that takes none of the program's signals, but for its own faults. Dropping this waits for its end.
+///
+/// It is not the standard library's: all of those call `malloc`, for which glibc reserves 64 MiB each.
+pub struct Task(Option<libc::pthread_t>, Box<Work>);
+
+type Work = Box<dyn FnMut() + Send>;
+
+// SAFETY: nothing but its own thread calls the work.
+unsafe impl Sync for Task {}
 
 impl Task {
-    /// Without a thread to be had, the caller does the work.
-    pub fn start(name: &CStr, work: impl Fn() + Send + Sync + 'static) -> Self {
-        let work = Arc::new(work);
-        let on_thread = work.clone();
-        Self(spawn(name, move || on_thread()).inspect_err(|_| work()).ok())
+    /// For work that would hold up a thread which serves messages. Without a thread to be had, the caller
+    /// does it.
+    pub fn start(name: &CStr, work: impl Fn() + Send + 'static) -> Self {
+        let mut task = Self(None, Box::new(Box::new(work)));
+        task.spawn(name, STACK).unwrap_or_else(|_| (task.1)());
+        task
+    }
+
+    pub(crate) fn new(name: &CStr, stack: usize, work: Work) -> Result<Self> {
+        let mut task = Self(None, Box::new(work));
+        task.spawn(name, stack).map(|()| task)
+    }
+
+    fn spawn(&mut self, name: &CStr, stack: usize) -> Result {
+        /// A panic ends the process: peers would wait for ever on a helper that had died quietly.
+        extern "C" fn run(work: *mut c_void) -> *mut c_void {
+            let _ignored = thread_sanitizer::ignore();
+            // SAFETY: the task keeps its work, untouched, until it has joined this thread.
+            unsafe { (*work.cast::<Work>())() };
+            std::ptr::null_mut()
+        }
+
+        let (mut blocked, work) = (SigSet::all(), (&raw mut *self.1).cast());
+        FAULTS.into_iter().for_each(|fault| blocked.remove(fault));
+        // A thread inherits its creator's mask, so there is no moment at which it lacks this one.
+        let mask = blocked.thread_swap_mask(SigmaskHow::SIG_SETMASK);
+        let mask = mask.map_err(Error::system("block signals"))?;
+        // SAFETY: the attributes are initialised before their use, and glibc's function has that type.
+        let error = unsafe {
+            let (mut attributes, mut thread) = (std::mem::zeroed(), 0);
+            libc::pthread_attr_init(&mut attributes);
+            // It counts the program's thread-local variables, which lie on the stack too.
+            let least = libc::dlsym(libc::RTLD_DEFAULT, c"__pthread_get_minstack".as_ptr());
+            let least: Option<extern "C" fn(&libc::pthread_attr_t) -> usize> =
+                std::mem::transmute(least);
+            if let Some(least) = least.map(|least| least(&attributes)) {
+                libc::pthread_attr_setstacksize(&mut attributes, least + stack);
+            }
+            let error = libc::pthread_create(&mut thread, &attributes, run, work);
+            libc::pthread_attr_destroy(&mut attributes);
+            self.0 = (error == 0).then_some(thread);
+            self.0.map(|thread| libc::pthread_setname_np(thread, name.as_ptr()));
+            error
+        };
+        // It fails only for a bad argument.
+        _ = mask.thread_set_mask();
+        self.0
+            .map(drop)
+            .ok_or(io::Error::from_raw_os_error(error))
+            .map_err(Error::system("start a helper thread"))
+    }
+
+    pub(crate) fn is_current(&self) -> bool {
+        // SAFETY: the call has no preconditions.
+        self.0 == Some(unsafe { libc::pthread_self() })
     }
 }
 
 impl Drop for Task {
     fn drop(&mut self) {
-        // It aborts rather than panics, so there is no outcome to look at.
-        let _ = self.0.take().map(JoinHandle::join);
-    }
-}
-
-fn spawn(name: &CStr, work: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>> {
-    let run = move || {
-        let _ignored = thread_sanitizer::ignore();
-        // Peers would wait for ever on a helper that had died quietly.
-        if catch_unwind(AssertUnwindSafe(work)).is_err() {
-            std::process::abort();
-        }
-    };
-    let thread = start_without_signals(|| Builder::new().spawn(run))?;
-    // `Builder::name` would take effect only once the thread has run.
-    // SAFETY: the thread has been neither joined nor detached.
-    unsafe { libc::pthread_setname_np(thread.as_pthread_t(), name.as_ptr()) };
-    Ok(thread)
-}
-
-fn start_without_signals<T>(start: impl FnOnce() -> io::Result<T>) -> Result<T> {
-    let mut blocked = SigSet::all();
-    FAULTS.into_iter().for_each(|fault| blocked.remove(fault));
-    // A thread inherits its creator's mask, so there is no moment at which it lacks this one.
-    let mask = blocked.thread_swap_mask(SigmaskHow::SIG_SETMASK);
-    let mask = mask.map_err(Error::system("block signals"))?;
-    let thread = start();
-    mask.thread_set_mask().map_err(Error::system("unblock signals"))?;
-    thread.map_err(Error::system("start a helper thread"))
-}
-
-/// A thread that costs little address space. glibc reserves 64 MiB for each thread that calls `malloc`
-/// or `free`, as the standard library's all do. Dropping this waits for its end.
-pub struct BareThread(libc::pthread_t);
-
-impl BareThread {
-    const STACK: usize = 128 << 10;
-
-    pub(crate) fn start(name: &CStr, work: fn()) -> Result<Self> {
-        extern "C" fn run(work: *mut c_void) -> *mut c_void {
-            let _ignored = thread_sanitizer::ignore();
-            // SAFETY: `start` has made the pointer from such a function.
-            unsafe { std::mem::transmute::<*mut c_void, fn()>(work)() };
-            std::ptr::null_mut()
-        }
-        // SAFETY: the attributes are initialised before their use, and glibc's function has that type.
-        start_without_signals(|| unsafe {
-            let (mut attributes, mut thread) = (std::mem::zeroed(), 0);
-            libc::pthread_attr_init(&mut attributes);
-            // It counts the program's thread-local variables, which lie on the stack too.
-            let least: Option<extern "C" fn(&libc::pthread_attr_t) -> usize> = std::mem::transmute(
-                libc::dlsym(libc::RTLD_DEFAULT, c"__pthread_get_minstack".as_ptr()),
-            );
-            if let Some(least) = least.map(|least| least(&attributes)) {
-                libc::pthread_attr_setstacksize(&mut attributes, least + Self::STACK);
-            }
-            let error = libc::pthread_create(&mut thread, &attributes, run, work as *mut c_void);
-            libc::pthread_attr_destroy(&mut attributes);
-            if error != 0 {
-                return Err(io::Error::from_raw_os_error(error));
-            }
-            libc::pthread_setname_np(thread, name.as_ptr());
-            Ok(Self(thread))
-        })
-    }
-
-    pub(crate) fn is_current(&self) -> bool {
-        // SAFETY: the call has no preconditions.
-        self.0 == unsafe { libc::pthread_self() }
-    }
-}
-
-impl Drop for BareThread {
-    fn drop(&mut self) {
+        assert!(!self.is_current(), "a thread cannot wait for its own end");
         // SAFETY: the thread has been neither joined nor detached.
-        unsafe { libc::pthread_join(self.0, std::ptr::null_mut()) };
+        self.0.map(|thread| unsafe { libc::pthread_join(thread, std::ptr::null_mut()) });
     }
 }
 

@@ -12,7 +12,6 @@ pub mod memory;
 pub mod registry;
 pub mod shm;
 pub mod stream;
-pub mod tcp;
 pub mod tuning;
 pub mod verbs;
 

@@ -1,16 +1,16 @@
 //! The only file that names the providers: their settings, and which of them a process starts.
 
 use crate::api::{Handler, ProcessId, Provider, Setting, Transport, Transports, Values};
-use crate::connect::{self, Driver, Network};
+use crate::connect::{self, Network};
 use crate::memory::Heap;
 use crate::shm::Shm;
 use crate::tuning::{self, Tuning};
-use crate::{Error, Result, tcp, verbs};
+use crate::{Error, Result, verbs};
 use std::sync::Arc;
 
 crate::settings! {
     TRANSPORTS: c"transports" = c"shm,verbs,tcp",
-        c"The transports that ferry may use: a comma-separated list out of shm,verbs,tcp, or ^ and \
+        c"The transports that ferry may use: a comma-separated list out of shm,verbs,or ^ and \
           those to leave out";
     SINGLE_COPY: c"single_copy" = c"1",
         c"1: where the kernel allows it, copy straight to and from the private memory of another \
@@ -31,7 +31,7 @@ pub struct Config {
 
 impl Config {
     pub fn read(values: Values) -> Result<Self> {
-        let valid = "a comma-separated list out of shm,verbs,tcp, or ^ and those to leave out";
+        let valid = "a comma-separated list out of shm,verbs,or ^ and those to leave out";
         Ok(Self {
             allowed: values.parse(&TRANSPORTS, valid, Transports::parse)?,
             tuning: Tuning::read(values)?,
@@ -66,23 +66,21 @@ impl Config {
         let has_tcp = self.allowed.has(Transport::Tcp);
         let verbs = self.allowed.has(Transport::Verbs).then(|| verbs::open(&self.verbs));
         let is_fork_unsafe = matches!(verbs, Some(Err(Error::ForkUnsafe)));
-        let verbs = match verbs {
-            Some(Ok(driver)) => Ok(driver),
-            None => Err("osc_ferry_transports rules it out".into()),
+        let (driver, why_no_rma) = match verbs {
+            Some(Ok(driver)) => (Some(driver), String::new()),
+            None => (None, "osc_ferry_transports rules it out".into()),
             Some(Err(error)) if self.verbs.is_specific() => return Err(error),
-            Some(Err(error @ (Error::NoDevice(_) | Error::ForkUnsafe))) => Err(error.to_string()),
+            Some(Err(error @ (Error::NoDevice(_) | Error::ForkUnsafe))) => {
+                (None, error.to_string())
+            }
             Some(Err(error)) if has_tcp => {
                 handler.on_tcp_fallback(&format!("{error}; TCP is used instead"));
-                Err(error.to_string())
+                (None, error.to_string())
             }
             Some(Err(error)) => return Err(error),
         };
-        let tcp = has_tcp.then(|| Arc::new(tcp::Tcp) as Arc<dyn Driver>);
-        let drivers = verbs.iter().cloned().chain(tcp).collect();
-        let mut network = Network::start(id, &self.connect, drivers, handler)?;
-        if let Err(why) = verbs {
-            network.domain = Err((why, is_fork_unsafe));
-        }
+        let mut network = Network::start(id, &self.connect, (driver, has_tcp), handler)?;
+        (network.why_no_rma, network.is_fork_unsafe) = (why_no_rma, is_fork_unsafe);
         Ok(Arc::new(network))
     }
 }

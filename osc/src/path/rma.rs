@@ -5,7 +5,7 @@ use crate::memory::layout::{Cursor, Place, Runs, pack, unpack};
 use crate::message::{Imported, QUEUED_WHILE_CONNECTING};
 use ferry_ffi::{InsideMpi, Result};
 use ferry_transport::api::{
-    Access, Capabilities, Destination, Direction, Registration, RemoteAddress, Rma, RmaOp,
+    Access, Capabilities, Direction, Registration, RemoteAddress, Rma, RmaOp,
 };
 use ferry_transport::memory::registration;
 use smallvec::SmallVec;
@@ -87,11 +87,8 @@ impl<P: Place> CheckedOp<'_, P> {
                 while !block.is_empty() {
                     let range = &ranges[ranges.partition_point(|range| range.end <= block.start)];
                     let bytes = block.end.min(range.end) - block.start;
-                    self.transfer(
-                        range.locate(block.start).expect("it has a key"),
-                        &mut local,
-                        bytes,
-                    );
+                    let remote = range.locate(block.start).expect("it has a key");
+                    self.transfer(remote, &mut local, bytes);
                     block.start += bytes;
                 }
             }
@@ -122,28 +119,25 @@ impl<P: Place> CheckedOp<'_, P> {
             };
             let end = end.min(start + bytes);
             for from in (start + done..end).step_by(largest_transfer) {
-                issue(
-                    from - start,
-                    RmaOp::InPlace(
-                        direction,
-                        &registration,
-                        from..end.min(from + largest_transfer),
-                    ),
-                );
+                let part = from..end.min(from + largest_transfer);
+                issue(from - start, RmaOp::InPlace(direction, &registration, part));
             }
             local.take_contiguous(end - start - done);
             done = end - start;
         }
         for done in (done..bytes).step_by(largest_copy) {
             let bytes = largest_copy.min(bytes - done);
-            // SAFETY: as above.
-            unsafe {
-                match direction {
-                    Direction::Put => issue(done, RmaOp::Put(bytes, &mut |to| pack(to, local))),
-                    Direction::Get => {
-                        issue(done, RmaOp::Get(bytes, &mut || destination(local, bytes)))
-                    }
+            let mut deliver = || {
+                let runs = local.take_runs(bytes);
+                // SAFETY: the runs hold `bytes`, and stay writable until the get is complete.
+                Box::new(move |data: &[u8]| unsafe { unpack(&data[..bytes], &runs) }) as _
+            };
+            match direction {
+                Direction::Put => {
+                    // SAFETY: the buffer is readable.
+                    issue(done, RmaOp::Put(bytes, &mut |to| unsafe { pack(to, local) }))
                 }
+                Direction::Get => issue(done, RmaOp::Get(bytes, &mut deliver)),
             }
         }
     }
@@ -168,14 +162,4 @@ impl<P: Place> CheckedOp<'_, P> {
         };
         known.or_else(for_once)?.inspect_err(warn).ok()
     }
-}
-
-/// # Safety
-/// The next `bytes` of `local` must be writable when the result is used.
-unsafe fn destination(local: &mut Cursor<impl Runs>, bytes: usize) -> Destination {
-    local.take_contiguous(bytes).map(Destination::Address).unwrap_or_else(|| {
-        let runs = local.take_runs(bytes);
-        // SAFETY: the runs are writable then, and hold `bytes`.
-        Destination::Scattered(Box::new(move |data| unsafe { unpack(&data[..bytes], &runs) }))
-    })
 }

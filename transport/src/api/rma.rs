@@ -46,7 +46,7 @@ pub trait Rma: Send + Sync {
 pub enum RmaOp<'a> {
     /// That many bytes, which the callback writes.
     Put(usize, Fill<'a>),
-    Get(usize, &'a mut dyn FnMut() -> Destination),
+    Get(usize, &'a mut dyn FnMut() -> Deliver),
     /// Without a copy. The queue holds the registration of those addresses meanwhile.
     InPlace(Direction, &'a Arc<Registration>, Range<usize>),
     /// With the address of its result, if that is wanted.
@@ -129,11 +129,12 @@ pub enum Atomic {
     Swap { expected: u64, new: u64 },
 }
 
-/// Where fetched bytes go.
-pub enum Destination {
-    Address(usize),
-    /// It may not call the queue.
-    Scattered(Box<Scatter>),
-}
+/// Takes fetched bytes to their place. It may not call the queue.
+pub type Deliver = Box<dyn FnOnce(&[u8]) + Send>;
 
-pub type Scatter = dyn FnOnce(&[u8]) + Send;
+/// # Safety
+/// The address must have room for the bytes when the result is called.
+pub unsafe fn deliver_to(address: usize) -> Deliver {
+    // SAFETY: it has that room now.
+    Box::new(move |data| unsafe { (address as *mut u8).copy_from(data.as_ptr(), data.len()) })
+}

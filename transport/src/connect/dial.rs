@@ -3,11 +3,13 @@
 //! It starts on the best address, and on one more whenever an attempt fails or a tick passes. The
 //! first attempt that the right listener answers wins, so a dead address costs one tick.
 
-use super::driver::{Driver, MakeManager};
-use super::handshake::{ConnectMethod, Contact, Greeting, Partial};
-use super::reactor::{READ, Reactor, WRITE};
+use super::driver::Driver;
+use super::handshake::{ConnectMethod, Greeting, Partial};
+use super::reactor::{READ, WRITE};
 use super::socket::{WatchedSocket, new_socket};
-use crate::stream::{End, EventToken, Lane, Manager};
+use super::{Dialling, tcp};
+use crate::api::Transport;
+use crate::stream::{End, Lane, Manager};
 use std::collections::VecDeque;
 use std::io;
 use std::net::SocketAddr;
@@ -19,10 +21,9 @@ use zerocopy::IntoBytes;
 const REDIALS: usize = 4;
 
 pub struct Dial {
-    reactor: Arc<Reactor>,
-    token: Arc<EventToken>,
-    driver: Arc<dyn Driver>,
-    listener: Contact,
+    to: Arc<Dialling>,
+    /// `None` for TCP.
+    driver: Option<Arc<Driver>>,
     untried: VecDeque<SocketAddr>,
     attempts: Vec<Attempt>,
     redials: usize,
@@ -41,39 +42,18 @@ struct Attempt {
 }
 
 impl Dial {
-    pub fn maker(
-        reactor: Arc<Reactor>,
-        driver: Arc<dyn Driver>,
-        token: Arc<EventToken>,
-        listener: Contact,
-        addresses: Vec<SocketAddr>,
-    ) -> MakeManager {
-        Box::new(move || {
-            Box::new(Self {
-                reactor: reactor.clone(),
-                token: token.clone(),
-                driver: driver.clone(),
-                listener,
-                untried: addresses.clone().into(),
-                attempts: Vec::new(),
-                redials: REDIALS,
-                failures: Vec::new(),
-                winner: None,
-            })
-        })
+    pub fn new(to: Arc<Dialling>, driver: Option<Arc<Driver>>, addresses: &[SocketAddr]) -> Self {
+        let (untried, (attempts, failures, winner)) =
+            (addresses.to_vec().into(), Default::default());
+        Self { to, driver, untried, attempts, redials: REDIALS, failures, winner }
     }
 
     /// Starts one more attempt. Fails if none is left, running or to be started.
     fn try_next(&mut self) -> Result<(), End> {
         while let Some(address) = self.untried.pop_front() {
             match self.open(address) {
-                Ok(connection) => {
-                    self.attempts.push(Attempt {
-                        connection,
-                        address,
-                        started: Instant::now(),
-                        answer: None,
-                    });
+                Ok(attempt) => {
+                    self.attempts.push(attempt);
                     break;
                 }
                 Err(error) => self.failures.push(format!("{address}: {error}")),
@@ -88,21 +68,25 @@ impl Dial {
         }
     }
 
-    fn open(&self, address: SocketAddr) -> io::Result<Arc<WatchedSocket>> {
+    fn open(&self, address: SocketAddr) -> io::Result<Attempt> {
         let socket = new_socket(address)?;
-        match socket.connect(&address.into()) {
-            Err(error) if error.raw_os_error() != Some(libc::EINPROGRESS) => Err(error),
-            _ => WatchedSocket::new(socket, self.reactor.clone(), self.token.number(), WRITE),
-        }
+        let connected = socket.connect(&address.into());
+        connected
+            .err()
+            .filter(|it| it.raw_os_error() != Some(libc::EINPROGRESS))
+            .map_or(Ok(()), Err)?;
+        let connection =
+            WatchedSocket::new(socket, self.to.reactor.clone(), self.to.token.number(), WRITE)?;
+        Ok(Attempt { connection, address, started: Instant::now(), answer: None })
     }
 
     /// Returns whether the listener has answered. Once its host has accepted, it may take any time:
     /// the process could be stopped.
     fn advance(&self, attempt: &mut Attempt) -> io::Result<bool> {
         let socket = &attempt.connection.socket;
-        let by = ConnectMethod::Socket(self.driver.transport());
+        let by = if self.driver.is_some() { ConnectMethod::Socket } else { ConnectMethod::Tcp };
         let [greeting, expected] =
-            self.listener.greetings(self.reactor.process, by, attempt.address);
+            self.to.listener.greetings(self.to.reactor.process, by, attempt.address);
         if let Some(answer) = &mut attempt.answer {
             return match answer.read(socket)? {
                 Some(answer) if answer.matches(&expected) => Ok(true),
@@ -116,7 +100,7 @@ impl Dial {
         if is_connected {
             attempt.answer = Some(Partial::default());
             attempt.connection.send_whole(greeting.as_bytes())?;
-            self.reactor.change(socket, self.token.number(), READ)?;
+            self.to.reactor.change(socket, self.to.token.number(), READ)?;
         }
         Ok(false)
     }
@@ -128,7 +112,7 @@ impl Dial {
     }
 
     fn no_lane(&self, address: SocketAddr, cause: &dyn std::fmt::Display) -> End {
-        let transport = self.driver.transport().title();
+        let transport = self.driver.as_ref().map_or(Transport::Tcp, |it| it.transport).title();
         End::Failed(format!("cannot set up {transport} with {address}: {cause}"))
     }
 
@@ -153,14 +137,12 @@ impl Manager for Dial {
                 Ok(true) => {
                     self.attempts.clear();
                     let Attempt { connection, address, .. } = attempt;
-                    let manager = self.driver.over_socket(
-                        connection,
-                        self.token.number(),
-                        self.listener.id(),
-                        true,
-                    );
-                    self.winner =
-                        Some((manager.map_err(|cause| self.no_lane(address, &cause))?, address));
+                    let manager = match &self.driver {
+                        Some(driver) => driver.connector.call(&self.to, connection),
+                        None => Ok(tcp::manager(connection, self.to.token.number())),
+                    };
+                    let manager = manager.map_err(|cause| self.no_lane(address, &cause))?;
+                    self.winner = Some((manager, address));
                     return self.advance_winner();
                 }
                 Ok(false) => self.attempts.push(attempt),
@@ -187,18 +169,14 @@ impl Manager for Dial {
             return Ok(false);
         }
         let is_lost = |attempt: &Attempt| match attempt.answer {
-            None => now.saturating_duration_since(attempt.started) > self.reactor.timeout,
+            None => now.saturating_duration_since(attempt.started) > self.to.reactor.timeout,
             Some(_) => attempt.connection.check().is_err(),
         };
         let lost: Vec<_>;
         (lost, self.attempts) = std::mem::take(&mut self.attempts).into_iter().partition(is_lost);
-        for lost in lost {
-            self.failures.push(format!(
-                "{}: no answer for {} s",
-                lost.address,
-                self.reactor.timeout.as_secs()
-            ));
-        }
+        let seconds = self.to.reactor.timeout.as_secs();
+        self.failures
+            .extend(lost.iter().map(|it| format!("{}: no answer for {seconds} s", it.address)));
         self.try_next().map(|()| true)
     }
 }

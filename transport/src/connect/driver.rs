@@ -1,4 +1,4 @@
-//! What a transport implements that connects processes by their IP addresses.
+//! What an RDMA device brings to a network. Without one, a socket carries the data itself.
 
 use super::handshake::{ConnectMethod, Contact};
 use super::incoming::Authenticator;
@@ -13,76 +13,45 @@ use std::sync::Arc;
 /// Makes a manager that dials, as often as one is needed.
 pub type MakeManager = Box<dyn Fn() -> Box<dyn Manager> + Send>;
 
-/// In each method, `token` is the number by which events reach the endpoint.
-pub trait Driver: Send + Sync {
-    fn transport(&self) -> Transport;
-
+pub struct Driver {
+    pub transport: Transport,
     /// Processes can reach each other if they have the same. It is never zero.
-    fn fabric(&self) -> u8 {
-        1
-    }
-
-    /// For the user: what carries the data, if there is a choice.
-    fn device_name(&self) -> Option<String> {
-        None
-    }
-
-    fn rma_domain(&self) -> Option<Box<dyn RmaDomain>> {
-        None
-    }
-
+    pub fabric: u8,
+    /// For the user.
+    pub device_name: String,
     /// Best first.
-    fn methods(&self) -> Vec<ConnectMethod> {
-        vec![ConnectMethod::Socket(self.transport())]
-    }
+    pub methods: Vec<ConnectMethod>,
+    pub domain: Box<dyn RmaDomain>,
+    pub queue: Arc<dyn CompletionQueue>,
+    pub connector: Box<dyn Connector>,
+}
 
+/// Whom a caller's managers dial, and the token by which events reach their endpoint.
+pub struct Dialling {
+    pub reactor: Arc<Reactor>,
+    pub token: EventToken,
+    pub listener: Contact,
+}
+
+pub trait Connector: Send + Sync {
     /// Says that one more process may connect, or be connected to.
-    fn expect_peer(&self) {}
-
-    /// Makes a data lane, given a socket on which both sides have proved themselves. The socket is
-    /// watched for reading.
-    fn over_socket(
-        &self,
-        socket: Arc<WatchedSocket>,
-        token: u64,
-        peer: ProcessId,
-        is_caller: bool,
-    ) -> io::Result<Box<dyn Manager>>;
+    fn expect_peer(&self);
 
     /// Admits callers that do not come by a socket. If it has a connection manager of its own, returns
     /// where that listens, for as long as the token lives.
-    fn listen(
-        &self,
-        _authenticator: &Arc<Authenticator>,
-        _addresses: &[IpAddr],
-    ) -> Option<(SocketAddr, EventToken)> {
-        None
-    }
+    fn listen(&self, check: &Arc<Authenticator>, at: &[IpAddr])
+    -> Option<(SocketAddr, EventToken)>;
 
-    /// `None` if this process or the listener lacks that manager.
-    fn dial_by_cm(
-        &self,
-        _reactor: &Arc<Reactor>,
-        _token: u64,
-        _listener: &Contact,
-    ) -> Option<MakeManager> {
-        None
-    }
+    /// The caller's manager, which dials `by_socket` or else by the driver's own. `None` if this process or
+    /// the listener lacks that.
+    fn dial(&self, to: &Arc<Dialling>, by_socket: Option<MakeManager>) -> Option<Box<dyn Manager>>;
 
-    /// The caller's manager for one of its methods. It keeps the token.
-    fn manage(
-        &self,
-        _reactor: &Arc<Reactor>,
-        _token: &Arc<EventToken>,
-        _peer: ProcessId,
-        dial: MakeManager,
-    ) -> Box<dyn Manager> {
-        dial()
-    }
+    /// Makes a data lane, given a socket on which both sides have proved themselves. The socket is
+    /// watched for reading.
+    fn call(&self, to: &Dialling, socket: Arc<WatchedSocket>) -> io::Result<Box<dyn Manager>>;
 
-    fn completion_queue(&self) -> Option<Arc<dyn CompletionQueue>> {
-        None
-    }
+    /// The same for the callee, whose events carry `token`.
+    fn answer(&self, peer: ProcessId, socket: Arc<WatchedSocket>, token: u64) -> Box<dyn Manager>;
 }
 
 /// A source of events that can be polled without a system call.

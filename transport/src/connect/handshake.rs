@@ -3,7 +3,7 @@
 //! The secret never travels. A caller tries several addresses and may reach strangers at some, so
 //! its proof covers the address that it dialled and is of no use at another.
 
-use crate::api::{Fabrics, ProcessId, Transport};
+use crate::api::{Fabrics, ProcessId};
 use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
@@ -37,19 +37,21 @@ impl From<SocketAddr> for IpAndPort {
     }
 }
 
-/// A connection manager, and the transport whose data lane it makes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum ConnectMethod {
-    /// The transport's own, such as rdma_cm.
-    Cm(Transport),
-    Socket(Transport),
+    /// The driver's own connection manager, such as rdma_cm.
+    Cm,
+    /// A socket sets up the driver's data lane.
+    Socket,
+    /// The socket is the data lane too.
+    Tcp,
 }
 
 /// All that a process needs to call a listener. It holds the secret, so only the job may see it.
 #[derive(Clone, Copy, Default, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 pub struct Contact {
-    id: ProcessId,
+    pub id: ProcessId,
     secret: Secret,
     addresses: [IpAndPort; MAX_ADDRESSES],
     cm_address: IpAndPort,
@@ -66,31 +68,20 @@ impl Contact {
     ) -> Self {
         let cm_address = cm_address.map(IpAndPort::from).unwrap_or_default();
         let mut contact = Self { id, secret, cm_address, ..Self::default() };
+        for (slot, address) in contact.addresses.iter_mut().zip(addresses) {
+            *slot = address.into();
+        }
         contact
-            .addresses
-            .iter_mut()
-            .zip(addresses)
-            .for_each(|(slot, address)| *slot = address.into());
-        contact
-    }
-
-    pub fn id(&self) -> ProcessId {
-        self.id
     }
 
     pub fn addresses(&self) -> impl Iterator<Item = SocketAddr> {
         self.addresses.iter().filter_map(IpAndPort::get)
     }
 
-    /// What a caller that dials `address` says, and the answer that it expects.
-    pub fn greetings(
-        &self,
-        caller: ProcessId,
-        by: ConnectMethod,
-        address: SocketAddr,
-    ) -> [Greeting; 2] {
-        [(Some(by), caller, self.id), (None, self.id, caller)]
-            .map(|(method, from, to)| Greeting::new(method, from, to, &self.secret, address))
+    /// What a caller that dials `at` says, and the answer that it expects.
+    pub fn greetings(&self, caller: ProcessId, by: ConnectMethod, at: SocketAddr) -> [Greeting; 2] {
+        [(Some(by), [caller, self.id]), (None, [self.id, caller])]
+            .map(|(method, ends)| Greeting::new(method, ends, &self.secret, at))
     }
 
     /// Where it listens for [`ConnectMethod::Cm`], if it does.
@@ -110,23 +101,16 @@ pub struct Greeting {
 }
 
 impl Greeting {
-    /// A caller gives its `method`, and a listener none. `secret` and `address` are the listener's.
+    /// A caller gives its `method`, and a listener none. `secret` and the address are the listener's.
     pub(super) fn new(
         method: Option<ConnectMethod>,
-        from: ProcessId,
-        to: ProcessId,
+        [from, to]: [ProcessId; 2],
         secret: &Secret,
-        address: SocketAddr,
+        at: SocketAddr,
     ) -> Self {
-        let role = match method {
-            None => [0, 0],
-            Some(ConnectMethod::Cm(transport)) => [1, transport as u64],
-            Some(ConnectMethod::Socket(transport)) => [2, transport as u64],
-        };
+        let role = method.map_or(0, |method| 1 + method as u64);
         let mut proof = blake3::Hasher::new_keyed(secret);
-        proof
-            .update([MAGIC, role[0], role[1], from, to].as_bytes())
-            .update(IpAndPort::from(address).as_bytes());
+        proof.update([MAGIC, role, from, to].as_bytes()).update(IpAndPort::from(at).as_bytes());
         Self { magic: MAGIC, from, to, proof: proof.finalize().into() }
     }
 

@@ -2,10 +2,11 @@
 
 use super::handshake::{ConnectMethod, Contact};
 use parking_lot::Mutex;
+use rustc_hash::FxHashSet;
 use std::net::IpAddr;
 
 #[derive(Default)]
-pub struct History(Mutex<Vec<(IpAddr, ConnectMethod)>>);
+pub struct History(Mutex<FxHashSet<(IpAddr, ConnectMethod)>>);
 
 /// Stands for the listener's RDMA port if that has an address, and else for its host.
 pub fn place_of(listener: &Contact) -> Option<IpAddr> {
@@ -14,12 +15,7 @@ pub fn place_of(listener: &Contact) -> Option<IpAddr> {
 
 impl History {
     pub fn note(&self, place: IpAddr, failed: &[ConnectMethod]) {
-        let mut failures = self.0.lock();
-        for failure in failed.iter().map(|&method| (place, method)) {
-            if !failures.contains(&failure) {
-                failures.push(failure);
-            }
-        }
+        self.0.lock().extend(failed.iter().map(|&method| (place, method)));
     }
 
     /// Leaves out what has failed at that place. A transport's own manager that has failed anywhere
@@ -27,14 +23,9 @@ impl History {
     pub fn revise(&self, place: IpAddr, methods: &mut Vec<ConnectMethod>) {
         let (failures, last) = (self.0.lock(), methods.last().copied());
         methods.retain(|&method| Some(method) == last || !failures.contains(&(place, method)));
-        for index in 1..methods.len() {
-            let [own @ ConnectMethod::Cm(a), ConnectMethod::Socket(b)] = methods[index - 1..=index]
-            else {
-                continue;
-            };
-            if a == b && failures.iter().any(|&(_, method)| method == own) {
-                methods.swap(index - 1, index);
-            }
+        let has_cm_failed = failures.iter().any(|&(_, method)| method == ConnectMethod::Cm);
+        if has_cm_failed && methods.starts_with(&[ConnectMethod::Cm, ConnectMethod::Socket]) {
+            methods.swap(0, 1);
         }
     }
 }
@@ -42,15 +33,11 @@ impl History {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::api::Transport;
 
     #[test]
     fn a_failure_drops_the_method_there_and_never_puts_tcp_first_elsewhere() {
-        let all @ [cm, socket, tcp] = [
-            ConnectMethod::Cm(Transport::Verbs),
-            ConnectMethod::Socket(Transport::Verbs),
-            ConnectMethod::Socket(Transport::Tcp),
-        ];
+        let all @ [cm, socket, tcp] =
+            [ConnectMethod::Cm, ConnectMethod::Socket, ConnectMethod::Tcp];
         let (history, [here, there]) = (History::default(), [1, 2].map(|it| [10, 0, 0, it].into()));
         let revised = |place| {
             let mut methods = all.to_vec();

@@ -27,17 +27,11 @@ pub struct Incoming {
 }
 
 impl Authenticator {
-    /// The answer, if the greeting is from a process of the job that has dialled `address` that way.
-    pub fn check(
-        &self,
-        greeting: &Greeting,
-        by: ConnectMethod,
-        address: SocketAddr,
-    ) -> Option<Greeting> {
-        let (own, caller) = (self.reactor.process, greeting.from);
-        let is_genuine =
-            greeting.matches(&Greeting::new(Some(by), caller, own, &self.secret, address));
-        is_genuine.then(|| Greeting::new(None, own, caller, &self.secret, address))
+    /// The answer, if the greeting is from a process of the job that has dialled that address that way.
+    pub fn check(&self, heard: &Greeting, by: ConnectMethod, at: SocketAddr) -> Option<Greeting> {
+        let (own, caller) = (self.reactor.process, heard.from);
+        let is_genuine = heard.matches(&Greeting::new(Some(by), [caller, own], &self.secret, at));
+        is_genuine.then(|| Greeting::new(None, [own, caller], &self.secret, at))
     }
 
     pub fn admit(&self, peer: ProcessId, accept: Accept) {

@@ -5,6 +5,7 @@ use super::handshake::{ConnectMethod, Contact, Greeting, MAX_ADDRESSES, Partial}
 use super::incoming::{Authenticator, Incoming};
 use super::reactor::READ;
 use super::socket::{WatchedSocket, new_socket, with_descriptor};
+use super::tcp;
 use super::worker::Worker;
 use crate::stream::{EventSource, EventToken, Interest};
 use crate::{Error, Result};
@@ -26,14 +27,14 @@ const MAX_UNPROVEN: usize = 128;
 /// Listens until it is dropped, on sockets and by a driver's own connection manager. The
 /// endpoints that it has made live on.
 pub struct Listener {
-    contact: Contact,
+    pub contact: Contact,
     acceptor: Arc<Acceptor>,
     _cm_acceptor: Option<EventToken>,
 }
 
 struct Acceptor {
     authenticator: Arc<Authenticator>,
-    drivers: Vec<Arc<dyn Driver>>,
+    driver: Option<Arc<Driver>>,
     open: Mutex<Option<Open>>,
 }
 
@@ -76,33 +77,22 @@ impl Listener {
         }
         let (sockets, addresses): (Vec<_>, Vec<_>) =
             listening.into_iter().flatten().take(MAX_ADDRESSES).unzip();
-        let (reactor, drivers) = (&worker.reactor, worker.drivers.clone());
+        let (reactor, driver) = (&worker.reactor, worker.driver.clone());
         let (secret, on_connection) = (crate::random()?, Box::new(on_connection));
         let authenticator =
             Arc::new(Authenticator { secret, reactor: reactor.clone(), on_connection });
         let token = reactor.events.reserve();
         let number = token.number();
-        sockets
-            .iter()
-            .try_for_each(|socket| reactor.add(socket, number, READ))
-            .map_err(Error::system("watch a socket"))?;
-        let open = Mutex::new(Some(Open {
-            token,
-            sockets,
-            unproven: VecDeque::new(),
-            is_paused: false,
-            shortage: None,
-        }));
+        let watched = sockets.iter().try_for_each(|socket| reactor.add(socket, number, READ));
+        watched.map_err(Error::system("watch a socket"))?;
+        let (unproven, is_paused, shortage) = Default::default();
+        let open = Mutex::new(Some(Open { token, sockets, unproven, is_paused, shortage }));
         let (cm_address, _cm_acceptor) =
-            drivers.iter().find_map(|it| it.listen(&authenticator, &ips)).unzip();
+            driver.as_ref().and_then(|it| it.connector.listen(&authenticator, &ips)).unzip();
         let contact = Contact::new(reactor.process, secret, addresses.into_iter(), cm_address);
-        let acceptor = Arc::new(Acceptor { authenticator, drivers, open });
+        let acceptor = Arc::new(Acceptor { authenticator, driver, open });
         reactor.events.register(number, acceptor.clone());
         Ok(Self { contact, acceptor, _cm_acceptor })
-    }
-
-    pub fn contact(&self) -> &Contact {
-        &self.contact
     }
 }
 
@@ -147,15 +137,18 @@ impl Acceptor {
         let socket = &unproven.connection.socket;
         let Some(greeting) = unproven.greeting.read(socket).ok()? else { return Some(unproven) };
         let address = socket.local_addr().ok()?.as_socket()?;
-        let (driver, answer) = self.drivers.iter().find_map(|driver| {
-            let by = ConnectMethod::Socket(driver.transport());
-            Some((driver.clone(), self.authenticator.check(&greeting, by, address)?))
-        })?;
+        let check = |by| self.authenticator.check(&greeting, by, address);
+        let driver = self.driver.clone().filter(|_| check(ConnectMethod::Socket).is_some());
+        let answer =
+            check(if driver.is_some() { ConnectMethod::Socket } else { ConnectMethod::Tcp })?;
         let connection = unproven.connection;
         let accept = move |token| {
             connection.reactor.change(&connection.socket, token, READ)?;
             connection.send_whole(answer.as_bytes())?;
-            driver.over_socket(connection, token, greeting.from, false)
+            Ok(match driver {
+                Some(driver) => driver.connector.answer(greeting.from, connection, token),
+                None => tcp::manager(connection, token),
+            })
         };
         self.authenticator.admit(greeting.from, Box::new(accept));
         None
@@ -179,12 +172,10 @@ impl Acceptor {
                 open.shortage = None;
                 let reactor = self.authenticator.reactor.clone();
                 let connection = WatchedSocket::new(socket, reactor, open.token.number(), READ);
-                let deadline = Instant::now() + GREETING_TIME;
+                let (greeting, deadline) = (Partial::default(), Instant::now() + GREETING_TIME);
                 let unproven =
-                    |connection| Unproven { connection, greeting: Partial::default(), deadline };
-                open.unproven.extend(
-                    connection.ok().and_then(|connection| self.examine(unproven(connection))),
-                );
+                    connection.map(|connection| Unproven { connection, greeting, deadline });
+                open.unproven.extend(unproven.ok().and_then(|it| self.examine(it)));
                 if open.unproven.len() > MAX_UNPROVEN {
                     open.unproven.pop_front();
                 }
@@ -196,14 +187,11 @@ impl Acceptor {
     }
 
     fn watch(&self, open: &Open, read: bool) {
-        for socket in &open.sockets {
-            // It fails only for a socket that is not in the set.
-            let _ = self.authenticator.reactor.change(
-                socket,
-                open.token.number(),
-                Interest { read, write: false },
-            );
-        }
+        let (reactor, interest) = (&self.authenticator.reactor, Interest { read, write: false });
+        // It fails only for a socket that is not in the set.
+        open.sockets
+            .iter()
+            .for_each(|socket| _ = reactor.change(socket, open.token.number(), interest));
     }
 }
 

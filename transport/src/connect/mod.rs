@@ -1,4 +1,4 @@
-//! Connections between hosts, whichever [`Driver`] carries their data.
+//! Connections between hosts, whether TCP or a [`Driver`] carries their data.
 //!
 //! A [`Worker`] delivers events to listeners and endpoints. A [`Network`] is one process's worker
 //! and listener, with one link for each process that it calls.
@@ -17,11 +17,12 @@ mod listener;
 mod network;
 mod reactor;
 mod socket;
+mod tcp;
 mod worker;
 
 pub use config::{Config, SETTINGS};
 pub use drain::{LONGEST_DRAIN, drain};
-pub use driver::{CompletionQueue, Driver, MakeManager};
+pub use driver::{CompletionQueue, Connector, Dialling, Driver, MakeManager};
 pub use handshake::{ConnectMethod, Contact, Greeting, Partial};
 pub use incoming::{Authenticator, Incoming};
 pub use interfaces::{Filter, Selection};

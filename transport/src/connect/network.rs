@@ -1,5 +1,6 @@
 //! One process's listener, its peers, and what their failures mean.
 
+use super::ConnectMethod;
 use super::config::Config;
 use super::driver::Driver;
 use super::handshake::Contact;
@@ -25,8 +26,10 @@ use std::time::{Duration, Instant};
 const GRACE: Duration = Duration::from_secs(5);
 
 pub struct Network {
-    /// Or why there is none, and whether that is only because a `fork` would corrupt pinned memory.
-    pub domain: Result<Box<dyn RmaDomain>, (String, bool)>,
+    /// For the user, if it has no driver.
+    pub why_no_rma: String,
+    /// Whether that is only because a `fork` would corrupt pinned memory.
+    pub is_fork_unsafe: bool,
     pub contact: Contact,
     listener: Option<Listener>,
     timer: Option<EventToken>,
@@ -49,48 +52,39 @@ impl Network {
     pub fn start(
         id: ProcessId,
         config: &Config,
-        drivers: Vec<Arc<dyn Driver>>,
+        (driver, has_tcp): (Option<Driver>, bool),
         handler: Arc<dyn Handler>,
     ) -> Result<Self> {
         let interfaces = Interfaces::find(&config.selection)?;
-        let add = |all: Fabrics, it: &Arc<dyn Driver>| all.with(it.transport(), it.fabric());
-        let fabrics = drivers.iter().fold(Fabrics::default(), add);
-        let domain = drivers.iter().find_map(|driver| driver.rma_domain());
-        let worker = Arc::new(Worker::start(id, config.timeout, drivers)?);
-        let shared = Arc::new(Shared {
-            worker: Arc::downgrade(&worker),
-            interfaces,
-            fabrics,
-            handler,
-            peers: Mutex::default(),
-            callers: Mutex::default(),
-        });
-        let admit = {
-            let shared = shared.clone();
-            move |incoming| match incoming {
-                Ok(incoming) => shared.admit(incoming),
-                Err(cause) => shared.handler.on_accept_failed(&cause),
-            }
+        let tcp = Fabrics::default().with(Transport::Tcp, has_tcp.into());
+        let fabrics = driver.as_ref().map_or(tcp, |it| tcp.with(it.transport, it.fabric));
+        let worker = Arc::new(Worker::start(id, config.timeout, driver)?);
+        let (weak, (peers, callers)) = (Arc::downgrade(&worker), Default::default());
+        let shared =
+            Arc::new(Shared { worker: weak, interfaces, fabrics, handler, peers, callers });
+        let own = shared.clone();
+        let admit = move |incoming| match incoming {
+            Ok(incoming) => own.admit(incoming),
+            Err(cause) => own.handler.on_accept_failed(&cause),
         };
         let listener =
             Listener::start(&worker, shared.interfaces.addresses(), config.ports.clone(), admit)?;
         let timer = worker.reactor.events.reserve();
         worker.reactor.events.register(timer.number(), shared.clone());
-        let mut contact = *listener.contact();
+        let mut contact = listener.contact;
         contact.fabrics = fabrics;
-        let (domain, listener, timer) =
-            (domain.ok_or_else(Default::default), Some(listener), Some(timer));
-        Ok(Self { domain, contact, listener, timer, shared, worker })
+        let (why_no_rma, listener, timer) = (String::new(), Some(listener), Some(timer));
+        Ok(Self { why_no_rma, is_fork_unsafe: false, contact, listener, timer, shared, worker })
     }
 }
 
 impl Provider for Network {
     fn address(&self) -> Address {
-        let mut address = Address::new(self.contact.id(), self.contact);
+        let mut address = Address::new(self.contact.id, self.contact);
         address.fabrics = self.contact.fabrics;
         address.has_atomics =
             self.rma_domain().is_ok_and(|it| it.capabilities().has_atomics).into();
-        address.is_fork_unsafe = matches!(self.domain, Err((_, true))).into();
+        address.is_fork_unsafe = self.is_fork_unsafe.into();
         address
     }
 
@@ -99,36 +93,39 @@ impl Provider for Network {
         let (shared, contact) = (Arc::downgrade(&self.shared), address.opaque());
         let dial = move || shared.upgrade()?.endpoint(&contact, is_same_host);
         let new = || {
-            self.worker.drivers.iter().for_each(|driver| driver.expect_peer());
+            self.worker.driver.as_ref().inspect(|driver| driver.connector.expect_peer());
             Arc::new(NetworkLink::new(address.id, Box::new(dial)))
         };
         Ok(self.shared.peers.lock().entry(address.id).or_insert_with(new).clone())
     }
 
     unsafe fn export(&self, bytes: Range<usize>, _: bool) -> Result<Registration> {
-        let Ok(domain) = &self.domain else { return Ok(Registration::of_key(Key::NONE)) };
+        let Ok(domain) = self.rma_domain() else { return Ok(Registration::of_key(Key::NONE)) };
         // SAFETY: the caller lets other processes use the bytes while the result lives.
         let pin = || unsafe { domain.register(bytes.start, bytes.len(), Access::Remote) };
         // Buffers can be copied at little cost, so their registrations give way.
-        pin().or_else(
-            |error| if error.is_locked_memory() && release_all() { pin() } else { Err(error) },
-        )
+        match pin() {
+            Err(error) if error.is_locked_memory() && release_all() => pin(),
+            outcome => outcome,
+        }
     }
 
     fn rma_domain(&self) -> Result<&dyn RmaDomain, &str> {
-        self.domain.as_deref().map_err(|(why, _)| why.as_str())
+        self.worker.driver.as_ref().map(|driver| &*driver.domain).ok_or(&self.why_no_rma)
     }
 
     fn device_name(&self, transport: Transport) -> Option<String> {
-        self.worker.driver(transport)?.device_name()
+        self.worker
+            .driver
+            .as_ref()
+            .filter(|it| it.transport == transport)
+            .map(|it| it.device_name.clone())
     }
 
     /// It also drops the links that nothing else holds, and that have no connection either way.
     fn forget_ended(&self, forget: &dyn Fn(&[ProcessId])) {
-        let peers = Vec::from_iter(
-            self.shared.peers.lock().values().filter(|it| it.failure().is_some()).map(|it| it.id()),
-        );
-        forget(&peers);
+        let peers = self.shared.peers.lock().clone().into_values();
+        forget(&Vec::from_iter(peers.filter(|it| it.failure().is_some()).map(|it| it.id())));
         let mut callers = self.shared.callers.lock();
         callers.retain(|_, endpoints| endpoints.iter().any(|it| it.strong_count() > 0));
         self.shared.peers.lock().retain(|id, peer| {
@@ -153,14 +150,8 @@ impl Drop for Network {
                 std::thread::sleep(Duration::from_micros(200));
             }
         };
-        let endpoints: Vec<_> = self
-            .shared
-            .peers
-            .lock()
-            .values()
-            .filter_map(|peer| peer.existing_endpoint().cloned())
-            .collect();
-        self.shared.peers.lock().clear();
+        let peers = std::mem::take(&mut *self.shared.peers.lock()).into_values();
+        let endpoints = Vec::from_iter(peers.filter_map(|it| it.existing_endpoint().cloned()));
         endpoints.iter().for_each(|endpoint| endpoint.close(GRACE));
         wait_until(&|| {
             endpoints.iter().all(|endpoint| endpoint.end().is_some()) && !self.worker.is_draining()
@@ -172,7 +163,7 @@ impl Drop for Network {
         endpoints.into_iter().chain(callers).for_each(|endpoint| endpoint.abort(End::Aborted));
         // A queue pair drains only once both directions have ended, and no kernel sends its last
         // messages for it, as for a socket.
-        if self.domain.is_ok() {
+        if self.worker.driver.is_some() {
             wait_until(&|| !self.worker.is_draining());
         }
     }
@@ -183,8 +174,11 @@ impl Shared {
         let addresses = self.interfaces.rank(contact.addresses(), is_same_host);
         let (worker, transports) =
             (self.worker.upgrade()?, self.fabrics.shared_with(contact.fabrics));
-        let drivers = transports.filter_map(|transport| worker.driver(transport));
-        let methods: Vec<_> = drivers.flat_map(|driver| driver.methods()).collect();
+        let of_transport = |transport| match &worker.driver {
+            Some(driver) if driver.transport == transport => &driver.methods[..],
+            _ => &[ConnectMethod::Tcp],
+        };
+        let methods = Vec::from_iter(transports.flat_map(of_transport).copied());
         let owner = EndpointOwner { shared: self, is_caller: true };
         Some(worker.endpoint(contact, addresses, &methods, Arc::new(owner)))
     }
@@ -210,11 +204,8 @@ impl Shared {
         let Some(peer) = self.peer(id) else { return };
         peer.fail(cause);
         let callers = self.callers.lock().remove(&id);
-        callers
-            .iter()
-            .flatten()
-            .filter_map(Weak::upgrade)
-            .for_each(|endpoint| endpoint.abort(cause.clone()));
+        let callers = callers.iter().flatten().filter_map(Weak::upgrade);
+        callers.for_each(|endpoint| endpoint.abort(cause.clone()));
         self.handler.on_lost(id);
     }
 }

@@ -1,17 +1,19 @@
 //! Keeps endpoints going: on the program's threads while they poll, and on a helper while not.
 
+use super::Dialling;
 use super::dial::Dial;
 use super::driver::{CompletionQueue, Driver};
 use super::handshake::{ConnectMethod, Contact};
 use super::history::{History, place_of};
 use super::reactor::Reactor;
-use crate::api::{ProcessId, Transport};
+use crate::api::ProcessId;
 use crate::helper::{Helper, SpinPolicy};
 use crate::stream::{Endpoint, EventToken, Fallback, Owner};
 use crate::{Error, Result};
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 /// While the program polls, the helper leaves the sockets alone and only looks in this often:
@@ -27,10 +29,7 @@ const PINGS: u32 = 4;
 /// Dropping it ends the helper, and with it all events.
 pub struct Worker {
     pub(super) reactor: Arc<Reactor>,
-    /// Best first.
-    pub(super) drivers: Vec<Arc<dyn Driver>>,
-    /// Only one driver may have one.
-    queue: Option<Arc<dyn CompletionQueue>>,
+    pub driver: Option<Arc<Driver>>,
     queue_tokens: Vec<EventToken>,
     /// Counts the program's polls. Relaxed: a stale count only costs time.
     polls: Arc<AtomicU32>,
@@ -39,16 +38,17 @@ pub struct Worker {
 }
 
 impl Worker {
-    pub fn start(id: ProcessId, timeout: Duration, drivers: Vec<Arc<dyn Driver>>) -> Result<Self> {
+    pub fn start(id: ProcessId, timeout: Duration, driver: Option<Driver>) -> Result<Self> {
         let reactor = Reactor::new(id, timeout).map_err(Error::system("create an epoll set"))?;
         let (reactor, polls) = (Arc::new(reactor), Arc::<AtomicU32>::default());
-        let queue = drivers.iter().find_map(|driver| driver.completion_queue());
+        let queue = driver.as_ref().map(|driver| driver.queue.clone());
         let queue_tokens = queue.clone().map_or(Ok(Vec::new()), |queue| queue.watch(&reactor));
         let queue_tokens = queue_tokens.map_err(Error::system("watch the device"))?;
         let (round, sleeper) =
-            (helper_round(reactor.clone(), queue.clone(), polls.clone()), reactor.clone());
+            (helper_round(reactor.clone(), queue, polls.clone()), reactor.clone());
         let helper = Some(Helper::start(c"ferry-net", move || sleeper.wake(), round)?);
-        Ok(Self { reactor, drivers, queue, queue_tokens, polls, history: Arc::default(), helper })
+        let (driver, history) = (driver.map(Arc::new), Arc::default());
+        Ok(Self { reactor, driver, queue_tokens, polls, history, helper })
     }
 
     /// An endpoint for calls to a listener. It connects on first use, by the first of `methods` that
@@ -60,52 +60,42 @@ impl Worker {
         methods: &[ConnectMethod],
         owner: Arc<dyn Owner>,
     ) -> Arc<Endpoint> {
-        let (reactor, token) = (&self.reactor, Arc::new(self.reactor.events.reserve()));
+        let (reactor, token) = (self.reactor.clone(), self.reactor.events.reserve());
+        let to = Arc::new(Dialling { reactor, token, listener: *listener });
         let (mut methods, place) = (methods.to_vec(), place_of(listener));
         place.inspect(|&place| self.history.revise(place, &mut methods));
-        let manager = |method: ConnectMethod| {
-            let (ConnectMethod::Cm(by) | ConnectMethod::Socket(by)) = method;
-            let driver = self.driver(by)?;
-            let dial = match method {
-                ConnectMethod::Cm(_) => driver.dial_by_cm(reactor, token.number(), listener)?,
-                ConnectMethod::Socket(_) => {
-                    let (reactor, driver) = (reactor.clone(), driver.clone());
-                    Dial::maker(reactor, driver, token.clone(), *listener, addresses.clone())
-                }
+        let manager = |method| {
+            let driver = self.driver.clone().filter(|_| method != ConnectMethod::Tcp);
+            let own = (to.clone(), driver.clone(), addresses.clone());
+            let by_socket = move || Box::new(Dial::new(own.0.clone(), own.1.clone(), &own.2)) as _;
+            let manager = match method {
+                ConnectMethod::Cm => driver?.connector.dial(&to, None)?,
+                ConnectMethod::Socket => driver?.connector.dial(&to, Some(Box::new(by_socket)))?,
+                ConnectMethod::Tcp => by_socket(),
             };
-            Some((method, driver.manage(reactor, &token, listener.id(), dial)))
+            Some((method, manager))
         };
         let (methods, managers): (Vec<_>, _) = methods.into_iter().filter_map(manager).unzip();
-        let ends_with_tcp = methods.last() == Some(&ConnectMethod::Socket(Transport::Tcp));
-        let told = self
-            .drivers
-            .first()
-            .filter(|_| ends_with_tcp)
-            .map(|best| (best.transport(), owner.clone()));
+        let best = self.driver.as_ref().filter(|_| methods.last() == Some(&ConnectMethod::Tcp));
+        let (best, told) = (best.map(|it| it.transport.title()), owner.clone());
         let on_last_resort = move |why: &str| {
-            if let Some((best, owner)) = &told {
-                let best = best.title();
-                let message = format!("{best} does not reach every rank, so TCP is tried: {why}");
-                owner.handler().on_tcp_fallback(&message);
-            }
+            let message =
+                best.map(|it| format!("{it} does not reach every rank, so TCP is tried: {why}"));
+            message.inspect(|message| told.handler().on_tcp_fallback(message));
         };
         let history = self.history.clone();
         let on_lane = move |failed| _ = place.inspect(|&it| history.note(it, &methods[..failed]));
         let managers = Fallback::new(managers, on_last_resort, on_lane);
-        let endpoint = Arc::new(Endpoint::caller(listener.id(), Box::new(managers), owner));
-        reactor.events.register(token.number(), endpoint.clone());
+        let endpoint = Arc::new(Endpoint::caller(listener.id, Box::new(managers), owner));
+        self.reactor.events.register(to.token.number(), endpoint.clone());
         endpoint
-    }
-
-    pub(super) fn driver(&self, transport: Transport) -> Option<&Arc<dyn Driver>> {
-        self.drivers.iter().find(|driver| driver.transport() == transport)
     }
 
     /// Handles events on one of the program's own threads, and returns their number. Without recent
     /// traffic on a socket it makes no system call, and leaves the first event to the helper.
     pub fn poll(&self) -> usize {
         self.polls.store(self.polls.load(Relaxed).wrapping_add(1), Relaxed);
-        let completions = self.queue.as_ref().map_or(0, |queue| queue.poll());
+        let completions = self.driver.as_ref().map_or(0, |driver| driver.queue.poll());
         completions + if self.reactor.had_recent_traffic() { self.reactor.deliver() } else { 0 }
     }
 
@@ -118,7 +108,7 @@ impl Worker {
     /// Whether every listener and endpoint is gone, and every discarded lane drained.
     pub fn is_empty(&self) -> bool {
         self.reactor.events.count() == self.queue_tokens.len()
-            && !self.queue.as_ref().is_some_and(|queue| queue.has_connections())
+            && !self.driver.as_ref().is_some_and(|driver| driver.queue.has_connections())
     }
 }
 

@@ -4,12 +4,12 @@
 //! page, so a thread asks for each only once the program has touched all of it. Where `malloc`'s memory
 //! needs `MADV_HUGEPAGE`, the thread starts only when that is [heard of](advise).
 //!
-//! That thread never allocates: see [`BareThread`]. So it uses the standard library's locks.
+//! That thread never allocates: see [`Task`]. So it uses the standard library's locks.
 
 use super::own_arenas;
 use super::segment::huge_page_policy::{POLICY, size_for};
 use super::segment::mapping::collapse;
-use crate::helper::BareThread;
+use crate::helper::Task;
 use crate::memory::find_resident;
 use rustix::param::page_size;
 use std::collections::BTreeMap;
@@ -47,7 +47,7 @@ struct State {
     /// `None` while the thread sleeps until it is woken.
     pause: Option<Duration>,
     /// It ends once it has been taken from here.
-    thread: Option<BareThread>,
+    thread: Option<Task>,
 }
 
 static STATE: Mutex<State> =
@@ -87,7 +87,7 @@ impl HugePages {
 impl State {
     fn look_soon(&mut self) {
         if self.thread.is_none() {
-            self.thread = BareThread::start(c"ferry-huge", watch).ok();
+            self.thread = Task::new(c"ferry-huge", 128 << 10, Box::new(watch)).ok();
         }
         if self.pause.replace(PAUSES.start) != self.pause {
             CHANGED.notify_one();
@@ -127,7 +127,7 @@ pub fn stop() {
 
 fn watch() {
     let (Some(policy), mut state) = (&*POLICY, lock()) else { return };
-    while state.thread.as_ref().is_some_and(BareThread::is_current) {
+    while state.thread.as_ref().is_some_and(Task::is_current) {
         let pause = state.pause;
         let waited = CHANGED.wait_timeout(state, pause.unwrap_or(Duration::MAX));
         let outcome;

@@ -15,5 +15,6 @@ pub use heap::{Block, Fit, Heap, PRIVATE_FROM, Purpose};
 pub use limits::{Limits, available, find_resident, is_commit_strict, is_readable, page_size};
 pub(crate) use location::Location;
 pub use segment::file::Files;
+pub(crate) use segment::mapping::Pages;
 pub use segment::mapping::announce_freed;
 pub use segment::{creator_has_ended as has_ended, ipc_namespace};

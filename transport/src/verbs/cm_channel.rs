@@ -52,7 +52,7 @@ impl Id {
     /// # Safety
     /// `raw` must be a new identifier of the channel.
     pub unsafe fn adopt(channel: &Arc<CmChannel>, raw: *mut rdma_cm_id) -> io::Result<Self> {
-        // SAFETY: passed on.
+        // SAFETY: the identifier is new, and this call destroys such a one.
         let raw = unsafe { Owned::new(raw, channel.cm.rdma_destroy_id)? };
         channel.inboxes.lock().insert(raw.raw as usize, Inbox::default());
         Ok(Self { raw, channel: channel.clone() })

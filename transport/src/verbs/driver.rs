@@ -1,120 +1,71 @@
 //! Verbs as the network sees it.
 
 use super::config::Config;
-use super::connect::cm_dial::{CmDial, DialTarget};
-use super::connect::lane::OpenConnection;
+use super::connect::cm_dial::CmDial;
 use super::connect::pairing::{Pairing, Pairings, SharingDial};
 use super::connect::{cm_accept, exchange};
 use super::device::Device;
 use super::port::topology::LinkLayer;
 use crate::Result;
-use crate::api::{ProcessId, RmaDomain, Transport};
+use crate::api::{ProcessId, Transport};
 use crate::connect::{
-    Authenticator, CompletionQueue, ConnectMethod, Contact, Driver, MakeManager, Reactor,
-    WatchedSocket,
+    Authenticator, ConnectMethod, Connector, Dialling, Driver, MakeManager, WatchedSocket,
 };
 use crate::stream::{EventToken, Manager};
 use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
-struct VerbsDriver {
+struct VerbsConnector {
     device: Arc<Device>,
     pairings: Arc<Pairings>,
 }
 
-pub fn open(config: &Config) -> Result<Arc<dyn Driver>> {
-    Ok(Arc::new(VerbsDriver { device: Device::open(config)?, pairings: Arc::default() }))
+pub fn open(config: &Config) -> Result<Driver> {
+    let device = Device::open(config)?;
+    let port = device.port();
+    Ok(Driver {
+        transport: Transport::Verbs,
+        fabric: port.fabric() as u8,
+        device_name: format!("{}:{} with GID {}", port.device_name, port.number, port.gid_index()),
+        methods: match port.fabric() {
+            _ if config.avoids_rdma_cm => vec![ConnectMethod::Socket],
+            LinkLayer::Roce => vec![ConnectMethod::Cm, ConnectMethod::Socket],
+            // There rdma_cm asks the subnet manager for the path to each peer.
+            LinkLayer::InfiniBand => vec![ConnectMethod::Socket, ConnectMethod::Cm],
+        },
+        domain: Box::new(device.domain.clone()),
+        queue: device.clone(),
+        connector: Box::new(VerbsConnector { device, pairings: Arc::default() }),
+    })
 }
 
-impl Driver for VerbsDriver {
-    fn transport(&self) -> Transport {
-        Transport::Verbs
-    }
-
-    fn fabric(&self) -> u8 {
-        self.device.port().fabric() as u8
-    }
-
-    fn device_name(&self) -> Option<String> {
-        let port = self.device.port();
-        Some(format!("{}:{} with GID {}", port.device_name, port.number, port.gid_index()))
-    }
-
-    fn rma_domain(&self) -> Option<Box<dyn RmaDomain>> {
-        Some(Box::new(self.device.domain.clone()))
-    }
-
-    /// On InfiniBand, rdma_cm asks the subnet manager for the path to each peer.
-    fn methods(&self) -> Vec<ConnectMethod> {
-        let [cm, socket] =
-            [ConnectMethod::Cm, ConnectMethod::Socket].map(|it| it(Transport::Verbs));
-        match self.device.port().fabric() {
-            _ if self.device.domain.config.avoids_rdma_cm => vec![socket],
-            LinkLayer::Roce => vec![cm, socket],
-            LinkLayer::InfiniBand => vec![socket, cm],
-        }
-    }
-
+impl Connector for VerbsConnector {
     fn expect_peer(&self) {
         self.device.reserve.grow();
     }
 
-    fn over_socket(
-        &self,
-        socket: Arc<WatchedSocket>,
-        token: u64,
-        peer: ProcessId,
-        is_caller: bool,
-    ) -> io::Result<Box<dyn Manager>> {
-        if !is_caller {
-            let pairing = Pairing::new(&self.pairings, &socket.reactor, peer, token);
-            return Ok(Box::new(exchange::Callee::new(self.device.clone(), socket, pairing)));
-        }
-        let open = OpenConnection::new(&self.device, &socket.reactor, token)?;
-        self.pairings.expect_calls(&open, peer);
-        Ok(Box::new(exchange::Caller::start(open, socket)?))
-    }
-
     fn listen(
         &self,
-        authenticator: &Arc<Authenticator>,
-        addresses: &[IpAddr],
+        check: &Arc<Authenticator>,
+        at: &[IpAddr],
     ) -> Option<(SocketAddr, EventToken)> {
-        self.pairings.authenticator.get_or_init(|| Arc::downgrade(authenticator));
-        cm_accept::listen(&self.device, &self.pairings, authenticator, addresses)
+        self.pairings.authenticator.get_or_init(|| Arc::downgrade(check));
+        cm_accept::listen(&self.device, &self.pairings, check, at)
     }
 
-    fn dial_by_cm(
-        &self,
-        reactor: &Arc<Reactor>,
-        token: u64,
-        listener: &Contact,
-    ) -> Option<MakeManager> {
-        let to = DialTarget {
-            device: self.device.clone(),
-            channel: self.device.cm_channel()?,
-            pairings: self.pairings.clone(),
-            reactor: reactor.clone(),
-            token,
-            listener: *listener,
-            address: listener.cm_address()?,
-        };
-        Some(Box::new(move || Box::new(CmDial::new(to.clone()))))
+    fn dial(&self, to: &Arc<Dialling>, by_socket: Option<MakeManager>) -> Option<Box<dyn Manager>> {
+        let make = by_socket.or_else(|| CmDial::maker(&self.device, &self.pairings, to))?;
+        let pairing = Pairing::new(&self.pairings, &to.reactor, to.listener.id, to.token.number());
+        Some(Box::new(SharingDial { attempt: None, make, pairing }))
     }
 
-    fn manage(
-        &self,
-        reactor: &Arc<Reactor>,
-        token: &Arc<EventToken>,
-        peer: ProcessId,
-        dial: MakeManager,
-    ) -> Box<dyn Manager> {
-        let pairing = Pairing::new(&self.pairings, reactor, peer, token.number());
-        Box::new(SharingDial::new(pairing, token.clone(), dial))
+    fn call(&self, to: &Dialling, socket: Arc<WatchedSocket>) -> io::Result<Box<dyn Manager>> {
+        Ok(Box::new(exchange::Caller::start(self.pairings.dial(&self.device, to)?, socket)?))
     }
 
-    fn completion_queue(&self) -> Option<Arc<dyn CompletionQueue>> {
-        Some(self.device.clone())
+    fn answer(&self, peer: ProcessId, socket: Arc<WatchedSocket>, token: u64) -> Box<dyn Manager> {
+        let pairing = Pairing::new(&self.pairings, &socket.reactor, peer, token);
+        Box::new(exchange::Callee::new(self.device.clone(), socket, pairing))
     }
 }

@@ -14,23 +14,18 @@ mod scale;
 mod support;
 mod verbs;
 
-use ferry_transport::api::Transport;
 use ferry_transport::connect::ConnectMethod;
 use libtest_mimic::{Arguments, Completion, Trial};
 use process::Process;
 use std::alloc::{GlobalAlloc, Layout, System};
 
-const TCP: ConnectMethod = ConnectMethod::Socket(Transport::Tcp);
-const VERBS_BY_CM: ConnectMethod = ConnectMethod::Cm(Transport::Verbs);
-const VERBS_BY_SOCKET: ConnectMethod = ConnectMethod::Socket(Transport::Verbs);
+const TCP: ConnectMethod = ConnectMethod::Tcp;
+const VERBS_BY_CM: ConnectMethod = ConnectMethod::Cm;
+const VERBS_BY_SOCKET: ConnectMethod = ConnectMethod::Socket;
 
 /// An emulated device is slow, so CI runs the tests with one of these in their name.
-const IN_PART: [&str; 4] = [
-    "mlx5::",
-    "Socket(Verbs)::two_processes_",
-    "Socket(Verbs)::either_direction",
-    "irdma::Cm(Verbs)::more_senders",
-];
+const IN_PART: [&str; 4] =
+    ["mlx5::", "Socket::two_processes_", "Socket::either_direction", "irdma::Cm::more_senders"];
 
 /// No allocation of exactly this size succeeds.
 const UNOBTAINABLE: usize = 54_321;

@@ -4,7 +4,6 @@ use crate::UNOBTAINABLE;
 use crate::process::{LONG, eventually};
 use ferry_transport::api::{Handler, Link, ProcessId, Provider, Sender};
 use ferry_transport::connect::{Config, ConnectMethod, Network, Selection};
-use ferry_transport::tcp::Tcp;
 use libtest_mimic::Trial;
 use parking_lot::Mutex;
 use std::sync::Arc;
@@ -36,8 +35,8 @@ fn pair() -> ([Network; 2], Arc<dyn Link>, Arc<Requests>) {
     let config =
         Config { selection: Selection::Only("lo".parse().unwrap()), ports: 0..=0, timeout: LONG };
     let requests = Arc::<Requests>::default();
-    let both = [1, 2]
-        .map(|id| Network::start(id, &config, vec![Arc::new(Tcp)], requests.clone()).unwrap());
+    let both =
+        [1, 2].map(|id| Network::start(id, &config, (None, true), requests.clone()).unwrap());
     let link = both[0].connect(&both[1].address(), true).unwrap();
     (both, link, requests)
 }

@@ -3,9 +3,8 @@
 use crate::TCP;
 use crate::support::{PING, Recorder};
 use ferry_transport::api::{ProcessId, RmaDomain};
-use ferry_transport::connect::{ConnectMethod, Contact, Driver, Incoming, Listener, Worker};
+use ferry_transport::connect::{ConnectMethod, Contact, Incoming, Listener, Worker};
 use ferry_transport::stream::{End, Endpoint};
-use ferry_transport::tcp::Tcp;
 use ferry_transport::verbs;
 use parking_lot::Mutex;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
@@ -27,7 +26,6 @@ pub fn eventually(mut is_done: impl FnMut() -> bool) {
 pub struct Process {
     pub id: ProcessId,
     method: ConnectMethod,
-    pub domain: Option<Box<dyn RmaDomain>>,
     pub listener: Option<Listener>,
     pub contact: Contact,
     pub recorder: Arc<Recorder>,
@@ -40,9 +38,7 @@ pub struct Process {
 impl Process {
     pub fn at(method: ConnectMethod, id: ProcessId, ip: IpAddr) -> Self {
         let verbs = (method != TCP).then(|| verbs::open(&verbs::Config::default()).unwrap());
-        let domain = verbs.as_ref().and_then(|verbs| verbs.rma_domain());
-        let drivers = verbs.into_iter().chain([Arc::new(Tcp) as Arc<dyn Driver>]);
-        let worker = Worker::start(id, LONG, drivers.collect()).unwrap();
+        let worker = Worker::start(id, LONG, verbs).unwrap();
         let recorder = Arc::<Recorder>::default();
         let (accepted, held) =
             (Arc::<Mutex<Vec<_>>>::default(), Arc::<Mutex<Option<Vec<_>>>>::default());
@@ -55,8 +51,7 @@ impl Process {
         Self {
             id,
             method,
-            domain,
-            contact: *listener.contact(),
+            contact: listener.contact,
             listener: Some(listener),
             recorder,
             accepted,
@@ -84,6 +79,10 @@ impl Process {
         for incoming in self.held.lock().take().unwrap() {
             self.accepted.lock().push(incoming.accept(self.recorder.clone()));
         }
+    }
+
+    pub fn domain(&self) -> &dyn RmaDomain {
+        &*self.worker.driver.as_ref().unwrap().domain
     }
 
     pub fn address(&self) -> SocketAddr {

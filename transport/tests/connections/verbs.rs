@@ -17,7 +17,7 @@ pub fn trials(method: ConnectMethod) -> Vec<Trial> {
         a_write_past_a_key_or_with_a_dead_one_ends_both_sides,
         more_senders_than_receive_slots_all_get_through
     ];
-    if Process::new(method, 1).domain.unwrap().capabilities().has_atomics {
+    if Process::new(method, 1).domain().capabilities().has_atomics {
         trials.extend(trials![method; a_word_for_nics_starts_as_zero_and_takes_atomics]);
     }
     trials
@@ -54,7 +54,7 @@ fn a_write_past_a_key_or_with_a_dead_one_ends_both_sides(method: ConnectMethod) 
     for kills_the_key in [false, true] {
         let (server, client) = (Process::new(method, 1), Process::new(method, 2));
         let memory = [const { AtomicU64::new(0) }; 2];
-        let domain = server.domain.as_ref().unwrap();
+        let domain = server.domain();
         // SAFETY: the memory is atomic, and outlives the region.
         let region =
             unsafe { domain.register(memory.as_ptr() as usize, 8, Access::Remote) }.unwrap();
@@ -95,7 +95,7 @@ fn a_write_past_a_key_or_with_a_dead_one_ends_both_sides(method: ConnectMethod) 
 
 fn a_word_for_nics_starts_as_zero_and_takes_atomics(method: ConnectMethod) {
     let (server, client) = (Process::new(method, 1), Process::new(method, 2));
-    let word = server.domain.as_ref().unwrap().new_word(&mut drop).unwrap().0;
+    let word = server.domain().new_word(&mut drop).unwrap().0;
     let remote = RemoteAddress { key: word.key, offset: 0 };
     let (endpoint, recorder) = client.dial(&server);
     assert!(recorder.call(&endpoint, 0, PING));

@@ -4,8 +4,8 @@
 
 use fastrand::Rng;
 use ferry_transport::api::{
-    Access, Atomic, Capabilities, Destination, Direction, Full, Key, Order, Registration,
-    RemoteAddress, Rma, RmaDomain, RmaOp, Serial,
+    Access, Atomic, Capabilities, Deliver, Direction, Full, Key, Order, Registration,
+    RemoteAddress, Rma, RmaDomain, RmaOp, Serial, deliver_to,
 };
 use ferry_transport::{Error, Result};
 use parking_lot::Mutex;
@@ -81,7 +81,7 @@ enum Work {
     /// It has finished with its local memory.
     Place(Vec<u8>),
     Send(Range<usize>, Arc<Registration>),
-    Get(usize, Destination, Option<Arc<Registration>>),
+    Get(usize, Deliver, Option<Arc<Registration>>),
     Atomic(Atomic, Option<usize>),
 }
 
@@ -156,10 +156,7 @@ impl FakeQueue {
                 }
                 _ if !may_land => return state.pending.insert(number, (remote, work)).is_none(),
                 Work::Place(data) => target(data.len()).copy_from(data.as_ptr(), data.len()),
-                Work::Get(bytes, Destination::Address(to), _registration) => {
-                    target(bytes).copy_to(to as _, bytes)
-                }
-                Work::Get(bytes, Destination::Scattered(scatter), _) => {
+                Work::Get(bytes, scatter, _registration) => {
                     scatter(std::slice::from_raw_parts(target(bytes), bytes))
                 }
                 Work::Atomic(atomic, result) => {
@@ -218,7 +215,8 @@ impl Rma for FakeQueue {
                     Direction::Put => Work::Send(bytes.clone(), local.clone()),
                     Direction::Get => Work::Get(
                         bytes.len(),
-                        Destination::Address(bytes.start),
+                        // SAFETY: the buffer stays until the get is complete.
+                        unsafe { deliver_to(bytes.start) },
                         Some(local.clone()),
                     ),
                 }

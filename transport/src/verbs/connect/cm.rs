@@ -4,22 +4,24 @@
 //! device context, so that both connection managers share one protection domain.
 
 use super::lane::OpenConnection;
-use crate::verbs::cm_channel::{CmChannel, Id};
+use crate::verbs::cm_channel::Id;
+use crate::verbs::device::Device;
 use crate::verbs::library::abi::*;
 use crate::verbs::library::checked;
 use crate::verbs::port::{Port, name_of};
 use crate::verbs::queues::pair::{NOT_READY_RETRIES, RETRIES};
 use socket2::SockAddr;
 use std::net::{IpAddr, SocketAddr};
-use std::sync::Arc;
 use std::{io, ptr};
 
 const RESOLVE_MILLISECONDS: i32 = 2000;
 
 impl Id {
     /// Its events carry `token`.
-    pub fn new(channel: &Arc<CmChannel>, port: &Port, token: u64) -> io::Result<Self> {
-        let (cm, mut raw, class) = (channel.cm, ptr::null_mut(), port.policy.traffic_class);
+    pub fn new(device: &Device, token: u64) -> io::Result<Self> {
+        let channel = &device.cm_channel().ok_or(io::ErrorKind::Unsupported)?;
+        let (cm, mut raw, class) =
+            (channel.cm, ptr::null_mut(), device.port().policy.traffic_class);
         // SAFETY: the channel is live, and the option is one byte.
         unsafe {
             checked((cm.rdma_create_id)(channel.raw.raw, &mut raw, 0, RDMA_PS_TCP))?;
@@ -47,27 +49,18 @@ impl Id {
     pub fn check_port(&self, port: &Port) -> io::Result<()> {
         // SAFETY: the context is null or one that the library keeps open, with its device.
         let name = unsafe { self.raw.verbs.as_ref().map(|context| name_of(&*context.device)) };
-        match name.as_ref() == Some(&port.device_name) && self.raw.port_num == port.number {
-            true => Ok(()),
-            false => {
-                Err(io::Error::other(format!("the route is not through {}", port.device_name)))
-            }
-        }
+        let is_right = name.as_ref() == Some(&port.device_name) && self.raw.port_num == port.number;
+        let why = || io::Error::other(format!("the route is not through {}", port.device_name));
+        is_right.then_some(()).ok_or_else(why)
     }
 
     pub fn resolve_address(&self, from: Option<IpAddr>, to: SocketAddr) -> io::Result<()> {
         let (from, to) =
             (from.map(|ip| SockAddr::from(SocketAddr::new(ip, 0))), SockAddr::from(to));
         let from = from.as_ref().map_or(ptr::null(), |from| from.as_ptr().cast());
+        let resolve = self.channel.cm.rdma_resolve_addr;
         // SAFETY: the identifier is live, and the addresses are whole.
-        checked(unsafe {
-            (self.channel.cm.rdma_resolve_addr)(
-                self.raw.raw,
-                from,
-                to.as_ptr().cast(),
-                RESOLVE_MILLISECONDS,
-            )
-        })
+        checked(unsafe { resolve(self.raw.raw, from, to.as_ptr().cast(), RESOLVE_MILLISECONDS) })
     }
 
     pub fn resolve_route(&self) -> io::Result<()> {

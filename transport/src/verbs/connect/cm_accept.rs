@@ -3,7 +3,6 @@
 use super::cm_manager::ManagedId;
 use super::lane::OpenConnection;
 use super::pairing::{Pairing, Pairings};
-use crate::api::Transport;
 use crate::connect::{Authenticator, ConnectMethod, Greeting, Reactor};
 use crate::stream::{End, EventSource, EventToken, Lane, Manager};
 use crate::verbs::cm_channel::{Event, Id};
@@ -32,9 +31,9 @@ pub fn listen(
 ) -> Option<(SocketAddr, EventToken)> {
     let (port, events, own) = (device.port(), &authenticator.reactor.events, device.port().ip());
     let candidates = if port.fabric() == LinkLayer::Roce { own.as_slice() } else { addresses };
-    let (channel, token) = (device.cm_channel()?, events.reserve());
+    let token = events.reserve();
     let (address, listening) = candidates.iter().find_map(|&ip| {
-        let id = Id::new(&channel, port, token.number()).ok()?;
+        let id = Id::new(device, token.number()).ok()?;
         Some((id.listen(ip, port).ok()?, id))
     })?;
     let (authenticator, device, pairings) =
@@ -47,7 +46,7 @@ pub fn listen(
 impl EventSource for CmAcceptor {
     /// Dropping a request's identifier refuses the caller.
     fn on_event(&self) {
-        let by = ConnectMethod::Cm(Transport::Verbs);
+        let by = ConnectMethod::Cm;
         let Ok(Some(Event::Request(id, data))) = self.listening.next_event() else { return };
         let Ok((greeting, _)) = Greeting::read_from_prefix(&data) else { return };
         if let Some(answer) = self.authenticator.check(&greeting, by, self.address) {

@@ -1,12 +1,11 @@
 //! The caller's rdma_cm connection manager. The greetings travel as private data.
 
 use super::cm_manager::ManagedId;
-use super::lane::OpenConnection;
 use super::pairing::Pairings;
-use crate::api::{Serial, Transport};
-use crate::connect::{ConnectMethod, Contact, Greeting, Reactor};
+use crate::api::Serial;
+use crate::connect::{ConnectMethod, Dialling, Greeting, MakeManager};
 use crate::stream::{End, Lane, Manager};
-use crate::verbs::cm_channel::{CmChannel, Event, Id};
+use crate::verbs::cm_channel::{Event, Id};
 use crate::verbs::device::Device;
 use std::io;
 use std::net::SocketAddr;
@@ -17,44 +16,45 @@ use zerocopy::{FromBytes, IntoBytes};
 /// It gives up this much sooner than the timeout, since the socket manager is still to be tried.
 const TIMEOUT_DIVISOR: u32 = 6;
 
-/// Whom to dial, and with what.
-#[derive(Clone)]
-pub struct DialTarget {
-    pub device: Arc<Device>,
-    pub channel: Arc<CmChannel>,
-    pub pairings: Arc<Pairings>,
-    pub reactor: Arc<Reactor>,
-    pub token: u64,
-    pub listener: Contact,
-    pub address: SocketAddr,
-}
-
 pub struct CmDial {
     id: Option<ManagedId>,
     started: Instant,
     /// The send that proves the path, once the listener has answered.
     proof: Option<Serial>,
-    to: DialTarget,
+    device: Arc<Device>,
+    pairings: Arc<Pairings>,
+    to: Arc<Dialling>,
+    address: SocketAddr,
 }
 
 impl CmDial {
-    pub fn new(to: DialTarget) -> Self {
-        Self { id: None, started: Instant::now(), proof: None, to }
+    /// `None` if this process or the listener has no rdma_cm.
+    pub fn maker(
+        device: &Arc<Device>,
+        all: &Arc<Pairings>,
+        to: &Arc<Dialling>,
+    ) -> Option<MakeManager> {
+        let address = device.cm_channel().and(to.listener.cm_address())?;
+        let parts = (device.clone(), all.clone(), to.clone());
+        Some(Box::new(move || {
+            let ((device, pairings, to), started) = (parts.clone(), Instant::now());
+            Box::new(Self { id: None, started, proof: None, device, pairings, to, address })
+        }))
     }
 
     fn advance(&mut self) -> io::Result<Option<Box<dyn Lane>>> {
-        let DialTarget { device, channel, pairings, reactor, token, listener, address } = &self.to;
+        let (device, address, Dialling { reactor, token, listener }) =
+            (&self.device, self.address, &*self.to);
         let managed = match &mut self.id {
             Some(managed) => managed,
             None => {
-                let id = Id::new(channel, device.port(), *token)?;
-                id.resolve_address(device.port().ip(), *address)?;
+                let id = Id::new(device, token.number())?;
+                id.resolve_address(device.port().ip(), address)?;
                 reactor.note_traffic();
                 self.id.insert(ManagedId::new(id))
             }
         };
-        let greetings =
-            || listener.greetings(reactor.process, ConnectMethod::Cm(Transport::Verbs), *address);
+        let greetings = || listener.greetings(reactor.process, ConnectMethod::Cm, address);
         let is_answer = |data: &[u8]| {
             Greeting::read_from_prefix(data)
                 .is_ok_and(|(answer, _)| answer.matches(&greetings()[1]))
@@ -66,8 +66,7 @@ impl CmDial {
                     id.check_port(device.port()).and_then(|()| id.resolve_route())?
                 }
                 (Event::RouteResolved, _) => {
-                    let open = OpenConnection::new(device, reactor, *token)?;
-                    pairings.expect_calls(&open, listener.id());
+                    let open = self.pairings.dial(device, &self.to)?;
                     managed.attach(&open);
                     managed.id().connect(&open, greetings()[0].as_bytes())?;
                 }
@@ -87,7 +86,7 @@ impl CmDial {
     }
 
     fn failure(&self, cause: impl std::fmt::Display) -> End {
-        End::Failed(format!("cannot connect to {} by rdma_cm: {cause}", self.to.address))
+        End::Failed(format!("cannot connect to {} by rdma_cm: {cause}", self.address))
     }
 }
 

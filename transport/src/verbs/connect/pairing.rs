@@ -5,10 +5,12 @@
 
 use super::lane::OpenConnection;
 use crate::api::ProcessId;
-use crate::connect::{Authenticator, MakeManager, Reactor};
-use crate::stream::{End, EventToken, Lane, Manager};
+use crate::connect::{Authenticator, Dialling, MakeManager, Reactor};
+use crate::stream::{End, Lane, Manager};
+use crate::verbs::device::Device;
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
+use std::io;
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::Instant;
 
@@ -17,11 +19,13 @@ const SPARE: usize = 1;
 
 #[derive(Default)]
 pub struct Pairings {
-    /// For each peer, the state of each endpoint that dials it or answers it, by its token.
-    peers: Mutex<FxHashMap<ProcessId, FxHashMap<u64, State>>>,
+    peers: Mutex<FxHashMap<ProcessId, States>>,
     /// Admits the calls that come back over a connection that this process has dialled.
     pub authenticator: OnceLock<Weak<Authenticator>>,
 }
+
+/// Of each endpoint that dials one peer or answers it, by its token.
+type States = FxHashMap<u64, State>;
 
 enum State {
     /// For another endpoint's state to change.
@@ -54,10 +58,7 @@ impl Pairing {
 
     /// Gives this endpoint the state that `decide` finds from all, or none, and tells those who wait
     /// or dial if that is news to them.
-    fn change<T>(
-        &self,
-        decide: impl FnOnce(&mut FxHashMap<u64, State>) -> (Option<State>, T),
-    ) -> T {
+    fn change<T>(&self, decide: impl FnOnce(&mut States) -> (Option<State>, T)) -> T {
         let mut peers = self.all.peers.lock();
         let states = peers.entry(self.peer).or_default();
         let before = states.remove(&self.token);
@@ -117,9 +118,11 @@ impl Drop for Pairing {
 }
 
 impl Pairings {
-    /// For a connection that this process dials: has the peer's calls over it served.
-    pub fn expect_calls(self: &Arc<Self>, open: &Arc<OpenConnection>, peer: ProcessId) {
-        let (weak, authenticator) = (Arc::downgrade(open), self.authenticator.get().cloned());
+    /// A connection for this process to dial. It has the peer's calls over that served too.
+    pub fn dial(&self, device: &Arc<Device>, to: &Dialling) -> io::Result<Arc<OpenConnection>> {
+        let (open, peer) =
+            (OpenConnection::new(device, &to.reactor, to.token.number())?, to.listener.id);
+        let (weak, authenticator) = (Arc::downgrade(&open), self.authenticator.get().cloned());
         // Taken by the first call, so that a callee that is slow to start is not made twice.
         let once = Mutex::new(authenticator);
         let admit = move || {
@@ -134,6 +137,7 @@ impl Pairings {
             authenticator.admit(peer, Box::new(accept));
         };
         open.connection.on_unwatched.get_or_init(|| Box::new(admit));
+        Ok(open)
     }
 }
 
@@ -147,16 +151,10 @@ impl Manager for Ready {
 
 /// A caller's connection manager, which dials only if the peer has not.
 pub struct SharingDial {
-    attempt: Option<Box<dyn Manager>>,
-    make_attempt: MakeManager,
-    pairing: Pairing,
-    _token: Arc<EventToken>,
-}
-
-impl SharingDial {
-    pub fn new(pairing: Pairing, token: Arc<EventToken>, make_attempt: MakeManager) -> Self {
-        Self { attempt: None, make_attempt, pairing, _token: token }
-    }
+    pub attempt: Option<Box<dyn Manager>>,
+    /// It keeps the token.
+    pub make: MakeManager,
+    pub pairing: Pairing,
 }
 
 impl Manager for SharingDial {
@@ -164,13 +162,10 @@ impl Manager for SharingDial {
         // A process that calls itself needs both ends.
         let is_to_self = self.pairing.peer == self.pairing.reactor.process;
         match if is_to_self { Way::Dial } else { self.pairing.find_way() } {
-            Way::Dial => self.attempt.get_or_insert_with(&self.make_attempt).connect(),
-            Way::Wait => {
+            Way::Dial => self.attempt.get_or_insert_with(&self.make).connect(),
+            way => {
                 self.attempt = None;
-                Ok(None)
-            }
-            Way::Spare(open) => {
-                self.attempt = None;
+                let Way::Spare(open) = way else { return Ok(None) };
                 open.watch(SPARE, self.pairing.token);
                 Ok(Some(open.lane(SPARE)))
             }

@@ -11,7 +11,7 @@ pub use table::ConnectionTable;
 
 use super::memory::Domain;
 use super::queues::pair::{PairAddress, QueuePair};
-use super::queues::sends::SendQueue;
+use super::queues::sends::{Added, SendQueue};
 use crate::api::{Full, Serial};
 use flow::STREAMS;
 use parking_lot::Mutex;
@@ -139,10 +139,7 @@ impl Connection {
     }
 
     /// Adds a request to the send queue. It may wait in a batch until that is posted.
-    pub fn add(
-        &self,
-        work: impl FnOnce(&mut SendQueue) -> io::Result<Option<Serial>>,
-    ) -> Result<Serial, Full> {
+    pub fn add(&self, work: impl FnOnce(&mut SendQueue) -> Added) -> Result<Serial, Full> {
         self.quietly(|queue, _| work(queue)).unwrap_or(Some(NEVER)).ok_or(Full)
     }
 

@@ -3,8 +3,8 @@
 use super::Connection;
 use crate::Result;
 use crate::api::{
-    Access, Capabilities, Destination, Direction, Full, Order, Registration, RemoteAddress, Rma,
-    RmaDomain, RmaOp, Serial,
+    Access, Capabilities, Direction, Full, Order, Registration, RemoteAddress, Rma, RmaDomain,
+    RmaOp, Serial, deliver_to,
 };
 use crate::verbs::memory::{Domain, word};
 use crate::verbs::port::sizes::PAGE_BYTES;
@@ -24,12 +24,8 @@ impl RmaDomain for Arc<Domain> {
     }
 
     unsafe fn register(&self, start: usize, bytes: usize, access: Access) -> Result<Registration> {
-        // SAFETY: passed on.
-        let region = unsafe {
-            let on_demand = (access == Access::Remote).then(|| self.region_on_demand(start, bytes));
-            on_demand.flatten().map_or_else(|| self.region(start, bytes, access), Ok)
-        };
-        Ok(region?.registration(start, ()))
+        // SAFETY: the memory is usable so while the registration, and so the region, lives.
+        Ok(unsafe { self.region(start, bytes, access) }?.registration(start, ()))
     }
 
     fn new_word(&self, log: &mut dyn FnMut(String)) -> Result<(Registration, bool)> {
@@ -65,26 +61,19 @@ impl Rma for RmaQueue {
     unsafe fn try_issue(&self, remote: RemoteAddress, op: &mut RmaOp) -> Result<(), Full> {
         let (mut outstanding, [write, read]) =
             (self.outstanding.lock(), [Operation::Write, Operation::Read].map(|it| it(remote)));
-        // SAFETY: passed on.
-        let serial = self.connection.add(|queue| unsafe {
-            match op {
-                RmaOp::Put(bytes, fill) => queue.add_copy(write, *bytes, fill),
-                RmaOp::Get(bytes, to) => queue.add_fetch(read, *bytes, to),
-                RmaOp::InPlace(Direction::Put, local, bytes) => {
-                    queue.add_in_place(write, local, bytes)
-                }
-                RmaOp::InPlace(Direction::Get, local, bytes) => {
-                    queue.add_in_place(read, local, bytes)
-                }
-                RmaOp::Atomic(atomic, result) => {
-                    let (atomic, bytes) = (Operation::Atomic(remote, *atomic), size_of::<u64>());
-                    match *result {
-                        Some(result) => {
-                            queue.add_fetch(atomic, bytes, || Destination::Address(result))
-                        }
-                        None => queue.add_discarded(atomic, bytes),
-                    }
-                }
+        let serial = self.connection.add(|queue| match op {
+            RmaOp::Put(bytes, fill) => queue.add_copy(write, *bytes, fill),
+            RmaOp::Get(bytes, deliver) => queue.add_fetch(read, *bytes, Some(deliver)),
+            RmaOp::InPlace(Direction::Put, local, bytes) => queue.add_in_place(write, local, bytes),
+            RmaOp::InPlace(Direction::Get, local, bytes) => queue.add_in_place(read, local, bytes),
+            RmaOp::Atomic(atomic, result) => {
+                // SAFETY: the result stays until the operation is complete, or the queue is halted.
+                let mut deliver = result.map(|at| move || unsafe { deliver_to(at) });
+                queue.add_fetch(
+                    Operation::Atomic(remote, *atomic),
+                    8,
+                    deliver.as_mut().map(|it| it as _),
+                )
             }
         })?;
         (outstanding.awaited, outstanding.unproven) = match op {
@@ -100,7 +89,7 @@ impl Rma for RmaQueue {
     fn try_flush(&self, at_target: bool) -> Result<Serial, Full> {
         let mut outstanding = self.outstanding.lock();
         if let Some(proof) = outstanding.unproven.filter(|_| at_target).map(Operation::Read) {
-            let awaited = self.connection.add(|queue| queue.add_discarded(proof, 1))?;
+            let awaited = self.connection.add(|queue| queue.add_fetch(proof, 1, None))?;
             *outstanding = Outstanding { awaited, unproven: None };
         }
         self.connection.add(|queue| queue.post().map(|()| Some(0)))?;

@@ -73,7 +73,7 @@ pub struct AtomicTarget {
     pub rkey: u32,
 }
 
-type Post<Q, R> = Option<unsafe extern "C" fn(*mut Q, *mut R, *mut *mut R) -> c_int>;
+pub type Post<Q, R> = Option<unsafe extern "C" fn(*mut Q, *mut R, *mut *mut R) -> c_int>;
 
 structs! {
     prefix ibv_device {

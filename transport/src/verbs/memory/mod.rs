@@ -10,10 +10,10 @@ use super::library::{Owned, Verbs};
 use super::port::Port;
 use super::port::sizes::Sizes;
 use crate::api::{Access, Key, Registration};
+use crate::memory::Pages;
 use crate::{Error, Result};
 use rustix::param::page_size;
 use rustix::process::{Resource, getrlimit};
-use std::alloc::{Layout, alloc_zeroed, dealloc};
 use std::io;
 use std::sync::Arc;
 
@@ -67,51 +67,33 @@ impl Domain {
         bytes: usize,
         access: Access,
     ) -> Result<MemoryRegion> {
+        // SAFETY: the device uses the memory only as the flags allow, and while the region lives.
+        let register = |flags| unsafe {
+            self.adopt((self.verbs.ibv_reg_mr)(self.raw.raw, start, bytes, flags))
+        };
         let flags = match access {
             Access::Source => 0,
             Access::Destination => IBV_ACCESS_LOCAL_WRITE,
             Access::Remote => self.remote_access(),
         };
-        // SAFETY: passed on.
-        unsafe { self.register_with(start, bytes, flags) }
-            .map_err(Error::pinning(format!("register {bytes} bytes")))
-    }
-
-    /// For peers, with no page pinned or faulted in. `None` if the device cannot do that here.
-    ///
-    /// # Safety
-    /// As for [`Self::region`].
-    pub unsafe fn region_on_demand(
-        self: &Arc<Self>,
-        start: usize,
-        bytes: usize,
-    ) -> Option<MemoryRegion> {
-        let flags = self.pages_on_demand.then(|| self.remote_access() | IBV_ACCESS_ON_DEMAND)?;
-        // SAFETY: passed on.
-        let region = unsafe { self.register_with(start, bytes, flags) }.ok()?;
+        // No page is pinned or faulted in then.
+        let is_on_demand = access == Access::Remote && self.pages_on_demand;
+        let Some(Ok(region)) = is_on_demand.then(|| register(flags | IBV_ACCESS_ON_DEMAND)) else {
+            return register(flags).map_err(Error::pinning(format!("register {bytes} bytes")));
+        };
         // Or the device would fault once on each page that exists, too. It is only advice.
         if let Some(advise) = self.port.extensions().and_then(|table| table.advise_mr) {
             let advice = IBV_ADVISE_MR_ADVICE_PREFETCH_NO_FAULT;
             // SAFETY: the piece lies in a region of this domain.
             unsafe { advise(self.raw.raw, advice, 0, &mut region.piece(start, bytes), 1) };
         }
-        Some(region)
-    }
-
-    unsafe fn register_with(
-        self: &Arc<Self>,
-        start: usize,
-        bytes: usize,
-        flags: u32,
-    ) -> io::Result<MemoryRegion> {
-        // SAFETY: passed on.
-        unsafe { self.adopt((self.verbs.ibv_reg_mr)(self.raw.raw, start, bytes, flags)) }
+        Ok(region)
     }
 
     /// # Safety
     /// `raw` must be a new registration in this domain, or null with `errno` set.
     pub unsafe fn adopt(self: &Arc<Self>, raw: *mut ibv_mr) -> io::Result<MemoryRegion> {
-        // SAFETY: passed on.
+        // SAFETY: the registration is new, and this call destroys such a one.
         let raw = unsafe { Owned::new(raw, self.verbs.ibv_dereg_mr)? };
         Ok(MemoryRegion { raw, _domain: self.clone() })
     }
@@ -132,38 +114,24 @@ impl MemoryRegion {
 /// Registered memory of ferry's own, zeroed at first.
 pub struct RegisteredBuffer {
     pub region: MemoryRegion,
-    memory: Allocation,
+    memory: Pages,
 }
-
-struct Allocation(usize, Layout);
 
 impl RegisteredBuffer {
     /// `bytes` must not be zero.
     pub fn new(domain: &Arc<Domain>, bytes: usize, access: Access) -> Result<Self> {
         // Whole pages, since a child may lack them, and must not lack its neighbours on the heap.
-        let layout = Layout::from_size_align(bytes.next_multiple_of(page_size()), page_size())
-            .expect("ferry's buffers are small");
-        // SAFETY: the layout has a size.
-        let start = std::ptr::NonNull::new(unsafe { alloc_zeroed(layout) });
-        let start =
-            start.ok_or(io::ErrorKind::OutOfMemory).map_err(Error::system("allocate a buffer"))?;
-        let memory = Allocation(start.as_ptr() as usize, layout);
+        let memory = Pages::private(bytes.next_multiple_of(page_size()));
+        let memory = memory.map_err(Error::system("allocate a buffer"))?;
         // SAFETY: the region is dropped before the memory.
-        Ok(Self { region: unsafe { domain.region(memory.0, bytes, access)? }, memory })
+        Ok(Self { region: unsafe { domain.region(memory.range().start, bytes, access)? }, memory })
     }
 
     pub fn address(&self) -> usize {
-        self.memory.0
+        self.memory.range().start
     }
 
     pub fn registration(self) -> Registration {
-        self.region.registration(self.memory.0, self.memory)
-    }
-}
-
-impl Drop for Allocation {
-    fn drop(&mut self) {
-        // SAFETY: it was allocated with this layout.
-        unsafe { dealloc(self.0 as *mut u8, self.1) };
+        self.region.registration(self.memory.range().start, self.memory)
     }
 }

@@ -233,7 +233,7 @@ impl QueuePair {
     /// The chain must be well formed, and its memory stay registered until it completes.
     pub unsafe fn post(&self, first: *mut ibv_send_wr) -> io::Result<()> {
         let post = self.domain.port.context.ops.post_send.ok_or(io::ErrorKind::Unsupported)?;
-        // SAFETY: passed on.
+        // SAFETY: the pair is live, and the chain is well formed.
         checked(unsafe { post(self.raw.raw, first, &mut std::ptr::null_mut()) })
     }
 }

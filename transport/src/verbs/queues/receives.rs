@@ -6,7 +6,6 @@ use crate::verbs::library::abi::*;
 use crate::verbs::library::{Owned, checked};
 use crate::verbs::memory::{Domain, RegisteredBuffer};
 use crate::verbs::port::sizes::SLOT_BYTES;
-use std::ffi::c_int;
 use std::sync::Arc;
 use std::{io, ptr};
 
@@ -47,14 +46,12 @@ impl Slots {
         &self,
         id: u64,
         queue: *mut Q,
-        post: Option<
-            unsafe extern "C" fn(*mut Q, *mut ibv_recv_wr, *mut *mut ibv_recv_wr) -> c_int,
-        >,
+        post: Post<Q, ibv_recv_wr>,
     ) -> io::Result<()> {
         let mut piece = self.buffer.region.piece(self.address(id), SLOT_BYTES);
         let mut request =
             ibv_recv_wr { wr_id: id, next: ptr::null_mut(), sg_list: &mut piece, num_sge: 1 };
-        // SAFETY: passed on.
+        // SAFETY: the call is for that queue, which copies the request.
         checked(unsafe {
             post.ok_or(io::ErrorKind::Unsupported)?(queue, &mut request, &mut ptr::null_mut())
         })

@@ -1,7 +1,7 @@
 //! The work requests of one queue pair: gathered into batches, signalled seldom, and retired in order.
 
 use super::pair::{MAX_INLINE, QueuePair};
-use crate::api::{Atomic, Destination, Key, Registration, RemoteAddress, Serial};
+use crate::api::{Atomic, Deliver, Key, Registration, RemoteAddress, Serial};
 use crate::verbs::library::abi::*;
 use crate::verbs::memory::bounce::{BouncePool, HeldPages};
 use std::collections::VecDeque;
@@ -26,7 +26,7 @@ pub enum Operation {
 
 /// What is left to do when a request completes.
 enum OnCompletion {
-    Deliver(ibv_sge, Destination),
+    Deliver(ibv_sge, Deliver),
     Hold(#[expect(dead_code, reason = "it is held until it is dropped")] Arc<Registration>),
 }
 
@@ -57,18 +57,16 @@ pub struct SendQueue {
 // SAFETY: the pointers in the batch are set, into the batch, only while it is posted.
 unsafe impl Send for SendQueue {}
 
-/// The methods that add a request return `None` if there is no room. A completion is then due, of
-/// this queue or of one that holds a bounce page.
+/// `None` if there is no room. A completion is then due, of this queue or of one that holds a bounce page.
+pub type Added = io::Result<Option<Serial>>;
+
 impl SendQueue {
     pub fn new(pair: QueuePair, pool: Arc<BouncePool>) -> Self {
+        let blank = Staged { request: zeroed(), piece: zeroed(), inline: [0; MAX_INLINE] };
         Self {
             pages: HeldPages::new(pool, pair.number()),
             pair,
-            batch: vec![
-                Staged { request: zeroed(), piece: zeroed(), inline: [0; MAX_INLINE] };
-                BATCH
-            ]
-            .into(),
+            batch: vec![blank; BATCH].into(),
             batched: 0,
             is_awaited: false,
             issued: 0,
@@ -85,7 +83,7 @@ impl SendQueue {
         operation: Operation,
         bytes: usize,
         fill: impl FnOnce(&mut [u8]),
-    ) -> io::Result<Option<Serial>> {
+    ) -> Added {
         let is_inline = (1..=self.pair.inline).contains(&bytes);
         let Some(mut piece) = self.room(operation, if is_inline { 0 } else { bytes })? else {
             return Ok(None);
@@ -103,32 +101,22 @@ impl SendQueue {
         self.stage(operation, piece, if is_inline { IBV_SEND_INLINE } else { 0 })
     }
 
-    /// A read or an atomic.
-    ///
-    /// # Safety
-    /// An address must stay writable until the request completes, or the queue is halted.
-    pub unsafe fn add_fetch(
+    /// A read or an atomic. A few bytes that nobody wants need no page.
+    pub fn add_fetch(
         &mut self,
         operation: Operation,
         bytes: usize,
-        destination: impl FnOnce() -> Destination,
-    ) -> io::Result<Option<Serial>> {
-        let Some(piece) = self.room(operation, bytes)? else { return Ok(None) };
-        self.on_completion
-            .push_back((self.issued + 1, OnCompletion::Deliver(piece, destination())));
+        deliver: Option<&mut dyn FnMut() -> Deliver>,
+    ) -> Added {
+        let Some(piece) = self.room(operation, if deliver.is_some() { bytes } else { 0 })? else {
+            return Ok(None);
+        };
         self.is_awaited = true;
+        let Some(deliver) = deliver else {
+            return self.stage(operation, self.pages.sink(bytes), 0);
+        };
+        self.on_completion.push_back((self.issued + 1, OnCompletion::Deliver(piece, deliver())));
         self.stage(operation, piece, 0)
-    }
-
-    /// The same for a few bytes that nobody wants. It needs no page.
-    pub fn add_discarded(
-        &mut self,
-        operation: Operation,
-        bytes: usize,
-    ) -> io::Result<Option<Serial>> {
-        let Some(_) = self.room(operation, 0)? else { return Ok(None) };
-        self.is_awaited = true;
-        self.stage(operation, self.pages.sink(bytes), 0)
     }
 
     /// A write or a read on part of a region, which is held until it completes.
@@ -137,16 +125,12 @@ impl SendQueue {
         operation: Operation,
         region: &Arc<Registration>,
         bytes: &Range<usize>,
-    ) -> io::Result<Option<Serial>> {
+    ) -> Added {
         let Some(_) = self.room(operation, 0)? else { return Ok(None) };
         self.on_completion.push_back((self.issued + 1, OnCompletion::Hold(region.clone())));
         self.is_awaited = true;
-        let piece = ibv_sge {
-            addr: bytes.start as u64,
-            length: bytes.len() as u32,
-            lkey: region.local_key as u32,
-        };
-        let serial = self.stage(operation, piece, 0)?;
+        let (addr, length, lkey) = (bytes.start as _, bytes.len() as _, region.local_key as _);
+        let serial = self.stage(operation, ibv_sge { addr, length, lkey }, 0)?;
         self.post().map(|()| serial)
     }
 
@@ -170,12 +154,7 @@ impl SendQueue {
         Ok(room)
     }
 
-    fn stage(
-        &mut self,
-        operation: Operation,
-        piece: ibv_sge,
-        mut flags: u32,
-    ) -> io::Result<Option<Serial>> {
+    fn stage(&mut self, operation: Operation, piece: ibv_sge, mut flags: u32) -> Added {
         self.issued += 1;
         if self.needs_fence(operation) {
             (flags, self.unfenced) = (flags | IBV_SEND_FENCE, 0);
@@ -244,7 +223,7 @@ impl SendQueue {
         if self.signalled < self.issued {
             self.is_awaited = true;
             if self.batched == 0 {
-                self.add_marker()?;
+                self.stage(Operation::Marker, zeroed(), 0)?;
             }
             self.post()?;
         }
@@ -254,33 +233,19 @@ impl SendQueue {
     /// The same, but even an idle queue gets a request, which fails if the peer is gone.
     pub fn ping(&mut self) -> io::Result<Serial> {
         if self.issued == self.completed {
-            self.add_marker()?;
+            self.stage(Operation::Marker, zeroed(), 0)?;
         }
         self.signal()
-    }
-
-    fn add_marker(&mut self) -> io::Result<()> {
-        self.stage(Operation::Marker, zeroed(), 0).map(drop)
     }
 
     /// Finishes the requests up to `completed`.
     pub fn retire(&mut self, completed: Serial) {
         self.completed = completed;
-        while self.on_completion.front().is_some_and(|&(serial, _)| serial <= completed) {
-            let Some((_, OnCompletion::Deliver(piece, destination))) =
-                self.on_completion.pop_front()
-            else {
-                continue;
-            };
-            // SAFETY: the page is held, and the device has finished with this piece of it.
-            let bytes =
-                unsafe { std::slice::from_raw_parts(piece.addr as _, piece.length as usize) };
-            match destination {
-                // SAFETY: see `add_fetch`.
-                Destination::Address(to) => unsafe {
-                    (to as *mut u8).copy_from(bytes.as_ptr(), bytes.len())
-                },
-                Destination::Scattered(scatter) => scatter(bytes),
+        let due = self.on_completion.partition_point(|&(serial, _)| serial <= completed);
+        for (_, work) in self.on_completion.drain(..due) {
+            if let OnCompletion::Deliver(ibv_sge { addr, length, .. }, deliver) = work {
+                // SAFETY: the page is held, and the device has finished with this piece of it.
+                deliver(unsafe { std::slice::from_raw_parts(addr as _, length as usize) });
             }
         }
         self.pages.release(completed);

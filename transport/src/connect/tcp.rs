@@ -1,7 +1,8 @@
 //! TCP as a data lane: the socket that has set up a connection goes on to carry it.
 
-use crate::api::{ProcessId, Transport};
-use crate::connect::{Driver, READ, WatchedSocket, drain};
+use super::drain::drain;
+use super::reactor::READ;
+use super::socket::WatchedSocket;
 use crate::stream::{End, Interest, Lane, Manager};
 use std::io::{self, ErrorKind, IoSlice, Read};
 use std::net::Shutdown;
@@ -9,22 +10,8 @@ use std::os::fd::AsRawFd;
 use std::sync::Arc;
 use std::time::Instant;
 
-pub struct Tcp;
-
-impl Driver for Tcp {
-    fn transport(&self) -> Transport {
-        Transport::Tcp
-    }
-
-    fn over_socket(
-        &self,
-        connection: Arc<WatchedSocket>,
-        token: u64,
-        _peer: ProcessId,
-        _is_caller: bool,
-    ) -> io::Result<Box<dyn Manager>> {
-        Ok(Box::new(TcpLane { connection, token, interest: READ }))
-    }
+pub fn manager(connection: Arc<WatchedSocket>, token: u64) -> Box<dyn Manager> {
+    Box::new(TcpLane { connection, token, interest: READ })
 }
 
 /// One copy is the connection manager, and another the data lane.
@@ -72,11 +59,8 @@ impl Lane for TcpLane {
     fn discard(self: Box<Self>) {
         let WatchedSocket { socket, reactor } = &*self.connection;
         let (reactor, token) = (reactor.clone(), reactor.events.reserve());
-        if socket
-            .shutdown(Shutdown::Write)
-            .and_then(|()| reactor.change(socket, token.number(), READ))
-            .is_ok()
-        {
+        let is_open = socket.shutdown(Shutdown::Write).is_ok();
+        if is_open && reactor.change(socket, token.number(), READ).is_ok() {
             drain(&reactor, token, move |is_overdue| {
                 match (&self.connection.socket).read(&mut vec![0; 16 << 10]) {
                     Ok(read) => read == 0 || is_overdue,

@@ -4,7 +4,7 @@
 mod support;
 
 use fastrand::Rng;
-use ferry_transport::api::{Arriving, Handler, ProcessId, Sender};
+use ferry_transport::api::{Handler, ProcessId, Sender};
 use ferry_transport::stream::{
     End, Endpoint, EventSource, Interest, Lane, MAX_MESSAGE, Manager, Message, Owner, QUEUE_BYTES,
     WINDOW_BYTES,
@@ -73,9 +73,7 @@ impl Lane for Port {
         if taken == 0 { Err(ErrorKind::WouldBlock.into()) } else { Ok(taken) }
     }
 
-    unsafe fn read(&mut self, room: *mut [u8]) -> io::Result<usize> {
-        // SAFETY: no other thread runs here.
-        let room = unsafe { &mut *room };
+    fn read(&mut self, room: &mut [u8]) -> io::Result<usize> {
         let link = &mut *self.link.lock();
         link.step()?;
         let most = link.some_of(room.len());
@@ -252,88 +250,6 @@ fn a_callee_that_does_not_read_uses_up_the_credit_and_then_the_queue() {
     assert!(calls as usize * shape.header <= WINDOW_BYTES + QUEUE_BYTES + shape.header);
     world.settle();
     assert!(serving.served_from(0).into_iter().eq(0..calls));
-}
-
-/// Collects the bodies of requests and of replies, and sends each request's back. A message's first
-/// byte says nothing.
-#[derive(Default)]
-struct Diverter {
-    diverted: Mutex<Vec<u8>>,
-    bodies: Mutex<Vec<(Vec<u8>, usize)>>,
-}
-
-impl Diverter {
-    /// Turns every third offer down, as if the place had gone.
-    fn divert(&self, message: &mut dyn Arriving) {
-        if !message.start().is_empty() && message.length() / 8 % 3 != 0 {
-            let mut place = vec![0; message.length() - 1];
-            // SAFETY: the place is as long as what follows the head.
-            let moved = unsafe { message.divert(1, place.as_mut_ptr()) };
-            assert!(moved % 8 == 0 && message.length() == 1 + place.len() - moved);
-            self.diverted.lock().extend(&place[..moved]);
-        }
-    }
-
-    fn collect(&self, rest: &[u8]) -> Vec<u8> {
-        let diverted = std::mem::take(&mut *self.diverted.lock());
-        let body = [&diverted, &rest[1..]].concat();
-        self.bodies.lock().push((body.clone(), diverted.len()));
-        body
-    }
-}
-
-impl Handler for Diverter {
-    fn serve(&self, _: Sender, request: &[u8], reply: &mut [u8]) {
-        reply[1..].copy_from_slice(&self.collect(request));
-    }
-
-    fn on_reply(&self, _: ProcessId, reply: &[u8]) {
-        self.collect(reply);
-    }
-
-    fn on_request_arriving(&self, request: &mut dyn Arriving) {
-        self.divert(request);
-    }
-
-    fn on_reply_arriving(&self, _: ProcessId, reply: &mut dyn Arriving) {
-        self.divert(reply);
-    }
-}
-
-impl Owner for Diverter {
-    fn handler(&self) -> &dyn Handler {
-        self
-    }
-
-    fn on_end(&self, _: &Endpoint, end: &End) {
-        panic!("{end}");
-    }
-}
-
-#[test]
-fn diverted_bytes_and_the_rest_make_the_whole_message() {
-    let mut diverted = [0; 2];
-    for seed in seeds(40) {
-        let rng = &mut Rng::with_seed(seed);
-        let (sides, capacity) = (<[Arc<Diverter>; 2]>::default(), rng.usize(100..100_000));
-        let world = World::new(rng, capacity, usize::MAX, sides.clone().map(|side| side as _));
-        let mut messages: Vec<_> = (0..5).map(|_| vec![0; rng.usize(1..100_000)]).collect();
-        for message in &mut messages {
-            rng.fill(message);
-            let (payload, reply_length) = (message.as_slice(), message.len());
-            let message =
-                Message { length: 0, fill: &mut |_| {}, payload, reply_length, completion: None };
-            // SAFETY: the payload is kept until the world has settled.
-            assert_eq!(unsafe { world.endpoints[CALLER].try_send(message) }, Ok(()));
-        }
-        world.settle();
-        for (side, diverted) in sides.iter().zip(&mut diverted) {
-            let (bodies, counts): (Vec<_>, Vec<_>) = side.bodies.lock().drain(..).unzip();
-            assert!(bodies.iter().eq(messages.iter().map(|sent| &sent[1..])), "seed {seed}");
-            *diverted += counts.iter().sum::<usize>();
-        }
-    }
-    assert!(diverted.iter().all(|&bytes| bytes > 0));
 }
 
 /// Counts the messages that it is given, which must be within the limits.

@@ -1,10 +1,9 @@
 //! Takes the messages that reach this process to its windows and its origins.
 
-use super::in_place;
 use super::origin::{Backlog, Origin};
 use super::target::TargetWindow;
 use super::wire::{OriginId, ReplyHeader, RequestHeader, Status, WindowId};
-use ferry_transport::api::{Arriving, Handler, ProcessId, Sender};
+use ferry_transport::api::{Handler, ProcessId, SendReply, Sender};
 use parking_lot::{Mutex, RwLock};
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
@@ -92,39 +91,18 @@ impl Handler for Dispatcher {
         }
     }
 
-    fn serve_in_place(
-        &self,
-        request: &[u8],
-        length: usize,
-        send: &mut dyn FnMut(&[u8], &[u8]),
-    ) -> bool {
-        let (header, operations) = RequestHeader::read_from_prefix(request).unwrap_or_default();
-        let windows = self.windows.read();
-        let served = windows
-            .entries
-            .get(&header.window)
-            .and_then(|window| in_place::send_get(window, header.origin, operations, length, send));
-        served.is_some()
+    fn serve_in_place(&self, request: &[u8], length: usize, send: SendReply) -> Option<()> {
+        let (header, operation) = RequestHeader::read_from_prefix(request).ok()?;
+        let head = [ReplyHeader::done(header.origin).as_bytes(), (Status::Done as u64).as_bytes()]
+            .concat();
+        let (bytes, send) = (length.checked_sub(head.len())?, |body: &[u8]| send(&head, body));
+        self.windows.read().entries.get(&header.window)?.get_in_place(operation, bytes, send)
     }
 
     fn on_reply(&self, from: ProcessId, reply: &[u8]) {
         let Ok((header, results)) = ReplyHeader::read_from_prefix(reply) else { return };
         if let Some(origin) = self.origins.read().entries.get(&header.origin) {
             origin.on_reply(from, &header, results);
-        }
-    }
-
-    fn on_request_arriving(&self, request: &mut dyn Arriving) {
-        let Ok((header, _)) = RequestHeader::read_from_prefix(request.start()) else { return };
-        if let Some(window) = self.windows.read().entries.get(&header.window) {
-            in_place::receive_put(window, request);
-        }
-    }
-
-    fn on_reply_arriving(&self, from: ProcessId, reply: &mut dyn Arriving) {
-        let Ok((header, _)) = ReplyHeader::read_from_prefix(reply.start()) else { return };
-        if let Some(origin) = self.origins.read().entries.get(&header.origin) {
-            origin.on_reply_arriving(from, reply);
         }
     }
 

@@ -9,7 +9,6 @@ mod command;
 mod cut;
 mod dispatcher;
 mod exports;
-mod in_place;
 mod local_peer;
 mod lock_proxy;
 pub mod observer;

@@ -8,7 +8,8 @@ use super::local_peer::LocalPeer;
 use super::lock_proxy::LockProxy;
 use super::observer::Observers;
 use super::wire::{
-    COMMAND, OperationHeader, ReplyHeader, Status, WORD, decode_op, reply_bytes, result_bytes,
+    COMMAND, OperationHeader, ReplyHeader, Status, WORD, decode_op, padded, reply_bytes,
+    result_bytes,
 };
 use crate::gpu;
 use crate::memory::layout::{EncodedRuns, Place, Run};
@@ -21,6 +22,7 @@ use ferry_transport::api::{Direction, Key, Providers, Sender};
 use parking_lot::Mutex;
 use serde::Serialize;
 use std::ops::Range;
+use std::slice;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
@@ -103,6 +105,18 @@ impl TargetWindow {
 
     pub fn detach(&self, base: usize) -> Result<Range<usize>> {
         self.bounds.regions.as_ref().ok_or_else(not_dynamic)?.write().detach(base)
+    }
+
+    /// Passes the window's own bytes to `send`, if the operation is a get of that many, together and in range,
+    /// and the kernel can reach them.
+    pub fn get_in_place(&self, get: &[u8], bytes: usize, send: impl FnOnce(&[u8])) -> Option<()> {
+        let (get, view) = (OperationHeader::read_from_bytes(get).ok()?, self.bounds.view());
+        let is_fit = get == OperationHeader::new(Action::Get, get.offset, bytes)
+            && bytes == padded(bytes.max(1))
+            && view.covers(Run::contiguous(get.offset, bytes))
+            && !self.has_device_memory();
+        // SAFETY: the range is exposed for as long as the view lives.
+        is_fit.then(|| send(unsafe { slice::from_raw_parts((view.base + get.offset) as _, bytes) }))
     }
 
     /// Applies `operations`, fills `results`, and records the first failure in `outcome`. An operation

@@ -18,9 +18,6 @@ pub const WORD: usize = 8;
 /// In the place of the first byte of an action.
 pub const COMMAND: u8 = 6;
 
-/// What comes before the data in the reply to a lone get.
-pub const GET_HEAD: usize = size_of::<ReplyHeader>() + WORD;
-
 /// The room that fetching `bytes` takes in a reply.
 pub fn result_bytes(bytes: usize) -> usize {
     WORD + padded(bytes)
@@ -60,11 +57,6 @@ pub struct ReplyHeader {
 impl ReplyHeader {
     pub fn done(origin: OriginId) -> Self {
         Self { origin, status: Status::Done as u32, offset: 0, bytes: 0 }
-    }
-
-    pub fn of_lone_get(origin: OriginId) -> [u8; GET_HEAD] {
-        let head: [u64; 3] = zerocopy::transmute!(Self::done(origin));
-        zerocopy::transmute!([head[0], head[1], head[2], Status::Done as u64])
     }
 }
 

@@ -2,9 +2,7 @@
 
 use super::*;
 use crate::memory::layout::RunEncoder;
-use crate::message::in_place;
 use crate::message::wire::{COMMAND, RequestHeader, operand_bytes, padded};
-use crate::simulation::fake_link::Offered;
 use crate::simulation::{idle_provider, target_window};
 use fastrand::Rng;
 use ferry_transport::api::Providers;
@@ -67,7 +65,7 @@ fn add_operation(rng: &mut Rng, first: usize, request: &mut Vec<u8>) -> usize {
 fn fuzzed_requests_stay_inside_the_window() {
     let seeds = std::env::var("FERRY_SEEDS").map_or(200_000, |count| count.parse().unwrap());
     let (heap, providers) = (Arc::default(), Providers::new(idle_provider()));
-    let (mut outcomes, mut diversions) = ([0_u64; 4], 0);
+    let (mut outcomes, mut in_place) = ([0_u64; 4], 0);
     for seed in 0..seeds {
         let rng = &mut Rng::with_seed(seed);
         let mut memory = [&GUARD[..], &[0; SIZE], &GUARD].concat();
@@ -89,9 +87,11 @@ fn fuzzed_requests_stay_inside_the_window() {
         let mut results = vec![0; room.saturating_sub(slip()) + slip()];
         let mut outcome =
             ReplyHeader { origin: 0, status: Status::Done as u32, offset: 0, bytes: 0 };
-        let mut request = Offered(request);
-        diversions += u64::from(in_place::receive_put(&window, &mut request).is_some());
-        let operations = &request.0[size_of::<RequestHeader>()..];
+        let operations = &request[size_of::<RequestHeader>()..];
+        let send =
+            |body: &[u8]| assert!(!body.contains(&GUARD[0]), "seed {seed} sent from outside");
+        let bytes = results.len().saturating_sub(8);
+        in_place += u64::from(window.get_in_place(operations, bytes, send).is_some());
         window.serve(Sender { id: 1, memory: None }, operations, &mut results, &mut outcome);
 
         assert!(
@@ -102,7 +102,7 @@ fn fuzzed_requests_stay_inside_the_window() {
         outcomes[outcome.status as usize] += 1;
     }
     assert!(
-        outcomes[..3].iter().all(|&count| count > seeds / 50) && diversions > seeds / 10_000,
-        "too narrow a test: {outcomes:?}, {diversions}"
+        outcomes[..3].iter().all(|&count| count > seeds / 50) && in_place > seeds / 10_000,
+        "too narrow a test: {outcomes:?}, {in_place}"
     );
 }

@@ -10,7 +10,7 @@ mod rma;
 mod setting;
 mod transport;
 
-pub use handler::{Arriving, Handler, Sender};
+pub use handler::{Handler, SendReply, Sender};
 pub use import::{Import, Key, Mapping};
 pub use link::{
     LEAST_SINGLE_COPY, Link, MessageSizes, Payload, PayloadToken, Reservation, SingleCopy,

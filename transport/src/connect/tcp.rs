@@ -6,7 +6,6 @@ use super::socket::WatchedSocket;
 use crate::stream::{End, Interest, Lane, Manager};
 use std::io::{self, ErrorKind, IoSlice, Read};
 use std::net::Shutdown;
-use std::os::fd::AsRawFd;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -38,11 +37,8 @@ impl Lane for TcpLane {
         self.connection.socket.send_vectored_with_flags(parts, libc::MSG_NOSIGNAL)
     }
 
-    unsafe fn read(&mut self, room: *mut [u8]) -> io::Result<usize> {
-        // SAFETY: the kernel writes within the room.
-        let read =
-            unsafe { libc::recv(self.connection.socket.as_raw_fd(), room.cast(), room.len(), 0) };
-        let bytes = usize::try_from(read).map_err(|_| io::Error::last_os_error())?;
+    fn read(&mut self, room: &mut [u8]) -> io::Result<usize> {
+        let bytes = (&self.connection.socket).read(room)?;
         self.connection.reactor.hot_socket.note_read(self.token);
         Ok(bytes)
     }

@@ -45,10 +45,8 @@ impl Callee {
             }
             // A dialler drops the connections that lose its race, before it says anything.
             let is_unused = !self.has_served && self.reader.0.data().is_empty();
-            let has_more = self
-                .reader
-                .fill(lane, |request| handler.on_request_arriving(request))
-                .map_err(|end| if is_unused { End::Closed } else { end })?;
+            let has_more =
+                self.reader.fill(lane).map_err(|end| if is_unused { End::Closed } else { end })?;
             reads = if has_more { reads - 1 } else { 0 };
         }
         Ok(lane.watch(Interest { read: false, write: true })?)
@@ -138,7 +136,7 @@ fn reply_in_place(
         Ok(())
     };
     let mut outcome = Ok(());
-    let is_served =
+    let served =
         handler.serve_in_place(request, length, &mut |head, body| outcome = send(head, body));
-    outcome.map(|()| is_served)
+    outcome.map(|()| served.is_some())
 }

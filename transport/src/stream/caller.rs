@@ -148,14 +148,7 @@ impl Caller {
         handler: &dyn Handler,
     ) -> Result<(), End> {
         loop {
-            let has_more = self.reader.fill(lane, |reply| {
-                if let Some((length, _)) =
-                    self.awaited.front_mut().filter(|it| it.0 == reply.length())
-                {
-                    handler.on_reply_arriving(peer, reply);
-                    *length = reply.length();
-                }
-            })?;
+            let has_more = self.reader.fill(lane)?;
             let mut deliver = |_, reply: &[u8]| match self.awaited.pop_front() {
                 Some((length, cost)) if length == reply.len() => {
                     self.credit_used -= cost;

@@ -1,9 +1,7 @@
 //! Messages in a stream of bytes: each is a [`Prefix`] and a body.
 
 use super::End;
-use super::lane::{Lane, is_bad_address, ready};
-use crate::api::Arriving;
-use std::ptr::slice_from_raw_parts_mut;
+use super::lane::{Lane, ready};
 use zerocopy::little_endian::U32;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
@@ -11,9 +9,6 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 pub const MAX_MESSAGE: usize = 272 << 10;
 /// What is read at once, unless a longer frame is known to be coming.
 const READ_AHEAD: usize = 4 << 10;
-/// From here on, saving a copy is worth the further read that the end of the frame then takes.
-const DIVERT_FROM: usize = 16 << 10;
-const WORD: usize = 8;
 
 #[derive(Clone, Copy, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
@@ -105,26 +100,15 @@ impl Reader {
         Prefix::read_from_prefix(self.0.data()).ok().map(|(prefix, _)| prefix)
     }
 
-    /// Reads once, and returns whether the lane may hold more. If much of the first frame is still
-    /// to come, `offer` may direct that read.
-    pub fn fill(
-        &mut self,
-        lane: &mut dyn Lane,
-        offer: impl FnOnce(&mut dyn Arriving),
-    ) -> Result<bool, End> {
-        let mut frame = self.prefix().map_or(Ok(0), Prefix::frame_bytes)?;
-        if frame >= self.0.data().len() + DIVERT_FROM {
-            let mut diversion = Diversion { reader: self, lane, frame, outcome: None };
-            offer(&mut diversion);
-            if let Some(outcome) = diversion.outcome {
-                return outcome;
-            }
-            frame = diversion.frame;
-        }
+    /// Reads once, and returns whether the lane may hold more.
+    pub fn fill(&mut self, lane: &mut dyn Lane) -> Result<bool, End> {
+        let frame = self.prefix().map_or(Ok(0), Prefix::frame_bytes)?;
         // Stopping just after the next prefix keeps long frames from being moved in the buffer.
         let wanted = (frame + Prefix::BYTES).saturating_sub(self.0.data().len()).max(READ_AHEAD);
-        // SAFETY: the room is the buffer's own.
-        let read = count(unsafe { lane.read(self.0.room(wanted)?) })?;
+        let read = match ready(lane.read(self.0.room(wanted)?))? {
+            Some(0) => return Err(End::Failed("the peer closed the connection".into())),
+            read => read.unwrap_or(0),
+        };
         self.0.commit(read);
         Ok(read == wanted)
     }
@@ -139,58 +123,6 @@ impl Reader {
         handle(prefix, &frame[Prefix::BYTES..])?;
         self.0.consume(frame.len());
         Ok(true)
-    }
-}
-
-/// The bytes that a read has brought, which are none if the lane would block.
-fn count(read: std::io::Result<usize>) -> Result<usize, End> {
-    match ready(read)? {
-        Some(0) => Err(End::Failed("the peer closed the connection".into())),
-        read => Ok(read.unwrap_or(0)),
-    }
-}
-
-struct Diversion<'a> {
-    reader: &'a mut Reader,
-    lane: &'a mut dyn Lane,
-    frame: usize,
-    /// Whether the lane may hold more, once there has been a read.
-    outcome: Option<Result<bool, End>>,
-}
-
-impl Arriving for Diversion<'_> {
-    fn length(&self) -> usize {
-        self.frame - Prefix::BYTES
-    }
-
-    fn start(&mut self) -> &mut [u8] {
-        let buffer = &mut self.reader.0;
-        &mut buffer.bytes[buffer.start + Prefix::BYTES..buffer.end]
-    }
-
-    unsafe fn divert(&mut self, head: usize, place: *mut u8) -> usize {
-        let (buffer, kept) = (&mut self.reader.0, Prefix::BYTES + head);
-        let (early, wanted) = (buffer.data().len() - kept, (self.frame - kept - 1) / WORD * WORD);
-        // SAFETY: the place is as long as the rest of the frame, of which over a word is still to come.
-        let read = unsafe {
-            place.copy_from(buffer.data()[kept..].as_ptr(), early);
-            self.lane.read(slice_from_raw_parts_mut(place.add(early), wanted - early))
-        };
-        // Copying what is read next meets the fault, and the program's handler hears of it.
-        let read = (!is_bad_address(&read)).then(|| count(read));
-        let filled = early + read.clone().and_then(Result::ok).unwrap_or(0);
-        self.outcome = read.map(|read| read.map(|_| filled == wanted));
-
-        let (moved, odd) = (filled - filled % WORD, filled % WORD);
-        buffer.end = buffer.start + kept;
-        buffer.bytes.resize(buffer.bytes.len().max(buffer.end + odd), 0);
-        // SAFETY: those bytes of the place have just been written, and the buffer has room for them.
-        unsafe { place.add(moved).copy_to(buffer.bytes.as_mut_ptr().add(buffer.end), odd) };
-        buffer.commit(odd);
-        self.frame -= moved;
-        let length = U32::new((self.frame - Prefix::BYTES) as u32);
-        buffer.bytes[buffer.start..][..size_of::<U32>()].copy_from_slice(length.as_bytes());
-        moved
     }
 }
 

@@ -32,9 +32,7 @@ pub struct Interest {
 /// `WouldBlock`, and the end of the peer's stream by reading nothing.
 pub trait Lane: Send {
     fn write(&mut self, parts: &[IoSlice]) -> io::Result<usize>;
-    /// # Safety
-    /// The room must be the caller's to write. It may be a window's memory, which no reference may claim.
-    unsafe fn read(&mut self, room: *mut [u8]) -> io::Result<usize>;
+    fn read(&mut self, room: &mut [u8]) -> io::Result<usize>;
 
     /// Asks for events for as long as one of these is possible.
     fn watch(&mut self, interest: Interest) -> io::Result<()>;
@@ -67,7 +65,7 @@ pub(super) fn ready(outcome: io::Result<usize>) -> Result<Option<usize>, End> {
     }
 }
 
-/// Whether the kernel could not read or write the caller's memory. The lane has then moved nothing,
+/// Whether the kernel could not read the caller's memory. The lane has then moved nothing,
 /// and is as good as before.
 pub(super) fn is_bad_address(outcome: &io::Result<usize>) -> bool {
     outcome.as_ref().is_err_and(|error| error.raw_os_error() == Some(libc::EFAULT))

@@ -58,7 +58,7 @@ impl Lane for FullLane {
         Err(ErrorKind::WouldBlock.into())
     }
 
-    unsafe fn read(&mut self, _: *mut [u8]) -> io::Result<usize> {
+    fn read(&mut self, _: &mut [u8]) -> io::Result<usize> {
         self.0.note("use");
         if self.0.is_disconnected.load(Relaxed) { Ok(0) } else { Err(ErrorKind::WouldBlock.into()) }
     }

@@ -1,7 +1,7 @@
 //! An owner of endpoints that checks what they deliver.
 #![allow(dead_code)]
 
-use ferry_transport::api::{Handler, ProcessId, Sender};
+use ferry_transport::api::{Handler, ProcessId, SendReply, Sender};
 use ferry_transport::stream::{End, Endpoint, Message, Owner};
 use parking_lot::Mutex;
 use std::collections::HashMap;
@@ -104,20 +104,13 @@ impl Handler for Recorder {
     }
 
     /// For every other call. They all come from one process then.
-    fn serve_in_place(
-        &self,
-        request: &[u8],
-        length: usize,
-        send: &mut dyn FnMut(&[u8], &[u8]),
-    ) -> bool {
+    fn serve_in_place(&self, request: &[u8], length: usize, send: SendReply) -> Option<()> {
         let from = self.0.lock().served.keys().next().copied();
-        let Some(from) = from.filter(|_| split_number(request).0 % 2 == 0) else {
-            return false;
-        };
+        let from = from.filter(|_| split_number(request).0 % 2 == 0)?;
         let mut reply = vec![0; length];
         self.serve(Sender { id: from, memory: None }, request, &mut reply);
         send(&reply[..100], &reply[100..]);
-        true
+        Some(())
     }
 
     fn on_reply(&self, _: ProcessId, reply: &[u8]) {

@@ -91,37 +91,8 @@ pub unsafe fn unpack(data: &[u8], to: &[Run]) {
     }
 }
 
-/// A store to a line that another core has waits for it, and holds up the stores behind it. The
-/// processor does not see far-flung ones coming, so their lines are asked for a group ahead.
 #[inline(never)]
 unsafe fn copy_many(blocks: &Strided) {
-    const GROUP: usize = 16;
-    const LINE: usize = 64;
-    let mut rest = *blocks;
-    while rest.count > GROUP && rest.length <= LINE && rest.to_stride.unsigned_abs() >= 2 * LINE {
-        let group = Strided { count: GROUP, ..rest };
-        rest.to = rest.to.wrapping_add_signed(rest.to_stride * GROUP as isize);
-        rest.from = rest.from.wrapping_add_signed(rest.from_stride * GROUP as isize);
-        rest.count -= GROUP;
-        Strided { count: rest.count.min(GROUP), ..rest }.for_each(|to, _| prefetch_for_writing(to));
-        // SAFETY: passed on.
-        unsafe { copy_each(&group) };
-    }
-    // SAFETY: passed on.
-    unsafe { copy_each(&rest) };
-}
-
-#[inline(always)]
-fn prefetch_for_writing(_address: usize) {
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: the instruction changes no memory, and faults at no address.
-    unsafe {
-        std::arch::asm!("prefetchw [{}]", in(reg) _address, options(nostack, readonly, preserves_flags))
-    };
-}
-
-#[inline(always)]
-unsafe fn copy_each(blocks: &Strided) {
     let length = blocks.length;
     // SAFETY: passed on. Each arm is a loop of its own, with the choice made outside it.
     unsafe {

@@ -2,10 +2,9 @@
 
 use super::Ticket;
 use super::backlog::Completion;
-use crate::memory::layout::{Run, RunList, unpack};
-use crate::message::wire::{GET_HEAD, OriginId, ReplyHeader, Status, WORD, padded, split_off};
+use crate::memory::layout::{RunList, unpack};
+use crate::message::wire::{ReplyHeader, Status, WORD, padded, split_off};
 use ferry_ffi::{Error, error};
-use ferry_transport::api::Arriving;
 use std::collections::VecDeque;
 use zerocopy::FromBytes;
 
@@ -22,19 +21,6 @@ impl Fetch {
     #[inline(always)]
     pub unsafe fn new(bytes: usize, destination: RunList) -> Self {
         Self { bytes, destination }
-    }
-
-    /// Receives more of the reply straight into the user's buffer, if it is for this fetch alone.
-    pub fn receive_in_place(&mut self, origin: OriginId, reply: &mut dyn Arriving) {
-        let [run] = self.destination.as_mut_slice() else { return };
-        if (run.length, reply.length()) == (self.bytes, GET_HEAD + self.bytes)
-            && reply.start().starts_with(&ReplyHeader::of_lone_get(origin))
-        {
-            // SAFETY: see `new`.
-            let moved = unsafe { reply.divert(GET_HEAD, run.start as _) };
-            self.bytes -= moved;
-            *run = Run::contiguous(run.start + moved, self.bytes);
-        }
     }
 }
 

@@ -21,7 +21,7 @@ use super::wire::{OriginId, ReplyHeader, RequestHeader, WindowId};
 use crate::shared::Control;
 use crate::wait;
 use ferry_ffi::{Class, FlushScope, InsideMpi, MpiMutex, Result, error};
-use ferry_transport::api::{Arriving, Link, MessageSizes, ProcessId, Rma, Serial};
+use ferry_transport::api::{Link, MessageSizes, ProcessId, Rma, Serial};
 use inbound::Inbound;
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
@@ -305,21 +305,10 @@ impl Origin {
         }
     }
 
-    /// To be asked under the lock of `inbound`, so that no buffer is touched once it is abandoned.
-    fn accepts_replies(&self, from: ProcessId) -> bool {
-        from == self.link.id() && self.link.failure().is_none()
-    }
-
-    pub(super) fn on_reply_arriving(&self, from: ProcessId, reply: &mut dyn Arriving) {
-        let mut inbound = self.state.inbound.lock();
-        if let Some(fetch) = inbound.fetches.front_mut().filter(|_| self.accepts_replies(from)) {
-            fetch.receive_in_place(self.header.origin, reply);
-        }
-    }
-
     pub(super) fn on_reply(&self, from: ProcessId, header: &ReplyHeader, results: &[u8]) {
         let mut inbound = self.state.inbound.lock();
-        if self.accepts_replies(from) {
+        // Under that lock, so that no buffer is touched once it is abandoned.
+        if from == self.link.id() && self.link.failure().is_none() {
             let serial = self.state.answered.load(Ordering::Relaxed) + 1;
             inbound.receive(self.rank, header, results);
             self.retire(&mut inbound, serial);

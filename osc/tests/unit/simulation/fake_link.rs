@@ -5,7 +5,7 @@ use super::fake_rma::FakeQueue;
 use crate::message::Dispatcher;
 use fastrand::Rng;
 use ferry_transport::api::{
-    Arriving, Direction, Fill, Full, Handler, Import, Key, Link, Mapping, MessageSizes, Payload,
+    Direction, Fill, Full, Handler, Import, Key, Link, Mapping, MessageSizes, Payload,
     PayloadToken, ProcessId, Reservation, Rma, Sender, Serial, SingleCopy,
 };
 use parking_lot::Mutex;
@@ -110,9 +110,11 @@ impl FakeLink {
             .as_ref()
             .map_or(&[][..], |it| unsafe { std::slice::from_raw_parts(it.0 as _, it.1) });
         let (handler, mut reply) = (self.dispatcher(1), vec![0xdd; reply_length]);
-        let request = self.offer([&bytes, payload].concat(), |it| handler.on_request_arriving(it));
+        let request = [&bytes, payload].concat();
         let mut send = |head: &[u8], body: &[u8]| reply.copy_from_slice(&[head, body].concat());
-        if !(self.one_in(2) && handler.serve_in_place(&request, reply_length, &mut send)) {
+        if self.one_in(2) && handler.serve_in_place(&request, reply_length, &mut send).is_some() {
+            self.traffic.lock().bytes_in_place += reply_length;
+        } else {
             handler.serve(Sender { id: self.ids[0], memory: Some(self) }, &request, &mut reply);
         }
         self.traffic.lock().replies.extend(Some(reply).filter(|reply| !reply.is_empty()));
@@ -121,42 +123,8 @@ impl FakeLink {
 
     fn deliver_reply(&self) -> bool {
         let Some(reply) = self.traffic.lock().replies.pop_front() else { return false };
-        let handler = self.dispatcher(0);
-        handler.on_reply(
-            self.ids[1],
-            &self.offer(reply, |it| handler.on_reply_arriving(self.ids[1], it)),
-        );
+        self.dispatcher(0).on_reply(self.ids[1], &reply);
         true
-    }
-
-    /// Now and then lets the handler receive a part of the message in place. Returns the rest.
-    fn offer(&self, message: Vec<u8>, handle: impl FnOnce(&mut dyn Arriving)) -> Vec<u8> {
-        let (length, mut message) = (message.len(), Offered(message));
-        if length > 64 && self.one_in(2) {
-            handle(&mut message);
-        }
-        self.traffic.lock().bytes_in_place += length - message.0.len();
-        message.0
-    }
-}
-
-/// A message that has all come, and is offered as if it had not.
-pub struct Offered(pub Vec<u8>);
-
-impl Arriving for Offered {
-    fn length(&self) -> usize {
-        self.0.len()
-    }
-
-    fn start(&mut self) -> &mut [u8] {
-        &mut self.0
-    }
-
-    unsafe fn divert(&mut self, head: usize, place: *mut u8) -> usize {
-        let moved = (self.0.len() - head) / 16 * 8;
-        // SAFETY: the place is twice as long.
-        unsafe { place.copy_from(self.0[head..].as_ptr(), moved) };
-        self.0.drain(head..head + moved).count()
     }
 }
 

@@ -50,12 +50,8 @@ impl Lane for VerbsLane {
         self.open.connection.write(self.stream, parts)
     }
 
-    unsafe fn read(&mut self, room: *mut [u8]) -> io::Result<usize> {
-        // SAFETY: the room is writable, and has a place for each byte that is read.
-        let copy = |at: usize, part: &[u8]| unsafe {
-            room.cast::<u8>().add(at).copy_from(part.as_ptr(), part.len())
-        };
-        self.open.connection.read(self.stream, room.len(), copy)
+    fn read(&mut self, room: &mut [u8]) -> io::Result<usize> {
+        self.open.connection.read(self.stream, room)
     }
 
     /// The connection announces whatever arrives, and knows when a write has fallen short.

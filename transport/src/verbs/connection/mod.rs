@@ -177,16 +177,10 @@ impl Connection {
         if written == 0 { Err(ErrorKind::WouldBlock.into()) } else { Ok(written) }
     }
 
-    /// Passes up to `most` bytes to `copy`, each part with its offset. What came before a close or a failure
-    /// is read first.
-    pub fn read(
-        &self,
-        stream: usize,
-        most: usize,
-        copy: impl Fn(usize, &[u8]),
-    ) -> io::Result<usize> {
+    /// What came before a close or a failure is read first.
+    pub fn read(&self, stream: usize, room: &mut [u8]) -> io::Result<usize> {
         let mut state = self.state.lock();
-        match state.streams.read(stream, most, copy) {
+        match state.streams.read(stream, room) {
             0 if state.streams.flow.theirs.is_closed[stream] => Ok(0),
             0 if state.failure.is_some() => Err(state.error()),
             0 => Err(ErrorKind::WouldBlock.into()),

@@ -73,13 +73,11 @@ impl Streams {
         if self.flow.owes_header() { self.send_header(queue) } else { Ok(()) }
     }
 
-    pub fn read(&mut self, stream: usize, most: usize, copy: impl Fn(usize, &[u8])) -> usize {
+    pub fn read(&mut self, stream: usize, room: &mut [u8]) -> usize {
         let unread = &mut self.unread[stream];
-        let ((front, back), bytes) = (unread.as_slices(), most.min(unread.len()));
-        let first = bytes.min(front.len());
-        copy(0, &front[..first]);
-        copy(first, &back[..bytes - first]);
-        unread.drain(..bytes);
+        let bytes = room.len().min(unread.len());
+        // It fails only for more than there is.
+        _ = unread.read_exact(&mut room[..bytes]);
         if unread.is_empty() {
             *unread = VecDeque::new();
         }

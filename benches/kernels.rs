@@ -4,15 +4,23 @@ use criterion::{Criterion, Throughput, criterion_group, criterion_main};
 use ferry_ffi::{Basic, Family, ReduceOp};
 use ferry_osc::memory::layout::{Cursor, Run, copy_layout};
 use ferry_osc::memory::reduce::{Element, Reduction};
+use ferry_transport::memory::{Fit, Heap, Purpose};
 use ferry_transport::shm::SharedRing;
 use ferry_transport::shm::ring::{Envelope, Holes, KnownHead};
 use std::hint::black_box;
 use std::iter::once;
+use std::sync::Arc;
 
 const BYTES: usize = 64 << 10;
 
 fn ring(criterion: &mut Criterion) {
-    let (ring, known) = (SharedRing::boxed(0x5eed), KnownHead::default());
+    let memory = Arc::<Heap>::default()
+        .allocate(size_of::<SharedRing>(), 1, Purpose::Control, Fit::Roomy)
+        .unwrap();
+    // SAFETY: the block is aligned and long enough, and zeros are an empty ring.
+    let (ring, known) =
+        (unsafe { &*(memory.address() as *const SharedRing) }, KnownHead::default());
+    ring.salt(0x5eed);
     for length in [32, 16 << 10] {
         let envelope = Envelope { sender: 0, length, reply_length: 0 };
         criterion.bench_function(&format!("ring/push and pop {length} B"), |bencher| {

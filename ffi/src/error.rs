@@ -3,7 +3,6 @@
 use crate::library::{abi, ompi};
 use std::ffi::{CStr, c_int};
 use std::fmt;
-use std::io::Write;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 /// The `MPI_ERR_*` classes that ferry raises.
@@ -56,7 +55,7 @@ impl Error {
     }
 
     pub fn print(&self) {
-        say(format_args!("{self}"));
+        crate::say!("{self}");
     }
 
     /// Puts the message into `MPI_Error_string` of the class, and returns the class as the code.
@@ -94,10 +93,14 @@ impl fmt::Display for Error {
 
 impl std::error::Error for Error {}
 
-/// Writes a line to standard error in one piece, so that those of ranks do not interleave.
-pub fn say(message: fmt::Arguments) {
-    // There is nowhere left to report a failure.
-    let _ = std::io::stderr().write_all(format!("ferry: {message}\n").as_bytes());
+/// Writes a line to standard error in one piece, so that those of ranks do not interleave. There is nowhere
+/// left to report a failure.
+#[macro_export]
+macro_rules! say {
+    ($($message:tt)*) => {{
+        let line = format!("ferry: {}\n", format_args!($($message)*));
+        _ = std::io::Write::write_all(&mut std::io::stderr(), line.as_bytes());
+    }};
 }
 
 /// [`say`], the first time that this line of code is reached.
@@ -105,7 +108,7 @@ pub fn say(message: fmt::Arguments) {
 macro_rules! say_once {
     ($($message:tt)*) => {{
         static SAID: std::sync::Once = std::sync::Once::new();
-        SAID.call_once(|| $crate::say(format_args!($($message)*)));
+        SAID.call_once(|| $crate::say!($($message)*));
     }};
 }
 

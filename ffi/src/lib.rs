@@ -19,7 +19,7 @@ pub use component::delegate;
 pub use component::mpool::MemoryPool;
 pub use component::parameter::Parameter;
 pub use component::{Component, ComponentTable};
-pub use error::{Class, Error, Result, say};
+pub use error::{Class, Error, Result};
 pub use library::abi::ProcessName;
 pub use library::handle_map::HandleMap;
 pub use library::predefined::{Basic, Family, OpHandle, ReduceOp};

@@ -77,8 +77,9 @@ impl MemoryPool for SharedPool {
         })
     }
 
-    fn free(address: usize) -> bool {
-        pool::free(address)
+    unsafe fn free(address: usize) -> bool {
+        // SAFETY: the program has finished with the block.
+        unsafe { pool::free(address) }
     }
 
     fn live_blocks() -> Vec<usize> {

@@ -101,10 +101,8 @@ macro_rules! mmap {
 mmap!(mmap, mmap64);
 
 unsafe extern "C" fn free(block: *mut c_void) {
-    if !pool::free(block.addr()) {
-        // SAFETY: it is the program's own call.
-        unsafe { libc::free(block) };
-    }
+    // SAFETY: it is the program's own call.
+    unsafe { (!pool::free(block.addr())).then(|| libc::free(block)) };
 }
 
 unsafe extern "C" fn realloc(block: *mut c_void, bytes: usize) -> *mut c_void {

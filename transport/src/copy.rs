@@ -13,7 +13,7 @@ const HUGE: usize = 16 << 20;
 /// `length` bytes must be readable at `from` and writable at `to`.
 #[inline(always)]
 pub unsafe fn move_bytes(to: usize, from: usize, length: usize) {
-    // SAFETY: passed on.
+    // SAFETY: both sides have that many bytes, and only pieces that do not overlap are copied apart.
     unsafe {
         if length > SHORT && to.abs_diff(from) >= length {
             move_in_pieces(to, from, length, Tuning::current());
@@ -38,7 +38,7 @@ unsafe fn move_in_pieces(to: usize, from: usize, length: usize, tuning: &Tuning)
     let mut done = 0;
     while done < length {
         let bytes = piece.min(length - done);
-        // SAFETY: passed on, and the two do not overlap.
+        // SAFETY: the piece lies within both sides, which do not overlap.
         unsafe { std::ptr::copy((from + done) as *const u8, (to + done) as *mut u8, bytes) };
         done += bytes;
     }

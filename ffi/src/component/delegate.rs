@@ -80,7 +80,7 @@ impl<'a> Candidate<'a> {
         let Arguments { win, base, size, displacement_unit: unit, comm, flavor, .. } =
             self.creation.raw;
         // SAFETY: these are the arguments that Open MPI would pass.
-        unsafe { (self.component.query)(win.0, base, size, unit, comm, win.info(), flavor) }
+        unsafe { (self.component.query)(win, base, size, unit, comm, win.info(), flavor) }
     }
 
     /// Collective. Its priority must not be negative on any rank.
@@ -91,7 +91,7 @@ impl<'a> Candidate<'a> {
         // address of a module that it has freed.
         unsafe {
             let code =
-                (self.component.select)(win.0, base, size, unit, comm, win.info(), flavor, model);
+                (self.component.select)(win, base, size, unit, comm, win.info(), flavor, model);
             let outcome = checked("creating the window in Open MPI's own component", code);
             outcome.map(|()| Created(())).inspect_err(|_| (*win.tail()).module = ptr::null_mut())
         }

@@ -6,17 +6,13 @@ pub mod delegate;
 pub mod mpool;
 pub mod parameter;
 
-pub(crate) use crate::library::abi::RawComponent;
-
 use crate::error::catch_panic;
 use crate::library::abi::{self, BaseComponent, Handle};
 use crate::library::symbols::{self, Registry};
 use crate::library::{self, Release};
 use crate::objects::datatype;
 use crate::window::{module, monitoring};
-use crate::{
-    Comm, Counter, Created, Creation, MemoryPool, Parameter, Result, Win, say, world_rank,
-};
+use crate::{Comm, Counter, Created, Creation, MemoryPool, Parameter, Result, Win, world_rank};
 use creation::Arguments;
 use ferry_cabi::stack::{self, on_own_stack};
 use ferry_cabi::thread_sanitizer;
@@ -45,6 +41,23 @@ pub trait Component: 'static {
 
     /// Every window has been freed. MPI Sessions may start the component again afterwards.
     fn finalize();
+}
+
+// Before 6.0 the displacement unit is an `int`. As the fourth argument it has a register to itself on
+// x86-64 and AArch64, so these types serve both, and the upper half is then to be ignored.
+type Query = unsafe extern "C" fn(Win, *mut usize, usize, isize, Handle, Handle, c_int) -> c_int;
+type Select =
+    unsafe extern "C" fn(Win, *mut usize, usize, isize, Handle, Handle, c_int, *mut c_int) -> c_int;
+
+/// `ompi_osc_base_component_2_0_0_t`.
+#[repr(C)]
+pub(crate) struct RawComponent {
+    pub base: BaseComponent,
+    pub metadata: [u32; 9],
+    pub init: extern "C" fn(bool, bool) -> c_int,
+    pub query: Query,
+    pub select: Select,
+    pub finalize: extern "C" fn() -> c_int,
 }
 
 /// To be exported as `mca_osc_<name>_component`. Open MPI writes to it.
@@ -89,7 +102,7 @@ const fn padded<const N: usize>(text: &str) -> [u8; N] {
 fn step_aside(why: &str) {
     static SAID: Once = Once::new();
     if world_rank().is_none_or(|rank| rank == 0) {
-        SAID.call_once(|| say(format_args!("stepping aside: {why}")));
+        SAID.call_once(|| crate::say!("stepping aside: {why}"));
     }
 }
 
@@ -136,7 +149,7 @@ extern "C" fn init<C: Component>(_progress_threads: bool, _mpi_threads: bool) ->
 }
 
 unsafe extern "C" fn query<C: Component>(
-    win: Handle,
+    win: Win,
     _base: *mut usize,
     _size: usize,
     _displacement_unit: isize,
@@ -151,7 +164,7 @@ unsafe extern "C" fn query<C: Component>(
             step_aside(why);
             return Ok(-1);
         }
-        let (win, of_6) = (Win::new(win), library::ompi().of_6.as_ref());
+        let of_6 = library::ompi().of_6.as_ref();
         if !win.looks_new() || (of_6.is_some() && win.info() != info) {
             step_aside("this Open MPI lays out its windows differently");
             return Ok(-1);
@@ -167,7 +180,7 @@ unsafe extern "C" fn query<C: Component>(
 }
 
 unsafe extern "C" fn select<C: Component>(
-    win: Handle,
+    win: Win,
     base: *mut usize,
     size: usize,
     displacement_unit: isize,
@@ -180,7 +193,7 @@ unsafe extern "C" fn select<C: Component>(
         Release::V6_0 => displacement_unit,
         _ => displacement_unit as c_int as isize,
     };
-    let (win, _ignored) = (Win::new(win), thread_sanitizer::ignore());
+    let _ignored = thread_sanitizer::ignore();
     let raw = Arguments { win, base, size, displacement_unit, comm, flavor, model };
     // SAFETY: they are this call's arguments.
     let create = || C::create(&unsafe { Creation::new(raw) }).map(|_| abi::SUCCESS);

@@ -25,7 +25,10 @@ pub trait MemoryPool: 'static {
     /// With `None`, Open MPI gives ordinary memory.
     fn allocate(bytes: usize, alignment: usize) -> Option<usize>;
     /// Returns whether the block was its own.
-    fn free(address: usize) -> bool;
+    ///
+    /// # Safety
+    /// The program must have finished with it.
+    unsafe fn free(address: usize) -> bool;
 
     /// The addresses that have not been freed.
     fn live_blocks() -> Vec<usize>;
@@ -140,11 +143,11 @@ extern "C" fn allocate<P: MemoryPool>(
 }
 
 extern "C" fn free<P: MemoryPool>(_module: *const PoolModule, address: usize) {
-    let free = || {
+    // SAFETY: the program frees the block. Open MPI still lists one that it has given to `free`, so a block
+    // that is not the pool's is from `malloc`, at the same address.
+    let free = || unsafe {
         if !P::free(address) {
-            // SAFETY: Open MPI still lists a block that the program has given to `free`. So this one
-            // is from `malloc`, at the same address.
-            unsafe { libc::free(address as _) };
+            libc::free(address as _);
         }
         Ok(())
     };

@@ -87,9 +87,10 @@ impl Comm {
     /// Each rank's in `MPI_COMM_WORLD`, which must exist. Negative if it has none.
     pub(crate) fn world_ranks(&self) -> Result<Vec<i32>> {
         let mut ranks = Vec::new();
-        // SAFETY: it exists.
-        let world = unsafe { OwnedGroup::of(ompi().symbols.ompi_mpi_comm_world) }?;
-        world.find(self.group()?.0, &mut ranks)?;
+        // SAFETY: it exists, and the other group is held.
+        unsafe {
+            OwnedGroup::of(ompi().symbols.ompi_mpi_comm_world)?.find(self.group()?.0, &mut ranks)
+        }?;
         Ok(ranks)
     }
 

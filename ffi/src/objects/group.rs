@@ -23,9 +23,12 @@ impl OwnedGroup {
         Ok(Self(group))
     }
 
-    /// Replaces the contents of `ranks` with the rank in this group of each member of the live group
+    /// Replaces the contents of `ranks` with the rank in this group of each member of
     /// `other`. It is negative for one that this group lacks.
-    pub fn find(&self, other: Handle, ranks: &mut Vec<i32>) -> Result {
+    ///
+    /// # Safety
+    /// `other` must be a live group.
+    pub unsafe fn find(&self, other: Handle, ranks: &mut Vec<i32>) -> Result {
         let (symbols, mut size) = (&ompi().symbols, 0);
         // SAFETY: the group is live.
         checked("MPI_Group_size", unsafe { (symbols.PMPI_Group_size)(other, &mut size) })?;
@@ -119,7 +122,8 @@ impl Group {
         checked("MPI_Win_get_group", unsafe {
             (symbols.PMPI_Win_get_group)(self.win, &mut whole)
         })?;
-        OwnedGroup(whole).find(self.handle, ranks)?;
+        // SAFETY: the group is the live argument of the user's call.
+        unsafe { OwnedGroup(whole).find(self.handle, ranks) }?;
         match ranks.iter().position(|&rank| rank < 0) {
             Some(member) => Err(error!(Group, "member {member} of the group is not in the window")),
             None => Ok(()),

@@ -46,7 +46,8 @@ impl State {
 impl Request {
     pub(crate) fn start(win: Win, win_is_live: &Arc<()>) -> Result<(Self, Handle)> {
         let win_is_live = Arc::downgrade(win_is_live);
-        let win = Win::new(win.0);
+        // SAFETY: it is used only while `win_is_live` has an owner.
+        let win = unsafe { Win::new(win.0) };
         let state =
             State { handle: ptr::null_mut(), win, win_is_live, code: abi::SUCCESS, on_wait: None };
         let state = Box::into_raw(Box::new(state));

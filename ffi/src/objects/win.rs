@@ -16,7 +16,9 @@ pub struct Win<'call>(pub(crate) Handle, PhantomData<&'call ()>);
 static TAIL_OFFSET: AtomicUsize = AtomicUsize::new(0);
 
 impl Win<'_> {
-    pub(crate) fn new(handle: Handle) -> Self {
+    /// # Safety
+    /// It must be a window, and be live whenever the result is used.
+    pub(crate) unsafe fn new(handle: Handle) -> Self {
         Self(handle, PhantomData)
     }
 
@@ -74,7 +76,8 @@ impl WinRef {
     }
 
     pub fn ends_job_on_error(self) -> bool {
-        Win::new(self.0).ends_job_on_error()
+        // SAFETY: the window is live, by `of`.
+        unsafe { Win::new(self.0) }.ends_job_on_error()
     }
 
     /// Empty if it has none, and while MPI finalizes.

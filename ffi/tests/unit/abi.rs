@@ -1,4 +1,5 @@
 use super::*;
+use crate::component::RawComponent;
 use crate::component::mpool::{PoolComponent, PoolModule};
 use crate::window::module::Entries;
 use std::env::consts::ARCH;

@@ -133,7 +133,7 @@ impl<T: Place, B: Place> Op<T, B> {
     pub unsafe fn apply<G>(&self, base: usize, lock: impl Fn(Range<usize>) -> Option<G>) -> bool {
         let is_short = T::IS_ONE_ADDRESS || self.bytes <= ATOMIC_PIECE;
         let Some(op) = self.as_dense().filter(|_| is_short) else {
-            // SAFETY: passed on.
+            // SAFETY: the places in use are valid.
             return unsafe { self.apply_strided(base, lock) };
         };
         let (Op { action, bytes, operand, compare, result, .. }, target) =
@@ -142,7 +142,7 @@ impl<T: Place, B: Place> Op<T, B> {
             Some(None) => return false,
             held => held,
         };
-        // SAFETY: passed on.
+        // SAFETY: the places in use are valid, and hold `bytes` together.
         unsafe {
             match action {
                 Action::Put => copy_bytes(target, *operand, *bytes),
@@ -171,7 +171,7 @@ impl<T: Place, B: Place> Op<T, B> {
         let mut target = self.target.cursor(base, bytes);
         let Some(reduction) = action.reduction() else {
             let mut local = self.local().cursor(0, bytes);
-            // SAFETY: passed on.
+            // SAFETY: both layouts hold `bytes`.
             unsafe {
                 match action.direction().expect("a compare-and-swap is dense") {
                     Direction::Put => copy_layout(&mut target, &mut local, bytes),
@@ -191,7 +191,7 @@ impl<T: Place, B: Place> Op<T, B> {
             };
             let span = first.map_or(self.span.clone(), |first| first + done..first + done + piece);
             let Some(_held) = lock(span) else { return false };
-            // SAFETY: passed on.
+            // SAFETY: the piece is whole elements, within every place in use.
             unsafe {
                 if let Some((result, old)) = &mut fetch {
                     copy_layout(result, old, piece);

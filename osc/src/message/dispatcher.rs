@@ -124,9 +124,7 @@ impl Handler for Dispatcher {
     }
 
     fn on_accept_failed(&self, cause: &std::io::Error) {
-        ferry_ffi::say(format_args!(
-            "cannot accept connections, so other ranks will lose this one: {cause}"
-        ));
+        ferry_ffi::say!("cannot accept connections, so other ranks will lose this one: {cause}");
     }
 
     fn on_tick(&self) -> bool {

@@ -324,9 +324,9 @@ fn copy_chunk(view: &View, from: Sender, offer: &SplitOffer, chunk: Range<usize>
     let (own, theirs) = (view.base.wrapping_add(offer.offset), offer.origin);
     let [own, theirs] = [own, theirs].map(|start| start.wrapping_add(chunk.start));
     let memory = from.memory.filter(|_| view.covers(Run::contiguous(offer.offset, offer.bytes)));
-    let direction = if offer.direction == Direction::Put { Direction::Get } else { Direction::Put };
+    let way = if offer.direction == Direction::Put { Direction::Get } else { Direction::Put };
     // SAFETY: the range is exposed, and the origin waits with its buffer.
-    memory.is_some_and(|memory| unsafe { memory.copy(direction, theirs, own, chunk.len()) }.is_ok())
+    memory.is_some_and(|memory| unsafe { memory.copy(way, theirs, own..own + chunk.len()) }.is_ok())
 }
 
 /// Without room, nobody has asked for it.

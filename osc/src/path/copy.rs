@@ -60,7 +60,7 @@ impl<P: Place> CheckedOp<'_, P> {
         let (remote, local) = (self.peer().base + op.target, op.local());
         // SAFETY: the target has exposed that range, and the buffer is valid.
         let copy = |Range { start, end }| unsafe {
-            memory.copy(direction, remote + start, local + start, end - start).is_ok()
+            memory.copy(direction, remote + start, local + start..local + end).is_ok()
         };
         if op.bytes < LONG {
             Ok(copy(0..op.bytes))

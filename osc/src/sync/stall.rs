@@ -165,11 +165,11 @@ impl<'a> Stall<'a> {
             let all = Vec::from_iter(all).join(" -> ");
             format!("\n  these ranks of MPI_COMM_WORLD wait for each other in a cycle: {all}")
         });
-        say(format_args!(
+        say!(
             "rank {} has waited {} s in {call} on {}: {cause} {blockers}{cycle}",
             peers.rank,
             REPORT_AFTER.as_secs(),
             status::window_title(mpi, peers),
-        ));
+        );
     }
 }

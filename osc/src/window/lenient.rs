@@ -57,12 +57,12 @@ impl Mistake {
         if checks.is_strict() || is_handled {
             // A program that ignores the error would hide it from one who looks for races.
             if checks == Checks::Races && !win.ends_job_on_error() && is_first() {
-                say(format_args!("warning: {error}; the call fails"));
+                say!("warning: {error}; the call fails");
             }
             return Err(error);
         }
         if is_first() {
-            say(format_args!("warning: {error}; {}", self.remedy));
+            say!("warning: {error}; {}", self.remedy);
         }
         Ok(())
     }

@@ -4,6 +4,7 @@
 use super::{Direction, Fill, Full, Import, Key, Mapping, ProcessId, Rma};
 use crate::Result;
 use std::io;
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -94,13 +95,7 @@ pub const LEAST_SINGLE_COPY: usize = 256;
 pub trait SingleCopy: Send + Sync {
     /// # Safety
     /// What the copy writes, here or in the process, must be the caller's to write.
-    unsafe fn copy(
-        &self,
-        direction: Direction,
-        remote: usize,
-        local: usize,
-        bytes: usize,
-    ) -> io::Result<()>;
+    unsafe fn copy(&self, way: Direction, remote: usize, local: Range<usize>) -> io::Result<()>;
 
     /// From this length, a copy is quicker than a message and its reply.
     fn pays_from(&self) -> usize;

@@ -87,7 +87,7 @@ pub(crate) unsafe fn restore(pages: &Range<usize>) -> io::Result<()> {
     }
     let Location { arena, offset } = Location::of(pages.clone());
     let start = arena.offset + offset;
-    // SAFETY: passed on.
+    // SAFETY: nothing uses what the program has mapped there.
     unsafe { segment::map(arena.segment, start..start + pages.len())?.move_to(pages.start) }
 }
 

@@ -13,6 +13,7 @@ use crate::memory::heap::reserve::Reserve;
 use crate::{Error, Result, memory};
 use parking_lot::Mutex;
 use std::io;
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::{Duration, Instant};
@@ -26,7 +27,7 @@ const SUSPICION: Duration = Duration::from_millis(50);
 const PRESENT: u64 = u64::MAX;
 
 pub struct ShmLink {
-    address: ShmAddress,
+    pub(super) address: ShmAddress,
     /// How envelopes name this process to the peer.
     own_number: i32,
     /// Relaxed: it publishes nothing.
@@ -87,7 +88,7 @@ impl ShmLink {
     }
 
     pub(crate) fn has_ended(&self) -> bool {
-        !self.is_present() || memory::has_ended(self.number())
+        !self.is_present() || memory::has_ended(self.address.number())
     }
 
     pub(crate) fn announce_departure(&self) {
@@ -98,31 +99,9 @@ impl ShmLink {
         }
     }
 
-    pub(crate) fn number(&self) -> i32 {
-        self.address.number()
-    }
-
     fn mailbox(&self) -> &Mailbox {
         // SAFETY: the peer keeps its mailbox there, and the mapping lives as long as `self`.
         unsafe { &*(self.mailbox.0 as *const Mailbox) }
-    }
-
-    #[inline(never)]
-    fn try_call_with(
-        &self,
-        head: usize,
-        reply: usize,
-        fill: Fill,
-        tail: &[u8],
-    ) -> Result<(), Full> {
-        let mut fill = |request: &mut [u8]| {
-            fill(&mut request[..head]);
-            // SAFETY: the request has room for the tail.
-            unsafe {
-                move_bytes(request[head..].as_mut_ptr() as _, tail.as_ptr() as _, tail.len())
-            };
-        };
-        self.try_call(head + tail.len(), reply, &mut fill, None)
     }
 
     /// Runs `serve` only once there is room for its reply.
@@ -161,11 +140,18 @@ impl Link for ShmLink {
         fill: Fill,
         payload: Option<Payload>,
     ) -> Result<(), Full> {
-        if let Some(payload) = payload {
-            return self.try_call_with(length, reply_length, fill, payload.bytes());
-        }
-        assert!(length.max(reply_length) <= MAX_MESSAGE);
-        let (length, reply_length) = (length as u16, reply_length as u16);
+        let (head, tail) = (length, payload.map_or(&[][..], Payload::bytes));
+        let fill = |request: &mut [u8]| {
+            fill(&mut request[..head]);
+            if !tail.is_empty() {
+                // SAFETY: the request has room for the tail.
+                unsafe {
+                    move_bytes(request[head..].as_mut_ptr() as _, tail.as_ptr() as _, tail.len())
+                };
+            }
+        };
+        assert!((head + tail.len()).max(reply_length) <= MAX_MESSAGE);
+        let (length, reply_length) = ((head + tail.len()) as u16, reply_length as u16);
         let envelope = Envelope { sender: self.own_number, length, reply_length };
         let is_sent = self.mailbox().requests.push(&self.request_head, envelope, fill);
         if is_sent || self.failure().is_some() { Ok(()) } else { Err(Full) }
@@ -187,13 +173,15 @@ impl Link for ShmLink {
             last_look.alive_at = now;
             return;
         }
-        if !poll_state.is_serving() && (!requests.is_empty() || poll_state.has_leftovers()) {
+        if !poll_state.is_serving.load(Ordering::Relaxed)
+            && (!requests.is_empty() || poll_state.has_leftovers())
+        {
             self.absent_at.store(last_look.polls.into(), Ordering::Relaxed);
             doorbell.ring();
         }
         if now - last_look.alive_at > SUSPICION {
             last_look.alive_at = now;
-            self.is_gone.fetch_or(memory::has_ended(self.number()), Ordering::Relaxed);
+            self.is_gone.fetch_or(memory::has_ended(self.address.number()), Ordering::Relaxed);
         }
     }
 
@@ -236,15 +224,9 @@ impl Link for ShmLink {
 }
 
 impl SingleCopy for ShmLink {
-    unsafe fn copy(
-        &self,
-        direction: Direction,
-        remote: usize,
-        local: usize,
-        bytes: usize,
-    ) -> io::Result<()> {
+    unsafe fn copy(&self, way: Direction, remote: usize, local: Range<usize>) -> io::Result<()> {
         // SAFETY: what it writes is the caller's to write, and the probe has found the process by that id.
-        unsafe { single_copy::copy(self.address.pid, direction, remote, local, bytes) }
+        unsafe { single_copy::copy(self.address.pid, way, remote, local) }
     }
 
     fn pays_from(&self) -> usize {

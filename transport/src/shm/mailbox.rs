@@ -34,7 +34,7 @@ pub struct Presence {
 #[repr(C)]
 pub struct PollState {
     polls: AtomicU32,
-    serving: AtomicBool,
+    pub is_serving: AtomicBool,
     /// Whether each ring has records that it has passed over, or requests that it has deferred.
     has_leftovers: [AtomicBool; 2],
 }
@@ -60,14 +60,6 @@ impl PollState {
     #[inline(always)]
     pub fn has_leftovers(&self) -> bool {
         self.has_leftovers.iter().fold(false, |any, it| any | it.load(Ordering::Relaxed))
-    }
-
-    pub fn set_serving(&self, serving: bool) {
-        self.serving.store(serving, Ordering::Relaxed);
-    }
-
-    pub fn is_serving(&self) -> bool {
-        self.serving.load(Ordering::Relaxed)
     }
 }
 

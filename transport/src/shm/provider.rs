@@ -121,10 +121,10 @@ impl Shm {
     fn handle_messages(&self) -> usize {
         let (poll_state, handler) = (&self.mailbox().poll_state, &*self.handler);
         let serve = |peer: &ShmLink, length: u16, request: &[u8], held: &mut Vec<u8>| {
-            poll_state.set_serving(true);
+            poll_state.is_serving.store(true, Relaxed);
             let from = Sender { id: peer.id(), memory: peer.single_copy().ok() };
             let served = try_serve(peer, length, held, |reply| handler.serve(from, request, reply));
-            poll_state.set_serving(false);
+            poll_state.is_serving.store(false, Relaxed);
             served
         };
         let replies = self.with_reader(REPLIES, |Reader { sender, holes, .. }| {
@@ -176,7 +176,7 @@ impl Shm {
         mut handle: impl FnMut(&Arc<ShmLink>, u16, &[u8]) -> bool,
     ) -> usize {
         let mut read = |envelope: Envelope, payload: &[u8]| {
-            if sender.as_ref().is_none_or(|peer| peer.number() != envelope.sender) {
+            if sender.as_ref().is_none_or(|peer| peer.address.number() != envelope.sender) {
                 *sender = self.peers.read().get(&envelope.sender).cloned();
             }
             // Peers connect before they call, so an unknown sender has ended since.

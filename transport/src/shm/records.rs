@@ -36,40 +36,41 @@ impl Records for SharedRecords {
 
     unsafe fn write(&self, offset: usize, length: usize, fill: impl FnOnce(&mut [u8])) {
         assert!(length <= MAX_MESSAGE);
-        // SAFETY: the spare area holds the longest payload; the rest is passed on.
+        // SAFETY: the spare area holds the longest payload, and no other thread uses this one.
         let payload =
             unsafe { slice::from_raw_parts_mut(self.record(offset).add(1).cast(), length) };
         streaming::write(payload, Tuning::current(), fill);
     }
 
     unsafe fn read(&self, offset: usize, length: usize, read: impl FnOnce(&[u8]) -> bool) -> bool {
-        // SAFETY: passed on.
+        // SAFETY: that many bytes are written, and stay as they are meanwhile.
         read(unsafe { slice::from_raw_parts(self.record(offset).add(1).cast(), length) })
-    }
-}
-
-impl SharedRing {
-    /// An empty ring in private memory, for tests and benchmarks.
-    pub fn boxed(salt: u64) -> Box<Self> {
-        let layout = std::alloc::Layout::new::<Self>();
-        // SAFETY: the layout is the ring's, and zeros are a valid ring.
-        let ring: Box<Self> = unsafe {
-            let memory = std::ptr::NonNull::new(std::alloc::alloc_zeroed(layout));
-            Box::from_raw(memory.expect("out of memory").as_ptr().cast())
-        };
-        ring.salt(salt);
-        ring
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
     use crate::shm::ring::{Envelope, Holes, KnownHead};
     use std::sync::mpsc::channel;
 
     fn envelope(sender: i32, length: usize) -> Envelope {
         Envelope { sender, length: length as u16, reply_length: 0 }
+    }
+
+    impl SharedRing {
+        /// An empty ring in private memory.
+        fn boxed(salt: u64) -> Box<Self> {
+            let layout = std::alloc::Layout::new::<Self>();
+            // SAFETY: the layout is the ring's, and zeros are a valid ring.
+            let ring: Box<Self> = unsafe {
+                let memory = std::ptr::NonNull::new(std::alloc::alloc_zeroed(layout));
+                Box::from_raw(memory.expect("out of memory").as_ptr().cast())
+            };
+            ring.salt(salt);
+            ring
+        }
     }
 
     #[test]

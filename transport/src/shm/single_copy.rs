@@ -2,8 +2,9 @@
 
 use super::mailbox::ShmAddress;
 use crate::api::{Direction, LEAST_SINGLE_COPY, ProcessId};
-use libc::{iovec, pid_t};
+use libc::iovec;
 use std::io;
+use std::ops::Range;
 use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
@@ -17,9 +18,9 @@ const BYTES_PER_NANOSECOND: usize = 5;
 pub fn probe(peer: &ShmAddress) -> io::Result<usize> {
     static PAYS_FROM: OnceLock<usize> = OnceLock::new();
     let mut owner: ProcessId = 0;
-    let (local, bytes) = (&raw mut owner as usize, size_of::<ProcessId>());
+    let local = &raw mut owner as usize;
     // SAFETY: a get fills the variable. A mailbox begins with its owner's id, which a put writes over itself.
-    let run = |direction| unsafe { copy(peer.pid, direction, peer.mailbox_address, local, bytes) };
+    let run = |way| unsafe { copy(peer.pid, way, peer.mailbox_address, local..local + 8) };
     run(Direction::Get)?;
     if owner != peer.id {
         return Err(io::Error::other("the peer is in another PID namespace"));
@@ -37,20 +38,13 @@ pub fn probe(peer: &ShmAddress) -> io::Result<usize> {
 ///
 /// # Safety
 /// The side that it writes must be memory that may be written.
-pub unsafe fn copy(
-    pid: pid_t,
-    direction: Direction,
-    remote: usize,
-    local: usize,
-    bytes: usize,
-) -> io::Result<()> {
-    let call =
-        if direction == Direction::Put { libc::process_vm_writev } else { libc::process_vm_readv };
+pub unsafe fn copy(pid: i32, way: Direction, remote: usize, local: Range<usize>) -> io::Result<()> {
+    let call = if way == Direction::Put { libc::process_vm_writev } else { libc::process_vm_readv };
     let mut done = 0;
-    while done < bytes {
-        let rest = |start: usize| iovec { iov_base: (start + done) as _, iov_len: bytes - done };
+    while done < local.len() {
+        let rest = |at: usize| iovec { iov_base: (at + done) as _, iov_len: local.len() - done };
         // SAFETY: the kernel checks both ranges, and the caller vouches for the one it writes.
-        match unsafe { call(pid, &rest(local), 1, &rest(remote), 1, 0) } {
+        match unsafe { call(pid, &rest(local.start), 1, &rest(remote), 1, 0) } {
             ..0 => return Err(io::Error::last_os_error()),
             0 => return Err(io::ErrorKind::UnexpectedEof.into()),
             copied => done += copied as usize,

@@ -38,12 +38,12 @@ unsafe impl GlobalAlloc for FailingAllocator {
         if layout.size() == UNOBTAINABLE {
             return std::ptr::null_mut();
         }
-        // SAFETY: passed on.
+        // SAFETY: the caller keeps the contract of `GlobalAlloc`.
         unsafe { System.alloc(layout) }
     }
 
     unsafe fn dealloc(&self, memory: *mut u8, layout: Layout) {
-        // SAFETY: passed on.
+        // SAFETY: the caller keeps the contract of `GlobalAlloc`.
         unsafe { System.dealloc(memory, layout) }
     }
 }

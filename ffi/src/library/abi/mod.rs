@@ -209,31 +209,6 @@ impl BaseComponent {
 
 pub const OSC_INTERFACE_OF_6: [c_int; 3] = [4, 0, 0];
 
-// Before 6.0 the displacement unit is an `int`. As the fourth argument it has a register to itself on
-// x86-64 and AArch64, so these types serve both, and the upper half is then to be ignored.
-type Query = unsafe extern "C" fn(Handle, *mut usize, usize, isize, Handle, Handle, c_int) -> c_int;
-type Select = unsafe extern "C" fn(
-    Handle,
-    *mut usize,
-    usize,
-    isize,
-    Handle,
-    Handle,
-    c_int,
-    *mut c_int,
-) -> c_int;
-
-/// `ompi_osc_base_component_2_0_0_t`.
-#[repr(C)]
-pub struct RawComponent {
-    pub base: BaseComponent,
-    pub metadata: [u32; 9],
-    pub init: extern "C" fn(bool, bool) -> c_int,
-    pub query: Query,
-    pub select: Select,
-    pub finalize: extern "C" fn() -> c_int,
-}
-
 #[cfg(test)]
 #[path = "../../../tests/unit/abi.rs"]
 mod tests;

@@ -23,7 +23,7 @@ unsafe fn ends<T: Copy>(to: usize, from: usize, length: usize) {
 /// `length` bytes must be readable at `from` and writable at `to`.
 #[inline(always)]
 pub unsafe fn copy_bytes(to: usize, from: usize, length: usize) {
-    // SAFETY: passed on.
+    // SAFETY: both sides have `length` bytes, and `ends` gets one or two of its type.
     unsafe {
         match length {
             8..=16 => ends::<u64>(to, from, length),
@@ -39,7 +39,7 @@ pub unsafe fn copy_bytes(to: usize, from: usize, length: usize) {
 #[inline(always)]
 unsafe fn copy(blocks: &Strided) {
     let Strided { to, from, length, to_stride, from_stride, .. } = *blocks;
-    // SAFETY: passed on.
+    // SAFETY: every block is valid on both sides, and `ends` gets its own length.
     unsafe {
         match blocks.count {
             1 => copy_bytes(to, from, length),
@@ -58,7 +58,7 @@ unsafe fn copy(blocks: &Strided) {
 /// Those must be readable on one side and writable on the other.
 #[inline(always)]
 pub unsafe fn copy_layout(to: &mut Cursor<impl Runs>, from: &mut Cursor<impl Runs>, bytes: usize) {
-    // SAFETY: passed on.
+    // SAFETY: `zip` gives only blocks among those bytes.
     zip(
         to,
         from,
@@ -74,7 +74,7 @@ pub unsafe fn copy_layout(to: &mut Cursor<impl Runs>, from: &mut Cursor<impl Run
 /// Those must be readable.
 pub unsafe fn pack(room: &mut [u8], from: &mut Cursor<impl Runs>) {
     let mut to = Cursor::contiguous(room.as_mut_ptr() as usize, room.len());
-    // SAFETY: passed on.
+    // SAFETY: the room has that many bytes, and so has the layout.
     unsafe { copy_layout(&mut to, from, room.len()) };
 }
 
@@ -82,7 +82,7 @@ pub unsafe fn pack(room: &mut [u8], from: &mut Cursor<impl Runs>) {
 /// The runs must be writable, and as long as `data`.
 pub unsafe fn unpack(data: &[u8], to: &[Run]) {
     let mut from = Cursor::contiguous(data.as_ptr() as usize, data.len());
-    // SAFETY: passed on.
+    // SAFETY: the runs are as long as the data.
     unsafe {
         match to {
             [Run { start, count: 1, .. }] => copy_bytes(*start, data.as_ptr() as usize, data.len()),
@@ -94,7 +94,7 @@ pub unsafe fn unpack(data: &[u8], to: &[Run]) {
 #[inline(never)]
 unsafe fn copy_many(blocks: &Strided) {
     let length = blocks.length;
-    // SAFETY: passed on. Each arm is a loop of its own, with the choice made outside it.
+    // SAFETY: every block is valid, and one or two of the type that `ends` gets. Each arm is a loop of its own, with the choice made outside it.
     unsafe {
         match length {
             1 => blocks.for_each(|to, from| ends::<u8>(to, from, 1)),

@@ -74,7 +74,7 @@ impl Kernel {
     /// `bytes` must be writable at `target` and readable at `origin`.
     #[inline(never)]
     pub unsafe fn apply_contiguous(&self, target: usize, origin: usize, bytes: usize) {
-        // SAFETY: passed on.
+        // SAFETY: it is one block, valid on both sides, and `many` suits this processor.
         unsafe { self.many()(&Strided::contiguous(target, origin, bytes)) }
     }
 
@@ -112,7 +112,7 @@ unsafe fn many<T: Copy, C: Combine<T>>(blocks: &Strided) {
 
 #[cfg_attr(target_arch = "x86_64", target_feature(enable = "avx2"))]
 unsafe fn many_avx2<T: Copy, C: Combine<T>>(blocks: &Strided) {
-    // SAFETY: passed on.
+    // SAFETY: every block is valid for whole elements.
     unsafe { many::<T, C>(blocks) }
 }
 

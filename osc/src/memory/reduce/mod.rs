@@ -82,7 +82,7 @@ impl Reduction {
     /// `bytes` must be writable at `target`, and readable at `origin` if there is an operand.
     #[inline(always)]
     pub unsafe fn apply_contiguous(&self, target: usize, origin: usize, bytes: usize) {
-        // SAFETY: passed on.
+        // SAFETY: both sides hold `bytes`, and a kernel gets whole elements.
         unsafe {
             match self.kernel {
                 Some(kernel) if bytes == self.size() => (kernel.one)(target, origin),
@@ -103,7 +103,7 @@ impl Reduction {
         origin: &mut Cursor<impl Runs>,
         bytes: usize,
     ) {
-        // SAFETY: passed on.
+        // SAFETY: `zip` gives only blocks among those bytes, and no block splits an element.
         unsafe {
             match self.kernel {
                 Some(_) if self.element.is_pair() => self.apply_packed(target, origin, bytes),
@@ -131,7 +131,7 @@ impl Reduction {
         while bytes > 0 {
             let piece = bytes.min(ROOM - ROOM % self.size());
             let packed = |start| Cursor::contiguous(start, piece);
-            // SAFETY: both copies have room for the piece; the rest is passed on.
+            // SAFETY: both copies have room for the piece, and both layouts hold it.
             unsafe {
                 copy_layout(&mut packed(values), &mut target.clone(), piece);
                 copy_layout(&mut packed(operands), origin, piece);
@@ -178,7 +178,7 @@ pub unsafe fn compare_and_swap(
 ) {
     #[inline(always)]
     unsafe fn swap<T: Copy + PartialEq>(target: usize, new: usize, compare: usize, result: usize) {
-        // SAFETY: passed on.
+        // SAFETY: each address is valid for a `T`, at any alignment.
         unsafe {
             let read = |address: usize| (address as *const T).read_unaligned();
             let old = read(target);
@@ -188,7 +188,7 @@ pub unsafe fn compare_and_swap(
             (result as *mut T).write_unaligned(old);
         }
     }
-    // SAFETY: passed on.
+    // SAFETY: each arm takes a type of `size` bytes.
     unsafe {
         match size {
             8 => swap::<u64>(target, new, compare, result),

@@ -48,7 +48,7 @@ impl Origin {
         (!self.window.is_dynamic() || self.finds_attached(mpi, &span)).then_some(())?;
         let (memory, remote) = (self.link.single_copy().ok()?, self.apply?.base + span.start);
         // SAFETY: the range is exposed, and each buffer below is that long.
-        let copy = |direction, local| unsafe { memory.copy(direction, remote, local, bytes) }.ok();
+        let copy = |way, at: usize| unsafe { memory.copy(way, remote, at..at + bytes) }.ok();
         if let Some(direction) = op.action.direction() {
             copy(direction, op.local())?;
         } else {

@@ -31,7 +31,7 @@ pub fn explain_paths(flavor: Flavor, peers: &Peers, runtime: &Runtime) {
                 format!("{}, by {how}", transport.name())
             }
         };
-        say(format_args!("window {id} ({flavor}), rank {own} to rank {rank}: {path}"));
+        say!("window {id} ({flavor}), rank {own} to rank {rank}: {path}");
     }
 }
 

@@ -131,10 +131,10 @@ impl Local {
             return Ok(false);
         };
         let (word, is_on_device) =
-            domain.new_word(&mut |line| say(format_args!("{line}"))).map_err(transport_error)?;
+            domain.new_word(&mut |line| say!("{line}")).map_err(transport_error)?;
         if self.runtime.settings.verbose {
             let place = if is_on_device { "device" } else { "host" };
-            say(format_args!("window {}: its lock is in {place} memory", self.window.id));
+            say!("window {}: its lock is in {place} memory", self.window.id);
         }
         *self.window.exports.lock_word.lock() = Some(word);
         Ok(true)

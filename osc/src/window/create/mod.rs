@@ -79,7 +79,7 @@ pub fn create(
                 drop(window);
                 if let Some((created, by)) = hand_over(&candidates)? {
                     if is_verbose {
-                        say(format_args!("stepping aside for osc/{}: {reason}", by.name()));
+                        say!("stepping aside for osc/{}: {reason}", by.name());
                     }
                     return Ok(created);
                 }

@@ -11,6 +11,7 @@ use ferry_transport::api::{
 use parking_lot::Mutex;
 use std::collections::VecDeque;
 use std::io;
+use std::ops::Range;
 use std::sync::{Arc, OnceLock, Weak};
 
 struct Request {
@@ -202,13 +203,9 @@ impl Link for FakeLink {
 
 impl SingleCopy for FakeLink {
     /// The target may take its half of a split copy meanwhile.
-    unsafe fn copy(
-        &self,
-        direction: Direction,
-        remote: usize,
-        local: usize,
-        bytes: usize,
-    ) -> io::Result<()> {
+    unsafe fn copy(&self, way: Direction, remote: usize, local: Range<usize>) -> io::Result<()> {
+        let (direction, bytes, local) = (way, local.len(), local.start);
+
         if bytes > 4096 && self.one_in(2) {
             self.deliver_request();
         }

@@ -95,7 +95,5 @@ impl Drop for Charge {
 
 fn warn(loss: &str) {
     let (rank, limit) = (world_rank().unwrap_or(0), LIMIT.load(Relaxed) >> 20);
-    say(format_args!(
-        "warning: rank {rank} has reached osc_ferry_races_memory ({limit} MiB): {loss}"
-    ));
+    say!("warning: rank {rank} has reached osc_ferry_races_memory ({limit} MiB): {loss}");
 }

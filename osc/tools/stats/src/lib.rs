@@ -109,5 +109,5 @@ pub fn print(why_no_rma: Option<&str>) {
     if let Some(why) = why_no_rma.filter(|_| Transport::ALL.iter().any(lacks_rma)) {
         _ = write!(text, "\n  faster: {}, but {why}", RMA_TRANSPORT.title());
     }
-    say(format_args!("{text}"));
+    say!("{text}");
 }

@@ -88,17 +88,13 @@ struct OwnSegment {
 pub struct Block {
     heap: Arc<Heap>,
     range: Range<usize>,
-    source: Source,
+    /// If it is not from an arena.
+    private: Option<Box<Pages>>,
     /// Whether it is whole pages of an arena, which the program may have changed.
     has_own_pages: bool,
     /// Whether dropping it gives its pages back to the kernel.
     frees_pages: bool,
     huge_pages: Option<HugePages>,
-}
-
-enum Source {
-    Arena,
-    Private { _mapping: Box<Pages> },
 }
 
 impl Heap {
@@ -140,11 +136,11 @@ impl Heap {
         let room = (length + alignment.saturating_sub(page)).next_multiple_of(page);
 
         let mut state = self.state.lock();
-        let (start, source) =
+        let (start, private) =
             if (purpose, fit) == (Purpose::PrivateData, Fit::Roomy) && bytes >= PRIVATE_FROM {
                 let mapping = Box::new(Pages::private(room).map_err(refused)?);
                 let start = mapping.range().start.next_multiple_of(alignment);
-                (start, Source::Private { _mapping: mapping })
+                (start, Some(mapping))
             } else {
                 let start = match state.take(class, length, alignment, fit) {
                     Some(start) => start,
@@ -153,16 +149,16 @@ impl Heap {
                         arena.take(length, alignment).expect("the new arena has room")
                     }
                 };
-                (start, Source::Arena)
+                (start, None)
             };
         state.live_bytes += length;
         drop(state);
-        let (range, is_shared) = (start..start + length, matches!(source, Source::Arena));
+        let (range, is_shared) = (start..start + length, private.is_none());
         let huge_pages =
             (is_shared && class != ArenaClass::Control).then(|| HugePages::new(&range)).flatten();
         let frees_pages = is_shared && class == ArenaClass::Large;
         let has_own_pages = frees_pages || class == ArenaClass::Reused;
-        Ok(Block { heap: self.clone(), range, source, has_own_pages, frees_pages, huge_pages })
+        Ok(Block { heap: self.clone(), range, private, has_own_pages, frees_pages, huge_pages })
     }
 
     /// The addresses of the arenas that have blocks.
@@ -194,11 +190,6 @@ impl Heap {
 }
 
 impl State {
-    fn arena_at(&mut self, address: usize) -> Option<&mut Arena> {
-        let (_, arena) = self.arenas.range_mut(..=address).next_back()?;
-        arena.range().contains(&address).then_some(arena)
-    }
-
     fn take(
         &mut self,
         class: ArenaClass,
@@ -222,25 +213,16 @@ impl State {
     /// Maps an arena with `room` for blocks.
     fn add_arena(&mut self, class: ArenaClass, room: usize, fit: Fit) -> io::Result<&mut Arena> {
         let needed = (room + class.overhead()).next_multiple_of(page_size());
-        let (length, segment, offset, mapping);
-        if fit == Fit::Exact {
-            (length, offset) = (needed, 0);
-            (segment, mapping) = self.add_segment(length, length)?;
-        } else if are_new_pages_locked() {
-            // Attaching a segment would fault in all of it.
-            (length, offset) = (needed.max(self.least_arena(class)), 0);
-            (segment, mapping) = self.add_segment(length, length)?;
-        } else {
-            length = needed.max(self.least_arena(class));
-            (segment, offset, mapping) = self.map_anywhere(length)?;
-        }
+        let length = if fit == Fit::Exact { needed } else { needed.max(self.least_arena(class)) };
+        // With new pages locked, attaching a roomy segment would fault in all of it.
+        let (segment, offset, mapping) = match fit == Fit::Exact || are_new_pages_locked() {
+            true => self.add_segment(length, length)?,
+            false => self.map_anywhere(length)?,
+        };
         self.last_serial = self.last_serial.checked_add(1).unwrap_or(1);
         let location = ArenaLocation { segment, serial: self.last_serial, offset, length };
-        let address = mapping.range().start;
-        Ok(self
-            .arenas
-            .entry(address)
-            .or_insert(Arena::new(class, ArenaMapping::new(location, mapping))))
+        let arena = Arena::new(class, ArenaMapping::new(location, mapping));
+        Ok(self.arenas.entry(arena.range().start).or_insert(arena))
     }
 
     fn least_arena(&self, class: ArenaClass) -> usize {
@@ -264,19 +246,20 @@ impl State {
             0 => FIRST_SEGMENT,
             total => (2 * total).clamp(LATER_SEGMENTS.start, LATER_SEGMENTS.end),
         };
-        self.add_segment(length.max(roomy), length).map(|(id, mapping)| (id, 0, mapping))
+        self.add_segment(length.max(roomy), length)
     }
 
-    fn add_segment(&mut self, length: usize, mapped: usize) -> io::Result<(i32, Pages)> {
+    fn add_segment(&mut self, length: usize, mapped: usize) -> io::Result<(i32, usize, Pages)> {
         let (segment, mapping) = Segment::new(length, mapped, self.files)?;
         let (id, mut free) = (segment.id, FreeExtents::default());
         free.give(mapped..length);
         self.segments.push(OwnSegment { segment, length, free });
-        Ok((id, mapping))
+        Ok((id, 0, mapping))
     }
 
     fn give(&mut self, block: Range<usize>, reserve: usize) {
-        let arena = self.arena_at(block.start).expect("a block keeps its arena");
+        let (_, arena) =
+            self.arenas.range_mut(..=block.start).next_back().expect("it has an arena");
         arena.give(block);
         let (address, length) = (arena.range().start, arena.range().len());
         if arena.used > 0 {
@@ -348,7 +331,7 @@ impl Drop for Block {
         }
         let mut state = self.heap.state.lock();
         state.live_bytes -= self.range.len();
-        if let Source::Arena = self.source {
+        if self.private.is_none() {
             state.give(self.range.clone(), self.heap.reserve.share());
         }
     }

@@ -8,7 +8,7 @@ pub mod fork;
 use super::heap::arena::SMALL;
 use super::heap::{Block, Fit, Heap, Purpose};
 use super::location::{self, Location};
-use super::segment::mapping::{free_pages, protect, remove};
+use super::segment::mapping::{advise, free_pages, protect};
 use super::{Limits, is_commit_strict, own_arenas};
 use crate::memory::registration::{self, KnownMemory};
 use rustix::param::page_size;
@@ -79,7 +79,10 @@ pub fn allocate(bytes: usize, alignment: usize) -> Option<usize> {
 }
 
 /// Returns false for an address that is not from [`allocate`]. A forked child keeps its copy.
-pub fn free(address: usize) -> bool {
+///
+/// # Safety
+/// A block of the pool must be freed once, and not be used afterwards.
+pub unsafe fn free(address: usize) -> bool {
     let Some(mut pool) = own_arenas::hold(address).then(lock).flatten() else { return false };
     pool.is_copy || pool.free(address).is_some()
 }
@@ -105,7 +108,7 @@ pub unsafe fn discard(bytes: &Range<usize>, access: Option<libc::c_int>) -> bool
     }
     let pages = bytes.start..bytes.end.next_multiple_of(page_size());
     registration::release_all();
-    // SAFETY: passed on.
+    // SAFETY: the pages lie in a block of the pool, and nothing relies on their contents.
     unsafe {
         match access {
             Some(access) => {
@@ -116,7 +119,9 @@ pub unsafe fn discard(bytes: &Range<usize>, access: Option<libc::c_int>) -> bool
                     protect(&pages, access)
                 }
             }
-            None => Location::of_intact(pages.clone()).is_shared() && remove(&pages),
+            None => {
+                Location::of_intact(pages.clone()).is_shared() && advise(&pages, libc::MADV_REMOVE)
+            }
         }
     }
 }

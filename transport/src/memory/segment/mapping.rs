@@ -97,7 +97,7 @@ impl Pages {
     #[expect(clippy::disallowed_methods, reason = "older hooks on mremap drop its fifth argument")]
     pub unsafe fn move_to(self, start: usize) -> io::Result<()> {
         let (length, how) = (self.0.len(), libc::MREMAP_MAYMOVE | libc::MREMAP_FIXED);
-        // SAFETY: passed on. The advice is what the registration caches hear.
+        // SAFETY: nothing uses the pages that it replaces. The advice is what the registration caches hear.
         unsafe {
             advise(&(start..start + length), libc::MADV_DONTNEED);
             if libc::syscall(libc::SYS_mremap, self.0.start, length, length, how, start) == -1 {
@@ -138,7 +138,7 @@ pub fn status(id: i32) -> io::Result<libc::shmid_ds> {
 /// # Safety
 /// Nothing may use the pages afterwards.
 unsafe fn unmap(pages: Range<usize>) -> io::Result<()> {
-    // SAFETY: passed on.
+    // SAFETY: nothing uses the pages afterwards.
     match pages.is_empty() || unsafe { libc::munmap(pages.start as _, pages.len()) } == 0 {
         true => Ok(()),
         false => Err(io::Error::last_os_error()),
@@ -147,25 +147,16 @@ unsafe fn unmap(pages: Range<usize>) -> io::Result<()> {
 
 /// # Safety
 /// The pages must be mapped, and nothing may rely on contents that the advice discards.
-unsafe fn advise(pages: &Range<usize>, advice: libc::c_int) -> bool {
-    // SAFETY: passed on.
+pub unsafe fn advise(pages: &Range<usize>, advice: libc::c_int) -> bool {
+    // SAFETY: the pages are mapped, and may lose what the advice discards.
     unsafe { libc::madvise(pages.start as _, pages.len(), advice) == 0 }
 }
 
 /// # Safety
 /// Nothing may use the pages in a way that `access` forbids.
 pub unsafe fn protect(pages: &Range<usize>, access: libc::c_int) -> bool {
-    // SAFETY: passed on.
+    // SAFETY: nothing uses them in a way that it forbids.
     unsafe { libc::mprotect(pages.start as _, pages.len(), access) == 0 }
-}
-
-/// [`free_pages`], unless the kernel refuses.
-///
-/// # Safety
-/// As for that.
-pub unsafe fn remove(pages: &Range<usize>) -> bool {
-    // SAFETY: passed on.
-    unsafe { advise(pages, libc::MADV_REMOVE) }
 }
 
 /// Gives whole pages of a segment back to the kernel. They read as zeros afterwards, everywhere.
@@ -173,11 +164,11 @@ pub unsafe fn remove(pages: &Range<usize>) -> bool {
 /// # Safety
 /// The pages must be mapped, and in no use.
 pub unsafe fn free_pages(pages: &Range<usize>) {
-    // SAFETY: passed on.
+    // SAFETY: the pages are mapped, and in no use.
     unsafe {
+        let remove = || advise(pages, libc::MADV_REMOVE);
         // The kernel refuses pages that the program has locked.
-        let is_freed =
-            remove(pages) || (libc::munlock(pages.start as _, pages.len()) == 0 && remove(pages));
+        let is_freed = remove() || (libc::munlock(pages.start as _, pages.len()) == 0 && remove());
         if !is_freed {
             (pages.start as *mut u8).write_bytes(0, pages.len());
         }

@@ -138,14 +138,14 @@ extern "C" fn name_operation(_report: *const c_char) {
         let mut results = in_use.bytes.iter().filter(|((_, role), _)| *role == Role::Result);
         let ((site, _), addresses) =
             results.find_map(|(key, all)| Some((key, all.get(&address)?)))?;
-        ferry_ffi::say(format_args!(
+        ferry_ffi::say!(
             "race: a result buffer is accessed before completion at {}\n  \
              rank {rank}: {}\n  rank {rank}: the access above, at {}\n  to mend it: {REMEDY}",
             name_bytes(addresses, true),
             site.locate(),
             Site::at(instruction).locate().location(),
             rank = ferry_ffi::world_rank().unwrap_or(0),
-        ));
+        );
         Some(())
     };
     _ = std::panic::catch_unwind(name);

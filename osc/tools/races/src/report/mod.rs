@@ -115,13 +115,13 @@ impl Report {
     /// Unless this process has printed one of the same locations.
     pub fn print(&self) {
         if PRINTED.lock().insert(self.key) {
-            say(format_args!("{}", self.text));
+            say!("{}", self.text);
         }
     }
 
     pub fn print_and_exit(&self) -> ! {
         self.print();
-        say(format_args!("ending the job, as osc_ferry_races_fatal asks"));
+        say!("ending the job, as osc_ferry_races_fatal asks");
         // SAFETY: it only ends the process. Exit handlers might call MPI.
         unsafe { libc::_exit(1) }
     }
@@ -132,6 +132,6 @@ pub fn print_count() {
     let (count, rank) = (std::mem::take(&mut *PRINTED.lock()).len(), world_rank().unwrap_or(0));
     if count > 0 || rank == 0 {
         let plural = if count == 1 { "" } else { "s" };
-        say(format_args!("rank {rank} has reported {count} race{plural}"));
+        say!("rank {rank} has reported {count} race{plural}");
     }
 }

@@ -35,7 +35,7 @@ pub use window::info::Hinted;
 pub use window::module::{is_watched, withdraw_shortcuts};
 pub use window::{
     ActiveTarget, Assertions, Buffer, Call, CallKind, Communication, FlushScope, LockKind,
-    PassiveTarget, SharedPart, Target, Window,
+    PassiveTarget, SharedPart, StartRequest, Target, Window,
 };
 
 /// `MPI_PROC_NULL`.

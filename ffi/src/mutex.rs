@@ -27,11 +27,15 @@ pub struct MpiMutexGuard<'a, T> {
 
 impl<T: Default> Default for MpiMutex<T> {
     fn default() -> Self {
-        Self { mutex: RawMutex::INIT, is_held: false.into(), value: UnsafeCell::default() }
+        Self::new(T::default())
     }
 }
 
 impl<T> MpiMutex<T> {
+    pub fn new(value: T) -> Self {
+        Self { mutex: RawMutex::INIT, is_held: AtomicBool::new(false), value: value.into() }
+    }
+
     #[inline(always)]
     pub fn lock<'a>(&'a self, mpi: InsideMpi<'a>) -> MpiMutexGuard<'a, T> {
         let has_mutex = mpi.is_multithreaded();

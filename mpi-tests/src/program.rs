@@ -171,7 +171,7 @@ impl Batch {
     /// # Safety
     /// An epoch must be open on the target, and `self` must outlive it.
     unsafe fn issue(&mut self, window: &Window, is_passive: bool) -> Result {
-        // SAFETY: the arguments are the program's own.
+        // SAFETY: the epoch is open, and the operations and their results outlive it.
         self.operations.iter_mut().try_for_each(|(operation, result)| unsafe {
             operation.issue(window, is_passive, result)
         })

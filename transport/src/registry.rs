@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 crate::settings! {
     TRANSPORTS: c"transports" = c"shm,verbs,tcp",
-        c"The transports that ferry may use: a comma-separated list out of shm,verbs,or ^ and \
+        c"The transports that ferry may use: a comma-separated list out of shm,verbs,tcp, or ^ and \
           those to leave out";
     SINGLE_COPY: c"single_copy" = c"1",
         c"1: where the kernel allows it, copy straight to and from the private memory of another \
@@ -31,7 +31,7 @@ pub struct Config {
 
 impl Config {
     pub fn read(values: Values) -> Result<Self> {
-        let valid = "a comma-separated list out of shm,verbs,or ^ and those to leave out";
+        let valid = "a comma-separated list out of shm,verbs,tcp, or ^ and those to leave out";
         Ok(Self {
             allowed: values.parse(&TRANSPORTS, valid, Transports::parse)?,
             tuning: Tuning::read(values)?,

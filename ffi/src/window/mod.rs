@@ -102,6 +102,8 @@ impl Assertions {
     }
 }
 
+pub type StartRequest<'a> = &'a mut dyn FnMut() -> Result<Request>;
+
 /// A method that begins with `try_` is a shortcut, here and in [`PassiveTarget`]: it is tried first, and
 /// without a stack frame. It either does the whole call and returns true, or does nothing. None may panic.
 pub trait Communication {
@@ -122,13 +124,7 @@ pub trait Communication {
 
     /// Follows the operation of a request call. If that has not finished with its buffers, this
     /// calls `start` and completes the request once it has.
-    fn track_request(
-        &self,
-        mpi: InsideMpi,
-        rank: i32,
-        fetches: bool,
-        start: impl FnOnce() -> Result<Request>,
-    ) -> Result;
+    fn track_request(&self, mpi: InsideMpi, call: Call, start: StartRequest) -> Result;
 }
 
 pub trait ActiveTarget {

@@ -6,6 +6,7 @@
 //! the connection.
 
 use crate::primitives::Task;
+use ferry_ffi::say_once;
 use ferry_transport::api::{Key, ProcessId, Provider, Registration};
 use ferry_transport::memory::registration::{CHUNK, Chunker};
 use parking_lot::Mutex;
@@ -87,19 +88,16 @@ impl Exports {
             let export = move || {
                 // SAFETY: the memory is exposed until the chunk is dropped, which waits for this task.
                 let exported = unsafe { provider.export(bytes.clone(), true) };
-                _ = outcome.set(exported.unwrap_or_else(|error| {
-                    ferry_ffi::say_once!(
-                        "{error}; such memory takes messages instead, which is slower"
-                    );
-                    Registration::of_key(Key::NONE)
-                }));
+                let warn = |error: &_| {
+                    say_once!("{error}; such memory takes messages instead, which is slower")
+                };
+                _ = outcome
+                    .set(exported.inspect_err(warn).unwrap_or(Registration::of_key(Key::NONE)));
             };
             let (task, holders) = (Some(Task::start(c"ferry-pin", export)), BTreeSet::new());
-            granted
-                .entry(span.start)
-                .or_insert(GrantedChunk { span, task, registration, holders })
-                .span
-                .start
+            let start = span.start;
+            granted.insert(start, GrantedChunk { span, task, registration, holders });
+            start
         };
         let chunk = granted.get_mut(&start).expect("it was found or added");
         let Some(&Registration { key, .. }) = chunk.registration.get() else {

@@ -1,37 +1,11 @@
-//! Completing operations.
+//! Completes the operations on many ranks at once.
 
-use super::Origin;
-use super::peer::Peer;
 use super::peers::Peers;
+use super::{Origin, order_memory};
 use crate::message::Ticket;
 use ferry_ffi::{FlushScope, InsideMpi, Result};
 use smallvec::SmallVec;
 use std::sync::Arc;
-use std::sync::atomic::{Ordering, fence};
-
-/// Completes the operations that were loads and stores, all of which have been issued.
-#[inline(always)]
-pub fn order_memory(scope: FlushScope) {
-    // SeqCst: pairs with the same fence on other ranks. Of two that each put, flush and then
-    // get, one must see the other's put. Acquire: later loads stay behind a get's.
-    fence(if scope == FlushScope::Target { Ordering::SeqCst } else { Ordering::Acquire });
-}
-
-impl Peer {
-    #[inline(always)]
-    pub fn flush(&self, mpi: InsideMpi, scope: FlushScope) -> Result {
-        order_memory(scope);
-        self.budget.spend(mpi);
-        self.origin.get().map_or(Ok(()), |origin| origin.flush(mpi, scope))
-    }
-
-    /// Completes the messages of an epoch that ends. Lost ones are reported this last time.
-    #[inline(always)]
-    pub fn finish_epoch(&self, mpi: InsideMpi) -> Result {
-        let Some(origin) = self.origin.get() else { return Ok(()) };
-        origin.flush(mpi, FlushScope::Target).inspect_err(|_| origin.discard_if_lost(mpi))
-    }
-}
 
 impl Peers {
     /// Completes the operations on every rank even if one fails, and reports the first failure.

@@ -54,12 +54,8 @@ impl Peers {
                 on_look();
             }
         };
-        wait::until(
-            mpi,
-            &self.window.providers,
-            || if done() { Some(Ok(())) } else { lost.get().map(Err) },
-            look,
-        )
+        let outcome = || if done() { Some(Ok(())) } else { lost.get().map(Err) };
+        wait::until(mpi, &self.window.providers, outcome, look)
     }
 
     pub fn find_lost(&self, mut ranks: impl Iterator<Item = usize>) -> Option<usize> {

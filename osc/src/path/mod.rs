@@ -10,7 +10,6 @@ mod rma;
 mod staged;
 
 pub use copy::SPLIT_MAPPED_FROM;
-pub use flush::order_memory;
 pub use loss::LossWatch;
 pub use nic::NicWord;
 pub use peer::{Path, Peer};
@@ -20,10 +19,11 @@ use crate::gpu;
 use crate::memory::Op;
 use crate::memory::layout::{Place, Run, RunEncoder, Runs};
 use crate::message::{Command, Imports, LONGEST_DENSE, Origin, RUNS_IN_PIECE, out_of_range};
-use ferry_ffi::{InsideMpi, MpiMutexGuard, Result};
+use ferry_ffi::{FlushScope, InsideMpi, MpiMutexGuard, Result};
 use ferry_transport::api::LEAST_SINGLE_COPY;
 use std::iter::once;
 use std::sync::Arc;
+use std::sync::atomic::{Ordering, fence};
 
 /// An operation that may be carried out on one rank of a window, for the length of an MPI call.
 #[derive(Clone, Copy)]
@@ -97,18 +97,16 @@ impl<'a, P: Place> CheckedOp<'a, P> {
         }
         let has_keys = peer.control.as_ref().is_some_and(|it| it.regions.has_keys());
         if has_keys && !self.origin().has_messages_in_flight() {
-            if let Some((base, imports)) =
-                self.origin().find_mapped(mpi, &op.span, || op.target.runs(0, op.bytes))
-            {
+            let mut imports = self.origin().imports.lock(mpi);
+            if let Some(base) = imports.find_mapped(op) {
                 return Ok(Choice::Mapped(base, Some(imports)));
             }
         }
         Ok(match peer.path {
             Path::Copy if op.bytes >= LEAST_SINGLE_COPY && self.suits_copy()? => Choice::Copy,
-            Path::Rma if self.suits_rma()? => self
-                .peers
-                .find_keys(mpi, self.rank, &op.span)?
-                .map_or(Choice::Messages, Choice::Rma),
+            Path::Rma if self.suits_rma()? => {
+                self.find_keys(&op.span)?.map_or(Choice::Messages, Choice::Rma)
+            }
             _ => Choice::Messages,
         })
     }
@@ -185,5 +183,29 @@ impl<'a, P: Place> CheckedOp<'a, P> {
                 return Ok(is_done);
             }
         }
+    }
+}
+
+/// Completes the operations that were loads and stores, all of which have been issued.
+#[inline(always)]
+pub fn order_memory(scope: FlushScope) {
+    // SeqCst: pairs with the same fence on other ranks. Of two that each put, flush and then
+    // get, one must see the other's put. Acquire: later loads stay behind a get's.
+    fence(if scope == FlushScope::Target { Ordering::SeqCst } else { Ordering::Acquire });
+}
+
+impl Peer {
+    #[inline(always)]
+    pub fn flush(&self, mpi: InsideMpi, scope: FlushScope) -> Result {
+        order_memory(scope);
+        self.budget.spend(mpi);
+        self.origin.get().map_or(Ok(()), |origin| origin.flush(mpi, scope))
+    }
+
+    /// Completes the messages of an epoch that ends. Lost ones are reported this last time.
+    #[inline(always)]
+    pub fn finish_epoch(&self, mpi: InsideMpi) -> Result {
+        let Some(origin) = self.origin.get() else { return Ok(()) };
+        origin.flush(mpi, FlushScope::Target).inspect_err(|_| origin.discard_if_lost(mpi))
     }
 }

@@ -94,14 +94,8 @@ impl Peers {
         let key = origin.lock_key(mpi).inspect_err(|_| origin.discard_if_lost(mpi))?;
         let rma =
             origin.rma.get().filter(|_| key != Key::NONE).ok_or_else(|| no_rma("locks", rank))?;
-        Ok(NicWord {
-            mpi,
-            origin,
-            rma: &**rma,
-            address: RemoteAddress { key, offset: 0 },
-            offset: 0,
-            is_lock: true,
-        })
+        let address = RemoteAddress { key, offset: 0 };
+        Ok(NicWord { mpi, origin, rma: &**rma, address, offset: 0, is_lock: true })
     }
 }
 
@@ -110,8 +104,7 @@ impl<'a, P: Place> CheckedOp<'a, P> {
     fn nic_word(self, offset: usize) -> Result<Option<NicWord<'a>>> {
         let (Self { mpi, peers, rank, .. }, messages) = (self, self.peer().origin.get());
         messages.filter(|it| it.has_messages_in_flight()).map_or(Ok(()), |it| it.drain(mpi))?;
-        let (origin, ranges) =
-            (peers.nic_origin(rank), peers.find_keys(mpi, rank, &(offset..offset + WORD))?);
+        let (origin, ranges) = (peers.nic_origin(rank), self.find_keys(&(offset..offset + WORD))?);
         let rma = &**origin.rma.get().ok_or_else(|| no_rma("atomics", rank))?;
         let address = ranges
             .filter(|it| (offset + it[0].skew) % WORD == 0)

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU8};
 
 /// How an operation reaches its target's bytes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Path {
     /// By loads and stores.
     Mapped,
@@ -21,10 +21,12 @@ pub enum Path {
     Copy,
     /// By the NICs.
     Rma,
+    #[default]
     Messages,
 }
 
 /// One cache line, so that threads with different targets share none.
+#[derive(Default)]
 #[repr(align(64))]
 pub struct Peer {
     /// The best for its part of the window as a whole. Regions of that may be mapped all the same.

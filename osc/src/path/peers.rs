@@ -11,7 +11,7 @@ use ferry_transport::memory::registration::KnownMemory;
 use ferry_transport::memory::{SMALL, announce_freed};
 use once_cell::race::OnceBox;
 use parking_lot::Mutex;
-use serde::de::DeserializeOwned;
+use serde::de::DeserializeOwned as Answer;
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -86,12 +86,8 @@ impl Peers {
         (flavor, placement, nic): (Flavor, Placement, NicUse),
         parts: &[Part],
     ) -> Result<Self> {
-        let loopbacks = table
-            .loopbacks
-            .iter()
-            .take_while(|_| nic.locks || nic.atomics)
-            .map(|_| OnceBox::new())
-            .collect();
+        let loopbacks = table.loopbacks.iter().take_while(|_| nic.locks || nic.atomics);
+        let loopbacks = loopbacks.map(|_| OnceBox::new()).collect();
         let (own, list, are_exposed) =
             (table.rank, Vec::with_capacity(parts.len()), (flavor == Flavor::Shared).into());
         let mut peers = Self {
@@ -153,23 +149,12 @@ impl Peers {
             };
             before += if let Placement::Together { .. } = placement { part.size } else { 0 };
             let size = if flavor == Flavor::Dynamic { isize::MAX as usize } else { part.size };
-            let (Part { unit, window, .. }, is_flushed_at_once) =
-                (*part, matches!(path, Path::Mapped | Path::Own));
-            let (hold, budget, posts_used, offers_to_skip, origin) = Default::default();
+            let Part { unit, window, .. } = *part;
+            let peer =
+                Peer { path, base, _mapping, size, unit, control, window, ..Peer::default() };
             list.push(Peer {
-                path,
-                base,
-                _mapping,
-                is_flushed_at_once,
-                size,
-                unit,
-                control,
-                window,
-                hold,
-                budget,
-                posts_used,
-                offers_to_skip,
-                origin,
+                is_flushed_at_once: matches!(path, Path::Mapped | Path::Own),
+                ..peer
             });
         }
         // A flush of this rank itself also completes what it has sent to its host.
@@ -240,24 +225,16 @@ impl Peers {
         let (peer, _opening) = (&self[rank], self.opening.lock());
         let link = loopback.or(self.table.link(rank)).expect("it is another rank").clone();
         let control = peer.control.clone().filter(|_| loopback.is_none());
-        let apply =
-            OriginApply { base: peer.base, is_oversubscribed: self.table.is_oversubscribed };
-        let apply = (peer.path == Path::Copy && loopback.is_none()).then_some(apply);
-        let make = |id| {
-            Origin::new(
-                &self.window,
-                &self.dispatcher.backlog,
-                (id, rank, peer.window),
-                link,
-                control,
-                apply,
-            )
-        };
+        let (base, is_oversubscribed) = (peer.base, self.table.is_oversubscribed);
+        let apply = control.clone().filter(|_| peer.path == Path::Copy);
+        let apply = apply.map(|control| OriginApply { control, base, is_oversubscribed });
+        let (window, backlog) = (&self.window, &self.dispatcher.backlog);
+        let make = |id| Origin::new(window, backlog, (id, rank, peer.window), link, control, apply);
         cell.get_or_init(|| Box::new(self.dispatcher.add_origin(make)))
     }
 
     /// Asks other ranks side by side, for ferry's own sake.
-    pub fn ask_all<T: DeserializeOwned>(
+    pub fn ask_all<T: Answer>(
         &self,
         mpi: InsideMpi,
         ranks: &[usize],
@@ -309,12 +286,11 @@ impl Drop for Peers {
         origins.filter_map(OnceBox::get).for_each(|origin| self.dispatcher.remove_origin(origin));
         self.dispatcher.remove_window(self.window.id);
         // The program may have had a NIC register them, and their owners are about to free the pages.
-        for peer in self.iter().filter(|it| it._mapping.is_some() && self.are_exposed.load(Relaxed))
-        {
-            let block = if let Placement::Together { total, .. } = self.placement {
-                total
-            } else {
-                peer.size
+        let are_exposed = self.are_exposed.load(Relaxed);
+        for peer in self.iter().filter(|it| it._mapping.is_some() && are_exposed) {
+            let block = match self.placement {
+                Placement::Together { total, .. } => total,
+                _ => peer.size,
             };
             if block > SMALL || self.placement == Placement::Given {
                 // SAFETY: the peer's mapping holds those bytes.
@@ -322,10 +298,7 @@ impl Drop for Peers {
             }
         }
         (self.known, self.list) = (None, Vec::new());
-        self.table
-            .mapped
-            .iter()
-            .filter_map(|&rank| self.table.link(rank))
-            .for_each(|link| link.release_imports());
+        let links = self.table.mapped.iter().filter_map(|&rank| self.table.link(rank));
+        links.for_each(|link| link.release_imports());
     }
 }

@@ -1,9 +1,9 @@
 //! Puts and gets that the NICs carry out alone.
 
-use super::{CheckedOp, LONGEST_DENSE, Path, Peers};
+use super::{CheckedOp, LONGEST_DENSE, Path};
 use crate::memory::layout::{Cursor, Place, Runs, pack, unpack};
 use crate::message::{Imported, QUEUED_WHILE_CONNECTING};
-use ferry_ffi::{InsideMpi, Result};
+use ferry_ffi::Result;
 use ferry_transport::api::{
     Access, Capabilities, Direction, Registration, RemoteAddress, Rma, RmaOp,
 };
@@ -24,19 +24,15 @@ const WORTH_A_KEY: usize = 64 << 10;
 /// Adjacent ones, each with a key.
 pub type Ranges = SmallVec<[Imported; 1]>;
 
-impl Peers {
+impl<P: Place> CheckedOp<'_, P> {
     /// The imports of the offsets `span`, if all have a key and they are not too many.
     #[inline(never)]
-    pub(super) fn find_keys(
-        &self,
-        mpi: InsideMpi,
-        rank: usize,
-        span: &Range<usize>,
-    ) -> Result<Option<Ranges>> {
-        let (origin, mut ranges, mut offset) = (self.nic_origin(rank), Ranges::new(), span.start);
+    pub(super) fn find_keys(self, span: &Range<usize>) -> Result<Option<Ranges>> {
+        let (origin, mut ranges, mut offset) =
+            (self.peers.nic_origin(self.rank), Ranges::new(), span.start);
         while offset < span.end {
             let is_worth_it = ranges.len() < FEW_KEYS.max((offset - span.start) / WORTH_A_KEY + 1);
-            let range = is_worth_it.then(|| origin.find_granted(mpi, offset)).transpose()?;
+            let range = is_worth_it.then(|| origin.find_granted(self.mpi, offset)).transpose()?;
             let Some(range) = range.filter(|it| it.locate(offset).is_some()) else {
                 return Ok(None);
             };
@@ -45,9 +41,7 @@ impl Peers {
         }
         Ok(Some(ranges))
     }
-}
 
-impl<P: Place> CheckedOp<'_, P> {
     /// If remote memory access is quicker than messages, waits until it would overtake none.
     #[inline(never)]
     pub(super) fn suits_rma(self) -> Result<bool> {

@@ -38,41 +38,28 @@ pub struct Runtime {
     remote_start: Mutex<()>,
     pub dispatcher: Arc<Dispatcher>,
     pub tables: TableCache,
-    pub memory_limits: Limits,
+    pub limits: Limits,
 }
 
 impl Service for Runtime {}
 
 impl Runtime {
     pub fn lease() -> Result<Lease<'static, Self>> {
-        RUNTIME.lease(|| {
-            let settings = Settings::read().map_err(transport_error)?;
-            let heap = Arc::new(Heap::with_files(Files {
-                are_preferred: presence::is_ipc_divided(),
-                on_create: modex::remove_at_end,
-            }));
-            let on_departure =
-                || _ = RUNTIME.lease(|| Err(())).map(|runtime| runtime.forget_ended());
-            let dispatcher = Arc::new(Dispatcher::new(on_departure));
-            let local = settings
-                .transports
-                .start_local(heap.clone(), dispatcher.clone())
-                .map_err(transport_error)?;
-            Stripes::hold_as(heap.process_number());
-            let (id, providers, (remote_start, tables)) =
-                (local.address().id, Providers::new(local), Default::default());
-            let memory_limits = Limits::of_this_process();
-            Ok(Self {
-                settings,
-                heap,
-                id,
-                providers,
-                remote_start,
-                dispatcher,
-                tables,
-                memory_limits,
-            })
-        })
+        RUNTIME.lease(|| Self::start().map_err(transport_error))
+    }
+
+    fn start() -> ferry_transport::Result<Self> {
+        let (settings, are_preferred) = (Settings::read()?, presence::is_ipc_divided());
+        let heap =
+            Arc::new(Heap::with_files(Files { are_preferred, on_create: modex::remove_at_end }));
+        let on_departure = || _ = RUNTIME.lease(|| Err(())).map(|runtime| runtime.forget_ended());
+        let dispatcher = Arc::new(Dispatcher::new(on_departure));
+        let local = settings.transports.start_local(heap.clone(), dispatcher.clone())?;
+        Stripes::hold_as(heap.process_number());
+        let (id, providers, limits) =
+            (local.address().id, Providers::new(local), Limits::of_this_process());
+        let (remote_start, tables) = Default::default();
+        Ok(Self { settings, heap, id, providers, remote_start, dispatcher, tables, limits })
     }
 
     /// Lets go of the processes that have ended, as far as no window still has them.
@@ -94,11 +81,8 @@ impl Runtime {
         if let Some(remote) = self.providers.remote.get() {
             return Ok(remote);
         }
-        let remote = self
-            .settings
-            .transports
-            .start_remote(self.id, self.dispatcher.clone())
-            .map_err(transport_error)?;
+        let remote = self.settings.transports.start_remote(self.id, self.dispatcher.clone());
+        let remote = remote.map_err(transport_error)?;
         Ok(self.providers.remote.get_or_init(|| remote))
     }
 

@@ -5,6 +5,7 @@
 
 use crate::settings;
 use ferry_ffi::{Comm, ProcessName, Result, delegate, modex, say_once};
+use ferry_transport::memory::ipc_namespace;
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use std::ffi::{CStr, CString};
@@ -22,10 +23,7 @@ struct Presence {
 static KNOWN: Mutex<Option<FxHashMap<ProcessName, Option<Presence>>>> = Mutex::new(None);
 
 pub fn publish() {
-    let own = Presence {
-        priority: settings::priority(),
-        ipc_namespace: ferry_transport::memory::ipc_namespace(),
-    };
+    let own = Presence { priority: settings::priority(), ipc_namespace: ipc_namespace() };
     let text = CString::new(format!("{} {}", own.priority, own.ipc_namespace));
     let is_published = text.is_ok_and(|text| modex::publish(KEY, &text));
     *KNOWN.lock() = is_published.then(|| FxHashMap::from_iter([(modex::own_name(), Some(own))]));
@@ -47,10 +45,8 @@ pub fn common_priority(comm: &Comm) -> Result<i32> {
     // The rank before this one comes first, so that few ranks speak of one that has no ferry.
     for (step, rank) in (comm.rank..comm.rank + names.len()).rev().enumerate() {
         let (rank, name) = (rank % names.len(), names[rank % names.len()]);
-        lowest = known
-            .entry(name)
-            .or_insert_with(|| look_up(name))
-            .map_or(-1, |it| it.priority.min(lowest));
+        let theirs = known.entry(name).or_insert_with(|| look_up(name));
+        lowest = theirs.map_or(-1, |it| it.priority.min(lowest));
         if lowest < 0 {
             if step == 0 || delegate::is_only_component("ferry") {
                 say_once!(
@@ -66,7 +62,7 @@ pub fn common_priority(comm: &Comm) -> Result<i32> {
 
 /// Whether a process of this job on this host may be unable to attach this one's System V segments.
 pub fn is_ipc_divided() -> bool {
-    let (own, mut known) = (ferry_transport::memory::ipc_namespace(), KNOWN.lock());
+    let (own, mut known) = (ipc_namespace(), KNOWN.lock());
     let Some(known) = known.as_mut() else { return false };
     modex::local_peers().into_iter().any(|name| {
         known.entry(name).or_insert_with(|| look_up(name)).is_none_or(|it| it.ipc_namespace != own)

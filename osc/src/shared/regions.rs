@@ -11,7 +11,7 @@ use ferry_transport::memory::{Block, Fit, Heap, Purpose};
 use std::ops::Range;
 use std::sync::Arc;
 
-const FIRST_CAPACITY: u32 = 8;
+const FIRST_CAPACITY: u32 = 4;
 
 pub struct Regions {
     control: Control,
@@ -74,10 +74,15 @@ impl Regions {
         }
         for Region { start, end, .. } in overlapping {
             let key = export(start..end);
-            self.replace(start..end, |old| Region { key, ..old });
+            self.replace(start, end, |old| Region { key, ..old });
         }
         let (key, is_on_host) = (export(bytes.clone()), is_on_host.into());
-        self.replace(bytes, |old| Region { key, is_on_host, count: old.count + 1, ..old });
+        self.replace(bytes.start, bytes.end, |old| Region {
+            key,
+            is_on_host,
+            count: old.count + 1,
+            ..old
+        });
         Ok(())
     }
 
@@ -89,23 +94,16 @@ impl Regions {
             false
         });
         let end = end.ok_or_else(|| error!(Base, "no memory is attached at {start:#x}"))?;
-        self.replace(start..end, |old| Region { count: old.count - 1, ..old });
+        self.replace(start, end, |old| Region { count: old.count - 1, ..old });
         Ok(start..end)
     }
 
     /// A region that is not in the table has a count of zero, before or after.
-    fn replace(
-        &mut self,
-        Range { start, end }: Range<usize>,
-        change: impl FnOnce(Region) -> Region,
-    ) {
+    fn replace(&mut self, start: usize, end: usize, change: impl FnOnce(Region) -> Region) {
         let slots = self.block.as_ref().map_or(&[][..], slots_in);
         self.control.regions.change(|| {
-            let old = region_table::remove(slots, start, end).unwrap_or(Region {
-                start,
-                end,
-                ..Region::default()
-            });
+            let absent = Region { start, end, ..Region::default() };
+            let old = region_table::remove(slots, start, end).unwrap_or(absent);
             let (new, level) = (change(old), old.level());
             if new.count > 0 {
                 region_table::insert(slots, new);

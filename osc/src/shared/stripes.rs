@@ -22,15 +22,9 @@ static HOLDER: atomic::AtomicI32 = atomic::AtomicI32::new(i32::MIN);
 
 #[inline(always)]
 fn try_take(stripe: &AtomicI32, from: i32) -> bool {
+    let holder = HOLDER.load(Ordering::Relaxed);
     // Acquire: pairs with the store that releases it.
-    stripe
-        .compare_exchange(
-            from,
-            HOLDER.load(Ordering::Relaxed),
-            Ordering::Acquire,
-            Ordering::Relaxed,
-        )
-        .is_ok()
+    stripe.compare_exchange(from, holder, Ordering::Acquire, Ordering::Relaxed).is_ok()
 }
 
 pub struct HeldStripes<'a> {
@@ -59,10 +53,8 @@ impl Stripes {
     pub fn lock(&self, span: Range<usize>) -> HeldStripes<'_> {
         let (first, last) = (span.start / ATOMIC_PIECE, (span.end - 1) / ATOMIC_PIECE);
         let pieces = (last - first).min(7) as u32;
-        let held = HeldStripes {
-            stripes: self,
-            mask: (u8::MAX >> (7 - pieces)).rotate_left(first as u32),
-        };
+        let mask = (u8::MAX >> (7 - pieces)).rotate_left(first as u32);
+        let held = HeldStripes { stripes: self, mask };
         held.for_each(|stripe| {
             if !try_take(stripe, 0) {
                 contend(stripe);

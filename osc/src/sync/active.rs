@@ -51,8 +51,8 @@ impl ActiveState {
     }
 
     /// The barrier of `MPI_Win_free`. A long wait asks no rank, since any may have left the window.
-    pub fn barrier(&self, mpi: InsideMpi, peers: &Peers, needs_answer: bool) -> Result<Result> {
-        Self::meet(mpi, peers, needs_answer, || {})
+    pub fn barrier(&self, mpi: InsideMpi, peers: &Peers) -> Result<Result> {
+        Self::meet(mpi, peers, true, || {})
     }
 
     /// The barrier of `MPI_Win_fence`.
@@ -99,13 +99,9 @@ impl ActiveState {
         for rank in targets.iter() {
             let used = peers[rank].posts_used.load(Relaxed);
             let stall = Stall::new(Awaited::Post { rank });
+            let (has_posted, look) = (|| own.post_parity(rank) != used, || stall.look(mpi, peers));
             peers
-                .await_ranks(
-                    mpi,
-                    || own.post_parity(rank) != used,
-                    once(rank),
-                    || stall.look(mpi, peers),
-                )
+                .await_ranks(mpi, has_posted, once(rank), look)
                 .map_err(|rank| peers.lost(rank))?;
         }
         for peer in targets.iter().map(|rank| &peers[rank]) {

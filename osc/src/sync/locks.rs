@@ -1,14 +1,13 @@
 //! Works a rank's lock: by loads and stores, by NIC atomics, or else through that rank's proxy.
 
-use super::gates::command_gates;
-use super::gating::Locks;
+use super::gating::{Answers, Locks};
 use super::stall::Stall;
 use crate::epoch::Epochs;
 use crate::message::{Command, LocalPeer, LockReply};
 use crate::path::{LossWatch, NicWord, Peers, order_memory};
 use crate::shared::{
-    Entries, FairLock, Gate, GateAnswer, GateCommand, Held, LockRequest, LockState, LockWord,
-    QueuePosition, Side,
+    Entries, FairLock, Gate, GateCommand, Held, LockRequest, LockState, LockWord, QueuePosition,
+    Side,
 };
 use crate::wait::{self, Spinner};
 use ferry_ffi::{Error, FlushScope, InsideMpi, LockKind, Result, error};
@@ -83,16 +82,34 @@ impl Locks for WindowLocks<'_> {
         self.peers.table.local_groups.len()
     }
 
-    fn command(
-        &self,
-        hosts: &[usize],
-        command: GateCommand,
-        target: Option<usize>,
-    ) -> Vec<Option<GateAnswer>> {
+    fn command(&self, hosts: &[usize], command: GateCommand, target: Option<usize>) -> Answers {
         if command == GateCommand::Turn(self.epochs.exclusive_side) {
             HAS_LOCKED_ONE.store(true, Relaxed);
         }
-        command_gates(self.mpi, self.peers, self.gate(), hosts, command, target)
+        let (Self { mpi, peers, .. }, gate) = (*self, self.gate());
+        let handle_here = |&host: &usize| {
+            let is_here = peers.table.local_groups[host][0] == peers.table.mapped[0];
+            is_here.then(|| gate.handle_command(command, peers.on_this_host().iter()))
+        };
+        let (mut answers, mut began) = (Vec::from_iter(hosts.iter().map(handle_here)), None);
+        // A rank that is lost, or is still creating the window, gives no answer.
+        loop {
+            let unanswered = (0..hosts.len()).filter(|&index| answers[index].is_none());
+            let ask = |index: usize| Some((index, rank_to_ask(peers, hosts[index], target)?));
+            let (indices, ranks): (Vec<_>, Vec<_>) = unanswered.filter_map(ask).unzip();
+            if ranks.is_empty() {
+                return answers;
+            }
+            match began {
+                None => began = Some(Instant::now()),
+                Some(began) => wait::pause(mpi, &peers.window.providers, began.elapsed()),
+            }
+            for (index, reply) in
+                indices.into_iter().zip(peers.ask_all(mpi, &ranks, Command::Gate(command)))
+            {
+                answers[index] = reply.ok().flatten();
+            }
+        }
     }
 
     fn is_lost(&self, rank: usize) -> bool {
@@ -215,4 +232,17 @@ impl LockWord for NicWord<'_> {
     fn subtract(&self, amount: u64) -> Result {
         self.fetch(Atomic::Add(amount.wrapping_neg())).map(drop)
     }
+}
+
+/// A rank of another host: if possible one that needs no further connection, and otherwise one that
+/// this host's other ranks do not choose.
+fn rank_to_ask(peers: &Peers, host: usize, target: Option<usize>) -> Option<usize> {
+    let ranks = &peers.table.local_groups[host];
+    let place_here = peers.table.mapped.partition_point(|&rank| rank < peers.rank);
+    let candidates = ranks.iter().copied().cycle().skip(place_here % ranks.len()).take(ranks.len());
+    let cost = |rank: usize| {
+        let link = peers.table.link(rank).filter(|link| link.failure().is_none())?;
+        Some((target != Some(rank), !link.is_connected()))
+    };
+    candidates.filter(|&rank| cost(rank).is_some()).min_by_key(|&rank| cost(rank))
 }

@@ -1,7 +1,6 @@
 //! How ranks wait for each other: barriers, posts and locks. The calls that use these check first.
 
 mod active;
-mod gates;
 pub mod gating;
 mod locks;
 mod stall;

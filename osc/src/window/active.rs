@@ -34,10 +34,8 @@ impl ActiveTarget for Window {
 
     fn complete(&self, mpi: InsideMpi) -> Result {
         if self.epochs.current() != Epoch::Started {
-            return self.end_without_beginning(
-                mpi,
-                error!(RmaSync, "MPI_Win_complete without MPI_Win_start"),
-            );
+            let error = error!(RmaSync, "MPI_Win_complete without MPI_Win_start");
+            return self.end_without_beginning(mpi, error);
         }
         let outcome = self.active.complete(mpi, &self.peers);
         self.epochs.access.store(Epoch::Closed, Relaxed);

@@ -7,7 +7,9 @@ use crate::memory::layout::{Place, copy_bytes};
 use crate::memory::reduce::{Element, Reduction};
 use crate::memory::{ATOMIC_PIECE, Action, Op};
 use crate::path::{CheckedOp, Path, Peer, SPLIT_MAPPED_FROM};
-use ferry_ffi::{Buffer, Call, CallKind, Communication, FlushScope, InsideMpi, Request, Result};
+use ferry_ffi::{
+    Buffer, Call, CallKind, Communication, FlushScope, InsideMpi, Result, StartRequest,
+};
 use std::ops::Range;
 
 impl Communication for Window {
@@ -50,21 +52,15 @@ impl Communication for Window {
     }
 
     #[inline(always)]
-    fn track_request(
-        &self,
-        mpi: InsideMpi,
-        rank: i32,
-        fetches: bool,
-        start: impl FnOnce() -> Result<Request>,
-    ) -> Result {
-        let peer = self.peer(rank)?;
+    fn track_request(&self, mpi: InsideMpi, call: Call, start: StartRequest) -> Result {
+        let peer = self.peer(call.target.rank)?;
         // Waiting for a finished request drives no progress.
         peer.budget.spend(mpi);
         let Some(origin) = peer.origin.get() else { return Ok(()) };
         let start =
             || start().map(|it| Box::new(|mpi: InsideMpi, outcome| it.complete(mpi, outcome)) as _);
         // Only remote memory access uses an operand after its call has returned.
-        match fetches || origin.rma.get().is_some() {
+        match call.fetches() || origin.rma.get().is_some() {
             true => origin.track(origin.send(mpi, FlushScope::Origin), start),
             false => origin.track_batch(mpi, start),
         }

@@ -14,44 +14,32 @@ struct Hint {
     is_valid: fn(&str) -> bool,
 }
 
+const fn hint(key: &'static CStr, default: &'static CStr, is_valid: fn(&str) -> bool) -> Hint {
+    Hint { key, default, is_valid }
+}
+
 const fn flag(key: &'static CStr) -> Hint {
-    Hint { key, default: c"false", is_valid: |value| matches!(value, "true" | "false") }
+    hint(key, c"false", |value| matches!(value, "true" | "false"))
 }
 
 static STANDARD: [Hint; 5] = [
     flag(c"no_locks"),
     flag(c"same_size"),
     flag(c"same_disp_unit"),
-    Hint {
-        key: c"accumulate_ordering",
-        default: c"rar,raw,war,waw",
-        is_valid: |value| {
-            value == "none"
-                || value
-                    .split(',')
-                    .all(|order| matches!(order.trim(), "rar" | "raw" | "war" | "waw"))
-        },
-    },
-    Hint {
-        key: c"accumulate_ops",
-        default: c"same_op_no_op",
-        is_valid: |value| matches!(value, "same_op" | "same_op_no_op"),
-    },
+    hint(c"accumulate_ordering", c"rar,raw,war,waw", |value| {
+        value == "none"
+            || value.split(',').all(|order| matches!(order.trim(), "rar" | "raw" | "war" | "waw"))
+    }),
+    hint(c"accumulate_ops", c"same_op_no_op", |value| matches!(value, "same_op" | "same_op_no_op")),
 ];
-static GRANULARITY: Hint = Hint {
-    key: c"mpi_accumulate_granularity",
-    default: c"0",
-    is_valid: |value| value.parse::<u64>().is_ok(),
-};
+static GRANULARITY: Hint =
+    hint(c"mpi_accumulate_granularity", c"0", |value| value.parse::<u64>().is_ok());
 /// MPI's default, for programs that have asked for no kinds. A window's hints cannot change it.
-static MEMORY_KINDS: Hint =
-    Hint { key: c"mpi_memory_alloc_kinds", default: c"mpi,system", is_valid: |_| false };
+static MEMORY_KINDS: Hint = hint(c"mpi_memory_alloc_kinds", c"mpi,system", |_| false);
 static NONCONTIGUOUS: Hint = flag(c"alloc_shared_noncontig");
-static ALIGNMENT: Hint = Hint {
-    key: c"mpi_minimum_memory_alignment",
-    default: c"1",
-    is_valid: |value| value.parse().is_ok_and(usize::is_power_of_two),
-};
+static ALIGNMENT: Hint = hint(c"mpi_minimum_memory_alignment", c"1", |value| {
+    value.parse().is_ok_and(usize::is_power_of_two)
+});
 static NIC_ATOMICS: Hint = flag(c"acc_single_intrinsic");
 static NIC_LOCKS: Hint = flag(c"ferry_nic_locks");
 static OTHERS: [&Hint; 6] =

@@ -113,7 +113,7 @@ impl ferry_ffi::Window for Window {
         }
         self.active.confirm_completed(mpi, &self.peers);
         // Returning this would keep the window alive here while the other ranks free theirs.
-        if let Err(unreported) = outcome.and(self.active.barrier(mpi, &self.peers, true)?) {
+        if let Err(unreported) = outcome.and(self.active.barrier(mpi, &self.peers)?) {
             unreported.print();
         }
         if let Some(keys) = self.keys.lock().take() {

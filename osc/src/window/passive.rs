@@ -59,10 +59,8 @@ impl PassiveTarget for Window {
     fn unlock_all(&self, mpi: InsideMpi) -> Result {
         let epoch = self.epochs.current();
         if epoch < Epoch::AllLocked || !self.epochs.change(epoch, Epoch::Closed) {
-            return self.end_without_beginning(
-                mpi,
-                error!(RmaSync, "MPI_Win_unlock_all without MPI_Win_lock_all"),
-            );
+            let error = error!(RmaSync, "MPI_Win_unlock_all without MPI_Win_lock_all");
+            return self.end_without_beginning(mpi, error);
         }
         self.flush_all_budget.clear();
         let outcome = self.peers.flush_all(mpi, FlushScope::Target);

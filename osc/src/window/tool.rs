@@ -52,13 +52,9 @@ impl Window {
         providers.poll();
         // Relaxed: whatever orders a note before this call orders its count too.
         let sent = control.from_peers.notes.load(Relaxed);
+        let has_all = || observers.served.load(Relaxed) >= sent;
         // A lost rank may have counted a note that it never sent.
-        _ = self.peers.await_ranks(
-            mpi,
-            || observers.served.load(Relaxed) >= sent,
-            0..self.size(),
-            || {},
-        );
+        _ = self.peers.await_ranks(mpi, has_all, 0..self.size(), || {});
     }
 
     /// Waits until the rank has served this one's notes. Returns false if it is lost.
@@ -105,7 +101,7 @@ impl Window {
 
     /// The same before `MPI_Win_free`.
     pub fn meet_to_free(&self, mpi: InsideMpi) -> Result {
-        self.active.barrier(mpi, &self.peers, true)?
+        self.active.barrier(mpi, &self.peers)?
     }
 
     pub fn flavor(&self) -> Flavor {

@@ -73,23 +73,15 @@ impl Interfaces {
     }
 
     fn select(interfaces: &[Interface], selection: &Selection) -> Result<Self> {
-        let is_selected = |interface: &&Interface| match selection {
-            Selection::Only(filter) => filter.matches(interface),
-            Selection::Except(filter) => !filter.matches(interface),
-        };
-        let selected: Vec<_> =
-            interfaces.iter().filter(is_selected).map(|interface| interface.address).collect();
+        let (Selection::Only(filter) | Selection::Except(filter)) = selection;
+        let is_selected =
+            |it: &&Interface| filter.matches(it) == matches!(selection, Selection::Only(_));
+        let selected = Vec::from_iter(interfaces.iter().filter(is_selected).map(|it| it.address));
         if selected.is_empty() {
-            let all: Vec<_> = interfaces
-                .iter()
-                .map(|Interface { name, address }| format!("{name} {address}"))
-                .collect();
-            return Err(Error::NoInterface(all.join(", ")));
+            let all = interfaces.iter().map(|it| format!("{} {}", it.name, it.address));
+            return Err(Error::NoInterface(Vec::from_iter(all).join(", ")));
         }
-        Ok(Self {
-            selected,
-            all: interfaces.iter().map(|interface| interface.address.addr()).collect(),
-        })
+        Ok(Self { selected, all: interfaces.iter().map(|it| it.address.addr()).collect() })
     }
 
     pub fn addresses(&self) -> impl Iterator<Item = IpAddr> {
@@ -111,12 +103,8 @@ impl Interfaces {
         } else if !is_same_host {
             ranked.retain(|address| !address.ip().is_loopback());
         }
-        ranked.sort_by_key(|address| {
-            (
-                leads_here(address),
-                !self.selected.iter().any(|subnet| subnet.contains(&address.ip())),
-            )
-        });
+        let is_near = |ip: IpAddr| self.selected.iter().any(|subnet| subnet.contains(&ip));
+        ranked.sort_by_key(|address| (leads_here(address), !is_near(address.ip())));
         ranked
     }
 }

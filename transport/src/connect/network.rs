@@ -229,7 +229,7 @@ impl Owner for EndpointOwner {
 
     fn on_end(&self, endpoint: &Endpoint, end: &End) {
         if self.is_caller || *end != End::Closed {
-            self.shared.lose(endpoint.peer(), end);
+            self.shared.lose(endpoint.peer, end);
         }
     }
 }

@@ -60,7 +60,7 @@ impl Reactor {
         Ok(Self {
             process,
             timeout,
-            events: EventTable::new(),
+            events: Arc::default(),
             drains: Arc::new(()),
             hot_socket: HotSocket::default(),
             epoll,

@@ -74,13 +74,8 @@ impl WatchedSocket {
             let (mut info, mut outstanding): (libc::tcp_info, libc::c_int) =
                 (std::mem::zeroed(), 0);
             let mut room = size_of_val(&info) as libc::socklen_t;
-            if libc::getsockopt(
-                fd,
-                libc::IPPROTO_TCP,
-                libc::TCP_INFO,
-                (&raw mut info).cast(),
-                &mut room,
-            ) != 0
+            let at = (&raw mut info).cast();
+            if libc::getsockopt(fd, libc::IPPROTO_TCP, libc::TCP_INFO, at, &mut room) != 0
                 || libc::ioctl(fd, libc::TIOCOUTQ, &raw mut outstanding) != 0
             {
                 return Err(io::Error::last_os_error().into());

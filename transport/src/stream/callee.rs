@@ -1,9 +1,9 @@
 //! The side that serves requests.
 
-use super::End;
 use super::frame::{ByteQueue, Prefix, Reader};
 use super::lane::{Interest, Lane, is_bad_address, ready};
-use crate::api::{Handler, ProcessId, Sender};
+use super::{End, Remote};
+use crate::api::{Handler, Sender};
 use std::io::IoSlice;
 use zerocopy::IntoBytes;
 
@@ -25,19 +25,14 @@ impl Callee {
         self.is_closing = true;
     }
 
-    pub fn advance(
-        &mut self,
-        lane: &mut dyn Lane,
-        peer: ProcessId,
-        handler: &dyn Handler,
-    ) -> Result<(), End> {
+    pub fn advance(&mut self, lane: &mut dyn Lane, peer: Remote) -> Result<(), End> {
         let mut reads = READS_IN_TURN;
         // Nothing more is read while replies are stuck, which is what bounds this side's memory.
         while self.write_replies(lane)? {
             if self.is_closing {
                 return Err(End::Closed);
             }
-            if self.serve(lane, peer, handler)? {
+            if self.serve(lane, peer)? {
                 continue;
             }
             if reads == 0 {
@@ -54,13 +49,9 @@ impl Callee {
 
     /// Serves the requests that have come, until enough replies are gathered. Returns whether there
     /// were any.
-    fn serve(
-        &mut self,
-        lane: &mut dyn Lane,
-        peer: ProcessId,
-        handler: &dyn Handler,
-    ) -> Result<bool, End> {
-        let (mut served, from) = (false, Sender { id: peer, memory: None });
+    fn serve(&mut self, lane: &mut dyn Lane, peer: Remote) -> Result<bool, End> {
+        let (mut served, from) = (false, Sender { id: peer.id, memory: None });
+        let handler = peer.handler;
         while !self.is_closing && self.replies.data().len() < GATHER {
             let serve = |prefix: Prefix, request: &[u8]| {
                 match prefix.reply_length() {

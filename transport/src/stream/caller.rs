@@ -1,9 +1,9 @@
 //! The side that sends requests: its pending queue and its credit.
 
-use super::End;
 use super::frame::{Prefix, Reader};
 use super::lane::{Interest, Lane, is_bad_address, ready};
-use crate::api::{Fill, Full, Handler, ProcessId};
+use super::{End, Remote};
+use crate::api::{Fill, Full};
 use std::collections::VecDeque;
 use std::io::IoSlice;
 use std::sync::Arc;
@@ -126,13 +126,8 @@ impl Caller {
         }
     }
 
-    pub fn advance(
-        &mut self,
-        lane: &mut dyn Lane,
-        peer: ProcessId,
-        handler: &dyn Handler,
-    ) -> Result<(), End> {
-        let received = self.receive(lane, peer, handler);
+    pub fn advance(&mut self, lane: &mut dyn Lane, peer: Remote) -> Result<(), End> {
+        let received = self.receive(lane, peer);
         // The callee closes its end after the goodbye.
         if !(self.is_closing && self.is_idle()) {
             received?;
@@ -141,18 +136,13 @@ impl Caller {
         if self.is_closing && self.is_idle() { Err(End::Closed) } else { Ok(()) }
     }
 
-    fn receive(
-        &mut self,
-        lane: &mut dyn Lane,
-        peer: ProcessId,
-        handler: &dyn Handler,
-    ) -> Result<(), End> {
+    fn receive(&mut self, lane: &mut dyn Lane, peer: Remote) -> Result<(), End> {
         loop {
             let has_more = self.reader.fill(lane)?;
             let mut deliver = |_, reply: &[u8]| match self.awaited.pop_front() {
                 Some((length, cost)) if length == reply.len() => {
                     self.credit_used -= cost;
-                    handler.on_reply(peer, reply);
+                    peer.handler.on_reply(peer.id, reply);
                     Ok(())
                 }
                 _ => Err(End::Failed("the peer sent a reply that nothing asked for".into())),

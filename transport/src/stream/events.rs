@@ -25,6 +25,7 @@ impl<F: Fn() + Send + Sync> EventSource for F {
     }
 }
 
+#[derive(Default)]
 pub struct EventTable(Mutex<Table>);
 
 #[derive(Default)]
@@ -40,10 +41,6 @@ pub struct EventToken {
 }
 
 impl EventTable {
-    pub fn new() -> Arc<Self> {
-        Arc::new(Self(Mutex::new(Table::default())))
-    }
-
     /// Its events are dropped until [`Self::register`].
     pub fn reserve(self: &Arc<Self>) -> EventToken {
         let mut table = self.0.lock();

@@ -58,10 +58,8 @@ impl Manager for Fallback {
                 Err(end) => self.move_on(end.to_string())?,
             }
         }
-        self.early_lane
-            .take()
-            .map(Some)
-            .ok_or_else(|| End::Failed("there is no way to reach it".into()))
+        let no_way = || End::Failed("there is no way to reach it".into());
+        self.early_lane.take().map(Some).ok_or_else(no_way)
     }
 
     fn has_another_lane(&mut self) -> bool {

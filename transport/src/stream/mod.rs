@@ -58,7 +58,7 @@ pub trait Owner: Send + Sync {
 }
 
 pub struct Endpoint {
-    peer: ProcessId,
+    pub peer: ProcessId,
     owner: Arc<dyn Owner>,
     /// Every event is handled under this lock, and the lanes are destroyed under it. An event that
     /// was on its way then finds the end, and nothing else.
@@ -72,6 +72,13 @@ struct Live {
     role: Role,
     /// When a graceful close turns into a forced one.
     deadline: Option<Instant>,
+}
+
+/// The other end, and who takes its messages.
+#[derive(Clone, Copy)]
+struct Remote<'a> {
+    id: ProcessId,
+    handler: &'a dyn Handler,
 }
 
 enum Role {
@@ -95,10 +102,6 @@ impl Endpoint {
             owner,
             state: Mutex::new(Ok(Live { manager, lane: None, role, deadline: None })),
         }
-    }
-
-    pub fn peer(&self) -> ProcessId {
-        self.peer
     }
 
     pub fn end(&self) -> Option<End> {
@@ -218,13 +221,10 @@ impl Live {
                 self.lane = on_own_stack(|| self.manager.connect())?;
             }
             let Some(lane) = self.lane.as_deref_mut() else { return Ok(()) };
+            let peer = Remote { id: endpoint.peer, handler: endpoint.owner.handler() };
             let outcome = match &mut self.role {
-                Role::Caller(caller) => {
-                    caller.advance(lane, endpoint.peer, endpoint.owner.handler())
-                }
-                Role::Callee(callee) => {
-                    callee.advance(lane, endpoint.peer, endpoint.owner.handler())
-                }
+                Role::Caller(caller) => caller.advance(lane, peer),
+                Role::Callee(callee) => callee.advance(lane, peer),
             };
             match outcome {
                 Ok(()) => return Ok(()),

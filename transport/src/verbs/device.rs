@@ -21,7 +21,6 @@ use crate::{Error, Result};
 use ferry_cabi::stack::OwnStack;
 use parking_lot::Mutex;
 use std::io;
-use std::mem::MaybeUninit;
 use std::os::fd::BorrowedFd;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -29,6 +28,9 @@ use std::sync::{Arc, OnceLock, Weak};
 
 /// No query tells how much a device takes inline, and some refuse to grant less than is asked.
 const INLINE_WISHES: [usize; 4] = [MAX_INLINE, 96, 32, 0];
+
+const FAIL_A_PAIR: [i32; 3] = [IBV_EVENT_QP_FATAL, IBV_EVENT_QP_REQ_ERR, IBV_EVENT_QP_ACCESS_ERR];
+const FAIL_ALL: [i32; 3] = [IBV_EVENT_DEVICE_FATAL, IBV_EVENT_CQ_ERR, IBV_EVENT_SRQ_ERR];
 
 pub struct Device {
     connections: Arc<ConnectionTable>,
@@ -123,13 +125,7 @@ impl Device {
 
     fn deliver(&self) -> usize {
         self.connections.announce_failures();
-        let deliver_from = |queue| {
-            let mut room = [MaybeUninit::uninit(); 16];
-            let completions = self.completions.poll(queue, &mut room)?;
-            completions.iter().try_for_each(|completion| self.deliver_one(completion))?;
-            io::Result::Ok(completions.len())
-        };
-        let outcome: io::Result<usize> = (0..self.completions.count()).map(deliver_from).sum();
+        let outcome = self.completions.poll(|completion| self.deliver_one(completion));
         if !matches!(outcome, Ok(0)) {
             self.had_traffic.store(true, Relaxed);
             self.announce_pages();
@@ -193,21 +189,14 @@ impl Device {
             if (verbs.ibv_get_async_event)(self.port().context.raw, &mut event) != 0 {
                 return;
             }
-            let is_of_pair = matches!(
-                event.event_type,
-                IBV_EVENT_QP_FATAL | IBV_EVENT_QP_REQ_ERR | IBV_EVENT_QP_ACCESS_ERR
-            );
-            let number = is_of_pair.then(|| (*event.element).qp_num);
+            let number = FAIL_A_PAIR.contains(&event.event_type).then(|| (*event.element).qp_num);
             (verbs.ibv_ack_async_event)(&mut event);
             number
         };
         let cause = describe(verbs.ibv_event_type_str, event.event_type);
         if let Some(connection) = number.and_then(|number| self.connections.find(number)) {
             self.fail(&connection, cause);
-        } else if matches!(
-            event.event_type,
-            IBV_EVENT_DEVICE_FATAL | IBV_EVENT_CQ_ERR | IBV_EVENT_SRQ_ERR
-        ) {
+        } else if FAIL_ALL.contains(&event.event_type) {
             let _delivering = self.delivery.lock();
             self.fail_all(&cause);
         }

@@ -27,7 +27,10 @@ pub fn open(config: &Config) -> Result<Driver> {
     Ok(Driver {
         transport: Transport::Verbs,
         fabric: port.fabric() as u8,
-        device_name: format!("{}:{} with GID {}", port.device_name, port.number, port.gid_index()),
+        device_name: format!(
+            "{}:{} with GID {}",
+            port.device_name, port.number, port.gid.gid_index
+        ),
         methods: match port.fabric() {
             _ if config.avoids_rdma_cm => vec![ConnectMethod::Socket],
             LinkLayer::Roce => vec![ConnectMethod::Cm, ConnectMethod::Socket],

@@ -113,7 +113,7 @@ fn send(endpoint: &Endpoint, world: &Arc<World>, name: &'static str) {
 
 fn race_disconnect_against(close: fn(&Endpoint)) {
     loom::model(move || {
-        let (world, events) = (Arc::new(World::default()), EventTable::new());
+        let (world, events) = (Arc::new(World::default()), Arc::<EventTable>::default());
         let route = events.reserve();
         let token = route.number();
         let manager = Box::new(FakeManager { world: world.clone(), _route: route });

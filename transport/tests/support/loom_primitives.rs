@@ -10,6 +10,7 @@ use std::rc::Rc;
 pub const EXCHANGE_IS_FENCE: bool = false;
 
 /// With the interface of parking_lot's.
+#[derive(Default)]
 pub struct Mutex<T>(loom::sync::Mutex<T>);
 
 impl<T> Mutex<T> {

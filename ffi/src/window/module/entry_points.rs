@@ -109,7 +109,7 @@ impl<W: Window> Module<W> {
         *request = ompi().symbols.ompi_request_empty;
         // SAFETY: the user keeps the buffers valid.
         unsafe { self.operate(mpi, call) }?;
-        self.window.track_request(mpi, call.target.rank, call.fetches(), || {
+        self.window.track_request(mpi, call, &mut || {
             let (pending, handle) = Request::start(win, &self.is_live)?;
             *request = handle;
             Ok(pending)

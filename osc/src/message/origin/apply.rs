@@ -5,6 +5,7 @@
 
 use super::Origin;
 use crate::message::wire::{OperationHeader, ReplyHeader, Status, decode_op, reply_bytes};
+use crate::shared::Control;
 use ferry_ffi::InsideMpi;
 use ferry_transport::api::{Direction, SingleCopy};
 use smallvec::SmallVec;
@@ -16,8 +17,9 @@ const PAGE: usize = 4096;
 
 type Room = SmallVec<[u8; 64]>;
 
-#[derive(Clone, Copy)]
 pub struct OriginApply {
+    /// The target's.
+    pub control: Control,
     /// The address of offset zero in the target's process.
     pub base: usize,
     /// With more ranks than cores, a target is mostly absent.
@@ -27,7 +29,7 @@ pub struct OriginApply {
 impl Origin {
     /// Whether the origin would now apply a lone operation itself.
     pub fn applies_itself(&self) -> bool {
-        self.apply.is_some_and(|it| {
+        self.apply.as_ref().is_some_and(|it| {
             it.is_oversubscribed || self.link.single_copy().is_ok_and(SingleCopy::is_absent)
         })
     }
@@ -46,15 +48,16 @@ impl Origin {
             .filter(|_| header.has_runs == 0 && rest.is_empty())?;
         let (span, bytes) = (header.offset..header.offset + op.bytes, op.bytes);
         (!self.window.is_dynamic() || self.finds_attached(mpi, &span)).then_some(())?;
-        let (memory, remote) = (self.link.single_copy().ok()?, self.apply?.base + span.start);
+        let (memory, OriginApply { control, base, .. }) =
+            (self.link.single_copy().ok()?, self.apply.as_ref()?);
+        let remote = base + span.start;
         // SAFETY: the range is exposed, and each buffer below is that long.
         let copy = |way, at: usize| unsafe { memory.copy(way, remote, at..at + bytes) }.ok();
         if let Some(direction) = op.action.direction() {
             copy(direction, op.local())?;
         } else {
             (remote % PAGE + bytes <= PAGE).then_some(())?;
-            let (mut old, _held) =
-                (Room::from_elem(0, bytes), self.control.as_ref()?.stripes.lock(span));
+            let (mut old, _held) = (Room::from_elem(0, bytes), control.stripes.lock(span));
             copy(Direction::Get, old.as_mut_ptr() as _)?;
             let mut new = old.clone();
             // SAFETY: the operand is in the request, the result in `results`, and the copy is as long.
@@ -65,11 +68,8 @@ impl Origin {
         }
         // SeqCst: the fence of a flush, which has come before this write.
         fence(Ordering::SeqCst);
-        self.state.inbound.lock().receive(
-            self.rank,
-            &ReplyHeader::done(self.header.origin),
-            &results,
-        );
+        let header = ReplyHeader::done(self.header.origin);
+        self.state.inbound.lock().receive(self.rank, &header, &results);
         Some(())
     }
 }

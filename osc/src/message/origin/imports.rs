@@ -4,14 +4,14 @@
 //! when it detaches. A fixed window on this host is one range, whose import its `Peer` holds.
 
 use super::Origin;
-use crate::memory::layout::{Run, Runs};
+use crate::memory::layout::Run;
 use crate::message::command::Command;
 use crate::message::exports::Grant;
 use crate::shared::{Control, Region, Slot};
+use crate::tool::{Op, Place};
 use crate::wait;
-use ferry_ffi::{InsideMpi, MpiMutexGuard, Result};
-use ferry_transport::api::{Import, Key, Mapping, RemoteAddress};
-use serde::de::DeserializeOwned;
+use ferry_ffi::{InsideMpi, Result};
+use ferry_transport::api::{Import, Key, Link, Mapping, RemoteAddress, Rma};
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
@@ -49,8 +49,10 @@ impl Imported {
     }
 }
 
-#[derive(Default)]
 pub struct Imports {
+    link: Arc<dyn Link>,
+    /// The target's, if the link maps it.
+    control: Option<Control>,
     by_start: BTreeMap<usize, (Imported, Option<Mapping>)>,
     /// The published region of the last access, where the next mostly is too, and the version that had it.
     last: (Imported, u64),
@@ -63,123 +65,93 @@ pub struct Imports {
     lock: Option<Key>,
 }
 
-impl Origin {
-    /// The address of offset zero, if the target publishes all the runs and they are mapped alike. It is
-    /// good while the table is locked. `span` encloses the runs.
-    #[inline(always)]
-    pub fn find_mapped<'a, R: Runs>(
-        &'a self,
-        mpi: InsideMpi<'a>,
-        span: &Range<usize>,
-        runs: impl FnOnce() -> R,
-    ) -> Option<(usize, MpiMutexGuard<'a, Imports>)> {
-        let mut imports = self.state.imports.lock(mpi);
-        let first = self.find_published(&mut imports, span.start, true)?;
-        let Import::Mapped(base) = first.import else { return None };
-        let mut is_alike = |block| self.is_published(&mut imports, block, Some(first.import));
-        // The gaps between the blocks need not be attached.
-        (span.end <= first.end
-            || is_alike(span.clone())
-            || runs().flat_map(Run::blocks).all(is_alike))
-        .then_some((base, imports))
+impl Imports {
+    pub fn new(link: Arc<dyn Link>, control: Option<Control>) -> Self {
+        let (by_start, last, slots, since_sweep, revocations, lock) = Default::default();
+        Self { link, control, by_start, last, slots, since_sweep, revocations, lock }
     }
 
-    /// Whether all of `span` is certainly attached, and not on a GPU. Only the target can say no.
-    pub fn finds_attached(&self, mpi: InsideMpi, span: &Range<usize>) -> bool {
-        self.is_published(&mut self.state.imports.lock(mpi), span.clone(), None)
+    /// The address of offset zero, if the target publishes all of the operation's bytes and they are mapped
+    /// alike. It is good until the next call.
+    #[inline(always)]
+    pub fn find_mapped(&mut self, op: &Op<impl Place>) -> Option<usize> {
+        let first = self.find_published(op.span.start, true)?;
+        let Import::Mapped(base) = first.import else { return None };
+        let mut is_alike = |block| self.is_published(block, Some(first.import));
+        // The gaps between the blocks need not be attached.
+        let blocks = || op.target.runs(0, op.bytes).flat_map(Run::blocks);
+        (op.span.end <= first.end || is_alike(op.span.clone()) || blocks().all(is_alike))
+            .then_some(base)
     }
 
     /// With an import, it must be that of all the regions.
-    fn is_published(
-        &self,
-        imports: &mut Imports,
-        mut span: Range<usize>,
-        import: Option<Import>,
-    ) -> bool {
+    fn is_published(&mut self, mut span: Range<usize>, import: Option<Import>) -> bool {
         while !span.is_empty() {
-            let found = self.find_published(imports, span.start, import.is_none());
-            let Some(region) = found.filter(|it| import.is_none_or(|import| it.import == import))
-            else {
-                return false;
-            };
-            span.start = region.end;
+            match self.find_published(span.start, import.is_none()) {
+                Some(region) if import.is_none_or(|it| it == region.import) => {
+                    span.start = region.end
+                }
+                _ => return false,
+            }
         }
         true
     }
 
     /// If it `may_sweep`, the addresses that earlier calls have given may go.
     #[inline(always)]
-    fn find_published(
-        &self,
-        imports: &mut Imports,
-        offset: usize,
-        may_sweep: bool,
-    ) -> Option<Imported> {
-        let (control, (last, version)) = (self.control.as_ref()?, &imports.last);
-        if !(last.holds(offset) && control.regions.version() == *version) {
-            self.import_published(imports, control, offset, may_sweep)?;
+    fn find_published(&mut self, offset: usize, may_sweep: bool) -> Option<Imported> {
+        let (last, version) = &self.last;
+        if !(last.holds(offset) && self.control.as_ref()?.regions.version() == *version) {
+            self.import_published(offset, may_sweep)?;
         }
-        Some(imports.last.0)
+        Some(self.last.0)
     }
 
     #[inline(never)]
-    fn import_published(
-        &self,
-        imports: &mut Imports,
-        control: &Control,
-        offset: usize,
-        may_sweep: bool,
-    ) -> Option<()> {
-        let (Region { start, end, key, .. }, version) =
-            self.read_table(imports, control, offset)?;
+    fn import_published(&mut self, offset: usize, may_sweep: bool) -> Option<()> {
+        let (Region { start, end, key, .. }, version) = self.read_table(offset)?;
         let known =
-            imports.by_start.get(&start).map(|it| it.0).filter(|it| (it.end, it.key) == (end, key));
+            self.by_start.get(&start).map(|it| it.0).filter(|it| (it.end, it.key) == (end, key));
         let (imported, mapping) =
-            known.map(|it| (it, None)).or_else(|| self.import(start..end, key, 0))?;
-        imports.last = (imported, version);
+            known.map(|it| (it, None)).or_else(|| self.import(start..end, key))?;
+        self.last = (imported, version);
         if mapping.is_some() {
-            imports.since_sweep += 1 + (end - start) / SWEEP_UNIT;
-            // A program that attaches new memory all the time would otherwise fill the address space.
-            if may_sweep && imports.since_sweep > imports.by_start.len() {
-                let mut all = std::mem::take(&mut imports.by_start);
-                let mut is_current = |it: &Imported| {
-                    self.read_table(imports, control, it.start)
-                        .is_some_and(|(now, _)| now.key == it.key)
-                };
-                let mut kept = 0..MOST_KEPT;
-                all.retain(|_, (it, _)| is_current(it) && kept.next().is_some());
-                (imports.by_start, imports.since_sweep) = (all, 0);
-                self.link.release_imports();
+            self.since_sweep += 1 + (end - start) / SWEEP_UNIT;
+            if may_sweep && self.since_sweep > self.by_start.len() {
+                self.sweep();
             }
-            imports.by_start.insert(start, (imported, mapping));
+            self.by_start.insert(start, (imported, mapping));
         }
         Some(())
     }
 
+    /// A program that attaches new memory all the time would otherwise fill the address space.
+    fn sweep(&mut self) {
+        let (mut all, mut kept) = (std::mem::take(&mut self.by_start), 0..MOST_KEPT);
+        all.retain(|&start, (it, _)| {
+            self.read_table(start).is_some_and(|now| now.0.key == it.key) && kept.next().is_some()
+        });
+        (self.by_start, self.since_sweep) = (all, 0);
+        self.link.release_imports();
+    }
+
     /// A region that holds `offset`, and the version of the target's table that has it.
-    fn read_table(
-        &self,
-        imports: &mut Imports,
-        control: &Control,
-        offset: usize,
-    ) -> Option<(Region, u64)> {
+    fn read_table(&mut self, offset: usize) -> Option<(Region, u64)> {
+        let (table, slots) = (&self.control.as_ref()?.regions, &mut self.slots);
         for _ in 0..TRIES {
-            let version = control.regions.version();
-            let found = control.regions.find(version, offset, |directory| {
-                if imports.slots.as_ref().is_none_or(|it| it.0 != directory.slots) {
-                    let Ok((Import::Mapped(first), Some(mapping))) =
-                        self.link.import(directory.slots, false)
-                    else {
-                        return None;
-                    };
-                    imports.slots = Some((directory.slots, first, mapping));
+            let version = table.version();
+            let found = table.find(version, offset, |directory| {
+                if slots.as_ref().is_none_or(|it| it.0 != directory.slots) {
+                    let (import, mapping) = self.link.import(directory.slots, false).ok()?;
+                    let Import::Mapped(first) = import else { return None };
+                    *slots = Some((directory.slots, first, mapping?));
                 }
-                let first = imports.slots.as_ref()?.1 as *const Slot;
+                let first = slots.as_ref()?.1 as *const Slot;
                 // SAFETY: the directory is whole, so that many are mapped until the next search. Any bytes
                 // make a slot.
                 Some(unsafe { std::slice::from_raw_parts(first, directory.capacity as usize) })
             });
-            if found.is_some() || control.regions.version() == version & !1 {
+            if found.is_some() || table.version() == version & !1 {
                 return found.map(|region| (region, version));
             }
             std::hint::spin_loop();
@@ -187,23 +159,25 @@ impl Origin {
         None
     }
 
-    fn import(
-        &self,
-        Range { start, end }: Range<usize>,
-        key: Key,
-        skew: usize,
-    ) -> Option<(Imported, Option<Mapping>)> {
+    fn import(&self, offsets: Range<usize>, key: Key) -> Option<(Imported, Option<Mapping>)> {
         let (mut import, mapping) = self.link.import(key, false).ok()?;
         if let Import::Mapped(address) = &mut import {
-            *address = address.wrapping_sub(start);
+            *address = address.wrapping_sub(offsets.start);
         }
-        Some((Imported { start, end, key, import, skew }, mapping))
+        Some((Imported { start: offsets.start, end: offsets.end, key, import, skew: 0 }, mapping))
+    }
+}
+
+impl Origin {
+    /// Whether all of `span` is certainly attached, and not on a GPU. Only the target can say no.
+    pub fn finds_attached(&self, mpi: InsideMpi, span: &Range<usize>) -> bool {
+        self.imports.lock(mpi).is_published(span.clone(), None)
     }
 
     /// The range round `offset`, for remote memory access. Asks the target the first time, until that has
     /// registered the memory.
     pub fn find_granted(self: &Arc<Self>, mpi: InsideMpi, offset: usize) -> Result<Imported> {
-        let mut imports = self.state.imports.lock(mpi);
+        let mut imports = self.imports.lock(mpi);
         for start in
             self.window.exports.taken_back.lock().remove(&self.link.id()).unwrap_or_default()
         {
@@ -217,52 +191,45 @@ impl Origin {
         let (revocations, began, rank) = (imports.revocations, Instant::now(), self.window.rank);
         drop(imports);
         let Grant { offsets, key, skew, .. } = loop {
-            match self.ask_for_key(mpi, Command::RequestKey { rank, offset, is_awaited: true })? {
+            match self.ask(mpi, Command::RequestKey { rank, offset, is_awaited: true })? {
                 Grant { is_pending: true, .. } => {
                     wait::pause(mpi, &self.window.providers, began.elapsed())
                 }
                 grant => break grant,
             }
         };
-        let key = self.rma.get().map_or(Key::NONE, |_| key);
-        let (entry, mut imports) =
-            (self.import(offsets, key, skew).unwrap_or_default(), self.state.imports.lock(mpi));
-        let imported = entry.0;
+        let key = self.open_rma().map_or(Key::NONE, |_| key);
+        let mut imports = self.imports.lock(mpi);
+        let imported = Imported { skew, ..imports.import(offsets, key).unwrap_or_default().0 };
         if imported.holds(offset) && imports.revocations == revocations {
-            imports.by_start.insert(imported.start, entry);
+            imports.by_start.insert(imported.start, (imported, None));
         }
         Ok(imported)
     }
 
     /// The key to the target's lock, in a window whose locks NICs work.
     pub fn lock_key(self: &Arc<Self>, mpi: InsideMpi) -> Result<Key> {
-        let known = self.state.imports.lock(mpi).lock;
-        let ask = || self.ask_for_key(mpi, Command::RequestLockKey);
-        known
-            .map_or_else(|| ask().inspect(|&key| self.state.imports.lock(mpi).lock = Some(key)), Ok)
+        if let Some(key) = self.imports.lock(mpi).lock {
+            return Ok(key);
+        }
+        let key = self.ask(mpi, Command::RequestLockKey)?;
+        self.open_rma();
+        Ok(*self.imports.lock(mpi).lock.insert(key))
     }
 
-    /// An answer also settles whether the link has remote memory access.
-    fn ask_for_key<T: DeserializeOwned>(
-        self: &Arc<Self>,
-        mpi: InsideMpi,
-        question: Command,
-    ) -> Result<T> {
-        let answer = self.ask(mpi, question)?;
+    /// Any answer settles whether the link has remote memory access.
+    fn open_rma(&self) -> Option<&dyn Rma> {
         if self.rma.get().is_none() {
-            self.link.open_rma().map(|rma| self.rma.set(rma));
+            _ = self.rma.set(self.link.open_rma()?);
         }
-        Ok(answer)
+        self.rma.get().map(Box::as_ref)
     }
 
     /// Has the target begin to register the memory, and does not wait.
     pub fn want_key(self: &Arc<Self>, mpi: InsideMpi, offset: usize) {
         if self.state.wanted_key.compare_exchange(0, offset + 1, Relaxed, Relaxed).is_ok() {
-            self.writer(mpi).add_command(Command::RequestKey {
-                rank: self.window.rank,
-                offset,
-                is_awaited: false,
-            });
+            let request = Command::RequestKey { rank: self.window.rank, offset, is_awaited: false };
+            self.writer(mpi).add_command(request);
         }
     }
 
@@ -271,11 +238,8 @@ impl Origin {
     #[cold]
     pub(super) fn fetch_wanted_key(self: &Arc<Self>, mpi: InsideMpi) {
         if !self.has_messages_in_flight() && self.link.try_connect() {
-            self.state
-                .wanted_key
-                .swap(0, Relaxed)
-                .checked_sub(1)
-                .map(|offset| self.find_granted(mpi, offset));
+            let offset = self.state.wanted_key.swap(0, Relaxed).checked_sub(1);
+            offset.map(|offset| self.find_granted(mpi, offset));
         }
     }
 }

@@ -24,7 +24,7 @@ use ferry_ffi::{Class, FlushScope, InsideMpi, MpiMutex, Result, error};
 use ferry_transport::api::{Link, MessageSizes, ProcessId, Rma, Serial};
 use inbound::Inbound;
 use parking_lot::Mutex;
-use serde::de::DeserializeOwned;
+use serde::de::DeserializeOwned as Answer;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 use writer::Outbound;
@@ -45,11 +45,11 @@ pub struct Origin {
     pub link: Arc<dyn Link>,
     sizes: MessageSizes,
     backlog: Arc<Backlog>,
-    /// The target's, if the link maps it.
-    control: Option<Control>,
     apply: Option<OriginApply>,
     /// Set with the first key.
     pub rma: OnceLock<Box<dyn Rma>>,
+    /// Nothing is waited for under its lock.
+    pub imports: MpiMutex<Imports>,
     state: State,
 }
 
@@ -68,8 +68,6 @@ struct State {
     has_error: AtomicBool,
     /// See [`Origin::begins_alone`]. Relaxed: it only chooses a path.
     has_begun: AtomicBool,
-    /// Nothing is waited for under its lock.
-    imports: MpiMutex<Imports>,
     /// One more than an offset whose key was asked for while the link was connecting. Relaxed: likewise.
     wanted_key: AtomicUsize,
 }
@@ -86,7 +84,8 @@ impl Origin {
     ) -> Self {
         let (header, sizes) = (RequestHeader { window: target, origin: id }, link.sizes());
         let (window, backlog, (rma, state)) = (window.clone(), backlog.clone(), Default::default());
-        Self { header, window, rank, link, sizes, backlog, control, apply, rma, state }
+        let imports = MpiMutex::new(Imports::new(link.clone(), control));
+        Self { header, window, rank, link, sizes, backlog, imports, apply, rma, state }
     }
 
     /// Whatever is added stays in the backlog until it has finished.
@@ -112,9 +111,9 @@ impl Origin {
     }
 
     /// Sends a command to several targets side by side, and waits for their answers.
-    pub fn ask_all<T: DeserializeOwned>(
+    pub fn ask_all<T: Answer>(
         mpi: InsideMpi,
-        origins: &[&Arc<Self>],
+        to: &[&Arc<Self>],
         command: Command,
     ) -> Vec<Result<T>> {
         let ask = |origin: &&Arc<Self>| {
@@ -132,14 +131,10 @@ impl Origin {
             postcard::from_bytes(&answer)
                 .map_err(|cause| error!(Intern, "a garbled answer: {cause}"))
         };
-        origins.iter().zip(Vec::from_iter(origins.iter().map(ask))).map(read).collect()
+        to.iter().zip(Vec::from_iter(to.iter().map(ask))).map(read).collect()
     }
 
-    pub fn ask<T: DeserializeOwned>(
-        self: &Arc<Self>,
-        mpi: InsideMpi,
-        command: Command,
-    ) -> Result<T> {
+    pub fn ask<T: Answer>(self: &Arc<Self>, mpi: InsideMpi, command: Command) -> Result<T> {
         Self::ask_all(mpi, &[self], command).remove(0)
     }
 
@@ -156,8 +151,12 @@ impl Origin {
         self.state.has_begun.store(false, Ordering::Relaxed);
     }
 
+    fn answered(&self) -> u64 {
+        self.state.answered.load(Ordering::Acquire)
+    }
+
     fn is_answered(&self, serial: u64) -> bool {
-        self.state.answered.load(Ordering::Acquire) >= serial
+        self.answered() >= serial
     }
 
     pub fn has_messages_in_flight(&self) -> bool {
@@ -226,10 +225,7 @@ impl Origin {
             self.fetch_wanted_key(mpi);
         }
         if ticket.rma > 0 {
-            self.retire(
-                &mut self.state.inbound.lock(),
-                self.state.answered.load(Ordering::Acquire),
-            );
+            self.retire(&mut self.state.inbound.lock(), self.answered());
         }
         match self.state.has_error.load(Ordering::Relaxed) {
             true => self.take_error(&mut self.state.inbound.lock()),
@@ -332,10 +328,7 @@ impl Origin {
             writer.try_send_batch(true).is_ok() && self.is_answered(writer.outbound.sent);
         if let Some(rma) = self.rma.get() {
             is_done &= rma.try_flush(true).is_ok_and(|serial| rma.has_completed(serial));
-            self.retire(
-                &mut self.state.inbound.lock(),
-                self.state.answered.load(Ordering::Acquire),
-            );
+            self.retire(&mut self.state.inbound.lock(), self.answered());
         }
         if !is_done {
             self.link.wake();

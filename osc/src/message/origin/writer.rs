@@ -144,12 +144,9 @@ impl Writer<'_> {
             let body = room[OperationHeader::BYTES..].as_mut_ptr() as usize;
             // SAFETY: the room is for the operand, and the value that a compare-and-swap expects.
             unsafe {
-                copy_bytes(body, operand, if action.has_operand() { bytes } else { 0 });
-                copy_bytes(
-                    body + bytes,
-                    compare,
-                    if let Action::CompareAndSwap = action { bytes } else { 0 },
-                );
+                action.has_operand().then(|| copy_bytes(body, operand, bytes));
+                matches!(action, Action::CompareAndSwap)
+                    .then(|| copy_bytes(body + bytes, compare, bytes));
             }
         };
         self.add(length, Some(reply_bytes(action, bytes)), fetch, None, fill);
@@ -375,10 +372,8 @@ impl Origin {
                 }
                 _ => (OperationHeader::new(action, 0, bytes).with_runs(&runs), runs.as_bytes()),
             };
-            let (head, packed) = (
-                OperationHeader::BYTES + list.len(),
-                payload.map_or(operand_bytes(action, bytes), |_| 0),
-            );
+            let head = OperationHeader::BYTES + list.len();
+            let packed = payload.map_or(operand_bytes(action, bytes), |_| 0);
             left -= bytes;
             // The last piece's reply answers for the others.
             let reply = Some(reply_bytes(action, bytes))

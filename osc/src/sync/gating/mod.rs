@@ -19,6 +19,9 @@ const FIRST_HOLDOFF: Duration = Duration::from_micros(200);
 /// A gate that stays closed for this long may have lost the rank that closed it.
 const SUSPICION: Duration = Duration::from_millis(50);
 
+/// That of each gate that was asked, or `None` if all the ranks of its host are lost.
+pub type Answers = Vec<Option<GateAnswer>>;
+
 /// One rank's way to the locks and gates of a window.
 pub trait Locks: Copy {
     fn rank(&self) -> usize;
@@ -38,14 +41,8 @@ pub trait Locks: Copy {
 
     /// The number of gates.
     fn hosts(&self) -> usize;
-    /// The answer of each of those hosts' gates, or `None` if all its ranks are lost. `target` is
-    /// a rank that this one is about to talk to anyway.
-    fn command(
-        &self,
-        hosts: &[usize],
-        command: GateCommand,
-        target: Option<usize>,
-    ) -> Vec<Option<GateAnswer>>;
+    /// `target` is a rank that this one is about to talk to anyway.
+    fn command(&self, hosts: &[usize], command: GateCommand, target: Option<usize>) -> Answers;
     fn is_lost(&self, rank: usize) -> bool;
 
     fn now(&self) -> Instant;

@@ -81,7 +81,7 @@ impl Local {
                 .map_or(Key::NONE, |it| it.key)
         };
         let (base, size) = (memory.as_ref().map_or(creation.base, Block::address), creation.size);
-        let memory_key = match (&memory, base.checked_add(size)) {
+        let key = match (&memory, base.checked_add(size)) {
             (Some(block), _) => export(block.range(), false),
             (None, Some(end)) if flavor == Flavor::Create && runtime.settings.alloc_mem => {
                 export(base..end, true)
@@ -105,15 +105,8 @@ impl Local {
         let window = unsafe { TargetWindow::new(bounds, control, ranks, providers) };
         let window = runtime.dispatcher.add_window(window);
         let (is_on_device, unit) = (window.has_device_memory().into(), creation.displacement_unit);
-        let part = Part {
-            control: control_key,
-            memory: memory_key,
-            base,
-            size,
-            is_on_device,
-            unit,
-            window: window.id,
-        };
+        let (control, id) = (control_key, window.id);
+        let part = Part { control, memory: key, base, size, is_on_device, unit, window: id };
         Ok(Self { window, part, arenas, _memory: memory, demand, takes_messages, agent, runtime })
     }
 

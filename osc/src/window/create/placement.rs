@@ -54,7 +54,7 @@ pub struct Demand {
 impl Demand {
     /// Refuses at once what no sharing of limits could allow, so that it is never mapped.
     pub fn new(runtime: &Runtime, bytes: usize) -> Result<Self> {
-        let (new, limits) = (bytes as u64, runtime.memory_limits);
+        let (new, limits) = (bytes as u64, runtime.limits);
         if new > limits.host() {
             return Err(error!(
                 NoMem,

@@ -77,19 +77,19 @@ impl Manager for CmAccept {
     fn connect(&mut self) -> Result<Option<Box<dyn Lane>>, End> {
         // The only event that can come says that the caller has given up.
         self.id.id().next_event()?;
-        if self.id.open().is_none() && self.pairing.may_accept() {
+        if self.id.open.is_none() && self.pairing.may_accept() {
             let open = OpenConnection::new(&self.device, &self.reactor, self.pairing.token)?;
             self.id.attach(&open);
             self.id.id().accept(&open, self.answer.as_bytes())?;
         }
-        let Some(open) = self.id.open().cloned() else { return Ok(None) };
+        let Some(open) = self.id.open.clone() else { return Ok(None) };
         self.id.has_given_lane = open.connection.has_been_greeted()?;
         Ok(self.id.has_given_lane.then(|| self.pairing.accepted(&open)))
     }
 
     /// The message by which a caller takes its request back is sent only once.
     fn check(&mut self, now: Instant) -> Result<bool, End> {
-        let is_held = self.id.open().is_none();
+        let is_held = self.id.open.is_none();
         match now.saturating_duration_since(self.asked) > self.reactor.timeout {
             true if is_held => Err(End::Closed),
             _ => Ok(is_held),

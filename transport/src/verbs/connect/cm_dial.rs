@@ -61,7 +61,7 @@ impl CmDial {
         };
         while let Some(event) = managed.id().next_event()? {
             let id = managed.id();
-            match (event, managed.open()) {
+            match (event, &managed.open) {
                 (Event::AddressResolved, _) => {
                     id.check_port(device.port()).and_then(|()| id.resolve_route())?
                 }
@@ -77,7 +77,7 @@ impl CmDial {
                 _ => return Err(io::Error::other("something else listens there")),
             }
         }
-        let Some((open, proof)) = managed.open().cloned().zip(self.proof) else {
+        let Some((open, proof)) = managed.open.clone().zip(self.proof) else {
             return Ok(None);
         };
         open.connection.check()?;

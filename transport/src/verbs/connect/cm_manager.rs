@@ -8,7 +8,7 @@ use std::sync::Arc;
 pub struct ManagedId {
     /// `None` only while it is dropped.
     id: Option<Id>,
-    open: Option<Arc<OpenConnection>>,
+    pub open: Option<Arc<OpenConnection>>,
     pub has_given_lane: bool,
 }
 
@@ -19,10 +19,6 @@ impl ManagedId {
 
     pub fn id(&self) -> &Id {
         self.id.as_ref().expect("it is not being dropped")
-    }
-
-    pub fn open(&self) -> Option<&Arc<OpenConnection>> {
-        self.open.as_ref()
     }
 
     /// From here on, whatever ends the identifier's connection fails the queue pair too.

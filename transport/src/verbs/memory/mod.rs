@@ -114,7 +114,7 @@ impl MemoryRegion {
 /// Registered memory of ferry's own, zeroed at first.
 pub struct RegisteredBuffer {
     pub region: MemoryRegion,
-    memory: Pages,
+    pub memory: Pages,
 }
 
 impl RegisteredBuffer {
@@ -129,9 +129,5 @@ impl RegisteredBuffer {
 
     pub fn address(&self) -> usize {
         self.memory.range().start
-    }
-
-    pub fn registration(self) -> Registration {
-        self.region.registration(self.memory.range().start, self.memory)
     }
 }

@@ -88,7 +88,9 @@ impl DeviceMemory for Arc<Domain> {
     }
 
     fn in_host_memory(&self, bytes: usize) -> Result<Registration> {
-        Ok(RegisteredBuffer::new(self, bytes, Access::Remote)?.registration())
+        let RegisteredBuffer { region, memory } =
+            RegisteredBuffer::new(self, bytes, Access::Remote)?;
+        Ok(region.registration(memory.range().start, memory))
     }
 }
 

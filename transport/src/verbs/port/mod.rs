@@ -197,10 +197,6 @@ impl Port {
         self.limits.vendor_id != SOFT_ROCE
     }
 
-    pub fn gid_index(&self) -> u8 {
-        self.gid.gid_index as u8
-    }
-
     /// The address that a RoCE GID stands for, if other hosts can use it.
     pub fn ip(&self) -> Option<IpAddr> {
         routable_ip(&self.gid)

@@ -67,11 +67,8 @@ impl Completions {
                 let raw = (verbs.ibv_create_cq)(context, entries as _, 0, channel.raw, self.vector);
                 Owned::new(raw, verbs.ibv_destroy_cq)?
             };
-            io::Result::Ok(Arc::new(CompletionQueue {
-                raw,
-                entries,
-                channel: self.channel.clone(),
-            }))
+            let channel = self.channel.clone();
+            io::Result::Ok(Arc::new(CompletionQueue { raw, entries, channel }))
         };
         // Locked memory may be left for a small one only.
         let queue = create(so_far.max(FIRST)).or_else(|_| create(shared + each))?;
@@ -87,25 +84,23 @@ impl Completions {
         unsafe { BorrowedFd::borrow_raw(self.channel.raw.fd) }
     }
 
-    pub fn count(&self) -> usize {
-        self.queues.read().len()
-    }
-
-    /// Fills the front of `room` from one of [`Self::count`] queues.
-    pub fn poll<'a>(
-        &self,
-        queue: usize,
-        room: &'a mut [MaybeUninit<ibv_wc>],
-    ) -> io::Result<&'a [ibv_wc]> {
+    /// Passes some completions of each queue to `deliver`, and returns their number.
+    pub fn poll(&self, deliver: impl Fn(&ibv_wc) -> io::Result<()>) -> io::Result<usize> {
         let poll =
             self.channel.domain.port.context.ops.poll_cq.ok_or(io::ErrorKind::Unsupported)?;
-        // SAFETY: the call writes as many entries as it says, and at most as many as there is room for.
-        unsafe {
-            let found =
-                poll(self.queues.read()[queue].raw.raw, room.len() as _, room.as_mut_ptr().cast());
-            let found = usize::try_from(found).map_err(|_| io::ErrorKind::InvalidData)?;
-            Ok(std::slice::from_raw_parts(room.as_ptr().cast(), found))
+        let (mut room, mut total) = ([MaybeUninit::<ibv_wc>::uninit(); 16], 0);
+        // Delivering may add a queue, so the list is not held meanwhile.
+        for queue in (0..).map_while(|index| self.queues.read().get(index).map(|it| it.raw.raw)) {
+            // SAFETY: no queue is removed. The call writes as many entries as it says, within the room.
+            let found = unsafe {
+                let found = poll(queue, room.len() as _, room.as_mut_ptr().cast());
+                let found = usize::try_from(found).map_err(|_| io::ErrorKind::InvalidData)?;
+                std::slice::from_raw_parts(room.as_ptr().cast::<ibv_wc>(), found)
+            };
+            found.iter().try_for_each(&deliver)?;
+            total += found.len();
         }
+        Ok(total)
     }
 
     pub fn arm(&self) -> io::Result<()> {

@@ -155,7 +155,7 @@ impl QueuePair {
             || own.gid[0] != theirs.gid[0];
         let grh = ibv_global_route {
             dgid: theirs.gid,
-            sgid_index: port.gid_index(),
+            sgid_index: port.gid.gid_index as u8,
             hop_limit: 64,
             ..zeroed()
         };

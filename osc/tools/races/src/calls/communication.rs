@@ -6,7 +6,7 @@ use crate::origin::ops::Trigger;
 use crate::origin::pending::{Pending, runs_of};
 use crate::report::site::Site;
 use crate::report::{Party, Race, Subject};
-use ferry_ffi::{Call, Class, Communication, InsideMpi, Request, Result};
+use ferry_ffi::{Call, Class, Communication, InsideMpi, Result, StartRequest};
 use ferry_osc::tool::{Action, Element, has_device_buffer};
 use std::cell::Cell;
 
@@ -80,15 +80,9 @@ impl Communication for Checked {
         })
     }
 
-    fn track_request(
-        &self,
-        mpi: InsideMpi,
-        rank: i32,
-        _fetches: bool,
-        start: impl FnOnce() -> Result<Request>,
-    ) -> Result {
+    fn track_request(&self, mpi: InsideMpi, call: Call, start: StartRequest) -> Result {
         let Some(number) = LATEST.take() else { return Ok(()) };
-        let progress = self.inbox.progress.clone();
+        let (progress, rank) = (self.inbox.progress.clone(), call.target.rank);
         let finish = move |mpi: InsideMpi| {
             let advance = |it: &Checked| {
                 it.call(mpi, || it.advance(mpi, Some(rank as usize), Trigger::Request(number)))

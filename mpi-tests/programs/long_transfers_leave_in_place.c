@@ -1,10 +1,12 @@
-// Most of a long put is received straight into the window, and of a long get into its buffer, and
+// Most of a long put is sent straight from its buffer, and of a long get from the window, and
 // they are right however the stream is cut. No connection is paced by BBR.
 // ranks: 2
 // needs: tcp
 #include "check.h"
 #include <netinet/in.h>
 #include <netinet/tcp.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 enum { N = 1 << 20, MARGIN = 64 };
 static char data[N], *_Atomic place;
@@ -15,10 +17,15 @@ ssize_t recv(int fd, void *room, size_t bytes, int flags)
     static _Thread_local unsigned seed;
     size_t most = 1 + rand_r(&seed) % 50000;
     int is_cut = is_in_ferry(__builtin_return_address(0)) && most < bytes;
-    ssize_t got = recvfrom(fd, room, is_cut ? most : bytes, flags, NULL, NULL);
-    if (got > 0 && (uintptr_t)room - (uintptr_t)place < N + 2 * MARGIN)
-        bytes_in_place += got;
-    return got;
+    return recvfrom(fd, room, is_cut ? most : bytes, flags, NULL, NULL);
+}
+
+ssize_t sendmsg(int fd, const struct msghdr *message, int flags)
+{
+    for (size_t i = 0; i < message->msg_iovlen; i++)
+        if ((uintptr_t)message->msg_iov[i].iov_base - (uintptr_t)place < N + 2 * MARGIN)
+            bytes_in_place += message->msg_iov[i].iov_len;
+    return syscall(SYS_sendmsg, fd, message, flags);
 }
 
 /* Rank 0 moves `bytes` to the odd offset `at` of the receiver's window. */
@@ -39,7 +46,7 @@ static void move(struct window *w, int is_put, int bytes, int at)
     MPI_Win_fence(MPI_MODE_NOSUCCEED, w->win);
     for (int i = 0; is_receiver && i < N + 2 * MARGIN; i++)
         same("byte", i, place[i], i >= at && i < at + bytes ? data[i - at] : 0);
-    CHECK(!is_receiver || bytes < N / 2 || bytes_in_place > bytes / 2, "%ld of %d bytes in place", bytes_in_place, bytes);
+    CHECK(is_receiver || bytes < N / 2 || bytes_in_place > bytes / 2, "%ld of %d bytes in place", bytes_in_place, bytes);
 }
 
 static void run(int flavor)

@@ -6,15 +6,15 @@ mod support;
 use fastrand::Rng;
 use ferry_transport::api::{Handler, ProcessId, Sender};
 use ferry_transport::stream::{
-    End, Endpoint, EventSource, Interest, Lane, MAX_MESSAGE, Manager, Message, Owner, QUEUE_BYTES,
-    WINDOW_BYTES,
+    End, Endpoint, EventSource, EventTable, Fallback, Interest, Lane, MAX_MESSAGE, Manager,
+    Message, Owner, QUEUE_BYTES, WINDOW_BYTES,
 };
 use parking_lot::Mutex;
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind, IoSlice, Read};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
-use support::{PING, Recorder, Shape, seeds};
+use support::{PAYLOAD, PING, Recorder, Shape, seeds};
 
 const CALLER: usize = 0;
 const CALLEE: usize = 1;
@@ -33,6 +33,13 @@ struct Link {
     dud_lanes: usize,
     steps: usize,
     failing_step: usize,
+    /// What the managers say at a tick.
+    check: Result<bool, End>,
+    probes: usize,
+    /// If not, reads and writes may be short.
+    takes_all: bool,
+    /// Writes fail on the static payload, once so many bytes are on their way to the callee.
+    faults_from: usize,
 }
 
 impl Link {
@@ -42,7 +49,7 @@ impl Link {
     }
 
     fn some_of(&mut self, most: usize) -> usize {
-        if most > 0 && self.rng.bool() { self.rng.usize(1..=most) } else { most }
+        if most > 0 && !self.takes_all && self.rng.bool() { self.rng.usize(1..=most) } else { most }
     }
 
     fn has_event(&self, side: usize) -> bool {
@@ -67,6 +74,11 @@ impl Lane for Port {
             return Err(ErrorKind::BrokenPipe.into());
         }
         link.step()?;
+        let is_payload =
+            |part: &IoSlice| !part.is_empty() && PAYLOAD.as_ptr_range().contains(&part.as_ptr());
+        if link.pipes[CALLEE].len() >= link.faults_from && parts.iter().any(is_payload) {
+            return Err(io::Error::from_raw_os_error(libc::EFAULT));
+        }
         let bytes: usize = parts.iter().map(|part| part.len()).sum();
         let taken = link.some_of(bytes.min(link.capacity - link.pipes[1 - self.side].len()));
         link.pipes[1 - self.side].extend(parts.iter().flat_map(|part| part.iter()).take(taken));
@@ -86,6 +98,11 @@ impl Lane for Port {
     fn watch(&mut self, interest: Interest) -> io::Result<()> {
         self.link.lock().interests[self.side] = Some(interest).filter(|_| !self.is_dud);
         Ok(())
+    }
+
+    fn probe(&mut self) -> bool {
+        self.link.lock().probes += 1;
+        true
     }
 
     fn discard(self: Box<Self>) {
@@ -111,7 +128,7 @@ impl Manager for Port {
     }
 
     fn check(&mut self, _: Instant) -> Result<bool, End> {
-        Ok(false)
+        self.link.lock().check.clone()
     }
 }
 
@@ -137,6 +154,10 @@ impl World {
             dud_lanes: rng.usize(..3),
             steps: 0,
             failing_step,
+            check: Ok(false),
+            probes: 0,
+            takes_all: false,
+            faults_from: usize::MAX,
         }));
         let port = |side| Box::new(Port { link: link.clone(), side, is_dud: false });
         let [calling, serving] = owners;
@@ -248,8 +269,159 @@ fn a_callee_that_does_not_read_uses_up_the_credit_and_then_the_queue() {
     let on_the_way = world.link.lock().pipes[CALLEE].len();
     assert!((WINDOW_BYTES * 9 / 10..=WINDOW_BYTES).contains(&on_the_way));
     assert!(calls as usize * shape.header <= WINDOW_BYTES + QUEUE_BYTES + shape.header);
+    // Each reply makes room for one more call, and no more.
+    (0..3).for_each(|_| _ = world.turn(CALLEE));
+    while world.turn(CALLER) {}
+    let most = calls + calling.answers() as u64 + 1;
+    while calling.call(&world.endpoints[CALLER], calls, shape) {
+        calls += 1;
+    }
+    assert!(calling.answers() > 0 && calls <= most);
     world.settle();
     assert!(serving.served_from(0).into_iter().eq(0..calls));
+}
+
+/// Connected, with a link that takes everything.
+fn quiet_world(owners: [Arc<dyn Owner>; 2]) -> World {
+    let world = World::new(&mut Rng::with_seed(1), usize::MAX, usize::MAX, owners);
+    while !world.endpoints[CALLER].try_connect() || world.link.lock().interests[CALLER].is_none() {
+        world.endpoints[CALLER].on_event();
+    }
+    world
+}
+
+#[test]
+fn credit_and_room_come_back_in_full() {
+    let ([calling, _], owners) = recorders();
+    let (world, shape) = (quiet_world(owners), Shape { header: 10_000, ..PING });
+    let fill = |_| {
+        let is_taken = |_: &u64| {
+            while world.turn(CALLER) {}
+            calling.call(&world.endpoints[CALLER], 0, shape)
+        };
+        ((0..).take_while(is_taken).count(), world.settle()).0
+    };
+    let counts = [0; 3].map(fill);
+    assert_eq!(counts, [counts[0]; 3]);
+}
+
+#[test]
+fn timers_run_only_while_something_waits_for_one() {
+    let ([calling, _], owners) = recorders();
+    let world = quiet_world(owners);
+    let tick = || world.endpoints.each_ref().map(|it| it.on_tick(Instant::now()));
+    assert_eq!(tick(), [false; 2]);
+    for (header, reply) in [(100_000, 0), (0, 100_000), (100_000, 100_000)] {
+        calling.call(&world.endpoints[CALLER], 1, Shape { header, payload: 0, reply: Some(reply) });
+        // An unanswered call has the lane look for its peer, and a long one leaves buffers to free.
+        assert_eq!((tick(), std::mem::take(&mut world.link.lock().probes)), ([true, false], 1));
+        world.settle();
+        assert_eq!([tick(), tick(), tick()], [[reply > 0, true], [reply > 0, true], [false; 2]]);
+    }
+    let reservation = world.endpoints[CALLER].reserve(100_000).unwrap();
+    assert_eq!([tick(), (drop(reservation), tick()).1], [[true, false], [false; 2]]);
+    world.endpoints[CALLER].probe();
+    assert_eq!(world.link.lock().probes, 1);
+    world.link.lock().check = Ok(true);
+    assert_eq!(tick(), [true; 2]);
+}
+
+#[test]
+fn a_close_is_forced_after_its_grace_and_never_connects() {
+    let grace = Duration::from_secs(100);
+    let ([calling, _], owners) = recorders();
+    let world = quiet_world(owners);
+    let caller = &world.endpoints[CALLER];
+    calling.call(caller, 0, PING);
+    caller.close(grace);
+    assert!(caller.on_tick(Instant::now()) && caller.end().is_none());
+    caller.on_tick(Instant::now() + grace);
+    assert_eq!(caller.end(), Some(End::Aborted));
+
+    let world = World::new(&mut Rng::with_seed(1), 100, usize::MAX, recorders().1);
+    world.endpoints[CALLER].close(grace);
+    assert_eq!((world.endpoints[CALLER].end(), world.link.lock().steps), (Some(End::Closed), 0));
+}
+
+#[test]
+fn a_source_hears_its_events_until_the_table_is_cleared() {
+    let (table, heard) = (Arc::<EventTable>::default(), Arc::<Mutex<usize>>::default());
+    let (token, count) = (table.reserve(), heard.clone());
+    table.register(token.number(), Arc::new(move || *count.lock() += 1));
+    table.deliver(token.number());
+    assert!(!table.tick(Instant::now()));
+    table.clear();
+    table.deliver(token.number());
+    assert_eq!((*heard.lock(), Arc::strong_count(&heard)), (1, 1));
+}
+
+#[test]
+fn a_manager_that_has_given_a_lane_is_not_replaced_when_it_fails() {
+    let link = quiet_world(recorders().1).link;
+    let port = || Box::new(Port { link: link.clone(), side: CALLEE, is_dud: false }) as _;
+    let mut fallback = Fallback::new(vec![port(), port()], |_| unreachable!(), drop);
+    assert!(fallback.connect().unwrap().is_some());
+    link.lock().check = Err(End::Aborted);
+    assert_eq!(fallback.check(Instant::now()), Err(End::Aborted));
+}
+
+/// Keeps the requests that it is given.
+#[derive(Default)]
+struct Requests(Mutex<Vec<Vec<u8>>>);
+
+impl Handler for Requests {
+    fn serve(&self, _: Sender, request: &[u8], _: &mut [u8]) {
+        self.0.lock().push(request.into());
+    }
+
+    fn on_reply(&self, _: ProcessId, _: &[u8]) {}
+}
+
+impl Owner for Requests {
+    fn handler(&self) -> &dyn Handler {
+        self
+    }
+
+    fn on_end(&self, _: &Endpoint, _: &End) {}
+}
+
+#[test]
+fn an_unreadable_payload_is_left_out_or_filled_up_and_the_next_call_goes() {
+    for (faults_from, length) in [(0, 16), (50, 16 + PAYLOAD.len())] {
+        let (calling, requests) = (Arc::<Recorder>::default(), Arc::<Requests>::default());
+        let world = quiet_world([calling.clone(), requests.clone()]);
+        let caller = &world.endpoints[CALLER];
+        // More than the queue holds, which it must not go on counting.
+        for number in 0..8 {
+            world.link.lock().capacity = 50;
+            world.link.lock().faults_from = faults_from;
+            assert!(calling.call(
+                caller,
+                number,
+                Shape { header: 0, payload: PAYLOAD.len(), reply: None }
+            ));
+            while world.turn(CALLER) {}
+            world.link.lock().capacity = usize::MAX;
+            world.settle();
+            let request = requests.0.lock().pop().unwrap();
+            assert!(request.len() == length && request.iter().skip(50).all(|&byte| byte == 0));
+            assert_eq!(calling.0.lock().completed.pop(), Some((number, Err(End::BadAddress))));
+        }
+    }
+}
+
+#[test]
+fn one_event_reads_only_so_much_and_a_long_reply_is_sent_in_place() {
+    let ([calling, serving], owners) = recorders();
+    let world = quiet_world(owners);
+    let shape = Shape { header: 1000, payload: 0, reply: None };
+    assert!((0..500).all(|number| calling.call(&world.endpoints[CALLER], number, shape)));
+    while world.turn(CALLER) {}
+    world.link.lock().takes_all = true;
+    assert!(world.turn(CALLEE) && (32..100).contains(&serving.served_from(0).len()));
+    calling.call(&world.endpoints[CALLER], 0, Shape { reply: Some(100_000), ..PING });
+    world.settle();
+    assert_eq!((calling.answers(), serving.0.lock().replies_in_place), (1, 1));
 }
 
 /// Counts the messages that it is given, which must be within the limits.

@@ -27,3 +27,7 @@ pub use origin::{
 };
 pub use target::TargetWindow;
 pub use wire::WindowId;
+
+#[cfg(test)]
+#[path = "../../tests/unit/message/mod.rs"]
+mod tests;

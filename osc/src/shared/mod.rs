@@ -113,3 +113,7 @@ impl std::ops::Deref for Control {
         unsafe { &*(self.address as *const ControlBlock) }
     }
 }
+
+#[cfg(test)]
+#[path = "../../tests/unit/words.rs"]
+mod tests;

@@ -21,10 +21,6 @@ pub struct Callee {
 }
 
 impl Callee {
-    pub fn stop_reading(&mut self) {
-        self.is_closing = true;
-    }
-
     pub fn advance(&mut self, lane: &mut dyn Lane, peer: Remote) -> Result<(), End> {
         let mut reads = READS_IN_TURN;
         // Nothing more is read while replies are stuck, which is what bounds this side's memory.

@@ -171,16 +171,15 @@ impl Endpoint {
     }
 
     /// Takes no more messages, and ends once the queued ones are sent and answered, or by force
-    /// after `grace`.
+    /// after `grace`. A callee ends at once.
     pub fn close(&self, grace: Duration) {
         self.step(|live| {
             live.deadline.get_or_insert_with(|| Instant::now() + grace);
             match &mut live.role {
-                Role::Caller(caller) if live.lane.is_none() && caller.is_idle() => {
-                    return Err(End::Closed);
+                Role::Caller(caller) if live.lane.is_some() || !caller.is_idle() => {
+                    caller.say_goodbye()
                 }
-                Role::Caller(caller) => caller.say_goodbye(),
-                Role::Callee(callee) => callee.stop_reading(),
+                _ => return Err(End::Closed),
             }
             live.advance(self)
         });

@@ -21,6 +21,7 @@ pub struct Log {
     pub served: HashMap<ProcessId, Vec<u64>>,
     pub answered: Vec<u64>,
     pub completed: Vec<(u64, Result<(), End>)>,
+    pub replies_in_place: usize,
     pub ends: Vec<End>,
     pub tcp_fallbacks: Vec<String>,
 }
@@ -110,6 +111,7 @@ impl Handler for Recorder {
         let mut reply = vec![0; length];
         self.serve(Sender { id: from, memory: None }, request, &mut reply);
         send(&reply[..100], &reply[100..]);
+        self.0.lock().replies_in_place += 1;
         Some(())
     }
 

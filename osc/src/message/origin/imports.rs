@@ -117,7 +117,8 @@ impl Imports {
         self.last = (imported, version);
         if mapping.is_some() {
             self.since_sweep += 1 + (end - start) / SWEEP_UNIT;
-            if may_sweep && self.since_sweep > self.by_start.len() {
+            // The table has doubled, so the sweeps cost each import the same.
+            if may_sweep && 2 * self.since_sweep > self.by_start.len() {
                 self.sweep();
             }
             self.by_start.insert(start, (imported, mapping));

@@ -35,6 +35,10 @@ pub struct Traffic {
     /// Each import that is mapped holds a reference.
     pub mappings: Arc<()>,
     pub imports: usize,
+    pub wakes: usize,
+    pub is_connecting: bool,
+    /// `None` leaves it to chance.
+    pub is_absent: Option<bool>,
 }
 
 pub struct FakeLink {
@@ -170,6 +174,14 @@ impl Link for FakeLink {
         Ok(())
     }
 
+    fn wake(&self) {
+        self.traffic.lock().wakes += 1;
+    }
+
+    fn try_connect(&self) -> bool {
+        !self.traffic.lock().is_connecting
+    }
+
     fn probe_for_loss(&self) -> bool {
         self.failure().is_some()
     }
@@ -204,7 +216,7 @@ impl Link for FakeLink {
 impl SingleCopy for FakeLink {
     /// The target may take its half of a split copy meanwhile.
     unsafe fn copy(&self, way: Direction, remote: usize, local: Range<usize>) -> io::Result<()> {
-        let (direction, bytes, local) = (way, local.len(), local.start);
+        let (bytes, local) = (local.len(), local.start);
 
         if bytes > 4096 && self.one_in(2) {
             self.deliver_request();
@@ -213,8 +225,7 @@ impl SingleCopy for FakeLink {
             return Err(io::ErrorKind::PermissionDenied.into());
         }
         self.traffic.lock().single_copies += 1;
-        let (to, from) =
-            if direction == Direction::Put { (remote, local) } else { (local, remote) };
+        let (to, from) = if way == Direction::Put { (remote, local) } else { (local, remote) };
         // SAFETY: both are in this process, and the caller's to use.
         unsafe { (to as *mut u8).copy_from(from as _, bytes) };
         Ok(())
@@ -225,6 +236,6 @@ impl SingleCopy for FakeLink {
     }
 
     fn is_absent(&self) -> bool {
-        self.one_in(2)
+        self.traffic.lock().is_absent.unwrap_or_else(|| self.one_in(2))
     }
 }

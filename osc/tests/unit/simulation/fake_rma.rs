@@ -35,6 +35,10 @@ impl FakeDomain {
         Self(capabilities, Arc::new(Keys { live: BTreeMap::new(), last: 0, rng }.into()))
     }
 
+    pub fn with_order(&self, order: Order) -> Self {
+        Self(Capabilities { order, ..self.0 }, self.1.clone())
+    }
+
     pub fn live_keys(&self) -> usize {
         self.1.lock().live.len()
     }

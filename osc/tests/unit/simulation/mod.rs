@@ -3,14 +3,14 @@
 
 pub mod fake_link;
 pub mod fake_provider;
-mod fake_rma;
+pub mod fake_rma;
 mod model;
 mod tests;
 
 use crate::epoch::Epochs;
-use crate::memory::Op;
-use crate::memory::layout::Place;
-use crate::message::{Bounds, Dispatcher, TargetWindow};
+use crate::memory::layout::{Place, Run};
+use crate::memory::{Action, Op};
+use crate::message::{Bounds, Dispatcher, Origin, TargetWindow};
 use crate::path::{CheckedOp, NicUse, Part, Path, Peers, Placement};
 use crate::runtime::{Member, PeerTable};
 use crate::shared::{Control, Regions};
@@ -19,7 +19,7 @@ use fake_link::FakeLink;
 use fake_provider::{Fabric, FakeProvider, Kind};
 use fake_rma::FakeDomain;
 use fastrand::Rng;
-use ferry_ffi::{Flavor, InsideMpi, Result};
+use ferry_ffi::{Flavor, FlushScope, InsideMpi, Result};
 use ferry_transport::api::{
     Capabilities, Key, Link, Mapping, MessageSizes, Order, Provider, Providers, Transports,
 };
@@ -32,7 +32,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 const RANKS: usize = 3;
 /// Of each rank's window.
-const WORDS: usize = 16 << 10;
+pub const WORDS: usize = 16 << 10;
 /// No test's wait takes this many steps.
 const HANG: usize = 1_000_000;
 
@@ -63,13 +63,13 @@ pub fn yields_when_idle() -> bool {
     true
 }
 
-fn mpi() -> InsideMpi<'static> {
+pub fn mpi() -> InsideMpi<'static> {
     // SAFETY: there is no MPI, and nothing here calls it.
     unsafe { InsideMpi::assume() }
 }
 
 #[derive(Clone, Copy, Debug)]
-struct Setup {
+pub struct Setup {
     seed: u64,
     /// To every other rank.
     path: Path,
@@ -85,23 +85,23 @@ impl Setup {
     }
 }
 
-struct Rank {
-    peers: Peers,
+pub struct Rank {
+    pub peers: Peers,
     epochs: Epochs,
-    domain: FakeDomain,
+    pub domain: FakeDomain,
     /// The one that reaches the other ranks.
     provider: Arc<FakeProvider>,
     /// The address of its memory, and the window offset of that.
-    base: usize,
-    first: usize,
+    pub base: usize,
+    pub first: usize,
 }
 
 type Task = Box<dyn FnOnce(&World)>;
 
-struct World {
+pub struct World {
     setup: Setup,
     rng: RefCell<Rng>,
-    ranks: Vec<Rank>,
+    pub ranks: Vec<Rank>,
     steps: Cell<usize>,
     /// What another rank does at a later step, in the middle of whatever waits then.
     task: RefCell<Option<(usize, Task)>>,
@@ -109,6 +109,36 @@ struct World {
 }
 
 impl World {
+    /// For a test of one thing.
+    pub fn on(path: Path, is_dynamic: bool) -> Rc<Self> {
+        Self::new(Setup { seed: 1, path, order: Order::Messages, uses_nic: false, is_dynamic })
+    }
+
+    /// Puts ones from rank 0 into the runs of rank 1.
+    pub fn put(&self, target: &[Run]) -> Result<Path> {
+        static ONES: [u64; WORDS] = [1; WORDS];
+        let buffer = Run::contiguous(ONES.as_ptr() as usize, target.iter().map(Run::bytes).sum());
+        // SAFETY: the operand is static, and the tests keep to the rank's memory.
+        unsafe { self.issue(0, 1, &Op::of_runs(Action::Put, target, &[[buffer]; 2])) }
+    }
+
+    pub fn put_word(&self, index: usize) -> Result<Path> {
+        self.put(&[Run::contiguous(self.ranks[1].first + 8 * index, 8)])
+    }
+
+    /// That of rank 0 for rank 1.
+    pub fn origin(&self) -> &Arc<Origin> {
+        self.ranks[0].peers.origin(1)
+    }
+
+    pub fn flush(&self) -> Result {
+        self.origin().flush(mpi(), FlushScope::Target)
+    }
+
+    pub fn calls(&self) -> usize {
+        self.link(0, 1).traffic.lock().calls
+    }
+
     fn new(setup: Setup) -> Rc<Self> {
         let mut rng = Rng::with_seed(setup.seed);
         let capabilities = Capabilities {
@@ -228,7 +258,7 @@ impl World {
     }
 
     /// That from a rank to itself is its loopback.
-    fn link(&self, from: usize, to: usize) -> Arc<FakeLink> {
+    pub fn link(&self, from: usize, to: usize) -> Arc<FakeLink> {
         self.ranks[from].provider.links.lock()[&self.ranks[to].provider.id].clone()
     }
 
@@ -237,7 +267,7 @@ impl World {
     }
 
     /// Moves one message or remote access along, and perhaps gives one rank a turn of progress.
-    fn step(&self) {
+    pub fn step(&self) {
         self.steps.set(self.steps.get() + 1);
         assert!(self.steps.get() < HANG, "{:?} hangs", self.setup);
         let ranks = self.ranks.iter().cycle().skip(self.below(RANKS));
@@ -252,22 +282,22 @@ impl World {
         }
     }
 
-    fn after_steps(&self, steps: usize, task: impl FnOnce(&Self) + 'static) {
+    pub fn after_steps(&self, steps: usize, task: impl FnOnce(&Self) + 'static) {
         self.task.replace(Some((self.steps.get() + steps, Box::new(task))));
     }
 
     /// # Safety
     /// As for [`CheckedOp::new`].
-    unsafe fn issue(&self, from: usize, to: usize, op: &Op<impl Place>) -> Result<Path> {
+    pub unsafe fn issue(&self, from: usize, to: usize, op: &Op<impl Place>) -> Result<Path> {
         // SAFETY: the test keeps the buffers.
         unsafe { CheckedOp::new(mpi(), &self.ranks[from].peers, to, op) }.issue()
     }
 
-    fn locks(&self, rank: usize) -> WindowLocks<'_> {
+    pub fn locks(&self, rank: usize) -> WindowLocks<'_> {
         WindowLocks::new(mpi(), &self.ranks[rank].peers, &self.ranks[rank].epochs)
     }
 
-    fn words(&self, rank: usize) -> &[u64] {
+    pub fn words(&self, rank: usize) -> &[u64] {
         // SAFETY: the memory lives as long as the world, and no caller keeps this across a step.
         unsafe { std::slice::from_raw_parts(self.ranks[rank].base as _, WORDS) }
     }

@@ -5,3 +5,7 @@ mod chunk;
 
 pub use cache::{KnownMemory, find, release_all};
 pub use chunk::{CHUNK, Chunker};
+
+#[cfg(test)]
+#[path = "../../../tests/unit/registration.rs"]
+mod tests;

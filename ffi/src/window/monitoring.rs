@@ -61,7 +61,7 @@ impl Monitor {
 
     /// Counts an operation that has succeeded, as Open MPI's own components have theirs counted.
     #[cold]
-    pub fn record(&self, call: Call) {
+    pub fn record(&self, call: &Call) {
         let Some(&peer @ 0..) = self.world_ranks.get(call.target.rank as usize) else { return };
         // `MPI_NO_OP` allows any origin.
         let bytes = |buffer: Buffer| match usize::try_from(buffer.count) {

@@ -19,6 +19,7 @@ use crate::gpu;
 use crate::memory::Op;
 use crate::memory::layout::{Place, Run, RunEncoder, Runs};
 use crate::message::{Command, Imports, LONGEST_DENSE, Origin, RUNS_IN_PIECE, out_of_range};
+use crate::tool::Action;
 use ferry_ffi::{FlushScope, InsideMpi, MpiMutexGuard, Result};
 use ferry_transport::api::LEAST_SINGLE_COPY;
 use std::iter::once;
@@ -40,7 +41,7 @@ enum Choice<'a> {
     Mapped(usize, Option<MpiMutexGuard<'a, Imports>>),
     Own,
     Copy,
-    Rma(rma::Ranges),
+    Rma,
     Messages,
 }
 
@@ -66,29 +67,30 @@ impl<'a, P: Place> CheckedOp<'a, P> {
     /// Returns the path that the operation has taken.
     #[inline(always)]
     pub fn issue(self) -> Result<Path> {
+        // Read before any call can see the operation, it stays a constant of the entry point.
+        let action = self.op.action;
         if gpu::is_loaded() && gpu::has_device_buffer(self.op) {
             self.issue_staged()
         } else {
-            self.issue_from_host()
+            self.issue_from_host(action)
         }
     }
 
     #[inline(always)]
-    fn issue_from_host(self) -> Result<Path> {
-        let Op { action, bytes, .. } = *self.op;
+    fn issue_from_host(self, action: Action) -> Result<Path> {
         match action.is_atomic()
             && self.peers.nic.atomics
-            && action.element_bytes(bytes) == size_of::<u64>()
+            && action.element_bytes(self.op.bytes) == size_of::<u64>()
         {
             true => self.issue_by_words(),
-            false => self.issue_whole(),
+            false => self.issue_whole(action),
         }
     }
 
     /// The one place where a path is chosen: the best import of the operation's bytes that suits it. No
-    /// path may overtake a message.
+    /// path may overtake a message. For remote memory access it fills `ranges`.
     #[inline(always)]
-    fn choose(self) -> Result<Choice<'a>> {
+    fn choose(self, ranges: &mut rma::Ranges) -> Result<Choice<'a>> {
         let (Self { mpi, op, .. }, peer) = (self, self.peer());
         match peer.path {
             Path::Mapped => return Ok(Choice::Mapped(peer.base, None)),
@@ -104,28 +106,26 @@ impl<'a, P: Place> CheckedOp<'a, P> {
         }
         Ok(match peer.path {
             Path::Copy if op.bytes >= LEAST_SINGLE_COPY && self.suits_copy()? => Choice::Copy,
-            Path::Rma if self.suits_rma()? => {
-                self.find_keys(&op.span)?.map_or(Choice::Messages, Choice::Rma)
-            }
+            Path::Rma if self.suits_rma()? && self.find_keys(&op.span, ranges)? => Choice::Rma,
             _ => Choice::Messages,
         })
     }
 
     #[inline(always)]
-    fn issue_whole(self) -> Result<Path> {
-        let Self { mpi, op, .. } = self;
-        match self.choose()? {
+    fn issue_whole(self, action: Action) -> Result<Path> {
+        let (Self { mpi, op, .. }, mut ranges) = (self, rma::Ranges::new());
+        match self.choose(&mut ranges)? {
             Choice::Mapped(base, _imports) => return self.apply(base).map(|()| Path::Mapped),
             Choice::Own => return self.apply_to_own().map(|()| Path::Own),
             // The kernel may refuse this memory.
             Choice::Copy if self.copy()? => return Ok(Path::Copy),
-            Choice::Rma(ranges) => return Ok(self.issue_by_rma(&ranges)),
+            Choice::Rma => return Ok(self.issue_by_rma(&ranges)),
             Choice::Copy | Choice::Messages => {}
         }
         // SAFETY: the buffers stay valid until the operation is complete here.
         unsafe {
             match op.as_dense().filter(|op| op.bytes <= LONGEST_DENSE) {
-                Some(op) => self.origin().writer(mpi).add_dense(&op)?,
+                Some(op) => self.origin().writer(mpi).add_dense(&Op { action, ..op })?,
                 None => self.origin().add_in_pieces(mpi, op, || self.check_attached())?,
             }
         }
@@ -197,15 +197,19 @@ pub fn order_memory(scope: FlushScope) {
 impl Peer {
     #[inline(always)]
     pub fn flush(&self, mpi: InsideMpi, scope: FlushScope) -> Result {
+        // The fence passes while the request is on its way.
+        let sent = self.origin.get().map(|origin| (origin, origin.send(mpi, scope)));
         order_memory(scope);
         self.budget.spend(mpi);
-        self.origin.get().map_or(Ok(()), |origin| origin.flush(mpi, scope))
+        sent.map_or(Ok(()), |(origin, ticket)| origin.finish(mpi, ticket))
     }
 
     /// Completes the messages of an epoch that ends. Lost ones are reported this last time.
     #[inline(always)]
     pub fn finish_epoch(&self, mpi: InsideMpi) -> Result {
         let Some(origin) = self.origin.get() else { return Ok(()) };
-        origin.flush(mpi, FlushScope::Target).inspect_err(|_| origin.discard_if_lost(mpi))
+        origin
+            .finish(mpi, origin.send(mpi, FlushScope::Target))
+            .inspect_err(|_| origin.discard_if_lost(mpi))
     }
 }

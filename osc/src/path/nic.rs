@@ -4,8 +4,8 @@
 //! altogether: the ranks on its own host, its owner too, go through the NIC like any other. MPI has
 //! concurrent accumulates on one place use one type, so all origins agree on which words those are.
 
-use super::Path;
-use super::{CheckedOp, Origin, Peers};
+use super::rma::Ranges;
+use super::{CheckedOp, Origin, Path, Peers};
 use crate::memory::Op;
 use crate::memory::layout::{Cursor, Place, Runs};
 use ferry_ffi::{InsideMpi, ReduceOp, Result, error};
@@ -104,11 +104,12 @@ impl<'a, P: Place> CheckedOp<'a, P> {
     fn nic_word(self, offset: usize) -> Result<Option<NicWord<'a>>> {
         let (Self { mpi, peers, rank, .. }, messages) = (self, self.peer().origin.get());
         messages.filter(|it| it.has_messages_in_flight()).map_or(Ok(()), |it| it.drain(mpi))?;
-        let (origin, ranges) = (peers.nic_origin(rank), self.find_keys(&(offset..offset + WORD))?);
+        let (origin, mut ranges) = (peers.nic_origin(rank), Ranges::new());
+        self.find_keys(&(offset..offset + WORD), &mut ranges)?;
         let rma = &**origin.rma.get().ok_or_else(|| no_rma("atomics", rank))?;
-        let address = ranges
-            .filter(|it| (offset + it[0].skew) % WORD == 0)
-            .and_then(|it| it[0].locate(offset));
+        let range =
+            ranges.first().filter(|it| (offset + it.skew) % WORD == 0 && offset + WORD <= it.end);
+        let address = range.and_then(|it| it.locate(offset));
         Ok(address.map(|address| NicWord { mpi, origin, rma, address, offset, is_lock: false }))
     }
 
@@ -127,7 +128,7 @@ impl<'a, P: Place> CheckedOp<'a, P> {
                 &Op { compare: op.compare, ..Op::dense(op.action, offset, WORD, operand, result) };
             let one = CheckedOp { mpi, peers, rank, op };
             match self.nic_word(offset)? {
-                None => path = one.issue_whole()?,
+                None => path = one.issue_whole(op.action)?,
                 Some(word) if self.peer().control.is_none() => word.apply(one)?,
                 // No flush looks for outstanding operations on a loopback.
                 Some(word) => word.apply(one).and_then(|()| word.origin.drain(mpi))?,

@@ -25,21 +25,20 @@ const WORTH_A_KEY: usize = 64 << 10;
 pub type Ranges = SmallVec<[Imported; 1]>;
 
 impl<P: Place> CheckedOp<'_, P> {
-    /// The imports of the offsets `span`, if all have a key and they are not too many.
+    /// Adds the imports of the offsets `span`. Returns whether all have a key, and they are not too many.
     #[inline(never)]
-    pub(super) fn find_keys(self, span: &Range<usize>) -> Result<Option<Ranges>> {
-        let (origin, mut ranges, mut offset) =
-            (self.peers.nic_origin(self.rank), Ranges::new(), span.start);
+    pub(super) fn find_keys(self, span: &Range<usize>, ranges: &mut Ranges) -> Result<bool> {
+        let (origin, mut offset) = (self.peers.nic_origin(self.rank), span.start);
         while offset < span.end {
             let is_worth_it = ranges.len() < FEW_KEYS.max((offset - span.start) / WORTH_A_KEY + 1);
             let range = is_worth_it.then(|| origin.find_granted(self.mpi, offset)).transpose()?;
             let Some(range) = range.filter(|it| it.locate(offset).is_some()) else {
-                return Ok(None);
+                return Ok(false);
             };
             ranges.push(range);
             offset = range.end;
         }
-        Ok(Some(ranges))
+        Ok(true)
     }
 
     /// If remote memory access is quicker than messages, waits until it would overtake none.

@@ -36,7 +36,7 @@ impl<P: Place> CheckedOp<'_, P> {
             (piece.record, piece.compare) = (record, compare.as_ptr() as usize);
             // SAFETY: the operand is readable, on the host or on a GPU.
             unsafe { gpu::transfer(Get, front(&mut operands, length), &mut operand) }?;
-            let issued = CheckedOp { mpi, peers, rank, op: &piece }.issue_from_host();
+            let issued = CheckedOp { mpi, peers, rank, op: &piece }.issue_from_host(action);
             // Nothing may use the rooms after this, also if a failure has left a part of it under way.
             let origin = self.peer().origin.get();
             let completed =

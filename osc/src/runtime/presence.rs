@@ -3,12 +3,14 @@
 //! Open MPI lets each rank choose its component alone, and ranks that choose differently wait for each
 //! other for ever. So this must be known before the first message of a window.
 
+use crate::primitives::AtomicI32;
 use crate::settings;
 use ferry_ffi::{Comm, ProcessName, Result, delegate, modex, say_once};
 use ferry_transport::memory::ipc_namespace;
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use std::ffi::{CStr, CString};
+use std::sync::atomic::Ordering::Relaxed;
 
 /// Every later version must publish it too, and begin with the same two numbers.
 const KEY: &CStr = c"osc.ferry";
@@ -22,8 +24,12 @@ struct Presence {
 /// What has been looked up since MPI started. `None` if the launcher takes no values.
 static KNOWN: Mutex<Option<FxHashMap<ProcessName, Option<Presence>>>> = Mutex::new(None);
 
+/// Relaxed: stored while MPI starts, which precedes every window.
+static OWN_PRIORITY: AtomicI32 = AtomicI32::new(-1);
+
 pub fn publish() {
     let own = Presence { priority: settings::priority(), ipc_namespace: ipc_namespace() };
+    OWN_PRIORITY.store(own.priority, Relaxed);
     let text = CString::new(format!("{} {}", own.priority, own.ipc_namespace));
     let is_published = text.is_ok_and(|text| modex::publish(KEY, &text));
     *KNOWN.lock() = is_published.then(|| FxHashMap::from_iter([(modex::own_name(), Some(own))]));
@@ -38,7 +44,7 @@ fn look_up(process: ProcessName) -> Option<Presence> {
 
 /// The lowest of the ranks' priorities, which is negative if one of them has no ferry.
 pub fn common_priority(comm: &Comm) -> Result<i32> {
-    let (own, names) = (settings::priority(), comm.names()?);
+    let (own, names) = (OWN_PRIORITY.load(Relaxed), comm.names()?);
     let mut known = KNOWN.lock();
     let Some(known) = known.as_mut().filter(|_| own >= 0) else { return Ok(own) };
     let mut lowest = own;

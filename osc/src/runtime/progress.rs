@@ -57,8 +57,8 @@ impl Poller for ProgressAgent {
     #[inline(always)]
     fn is_idle(mpi: InsideMpi) -> bool {
         Self::running(mpi).is_none_or(|agent| {
-            agent.dispatcher.backlog.is_empty()
-                && agent.providers.all().all(|it| it.try_idle_poll())
+            let Providers { local, remote, .. } = &*agent.providers;
+            agent.dispatcher.backlog.is_empty() && remote.get().is_none() && local.try_idle_poll()
         })
     }
 

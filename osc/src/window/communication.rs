@@ -34,12 +34,16 @@ impl Communication for Window {
     #[inline(always)]
     unsafe fn operate(&self, mpi: InsideMpi, call: Call) -> Result {
         let rank = call.target.rank as usize;
-        let dense = self.peers.get(rank).and_then(|peer| self.check_dense(peer, call));
+        let dense = match self.peers.get(rank) {
+            Some(peer) => self.check_dense(peer, call),
+            None => None,
+        };
         // SAFETY: the target is in range, and the user keeps the buffers valid.
         unsafe {
             match dense.filter(|op| !op.action.is_atomic() || op.bytes <= ATOMIC_PIECE) {
                 Some(op) => self.issue(mpi, rank, &op),
-                None => self.operate_on_layouts(mpi, call),
+                // The copy is made only here, so that the other arm keeps the call in registers.
+                None => self.operate_on_layouts(mpi, &{ call }),
             }
         }
     }
@@ -105,7 +109,7 @@ impl Window {
     /// # Safety
     /// As for [`Communication::operate`].
     #[inline(never)]
-    unsafe fn operate_on_layouts(&self, mpi: InsideMpi, call: Call) -> Result {
+    unsafe fn operate_on_layouts(&self, mpi: InsideMpi, &call: &Call) -> Result {
         let Some((rank, mut op)) = self.check(call)? else { return Ok(()) };
 
         // Programs do pass one variable as both the operand and the result of a fetch-and-op.

@@ -71,7 +71,10 @@ impl Providers {
 
     #[inline(always)]
     pub fn poll(&self) -> usize {
-        if self.are_polled.load(Relaxed) { self.all().map(|it| it.poll()).sum() } else { 0 }
+        if !self.are_polled.load(Relaxed) {
+            return 0;
+        }
+        self.local.poll() + self.remote.get().map_or(0, |remote| remote.poll())
     }
 }
 

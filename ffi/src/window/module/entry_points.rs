@@ -91,7 +91,9 @@ impl<W: Window> Module<W> {
     unsafe fn operate(&self, mpi: InsideMpi, call: Call) -> Result {
         // SAFETY: the user keeps the buffers valid.
         unsafe { self.window.operate(mpi, call) }?;
-        self.monitor.as_ref().inspect(|monitor| monitor.record(call));
+        if let Some(monitor) = &self.monitor {
+            monitor.record(&{ call });
+        }
         Ok(())
     }
 

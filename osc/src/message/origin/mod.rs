@@ -178,14 +178,6 @@ impl Origin {
         self.is_answered(ticket.request) && self.has_completed(ticket.rma)
     }
 
-    /// Sends and finishes all operations so far, and completes their requests.
-    #[inline(never)]
-    pub fn flush(self: &Arc<Self>, mpi: InsideMpi, scope: FlushScope) -> Result {
-        let outcome = self.finish(mpi, self.send(mpi, scope));
-        self.backlog.complete_requests(mpi);
-        outcome
-    }
-
     /// Sends what is batched, and returns what completes all operations so far, as far as `scope`.
     pub fn send(&self, mpi: InsideMpi, scope: FlushScope) -> Ticket {
         self.note_flush();
@@ -218,19 +210,23 @@ impl Origin {
         self.wait(mpi, self.send(mpi, FlushScope::Target))
     }
 
-    /// Waits for the ticket, and reports the first error that has not been reported.
+    /// Waits for the ticket, completes the requests up to it, and reports the first error that has not been
+    /// reported.
+    #[inline(never)]
     pub fn finish(self: &Arc<Self>, mpi: InsideMpi, ticket: Ticket) -> Result {
-        self.wait(mpi, ticket)?;
-        if self.state.wanted_key.load(Ordering::Relaxed) != 0 {
+        let outcome = self.wait(mpi, ticket);
+        if outcome.is_ok() && self.state.wanted_key.load(Ordering::Relaxed) != 0 {
             self.fetch_wanted_key(mpi);
         }
         if ticket.rma > 0 {
             self.retire(&mut self.state.inbound.lock(), self.answered());
         }
-        match self.state.has_error.load(Ordering::Relaxed) {
+        let outcome = outcome.and_then(|()| match self.state.has_error.load(Ordering::Relaxed) {
             true => self.take_error(&mut self.state.inbound.lock()),
             false => Ok(()),
-        }
+        });
+        self.backlog.complete_requests(mpi);
+        outcome
     }
 
     #[cold]

@@ -138,18 +138,27 @@ impl Writer<'_> {
         let fetch = action
             .fetches()
             .then(|| unsafe { Fetch::new(bytes, [Run::contiguous(result, bytes)].into()) });
-        let fill = |room: &mut [u8]| {
-            room[..OperationHeader::BYTES]
-                .copy_from_slice(OperationHeader::new(action, target, bytes).as_bytes());
-            let body = room[OperationHeader::BYTES..].as_mut_ptr() as usize;
-            // SAFETY: the room is for the operand, and the value that a compare-and-swap expects.
-            unsafe {
-                action.has_operand().then(|| copy_bytes(body, operand, bytes));
-                matches!(action, Action::CompareAndSwap)
-                    .then(|| copy_bytes(body + bytes, compare, bytes));
-            }
-        };
-        self.add(length, Some(reply_bytes(action, bytes)), fetch, None, fill);
+        self.add(
+            length,
+            Some(reply_bytes(action, bytes)),
+            fetch,
+            None,
+            #[inline(always)]
+            move |room| {
+                let (head, body) = room.split_at_mut(OperationHeader::BYTES);
+                head.copy_from_slice(OperationHeader::new(action, target, bytes).as_bytes());
+                let body = body.as_mut_ptr() as usize;
+                // SAFETY: the room is for the operand, and the value that a compare-and-swap expects.
+                unsafe {
+                    if action.has_operand() {
+                        copy_bytes(body, operand, bytes);
+                    }
+                    if let Action::CompareAndSwap = action {
+                        copy_bytes(body + bytes, compare, bytes);
+                    }
+                }
+            },
+        );
         Ok(())
     }
 
@@ -194,7 +203,8 @@ impl Writer<'_> {
             outbound.fetches.push(fetch);
         }
         if !is_batched {
-            return self.send_alone(bytes, reply, payload, &mut fill);
+            // Moved, so that what it holds can stay in registers on the other way.
+            return self.send_alone(bytes, reply, payload, &mut { fill });
         }
         outbound.batch_entries += 1;
         outbound.batch_bytes += bytes;

@@ -88,7 +88,8 @@ impl Local {
             }
             _ => Key::NONE,
         };
-        let arenas = [&control, memory.as_ref().unwrap_or(&control)].map(Block::arena);
+        let arena = control.arena();
+        let arenas = [arena, memory.as_ref().map_or(arena, Block::arena)];
         let control_key = export(control.range(), false);
         // SAFETY: the block is zeros, aligned and that long.
         let control = unsafe { Control::new(control.address(), Mapping::new(Box::new(control))) };

@@ -132,7 +132,7 @@ impl World {
     }
 
     pub fn flush(&self) -> Result {
-        self.origin().flush(mpi(), FlushScope::Target)
+        self.origin().finish(mpi(), self.origin().send(mpi(), FlushScope::Target))
     }
 
     pub fn calls(&self) -> usize {

@@ -359,7 +359,7 @@ fn a_source_hears_its_events_until_the_table_is_cleared() {
 fn a_manager_that_has_given_a_lane_is_not_replaced_when_it_fails() {
     let link = quiet_world(recorders().1).link;
     let port = || Box::new(Port { link: link.clone(), side: CALLEE, is_dud: false }) as _;
-    let mut fallback = Fallback::new(vec![port(), port()], |_| unreachable!(), drop);
+    let mut fallback = Fallback::new(vec![port(), port()], |failures| assert!(failures.is_empty()));
     assert!(fallback.connect().unwrap().is_some());
     link.lock().check = Err(End::Aborted);
     assert_eq!(fallback.check(Instant::now()), Err(End::Aborted));

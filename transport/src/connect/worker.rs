@@ -76,16 +76,18 @@ impl Worker {
             Some((method, manager))
         };
         let (methods, managers): (Vec<_>, _) = methods.into_iter().filter_map(manager).unzip();
-        let best = self.driver.as_ref().filter(|_| methods.last() == Some(&ConnectMethod::Tcp));
-        let (best, told) = (best.map(|it| it.transport.title()), owner.clone());
-        let on_last_resort = move |why: &str| {
-            let message =
-                best.map(|it| format!("{it} does not reach every rank, so TCP is tried: {why}"));
-            message.inspect(|message| told.handler().on_tcp_fallback(message));
-        };
+        let (best, told) = (self.driver.as_ref().map(|it| it.transport.title()), owner.clone());
         let history = self.history.clone();
-        let on_lane = move |failed| _ = place.inspect(|&it| history.note(it, &methods[..failed]));
-        let managers = Fallback::new(managers, on_last_resort, on_lane);
+        // A peer that has just ended refuses every method, which says nothing about any.
+        let on_lane = move |failures: &[String]| {
+            place.inspect(|&it| history.note(it, &methods[..failures.len()]));
+            if let (Some(best), [_, ..], ConnectMethod::Tcp) = (best, failures, methods[failures.len()]) {
+                let why = failures.join("; ");
+                let message = format!("{best} does not reach every rank, so TCP is tried: {why}");
+                told.handler().on_tcp_fallback(&message);
+            }
+        };
+        let managers = Fallback::new(managers, on_lane);
         let endpoint = Arc::new(Endpoint::caller(listener.id, Box::new(managers), owner));
         self.reactor.events.register(to.token.number(), endpoint.clone());
         endpoint

@@ -4,6 +4,8 @@ use super::{End, Lane, Manager};
 use std::collections::VecDeque;
 use std::time::Instant;
 
+type OnLane = Box<dyn Fn(&[String]) + Send>;
+
 pub struct Fallback {
     /// The first is in use.
     managers: VecDeque<Box<dyn Manager>>,
@@ -11,39 +13,22 @@ pub struct Fallback {
     has_lane: bool,
     /// A lane that a manager had at once, when started by a timer.
     early_lane: Option<Box<dyn Lane>>,
-    on_last_resort: Box<dyn Fn(&str) + Send>,
-    on_lane: Box<dyn Fn(usize) + Send>,
+    on_lane: OnLane,
 }
 
 impl Fallback {
-    /// `on_last_resort` is told what became of the others, when only the last manager is left.
-    /// `on_lane` is told how many had failed, when one gives a lane.
-    pub fn new(
-        managers: Vec<Box<dyn Manager>>,
-        on_last_resort: impl Fn(&str) + Send + 'static,
-        on_lane: impl Fn(usize) + Send + 'static,
-    ) -> Self {
-        Self {
-            managers: managers.into(),
-            failures: Vec::new(),
-            has_lane: false,
-            early_lane: None,
-            on_last_resort: Box::new(on_last_resort),
-            on_lane: Box::new(on_lane),
-        }
+    /// When a manager gives a lane, `on_lane` is told what became of those before it.
+    pub fn new(managers: Vec<Box<dyn Manager>>, on_lane: impl Fn(&[String]) + Send + 'static) -> Self {
+        let (managers, on_lane) = (managers.into(), Box::new(on_lane));
+        Self { managers, failures: Vec::new(), has_lane: false, early_lane: None, on_lane }
     }
 
     /// Fails, with every cause so far, if there is no other manager.
     fn move_on(&mut self, cause: String) -> Result<(), End> {
         self.failures.push(cause);
         self.managers.pop_front();
-        match self.managers.len() {
-            0 => return Err(End::Failed(self.failures.join("; "))),
-            1 => (self.on_last_resort)(&self.failures.join("; ")),
-            _ => {}
-        }
-        Ok(())
-    }
+        self.managers.front().map(drop).ok_or_else(|| End::Failed(self.failures.join("; ")))
+}
 }
 
 impl Manager for Fallback {
@@ -52,7 +37,7 @@ impl Manager for Fallback {
             match manager.connect() {
                 Ok(lane) => {
                     self.has_lane = lane.is_some();
-                    lane.as_ref().inspect(|_| (self.on_lane)(self.failures.len()));
+                    lane.as_ref().inspect(|_| (self.on_lane)(&self.failures));
                     return Ok(lane);
                 }
                 Err(end) => self.move_on(end.to_string())?,
@@ -104,14 +89,13 @@ mod tests {
         let (log, logged) = channel();
         let managers = ["refused", "silent", "unused", "last"]
             .map(|it| Box::new(Failing(it, log.clone())) as _);
-        let on_last_resort = move |why: &str| log.send(why.into()).unwrap();
-        let mut fallback = Fallback::new(managers.into(), on_last_resort, |_| unreachable!());
+        let mut fallback = Fallback::new(managers.into(), |_| unreachable!());
         assert!(matches!(fallback.connect(), Ok(None)));
         assert_eq!(fallback.check(Instant::now()), Ok(true));
         assert!(fallback.has_another_lane() && matches!(fallback.connect(), Ok(None)));
         let causes = "refused; silent; a connection failed before it carried anything";
         assert_eq!(fallback.check(Instant::now()), Err(End::Failed(format!("{causes}; last"))));
-        let expected = ["try refused", "try silent", "try unused", causes, "try last"];
+        let expected = ["try refused", "try silent", "try unused", "try last"];
         assert_eq!(Vec::from_iter(logged.try_iter()), expected);
     }
 }

@@ -31,6 +31,11 @@ pub trait Link: Send + Sync {
         payload: Option<Payload>,
     ) -> Result<(), Full>;
 
+    /// The same for a request that is ready.
+    fn try_call_with(&self, request: &[u8], reply_length: usize) -> Result<(), Full> {
+        self.try_call(request.len(), reply_length, &mut |room| room.copy_from_slice(request), None)
+    }
+
     /// Makes sure that requests get served, or that the link fails. Whoever waits for room or for a
     /// reply must call it now and then.
     fn wake(&self) {}

@@ -81,7 +81,9 @@ impl Worker {
         // A peer that has just ended refuses every method, which says nothing about any.
         let on_lane = move |failures: &[String]| {
             place.inspect(|&it| history.note(it, &methods[..failures.len()]));
-            if let (Some(best), [_, ..], ConnectMethod::Tcp) = (best, failures, methods[failures.len()]) {
+            if let (Some(best), [_, ..], ConnectMethod::Tcp) =
+                (best, failures, methods[failures.len()])
+            {
                 let why = failures.join("; ");
                 let message = format!("{best} does not reach every rank, so TCP is tried: {why}");
                 told.handler().on_tcp_fallback(&message);

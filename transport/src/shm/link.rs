@@ -26,6 +26,9 @@ const SUSPICION: Duration = Duration::from_millis(50);
 
 const PRESENT: u64 = u64::MAX;
 
+/// A message up to this long is made first, and then written in one go.
+pub(super) const SHORT: usize = 512;
+
 pub struct ShmLink {
     pub(super) address: ShmAddress,
     /// How envelopes name this process to the peer.
@@ -106,14 +109,31 @@ impl ShmLink {
 
     /// Runs `serve` only once there is room for its reply.
     pub(crate) fn try_reply(&self, length: u16, serve: impl FnOnce(&mut [u8])) -> bool {
-        let envelope = Envelope { sender: self.own_number, length, reply_length: 0 };
-        let served = self.mailbox().replies.push(&self.reply_head, envelope, serve);
-        if !served {
-            self.mailbox().doorbell.ring();
-            self.wake();
+        let envelope = self.envelope(length.into(), 0);
+        self.mailbox().replies.push(&self.reply_head, envelope, serve) || self.on_replies_full()
+    }
+
+    #[inline(always)]
+    pub(crate) fn try_short_reply(&self, reply: &[u8]) -> bool {
+        let envelope = self.envelope(reply.len(), 0);
+        self.mailbox().replies.push_short(&self.reply_head, envelope, reply)
+            || self.on_replies_full()
+    }
+
+    /// Returns whether the reply may be dropped: a dead caller's request must not block those behind it.
+    #[cold]
+    fn on_replies_full(&self) -> bool {
+        self.mailbox().doorbell.ring();
+        self.probe_for_loss()
+    }
+
+    fn envelope(&self, length: usize, reply_length: usize) -> Envelope {
+        assert!(length.max(reply_length) <= MAX_MESSAGE);
+        Envelope {
+            sender: self.own_number,
+            length: length as u16,
+            reply_length: reply_length as u16,
         }
-        // The request of a caller that has died must not block those behind it.
-        served || self.failure().is_some()
     }
 }
 
@@ -133,6 +153,7 @@ impl Link for ShmLink {
         }
     }
 
+    #[inline(never)]
     fn try_call(
         &self,
         length: usize,
@@ -150,11 +171,23 @@ impl Link for ShmLink {
                 };
             }
         };
-        assert!((head + tail.len()).max(reply_length) <= MAX_MESSAGE);
-        let (length, reply_length) = ((head + tail.len()) as u16, reply_length as u16);
-        let envelope = Envelope { sender: self.own_number, length, reply_length };
+        let envelope = self.envelope(head + tail.len(), reply_length);
         let is_sent = self.mailbox().requests.push(&self.request_head, envelope, fill);
         if is_sent || self.failure().is_some() { Ok(()) } else { Err(Full) }
+    }
+
+    fn try_call_with(&self, request: &[u8], reply_length: usize) -> Result<(), Full> {
+        let (ring, envelope) =
+            (&self.mailbox().requests, self.envelope(request.len(), reply_length));
+        match request.len() <= SHORT && ring.push_short(&self.request_head, envelope, request) {
+            true => Ok(()),
+            false => self.try_call(
+                request.len(),
+                reply_length,
+                &mut |it| it.copy_from_slice(request),
+                None,
+            ),
+        }
     }
 
     /// Wakes the peer's helper if requests are waiting and the peer has stopped polling, and

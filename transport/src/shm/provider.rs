@@ -1,7 +1,7 @@
 //! This process's end of the shared-memory transport.
 
 use super::deferred::Deferred;
-use super::link::ShmLink;
+use super::link::{SHORT, ShmLink};
 use super::mailbox::{Mailbox, ShmAddress};
 use super::records::SharedRing;
 use super::ring::{Envelope, Holes};
@@ -19,10 +19,6 @@ use std::time::Duration;
 
 /// The most messages that one poll takes from a ring, so that a flood cannot keep its caller.
 const BURST: usize = 64;
-
-/// A reply up to this long is made first and then written in one go. Its caller polls the line, and
-/// would take it back between one store and the next.
-const SHORT_REPLY: u16 = 512;
 
 const POLLS_PER_INSPECTION: u32 = 4096;
 /// How long the helper goes on polling: about what a sleep and a wake-up cost.
@@ -287,14 +283,14 @@ fn try_serve(
     held: &mut Vec<u8>,
     serve: impl FnOnce(&mut [u8]),
 ) -> bool {
-    if length > SHORT_REPLY {
+    if usize::from(length) > SHORT {
         return peer.try_reply(length, serve);
     }
     if held.is_empty() {
         held.resize(length.into(), 0);
         serve(held);
     }
-    let is_sent = length == 0 || peer.try_reply(length, |reply| reply.copy_from_slice(held));
+    let is_sent = length == 0 || peer.try_short_reply(held);
     if is_sent {
         held.clear();
     }

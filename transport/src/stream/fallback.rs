@@ -18,7 +18,10 @@ pub struct Fallback {
 
 impl Fallback {
     /// When a manager gives a lane, `on_lane` is told what became of those before it.
-    pub fn new(managers: Vec<Box<dyn Manager>>, on_lane: impl Fn(&[String]) + Send + 'static) -> Self {
+    pub fn new(
+        managers: Vec<Box<dyn Manager>>,
+        on_lane: impl Fn(&[String]) + Send + 'static,
+    ) -> Self {
         let (managers, on_lane) = (managers.into(), Box::new(on_lane));
         Self { managers, failures: Vec::new(), has_lane: false, early_lane: None, on_lane }
     }
@@ -28,7 +31,7 @@ impl Fallback {
         self.failures.push(cause);
         self.managers.pop_front();
         self.managers.front().map(drop).ok_or_else(|| End::Failed(self.failures.join("; ")))
-}
+    }
 }
 
 impl Manager for Fallback {

@@ -25,9 +25,16 @@ const PAYLOAD_FROM: usize = 8 << 10;
 /// Up to this long, an operation on a rank that is not yet connected is copied into the link's queue.
 pub const QUEUED_WHILE_CONNECTING: usize = 1 << 20;
 
+const HEADER: usize = size_of::<RequestHeader>();
+
+/// Without room for `results` a request gets no reply, and has no serial number.
+fn reply_length(results: Option<usize>) -> usize {
+    results.map_or(0, |bytes| size_of::<ReplyHeader>() + bytes)
+}
+
 #[derive(Default)]
 pub(super) struct Outbound {
-    /// Grows with use; only the first `batch_bytes` count.
+    /// A request header, and `batch_bytes` of operations. It grows with use.
     batch: Vec<u8>,
     batch_bytes: usize,
     batch_reply_bytes: usize,
@@ -54,14 +61,15 @@ impl Outbound {
     }
 
     /// Returns false if there is no memory for `bytes` more in the batch.
-    fn make_room(&mut self, bytes: usize) -> bool {
+    fn make_room(&mut self, header: &RequestHeader, bytes: usize) -> bool {
         let Self { batch, batch_bytes, .. } = self;
-        if batch.len() < *batch_bytes + bytes {
-            let length = (*batch_bytes + bytes).next_power_of_two();
+        if batch.len() < HEADER + *batch_bytes + bytes {
+            let length = (HEADER + *batch_bytes + bytes).next_power_of_two();
             if batch.try_reserve_exact(length - batch.len()).is_err() {
                 return false;
             }
             batch.resize(length, 0);
+            batch[..HEADER].copy_from_slice(header.as_bytes());
         }
         true
     }
@@ -100,7 +108,7 @@ impl Writer<'_> {
     /// Secures the memory for requests whose operations take up to `bytes`.
     #[inline(always)]
     pub fn reserve(&mut self, bytes: usize) -> Result<Reservation> {
-        let length = size_of::<RequestHeader>() + bytes;
+        let length = HEADER + bytes;
         if length <= self.outbound.reserved {
             return Ok(None);
         }
@@ -193,7 +201,7 @@ impl Writer<'_> {
         let is_short = payload.is_none() && bytes.max(reply_bytes) <= sizes.batched;
         let fits = is_short
             && self.outbound.can_join_batch(bytes, reply_bytes, sizes)
-            && self.outbound.batch_bytes + bytes <= self.outbound.batch.len()
+            && HEADER + self.outbound.batch_bytes + bytes <= self.outbound.batch.len()
             && rma.get().is_none();
         let is_batched = fits || self.make_way(bytes, reply_bytes, is_short);
         let outbound = &mut *self.outbound;
@@ -209,13 +217,14 @@ impl Writer<'_> {
         outbound.batch_entries += 1;
         outbound.batch_bytes += bytes;
         outbound.batch_reply_bytes += reply_bytes;
-        fill(&mut outbound.batch[outbound.batch_bytes - bytes..outbound.batch_bytes]);
+        fill(&mut outbound.batch[HEADER + outbound.batch_bytes - bytes..][..bytes]);
     }
 
     /// Does what must precede an entry. Returns whether that can then join the batch.
     #[inline(never)]
     fn make_way(&mut self, bytes: usize, reply_bytes: usize, is_short: bool) -> bool {
-        let (origin, is_batched) = (self.origin, is_short && self.outbound.make_room(bytes));
+        let (origin, is_batched) =
+            (self.origin, is_short && self.outbound.make_room(&self.origin.header, bytes));
         if !(is_batched && self.outbound.can_join_batch(bytes, reply_bytes, &origin.sizes)) {
             self.send_batch(true);
         }
@@ -241,9 +250,13 @@ impl Writer<'_> {
         fill: &mut dyn FnMut(&mut [u8]),
     ) {
         self.await_fetches();
-        self.origin.retry(self.outbound.mpi, || {
-            self.origin.try_call(bytes, reply, payload, &mut *fill).ok()
-        });
+        let Origin { link, header, .. } = self.origin;
+        let mut fill = |request: &mut [u8]| {
+            request[..HEADER].copy_from_slice(header.as_bytes());
+            fill(&mut request[HEADER..]);
+        };
+        let call = || link.try_call(HEADER + bytes, reply_length(reply), &mut fill, payload).ok();
+        self.origin.retry(self.outbound.mpi, call);
         self.outbound.count_request(reply.is_some());
     }
 
@@ -276,17 +289,17 @@ impl Writer<'_> {
         }
         self.await_fetches();
         let (origin, mpi, outbound) = (self.origin, self.outbound.mpi, &mut *self.outbound);
-        let (batch, sent) = (&outbound.batch[..outbound.batch_bytes], outbound.sent);
+        let (batch, sent) = (&outbound.batch[..HEADER + outbound.batch_bytes], outbound.sent);
         // It must not overtake a request that is on its way.
         let is_next = wants_reply && !outbound.is_unconfirmed && origin.is_answered(sent);
         // SAFETY: operations reach a batch only once they are checked.
-        let apply = || unsafe { origin.apply_itself(mpi, batch) };
+        let apply = || unsafe { origin.apply_itself(mpi, &batch[HEADER..]) };
         if is_next && origin.applies_itself() && apply().is_some() {
             // Release: as for a reply.
             origin.state.answered.store(sent + 1, Ordering::Release);
         } else {
             let reply_bytes = wants_reply.then_some(outbound.batch_reply_bytes);
-            origin.try_call(batch.len(), reply_bytes, None, |room| room.copy_from_slice(batch))?;
+            origin.link.try_call_with(batch, reply_length(reply_bytes))?;
         }
         outbound.clear_batch();
         outbound.count_request(wants_reply);
@@ -312,24 +325,6 @@ impl Writer<'_> {
 }
 
 impl Origin {
-    /// Without `reply_bytes` the request gets no reply, and has no serial number.
-    #[inline(always)]
-    fn try_call(
-        &self,
-        bytes: usize,
-        reply_bytes: Option<usize>,
-        payload: Option<Payload>,
-        mut fill: impl FnMut(&mut [u8]),
-    ) -> Result<(), Full> {
-        let mut fill = |request: &mut [u8]| {
-            let (header, operations) = request.split_at_mut(size_of::<RequestHeader>());
-            header.copy_from_slice(self.header.as_bytes());
-            fill(operations);
-        };
-        let reply_length = reply_bytes.map_or(0, |bytes| size_of::<ReplyHeader>() + bytes);
-        self.link.try_call(size_of::<RequestHeader>() + bytes, reply_length, &mut fill, payload)
-    }
-
     /// Adds an operation of any size and layout, and returns once the link has finished with its operand.
     /// If it does not travel whole, the target's own range check comes too late, so `check` comes first.
     ///

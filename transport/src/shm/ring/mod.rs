@@ -122,6 +122,22 @@ impl<R: Records> Ring<R> {
         true
     }
 
+    /// The same for a short payload that is ready. The reader polls the record's first line, and takes it back
+    /// between any two stores that are not close together, so the header is written only once.
+    #[inline(always)]
+    pub fn push_short(&self, known: &KnownHead, envelope: Envelope, payload: &[u8]) -> bool {
+        let Some(position) = self.claim(known, footprint(payload.len())) else { return false };
+        let (header, stamp) = (self.header(position), self.stamp(position));
+        let fill = |room: &mut [u8]| room.copy_from_slice(payload);
+        // SAFETY: as in `push`.
+        unsafe { self.records.write(position as usize % R::CAPACITY, payload.len(), fill) };
+        header.envelope.store(transmute!(envelope), Ordering::Relaxed);
+        // Release: pairs with the load in `state_at`.
+        header.stamp.store(stamp, Ordering::Release);
+        true
+    }
+
+    #[inline(always)]
     fn claim(&self, known: &KnownHead, bytes: u64) -> Option<u64> {
         // Relaxed: the tail only shares out positions. Reuse is ordered through `freed`.
         let claimed = self.tail.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |tail| {

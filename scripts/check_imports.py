@@ -69,9 +69,7 @@ class Crate:
             for file in folder.rglob("*.rs")
         }
         self.uses = {
-            name[: -1 if name[-1] in ("mod", "lib", "main") else None]: set(
-                paths_in(code_of(file))
-            )
+            name[: -1 if name[-1] in ("mod", "lib", "main") else None]: set(paths_in(code_of(file)))
             for name, file in files.items()
         }
 

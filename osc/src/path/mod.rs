@@ -16,10 +16,9 @@ pub use peer::{Path, Peer};
 pub use peers::{NicUse, Part, Peers, Placement};
 
 use crate::gpu;
-use crate::memory::Op;
 use crate::memory::layout::{Place, Run, RunEncoder, Runs};
+use crate::memory::{Action, Op};
 use crate::message::{Command, Imports, LONGEST_DENSE, Origin, RUNS_IN_PIECE, out_of_range};
-use crate::tool::Action;
 use ferry_ffi::{FlushScope, InsideMpi, MpiMutexGuard, Result};
 use ferry_transport::api::LEAST_SINGLE_COPY;
 use std::iter::once;

@@ -15,11 +15,11 @@ pub use create::create;
 pub use hint_reuse::ReusableKeys;
 
 use crate::epoch::{Epoch, Epochs};
+use crate::memory::Action;
 use crate::path::{Path, Peer, Peers};
 use crate::runtime::ProgressBudget;
 use crate::settings::Settings;
 use crate::sync::ActiveState;
-use crate::tool::Action;
 use create::Local;
 use ferry_ffi::{Class, Flavor, InsideMpi, PROC_NULL, Result, SharedPart, Win, WinRef, error};
 use ferry_transport::api::Transport;

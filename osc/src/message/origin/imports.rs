@@ -4,11 +4,11 @@
 //! when it detaches. A fixed window on this host is one range, whose import its `Peer` holds.
 
 use super::Origin;
-use crate::memory::layout::Run;
+use crate::memory::Op;
+use crate::memory::layout::{Place, Run};
 use crate::message::command::Command;
 use crate::message::exports::Grant;
 use crate::shared::{Control, Region, Slot};
-use crate::tool::{Op, Place};
 use crate::wait;
 use ferry_ffi::{InsideMpi, Result};
 use ferry_transport::api::{Import, Key, Link, Mapping, RemoteAddress, Rma};

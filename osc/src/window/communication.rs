@@ -86,7 +86,8 @@ impl Window {
                 (action, datatype.size(), datatype.true_bounds().0, 0)
             }
             CallKind::Accumulate(op) | CallKind::GetAccumulate(op) | CallKind::FetchAndOp(op) => {
-                let reduction = Reduction::recall(datatype, op)?;
+                let reduction = Reduction::recall(datatype, op)
+                    .filter(|it| target.count as usize <= it.most)?;
                 let is_apart =
                     !call.fetches() || (is_alike(result) && result.address != origin.address);
                 (is_apart && (is_alike(origin) || !reduction.has_operand())).then_some(())?;

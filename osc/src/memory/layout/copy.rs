@@ -121,8 +121,15 @@ mod tests {
             (1..80).flat_map(|length| [1, 2, 3, 4, 5, 40].map(|count| (length, count)))
         {
             let mut to = vec![0_u8; 6000];
-            let mut blocks = Strided::contiguous(to.as_mut_ptr() as _, from.as_ptr() as _, length);
-            (blocks.count, blocks.to_stride, blocks.from_stride) = (count, 141, length as isize);
+            let (to_stride, from_stride) = (141, length as isize);
+            let blocks = Strided {
+                to: to.as_mut_ptr() as _,
+                from: from.as_ptr() as _,
+                length,
+                count,
+                to_stride,
+                from_stride,
+            };
             // SAFETY: the blocks fit both vectors.
             unsafe { copy(&blocks) };
             for (index, &byte) in to.iter().enumerate() {

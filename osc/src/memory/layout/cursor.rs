@@ -27,10 +27,6 @@ pub struct Strided {
 }
 
 impl Strided {
-    pub fn contiguous(to: usize, from: usize, length: usize) -> Self {
-        Self { to, from, length, count: 1, to_stride: 0, from_stride: 0 }
-    }
-
     #[inline(always)]
     fn reversed(self) -> Self {
         let Self { to, from, to_stride, from_stride, .. } = self;

@@ -6,30 +6,34 @@
 mod kernel;
 mod number;
 mod table;
+#[cfg(target_arch = "x86_64")]
+mod x87;
 
 pub use table::Element;
 
 use super::layout::{Cursor, Runs, copy_bytes, copy_layout, zip};
 use ferry_ffi::{Basic, Datatype, Family, HandleMap, OpHandle, ReduceOp};
-use kernel::Kernel;
+use kernel::{Contiguous, Kernel};
+use std::sync::LazyLock;
 
 /// What each pair of a named type and an operation comes to. Working that out is a chain of
 /// look-ups, which the lock that follows would wait for. It has over twice as many slots as pairs.
 static KNOWN: HandleMap<Reduction, 2048> = HandleMap::empty();
 
 /// By element and operation, valid or not.
-static ALL: [[Reduction; ReduceOp::ALL.len()]; Element::COUNT] = {
-    let blank = Reduction { element: Element(0), op: ReduceOp::NoOp, size: 0, kernel: None };
-    let (mut all, mut index) = ([[blank; ReduceOp::ALL.len()]; Element::COUNT], 0);
-    while index < Element::COUNT * ReduceOp::ALL.len() {
-        let (element, op) =
-            (Element((index % Element::COUNT) as u8), ReduceOp::ALL[index / Element::COUNT]);
-        let (size, kernel) = (element.size() as u8, element.kernel(op));
-        all[element.0 as usize][op as usize] = Reduction { element, op, size, kernel };
-        index += 1;
-    }
-    all
-};
+static ALL: LazyLock<Vec<Reduction>> = LazyLock::new(|| {
+    let new = |element: Element, op| {
+        let kernel = element.kernel(op);
+        let contiguous: Contiguous = match kernel {
+            Some(kernel) => kernel.contiguous(),
+            None if op == ReduceOp::Replace => copy_bytes,
+            None => |_, _, _| {},
+        };
+        Reduction { element, op, size: element.size() as u8, most: usize::MAX, kernel, contiguous }
+    };
+    let elements = (0..Element::COUNT as u8).map(Element);
+    elements.flat_map(|element| ReduceOp::ALL.iter().map(move |&op| new(element, op))).collect()
+});
 
 /// An operation that is valid for its element type.
 #[derive(Clone, Copy)]
@@ -37,13 +41,16 @@ pub struct Reduction {
     pub element: Element,
     pub op: ReduceOp,
     size: u8,
+    /// How many elements of its datatype lie together.
+    pub most: usize,
     /// `None` for `MPI_REPLACE` and `MPI_NO_OP`.
     kernel: Option<&'static Kernel>,
+    contiguous: Contiguous,
 }
 
 impl Reduction {
     pub fn new(element: Element, op: ReduceOp) -> Option<&'static Self> {
-        Some(&ALL[usize::from(element.code())][op as usize])
+        Some(&ALL[usize::from(element.code()) * ReduceOp::ALL.len() + op as usize])
             .filter(|it| it.kernel.is_some() || matches!(op, ReduceOp::NoOp | ReduceOp::Replace))
     }
 
@@ -53,11 +60,18 @@ impl Reduction {
         KNOWN.get((datatype.address(), op.address()))
     }
 
-    /// Takes note if both are predefined and go together, and the type has no padding.
-    pub fn learn(datatype: Datatype, op: OpHandle) -> Option<&'static Self> {
-        (datatype.is_dense() && Self::recall(datatype, op).is_none()).then_some(())?;
-        let reduction = Self::new(Element::of(datatype.named()?)?, op.predefined()?)?;
-        Some(KNOWN.insert((datatype.address(), op.address()), *reduction))
+    /// Takes note if both are predefined and go together, and the type has no padding but at its end.
+    pub fn learn(datatype: Datatype, op: OpHandle) {
+        let find = || {
+            (Self::recall(datatype, op).is_none()
+                && datatype.true_bounds() == (0, datatype.size() as isize))
+                .then_some(())?;
+            Self::new(Element::of(datatype.named()?)?, op.predefined()?)
+        };
+        if let Some(&found) = find() {
+            let most = if datatype.is_dense() { usize::MAX } else { 1 };
+            KNOWN.insert((datatype.address(), op.address()), Self { most, ..found });
+        }
     }
 
     /// Of an element.
@@ -83,14 +97,7 @@ impl Reduction {
     #[inline(always)]
     pub unsafe fn apply_contiguous(&self, target: usize, origin: usize, bytes: usize) {
         // SAFETY: both sides hold `bytes`, and a kernel gets whole elements.
-        unsafe {
-            match self.kernel {
-                Some(kernel) if bytes == self.size() => (kernel.one)(target, origin),
-                Some(kernel) => kernel.apply_contiguous(target, origin, bytes),
-                None if self.has_operand() => copy_bytes(target, origin, bytes),
-                None => {}
-            }
-        }
+        unsafe { (self.contiguous)(target, origin, bytes) }
     }
 
     /// Combines the next `bytes` of two layouts, which must be whole elements.
@@ -108,8 +115,12 @@ impl Reduction {
             match self.kernel {
                 Some(_) if self.element.is_pair() => self.apply_packed(target, origin, bytes),
                 Some(kernel) => {
-                    let many = kernel.many();
-                    zip(target, origin, bytes, |blocks| many(blocks));
+                    zip(target, origin, bytes, |blocks| match blocks.length == self.size() {
+                        true => (kernel.singles)(blocks),
+                        false => {
+                            blocks.for_each(|to, from| (self.contiguous)(to, from, blocks.length))
+                        }
+                    })
                 }
                 None if self.has_operand() => copy_layout(target, origin, bytes),
                 None => {}

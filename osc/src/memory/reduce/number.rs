@@ -38,7 +38,7 @@ pub struct Soft<F, Bits>(Bits, PhantomData<F>);
 pub type Half = Soft<ieee::Half, u16>;
 pub type Quad = Soft<ieee::Quad, u128>;
 #[cfg(target_arch = "x86_64")]
-pub type LongDouble = Soft<ieee::X87DoubleExtended, u128>;
+pub use super::x87::LongDouble;
 #[cfg(target_arch = "aarch64")]
 pub type LongDouble = Quad;
 
@@ -48,9 +48,8 @@ impl Storage for u16 {}
 impl Storage for u128 {}
 
 impl<F: Float, Bits: Storage> Soft<F, Bits> {
-    /// x87's ten bytes are padded with whatever was in memory.
     fn value(self) -> F {
-        F::from_bits(self.0.into() & u128::MAX >> (128 - F::BITS))
+        F::from_bits(self.0.into())
     }
 
     fn new(value: F) -> Self {

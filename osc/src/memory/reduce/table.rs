@@ -14,29 +14,34 @@ struct Row {
 }
 
 macro_rules! rows {
-    ($($family:ident: [$($type:ty),*] $ops:tt;)*) => { [$($(rows!(@row $family $type, $ops),)*)*] };
-    (@row $family:ident $type:ty, [$($op:ident)*]) => {{
+    ($($family:ident: $kernel:ident [$($type:ty),*] $ops:tt;)*) => {
+        [$($(rows!(@row $family $kernel $type, $ops),)*)*]
+    };
+    (@row $family:ident $kernel:ident $type:ty, [$($op:ident)*]) => {{
         #[allow(unused_mut)]
         let mut kernels = [None; ReduceOp::ALL.len()];
-        $(kernels[ReduceOp::$op as usize] = Some(Kernel::new::<$type, $op>());)*
+        $(kernels[ReduceOp::$op as usize] = Some(Kernel::$kernel::<$type, $op>());)*
         Row { basic: Basic { family: Family::$family, size: size_of::<$type>() }, kernels }
     }};
 }
 
 static ROWS: &[Row] = &rows! {
-    Signed: [i8, i16, i32, i64, i128] [Sum Prod Max Min Land Lor Lxor Band Bor Bxor];
-    Unsigned: [u8, u16, u32, u64] [Sum Prod Max Min Land Lor Lxor Band Bor Bxor];
-    Logical: [u8, u16, u32, u64] [Land Lor Lxor];
-    Real: [Half, f32, f64, Quad] [Sum Prod Max Min];
-    LongDouble: [LongDouble] [Sum Prod Max Min];
-    Complex: [Complex<Half>, Complex<f32>, Complex<f64>, Complex<Quad>] [Sum Prod];
-    LongDoubleComplex: [Complex<LongDouble>] [Sum Prod];
-    SignedAndInt: [Pair<i16, i32>, Pair<i32, i32>, Pair<i64, i32>] [MaxLoc MinLoc];
-    RealAndInt: [Pair<f32, i32>, Pair<f64, i32>] [MaxLoc MinLoc];
-    LongDoubleAndInt: [Pair<LongDouble, i32>] [MaxLoc MinLoc];
-    TwoSigned: [Pair<i32, i32>, Pair<i64, i64>] [MaxLoc MinLoc];
-    TwoReals: [Pair<f32, f32>, Pair<f64, f64>, Pair<Quad, Quad>] [MaxLoc MinLoc];
-    Opaque: [u8, u32, [u8; 16], [u8; 32]] [];
+    Signed: vector [i8, i16, i32, i64] [Sum Prod Max Min Land Lor Lxor Band Bor Bxor];
+    Signed: scalar [i128] [Sum Prod Max Min Land Lor Lxor Band Bor Bxor];
+    Unsigned: vector [u8, u16, u32, u64] [Sum Prod Max Min Land Lor Lxor Band Bor Bxor];
+    Logical: vector [u8, u16, u32, u64] [Land Lor Lxor];
+    Real: vector [f32, f64] [Sum Prod Max Min];
+    Real: scalar [Half, Quad] [Sum Prod Max Min];
+    LongDouble: scalar [LongDouble] [Sum Prod Max Min];
+    Complex: vector [Complex<f32>, Complex<f64>] [Sum Prod];
+    Complex: scalar [Complex<Half>, Complex<Quad>] [Sum Prod];
+    LongDoubleComplex: scalar [Complex<LongDouble>] [Sum Prod];
+    SignedAndInt: scalar [Pair<i16, i32>, Pair<i32, i32>, Pair<i64, i32>] [MaxLoc MinLoc];
+    RealAndInt: scalar [Pair<f32, i32>, Pair<f64, i32>] [MaxLoc MinLoc];
+    LongDoubleAndInt: scalar [Pair<LongDouble, i32>] [MaxLoc MinLoc];
+    TwoSigned: scalar [Pair<i32, i32>, Pair<i64, i64>] [MaxLoc MinLoc];
+    TwoReals: scalar [Pair<f32, f32>, Pair<f64, f64>, Pair<Quad, Quad>] [MaxLoc MinLoc];
+    Opaque: scalar [u8, u32, [u8; 16], [u8; 32]] [];
 };
 
 /// The row of each family and size, or one past all rows.

@@ -138,7 +138,7 @@ impl Epochs {
         if !self.reserve(target, Hold::Nothing) {
             return Err(error!(RmaSync, "this rank has locked rank {rank} already"));
         }
-        self.count_locks(1);
+        self.count_locks(1, self.is_multithreaded);
         Ok(())
     }
 
@@ -155,7 +155,7 @@ impl Epochs {
     #[inline(always)]
     pub fn end_lock(&self, target: &Atomic<Hold>) {
         target.store(Hold::Nothing, Relaxed);
-        self.count_locks(-1);
+        self.count_locks(-1, self.is_multithreaded);
     }
 
     #[inline(always)]
@@ -167,9 +167,9 @@ impl Epochs {
     }
 
     #[inline(always)]
-    fn count_locks(&self, change: isize) {
+    pub fn count_locks(&self, change: isize, is_multithreaded: bool) {
         let locks = &self.control.own.locks;
-        if self.is_multithreaded {
+        if is_multithreaded {
             locks.fetch_add(change, Relaxed);
         } else {
             locks.store(locks.load(Relaxed) + change, Relaxed);

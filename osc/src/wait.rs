@@ -10,6 +10,9 @@ const SPINS_IN_ROUND: usize = 32;
 /// After this long the awaited rank may well need this core.
 const ROUNDS_BEFORE_YIELDING: usize = 16;
 
+/// For so long, Open MPI's own traffic goes without progress.
+const LONGEST_SLEEP: Duration = Duration::from_micros(500);
+
 /// The state of one wait. Each spin handles this process's messages, and each round of them drives
 /// Open MPI's progress engine.
 #[derive(Default)]
@@ -30,6 +33,20 @@ impl Spinner {
             (self.spins, self.rounds) = (0, self.rounds + 1);
             on_round();
             end_round(mpi, self.rounds);
+        }
+    }
+
+    /// The same while waiting for another host. With more ranks than cores it sleeps until a message comes, and
+    /// the kernel then runs this rank ahead of those that only yield.
+    pub fn spin_or_sleep(
+        &mut self,
+        mpi: InsideMpi,
+        providers: &Providers,
+        on_round: impl FnOnce(),
+    ) {
+        let remote = providers.remote.get().filter(|_| yields_when_idle());
+        if !remote.is_some_and(|it| it.sleep(LONGEST_SLEEP) && providers.poll() > 0) {
+            self.spin(mpi, providers, on_round);
         }
     }
 }

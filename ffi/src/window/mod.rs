@@ -145,6 +145,12 @@ pub trait PassiveTarget {
     fn flush(&self, mpi: InsideMpi, rank: i32, scope: FlushScope) -> Result;
     fn flush_all(&self, mpi: InsideMpi, scope: FlushScope) -> Result;
 
+    fn try_lock(&self, _kind: LockKind, _rank: i32, _assertions: Assertions) -> bool {
+        false
+    }
+    fn try_unlock(&self, _rank: i32) -> bool {
+        false
+    }
     fn try_flush(&self, _rank: i32, _scope: FlushScope) -> bool {
         false
     }

@@ -3,20 +3,22 @@
 use super::wire::{COMMAND, RequestHeader, WindowId, padded, split_off};
 use crate::shared::{GateCommand, Signal};
 use ferry_ffi::LockKind;
-use ferry_transport::api::{Direction, Full, Link};
+use ferry_transport::api::{Direction, Full, Link, ProcessId, Providers};
 use postcard::ser_flavors::Size;
 use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
 use std::ops::Range;
 use zerocopy::IntoBytes;
 
 /// It travels as an operation does, in order with the others.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub enum Command<'a> {
-    /// Asks for the lock, or whether its turn has come. It fetches a [`LockReply`].
-    ///
-    /// The caller asks again until it has, as it would poll a mapped lock. So the ranks that do map
-    /// the lock need not wake anyone when they release it.
-    Lock(LockKind),
+    /// Asks for the lock, for the sender's part of the window. [`Command::LockReply`] answers it, so a
+    /// waiter hears nothing until there is news.
+    Lock(LockKind, WindowId),
+    LockReply(LockReply),
+    /// Has the target look at its lock, which has changed, or whose holdoff may have ended.
+    AdvanceLock,
     Unlock,
     /// For the gate of the target's host. It fetches a `GateAnswer`, unless the target is still creating the
     /// window.
@@ -65,12 +67,12 @@ impl SplitOffer {
     }
 }
 
-/// Zeros, which a target that lacks the window gives, are the first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum LockReply {
-    Never,
-    NotYet,
     Granted,
+    Never,
+    /// Another reply follows, when a holdoff ends. The target has no fine timer, so the origin has it look again.
+    AfterHoldoff,
 }
 
 impl<'a> Command<'a> {
@@ -82,7 +84,7 @@ impl<'a> Command<'a> {
     /// The room for its answer.
     pub fn answer_bytes(&self) -> usize {
         match self {
-            Self::Lock(_) | Self::Gate(_) | Self::CheckRange(_) | Self::Ping => 8,
+            Self::Gate(_) | Self::CheckRange(_) | Self::Ping => 8,
             Self::RequestKey { is_awaited: true, .. } | Self::RequestLockKey => 64,
             Self::Inspect(_) => 512,
             _ => 0,
@@ -111,13 +113,21 @@ impl<'a> Command<'a> {
         fits.then_some(command)
     }
 
+    /// As a request of its own, for no reply.
+    fn to_request(self, window: WindowId) -> SmallVec<[u8; 64]> {
+        let mut request = SmallVec::from_slice(RequestHeader { window, origin: 0 }.as_bytes());
+        request.resize(size_of::<RequestHeader>() + self.bytes(), 0);
+        self.write(&mut request[size_of::<RequestHeader>()..]);
+        request
+    }
+
     /// Sends it by itself, with no reply. It is served before whatever this process sends on the link later.
-    pub fn try_send(&self, link: &dyn Link, window: WindowId) -> Result<(), Full> {
-        let mut fill = |request: &mut [u8]| {
-            let (header, room) = request.split_at_mut(size_of::<RequestHeader>());
-            header.copy_from_slice(RequestHeader { window, origin: 0 }.as_bytes());
-            self.write(room);
-        };
-        link.try_call(size_of::<RequestHeader>() + self.bytes(), 0, &mut fill, None)
+    pub fn try_send(self, link: &dyn Link, window: WindowId) -> Result<(), Full> {
+        link.try_call_with(&self.to_request(window), 0)
+    }
+
+    /// Sends it to another host by [`Provider::notify`](ferry_transport::api::Provider::notify).
+    pub fn notify(self, providers: &Providers, (process, window): (ProcessId, WindowId)) -> bool {
+        providers.remote.get().is_some_and(|it| it.notify(process, &self.to_request(window)))
     }
 }

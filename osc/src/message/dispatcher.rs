@@ -4,7 +4,7 @@ use super::origin::{Backlog, Origin};
 use super::target::TargetWindow;
 use super::wire::{OriginId, ReplyHeader, RequestHeader, Status, WindowId};
 use ferry_transport::api::{Handler, ProcessId, SendReply, Sender};
-use parking_lot::{Mutex, RwLock};
+use parking_lot::RwLock;
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
 use zerocopy::{FromBytes, IntoBytes};
@@ -14,8 +14,6 @@ pub struct Dispatcher {
     on_departure: fn(),
     windows: RwLock<Directory<TargetWindow>>,
     origins: RwLock<Directory<Origin>>,
-    /// Windows in whose lock's queue a lost origin still has a place.
-    orphaned: Mutex<Vec<WindowId>>,
 }
 
 struct Directory<T> {
@@ -44,8 +42,8 @@ impl<T> Directory<T> {
 impl Dispatcher {
     /// A helper calls `on_departure` when a peer on this host has ended.
     pub fn new(on_departure: fn()) -> Self {
-        let (backlog, windows, origins, orphaned) = Default::default();
-        Self { backlog, on_departure, windows, origins, orphaned }
+        let (backlog, windows, origins) = Default::default();
+        Self { backlog, on_departure, windows, origins }
     }
 
     /// Lets requests reach the window, until [`Self::remove_window`].
@@ -108,11 +106,7 @@ impl Handler for Dispatcher {
 
     /// Releases its locks, so that the other ranks can go on.
     fn on_lost(&self, process: ProcessId) {
-        let windows = self.windows.read();
-        let is_orphaned =
-            |window: &TargetWindow| window.lock_proxy.lock().unlock(&window.control.lock, process);
-        let orphaned = windows.entries.iter().filter(|(_, window)| is_orphaned(window));
-        self.orphaned.lock().extend(orphaned.map(|(&id, _)| id));
+        self.windows.read().entries.values().for_each(|window| window.on_lost(process));
     }
 
     fn on_departure(&self) {
@@ -128,12 +122,6 @@ impl Handler for Dispatcher {
     }
 
     fn on_tick(&self) -> bool {
-        let windows = self.windows.read();
-        let is_orphaned = |window: &Arc<TargetWindow>| {
-            window.lock_proxy.lock().retire_orphans(&window.control.lock)
-        };
-        let mut orphaned = self.orphaned.lock();
-        orphaned.retain(|id| windows.entries.get(id).is_some_and(is_orphaned));
-        !orphaned.is_empty()
+        self.windows.read().entries.values().filter(|window| window.on_tick()).count() > 0
     }
 }

@@ -2,7 +2,7 @@
 
 use super::WindowId;
 use super::bounds::{Bounds, View};
-use super::command::{Command, SplitOffer};
+use super::command::{Command, LockReply, SplitOffer};
 use super::exports::Exports;
 use super::local_peer::LocalPeer;
 use super::lock_proxy::LockProxy;
@@ -18,8 +18,9 @@ use crate::memory::{Action, Op};
 use crate::shared::Control;
 use ferry_cabi::stack::on_own_stack;
 use ferry_ffi::{Error, Result, error};
-use ferry_transport::api::{Direction, Key, Providers, Sender};
+use ferry_transport::api::{Direction, Key, ProcessId, Providers, Sender};
 use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
 use serde::Serialize;
 use std::ops::Range;
 use std::slice;
@@ -39,7 +40,9 @@ pub struct TargetWindow {
     /// Relaxed: set before the window takes requests, or before the lock on the regions is taken to
     /// attach that memory.
     has_device_memory: AtomicBool,
-    pub(super) lock_proxy: Mutex<LockProxy>,
+    lock_proxy: Mutex<LockProxy>,
+    /// The latest from each target whose lock this rank waits for.
+    pub lock_replies: Mutex<FxHashMap<ProcessId, LockReply>>,
     /// This host's ranks, the one with the gate first. Set once they are mapped, if other hosts have ranks.
     pub local_peers: OnceLock<Box<[LocalPeer]>>,
     pub exports: Exports,
@@ -56,7 +59,7 @@ impl TargetWindow {
         [rank, ranks]: [usize; 2],
         providers: Arc<Providers>,
     ) -> Self {
-        let (id, lock_proxy, local_peers, exports, observers) = Default::default();
+        let (id, lock_proxy, lock_replies, local_peers, exports, observers) = Default::default();
         let has_device_memory = (bounds.size > 0 && gpu::holds(bounds.base)).into();
         Self {
             id,
@@ -67,6 +70,7 @@ impl TargetWindow {
             providers,
             has_device_memory,
             lock_proxy,
+            lock_replies,
             local_peers,
             exports,
             observers,
@@ -105,6 +109,39 @@ impl TargetWindow {
 
     pub fn detach(&self, base: usize) -> Result<Range<usize>> {
         self.bounds.regions.as_ref().ok_or_else(not_dynamic)?.write().detach(base)
+    }
+
+    fn with_lock_proxy(&self, change: impl FnOnce(&mut LockProxy)) {
+        let mut proxy = self.lock_proxy.lock();
+        change(&mut proxy);
+        let grant = Command::LockReply(LockReply::Granted);
+        proxy.advance(&self.control.lock, |asker| _ = grant.notify(&self.providers, asker));
+    }
+
+    /// Grants the lock to the ranks of other hosts whose turn has come.
+    pub fn advance_lock(&self) {
+        self.with_lock_proxy(|_| {});
+    }
+
+    /// Releases what that process holds, and ends its wait.
+    pub(super) fn on_lost(&self, process: ProcessId) {
+        self.with_lock_proxy(|proxy| {
+            proxy.unlock(&self.control.lock, process);
+            proxy.refuse(|origin| origin == process);
+        });
+    }
+
+    /// Ends the waits for a lock that may never come free. Returns whether any go on.
+    pub(super) fn on_tick(&self) -> bool {
+        if self.control.lock.has_remote_waiters() {
+            self.advance_lock();
+            if self.local_peers.get().is_some_and(|all| all.iter().any(LocalPeer::died_locking)) {
+                for asker in self.lock_proxy.lock().refuse(|_| true) {
+                    Command::LockReply(LockReply::Never).notify(&self.providers, asker);
+                }
+            }
+        }
+        self.control.lock.has_remote_waiters()
     }
 
     /// Passes the window's own bytes to `send`, if the operation is a get of that many, together and in range,
@@ -235,10 +272,15 @@ impl TargetWindow {
         let (lock, local_peers) =
             (&self.control.lock, self.local_peers.get().map_or(&[][..], |all| all));
         match command {
-            Command::Lock(kind) => {
-                answer(room, self.lock_proxy.lock().lock(lock, local_peers, from.id, kind))
-            }
-            Command::Unlock => _ = self.lock_proxy.lock().unlock(lock, from.id),
+            Command::Lock(kind, window) => self.with_lock_proxy(|proxy| {
+                let asker = (from.id, window);
+                proxy
+                    .lock(lock, asker, kind)
+                    .map(|it| Command::LockReply(it).notify(&self.providers, asker));
+            }),
+            Command::Unlock => self.with_lock_proxy(|proxy| proxy.unlock(lock, from.id)),
+            Command::AdvanceLock => self.advance_lock(),
+            Command::LockReply(reply) => _ = self.lock_replies.lock().insert(from.id, reply),
             Command::Gate(command) => {
                 let gate = local_peers.first().map(|first| &first.control.from_peers.gate);
                 answer(room, gate.map(|gate| gate.handle_command(command, local_peers.iter())));

@@ -36,6 +36,8 @@ pub struct Peer {
     pub(super) _mapping: Option<Mapping>,
     /// Whether a flush of it only has to order loads and stores.
     pub is_flushed_at_once: bool,
+    /// Whether the same holds for its lock, and one thread at a time is inside MPI.
+    pub has_lock_shortcuts: bool,
     /// In a dynamic window only the peer knows its bounds, so this is the most that there could be.
     pub size: usize,
     pub unit: i32,

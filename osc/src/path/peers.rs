@@ -174,6 +174,14 @@ impl Peers {
         Ok(peers)
     }
 
+    /// For a program that is inside MPI with one thread at a time.
+    pub fn allow_lock_shortcuts(&mut self) {
+        for &rank in &self.table.mapped {
+            self.list[rank].has_lock_shortcuts =
+                self.list[rank].is_flushed_at_once && !self.nic.locks;
+        }
+    }
+
     pub fn own(&self) -> &Peer {
         &self[self.rank]
     }

@@ -54,9 +54,13 @@ impl ProgressBudget {
 #[inline(never)]
 fn look_at_clock(mpi: InsideMpi) -> u16 {
     let (last, now) = (PACE.get(), Instant::now());
-    // It only doubles, so a few quick calls between long pauses earn little.
-    let quick = last.filter(|last| now < last.looked_at + INTERVAL);
-    let budget = quick.map_or(0, |last| (2 * last.budget + 1).min(LARGEST_BUDGET));
+    // The calls that fill an interval at the last pace. It at most doubles, so a few quick calls between long
+    // pauses earn little.
+    let budget = last.map_or(0, |last| {
+        let (calls, took) = (u64::from(last.budget) + 1, (now - last.looked_at).as_nanos() as u64);
+        let fitting = calls * INTERVAL.as_nanos() as u64 / took.max(1);
+        (fitting.clamp(1, 2 * calls) as u16 - 1).min(LARGEST_BUDGET)
+    });
     let (looked_at, progressed_at) = match last {
         Some(last) if now < last.progressed_at + INTERVAL => (now, last.progressed_at),
         _ => {

@@ -5,7 +5,7 @@
 //! the lock to the later ones. The caller does the waiting, so that it can drive progress meanwhile.
 
 use super::holdoff::Holdoff;
-use crate::primitives::{AtomicU64, EXCHANGE_IS_FENCE, Ordering, fence};
+use crate::primitives::{AtomicU32, AtomicU64, EXCHANGE_IS_FENCE, Ordering, fence};
 use ferry_ffi::LockKind;
 use std::convert::Infallible;
 use std::time::{Duration, Instant};
@@ -23,6 +23,9 @@ const SERVED_TICKET: Field = Field { shift: 49, bits: 13 };
 const PHASE: Field = Field { shift: 62, bits: 1 };
 /// Set while the later readers hold the lock too.
 const IS_OPEN: Field = Field { shift: 63, bits: 1 };
+
+/// The word with one writer and nobody else. Below it there are only readers.
+const LONE_WRITER: u64 = 1 << NEXT_TICKET.shift;
 
 pub const MAX_READERS: usize = (1 << READERS[0].bits) - 1;
 pub const MAX_WRITERS: usize = (1 << NEXT_TICKET.bits) - 1;
@@ -45,6 +48,11 @@ impl LockState {
     /// What a reader takes from the word to leave.
     fn reader(phase: bool) -> u64 {
         1 << Self::readers_field(phase).shift
+    }
+
+    /// A free lock starts again from zero, where the quickest ways to take it expect it.
+    fn restarted(self) -> Self {
+        if self.is_free() { Self(0) } else { self }
     }
 
     /// With one more request.
@@ -72,7 +80,7 @@ impl LockState {
     }
 
     fn without_writer(self) -> Self {
-        self.add(SERVED_TICKET, 1).add(PHASE, 1)
+        self.add(SERVED_TICKET, 1).add(PHASE, 1).restarted()
     }
 
     fn opened(self) -> Option<Self> {
@@ -114,7 +122,7 @@ impl LockState {
     }
 
     fn is_free(self) -> bool {
-        !self.has_writer() && self.0 % (1 << NEXT_TICKET.shift) == 0
+        !self.has_writer() && self.0 % LONE_WRITER == 0
     }
 
     fn get(self, field: Field) -> u64 {
@@ -151,7 +159,7 @@ pub trait LockWord {
 
     /// Takes the lock, or joins the queue.
     fn join(&self, kind: LockKind) -> Result<Result<Held, QueuePosition>, Self::Error> {
-        Ok(self.update(|state| Some(state.join(kind)))?.outcome_of(kind))
+        Ok(self.update(|state| Some(state.restarted().join(kind)))?.restarted().outcome_of(kind))
     }
 
     fn leave(&self, held: Held) -> Result<(), Self::Error> {
@@ -226,13 +234,17 @@ impl LockRequest {
 /// gate relies on one order of these and its own accesses.
 #[derive(Default)]
 #[repr(C)]
-pub struct FairLock(AtomicU64);
+pub struct FairLock {
+    word: AtomicU64,
+    /// Whether ranks of other hosts wait. They do not look, so whoever lets them in must tell the owner.
+    has_remote_waiters: AtomicU32,
+}
 
 impl LockWord for FairLock {
     type Error = Infallible;
 
     fn load(&self) -> Result<LockState, Infallible> {
-        Ok(LockState(self.0.load(Ordering::SeqCst)))
+        Ok(LockState(self.word.load(Ordering::SeqCst)))
     }
 
     fn update(
@@ -242,24 +254,71 @@ impl LockWord for FairLock {
         let change = |word| change(LockState(word)).map(|state| state.0);
         // Relaxed: the load is only a guess for the exchange.
         let (Ok(before) | Err(before)) =
-            self.0.fetch_update(Ordering::SeqCst, Ordering::Relaxed, change);
+            self.word.fetch_update(Ordering::SeqCst, Ordering::Relaxed, change);
         Ok(LockState(before))
     }
 
     fn subtract(&self, amount: u64) -> Result<(), Infallible> {
-        self.0.fetch_sub(amount, Ordering::SeqCst);
+        self.word.fetch_sub(amount, Ordering::SeqCst);
         Ok(())
     }
 }
 
 impl FairLock {
-    /// Takes the lock exclusively if it is free, and does not queue if not.
+    /// Takes the lock exclusively, or else does nothing. It may miss a lock that readers have just left free.
+    #[inline(always)]
     pub fn try_exclusive(&self) -> bool {
-        let join = |word| {
-            Some(LockState(word)).filter(|it| it.is_free()).map(|it| it.join(LockKind::Exclusive).0)
-        };
+        self.try_change(0, LONE_WRITER)
+    }
+
+    /// The same for a share, which is of phase `false`.
+    #[inline(always)]
+    pub fn try_shared(&self) -> bool {
         // Relaxed: see `update`.
-        self.0.fetch_update(Ordering::SeqCst, Ordering::Relaxed, join).is_ok()
+        let word = self.word.load(Ordering::Relaxed);
+        word < LockState::reader(true) && self.try_change(word, word + 1)
+    }
+
+    /// As [`Self::release`] if nobody waits. Otherwise, and now and then if others hold it, it does nothing.
+    #[inline(always)]
+    pub fn try_release(&self, held: Held) -> bool {
+        let is_released = match held {
+            Held::Exclusive => self.try_change(LONE_WRITER, 0),
+            Held::Shared { phase } => {
+                // Relaxed: see `update`.
+                let word = self.word.load(Ordering::Relaxed);
+                word < LONE_WRITER && self.try_change(word, word - LockState::reader(phase))
+            }
+        };
+        if !EXCHANGE_IS_FENCE {
+            // SeqCst: as in `release`.
+            fence(Ordering::SeqCst);
+        }
+        is_released
+    }
+
+    #[inline(always)]
+    fn try_change(&self, from: u64, to: u64) -> bool {
+        // Relaxed: a failure changes nothing.
+        self.word.compare_exchange(from, to, Ordering::SeqCst, Ordering::Relaxed).is_ok()
+    }
+
+    /// To be asked after a change of the lock.
+    pub fn has_remote_waiters(&self) -> bool {
+        self.has_remote_waiters.load(Ordering::SeqCst) != 0
+    }
+
+    /// After a true one, the owner must look at the lock again.
+    pub fn set_remote_waiters(&self, has_any: bool) {
+        if self.has_remote_waiters() != has_any {
+            self.has_remote_waiters.store(has_any.into(), Ordering::SeqCst);
+        }
+    }
+
+    /// If so, a reader that has to wait gets in when the [`Holdoff`] of the writer before it ends.
+    pub fn has_readers_inside(&self) -> bool {
+        let Ok(state) = self.load();
+        state.readers(state.phase()) > 0
     }
 
     /// Also completes the holder's loads and stores, as a flush does.

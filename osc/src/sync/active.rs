@@ -45,6 +45,16 @@ fn send_signal(mpi: InsideMpi, peers: &Peers, rank: usize, signal: Signal) {
     }
 }
 
+/// Sends a signal on the connection by which that rank's operations come. Each then carries TCP's
+/// acknowledgement of the other. It could overtake a tool's notes.
+fn try_notify(peers: &Peers, rank: usize, signal: Signal) -> bool {
+    let is_fit = peers[rank].control.is_none() && peers.window.observers.listener.get().is_none();
+    let link = peers.table.link(rank).filter(|_| is_fit);
+    link.is_some_and(|it| {
+        Command::Signal(signal).notify(&peers.window.providers, (it.id(), peers[rank].window))
+    })
+}
+
 impl ActiveState {
     pub fn is_exposed(&self, mpi: InsideMpi) -> bool {
         self.0.lock(mpi).is_exposed
@@ -150,7 +160,10 @@ impl ActiveState {
         state.completions_due =
             state.completions_due.wrapping_add(state.origins.iter().len() as u32);
         for origin in state.origins.iter() {
-            send_signal(mpi, peers, origin, Signal::Posted { rank: peers.rank as u32 });
+            let posted = Signal::Posted { rank: peers.rank as u32 };
+            if !try_notify(peers, origin, posted) {
+                send_signal(mpi, peers, origin, posted);
+            }
         }
         Ok(())
     }

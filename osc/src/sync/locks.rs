@@ -65,6 +65,7 @@ impl Locks for WindowLocks<'_> {
     fn acquire(&self, rank: usize, kind: LockKind, on_wait: impl FnMut(Duration)) -> Result<Held> {
         match self.mapped_lock(rank).map(|lock| lock.join(kind)) {
             Some(Ok(Ok(held))) => Ok(held),
+            None if !self.peers.nic.locks => self.await_grant(rank, kind, on_wait),
             joined => self.wait_for_lock(rank, kind, joined.and_then(|Ok(it)| it.err()), on_wait),
         }
     }
@@ -75,6 +76,7 @@ impl Locks for WindowLocks<'_> {
         let Some(lock) = self.mapped_lock(rank) else { return self.release_remotely(rank, held) };
         let outcome = self.peers[rank].finish_epoch(self.mpi);
         lock.release(held);
+        self.tell_remote_waiters(rank, lock);
         outcome
     }
 
@@ -136,7 +138,7 @@ impl<'a> WindowLocks<'a> {
         self.stall.inspect(|stall| stall.look(self.mpi, self.peers));
     }
 
-    /// `place` is this rank's in the queue of a mapped lock.
+    /// For a mapped lock, in whose queue this rank has that `place`, or one that NICs work.
     #[inline(never)]
     fn wait_for_lock(
         self,
@@ -150,15 +152,13 @@ impl<'a> WindowLocks<'a> {
             (LockRequest::new(kind, place), Spinner::default(), None);
         let mut watch =
             LossWatch::new(if peers.nic.locks { FIRST_SEARCH } else { LossWatch::INTERVAL });
+        let mut next_reminder = Duration::ZERO;
         loop {
             let held = match mapped {
                 Some(lock) => {
                     request.poll(lock, Instant::now).unwrap_or_else(|never| match never {})
                 }
-                None if peers.nic.locks => {
-                    request.poll(&peers.nic_lock(mpi, rank)?, Instant::now)?
-                }
-                None => self.ask_proxy(rank, kind)?,
+                None => request.poll(&peers.nic_lock(mpi, rank)?, Instant::now)?,
             };
             if let Some(outcome) = held.map(Ok).or(lost.map(|rank| Err(peers.lost(rank)))) {
                 return outcome;
@@ -173,32 +173,71 @@ impl<'a> WindowLocks<'a> {
                         .iter()
                         .position(LocalPeer::died_locking)
                         .map(|index| peers.table.mapped[index]),
-                    None if peers.nic.locks
-                        && watch.is_due(waited, waited.min(10 * FIRST_SEARCH)) =>
-                    {
+                    None if watch.is_due(waited, waited.min(10 * FIRST_SEARCH)) => {
                         peers.find_lost(0..peers.len())
                     }
-                    // A proxy looks for itself.
                     _ => None,
                 };
                 waited
             };
             match mapped {
-                Some(_) => spinner.spin(mpi, &peers.window.providers, || _ = look()),
+                Some(lock) => spinner.spin(mpi, &peers.window.providers, || {
+                    // The writer before this rank may be another host's, whose holdoff has no timer.
+                    let waited = look();
+                    if kind == LockKind::Shared
+                        && waited >= next_reminder
+                        && lock.has_readers_inside()
+                    {
+                        next_reminder = next_reminder_after(waited);
+                        self.tell_remote_waiters(rank, lock);
+                    }
+                }),
                 None => wait::pause(mpi, &peers.window.providers, look()),
             }
         }
     }
 
-    fn ask_proxy(self, rank: usize, kind: LockKind) -> Result<Option<Held>> {
-        match self.peers.ask_all(self.mpi, &[rank], Command::Lock(kind)).remove(0)? {
-            LockReply::NotYet => Ok(None),
-            LockReply::Never => {
+    /// Has the owner of a mapped lock grant it to the ranks of other hosts whose turn has come.
+    #[inline(always)]
+    fn tell_remote_waiters(self, rank: usize, lock: &FairLock) {
+        if lock.has_remote_waiters() {
+            advance_lock(self.mpi, self.peers, rank);
+        }
+    }
+
+    /// Has the rank's proxy take the lock.
+    #[inline(never)]
+    fn await_grant(
+        self,
+        rank: usize,
+        kind: LockKind,
+        mut on_wait: impl FnMut(Duration),
+    ) -> Result<Held> {
+        let Self { mpi, peers: peers @ Peers { window, .. }, .. } = self;
+        let (origin, mut reply, mut spinner) = (peers.origin(rank), None, Spinner::default());
+        let (mut watch, mut next_reminder) = (LossWatch::new(LossWatch::INTERVAL), Duration::ZERO);
+        origin.send_now(mpi, Command::Lock(kind, window.id));
+        while let None | Some(LockReply::AfterHoldoff) = reply {
+            origin.link.failure().map_or(Ok(()), |_| Err(peers.lost(rank)))?;
+            spinner.spin_or_sleep(mpi, &window.providers, || {
+                let waited = watch.waited();
+                on_wait(waited);
+                self.look_at_stall();
+                _ = watch.is_due(waited, LossWatch::INTERVAL) && origin.link.probe_for_loss();
+                if reply.is_some() && waited >= next_reminder {
+                    next_reminder = next_reminder_after(waited);
+                    advance_lock(mpi, peers, rank);
+                }
+            });
+            reply = window.lock_replies.lock().remove(&origin.link.id()).or(reply);
+        }
+        match kind {
+            _ if reply == Some(LockReply::Never) => {
                 Err(error!(Other, "a rank on the host of rank {rank} has ended with a lock held"))
             }
             // The proxy remembers the phase.
-            _ if kind == LockKind::Shared => Ok(Some(Held::Shared { phase: false })),
-            _ => Ok(Some(Held::Exclusive)),
+            LockKind::Shared => Ok(Held::Shared { phase: false }),
+            LockKind::Exclusive => Ok(Held::Exclusive),
         }
     }
 
@@ -215,6 +254,21 @@ impl<'a> WindowLocks<'a> {
         peers.origin(rank).writer(mpi).add_command(Command::Unlock);
         peer.finish_epoch(mpi)
     }
+}
+
+/// When a waiter next has a target look at its lock. A holdoff then lasts up to half as long again.
+fn next_reminder_after(waited: Duration) -> Duration {
+    waited + (waited / 2).max(Duration::from_micros(50))
+}
+
+#[cold]
+fn advance_lock(mpi: InsideMpi, peers: &Peers, rank: usize) {
+    if rank == peers.rank {
+        return peers.window.advance_lock();
+    }
+    let origin = peers.origin(rank);
+    origin.send_now(mpi, Command::AdvanceLock);
+    origin.link.wake_once();
 }
 
 /// The same fair lock, in a word that no CPU touches.

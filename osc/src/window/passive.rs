@@ -2,9 +2,9 @@
 
 use super::Window;
 use super::lenient::Mistake;
-use crate::epoch::{Epoch, Hold};
+use crate::epoch::{Epoch, Epochs, Hold};
 use crate::path::{Peer, order_memory};
-use crate::shared::Held;
+use crate::shared::{FairLock, Held};
 use crate::sync::gating::{self, Locks};
 use crate::sync::{Awaited, HAS_LOCKED_ALL, Stall, WindowLocks};
 use ferry_ffi::{
@@ -13,6 +13,52 @@ use ferry_ffi::{
 use std::sync::atomic::Ordering::Relaxed;
 
 impl PassiveTarget for Window {
+    /// A free lock on mapped memory, below `MPI_THREAD_MULTIPLE`.
+    #[inline(always)]
+    fn try_lock(&self, kind: LockKind, rank: i32, assertions: Assertions) -> bool {
+        let Some((peer, lock)) = self.lock_for_shortcut(rank) else { return false };
+        if self.epochs.current() != Epoch::Closed || peer.hold.load(Relaxed) != Hold::Nothing {
+            return false;
+        }
+        // First, so that a death with the lock is seen as one.
+        self.epochs.count_locks(1, false);
+        let Epochs { gate, control, exclusive_side: side, .. } = &self.epochs;
+        let (gate, entries, side) = (&gate.from_peers.gate, &control.own.entries, *side);
+        let hold = match kind {
+            _ if assertions.no_check() => Hold::Unchecked,
+            LockKind::Shared if lock.try_shared() => Hold::SharedEven,
+            LockKind::Exclusive if gating::try_exclusive(gate, entries, (side, false), lock) => {
+                Hold::Exclusive
+            }
+            _ => {
+                self.epochs.count_locks(-1, false);
+                return false;
+            }
+        };
+        peer.hold.store(hold, Relaxed);
+        true
+    }
+
+    #[inline(always)]
+    fn try_unlock(&self, rank: i32) -> bool {
+        let Some((peer, lock)) = self.lock_for_shortcut(rank) else { return false };
+        if !peer.budget.try_spend() {
+            return false;
+        }
+        match peer.hold.load(Relaxed) {
+            Hold::SharedEven if lock.try_release(Held::Shared { phase: false }) => {}
+            Hold::Exclusive if lock.try_release(Held::Exclusive) => {
+                self.epochs.control.own.entries.remove(self.epochs.exclusive_side, false)
+            }
+            Hold::Unchecked => order_memory(FlushScope::Target),
+            _ => return false,
+        }
+        peer.hold.store(Hold::Nothing, Relaxed);
+        self.epochs.count_locks(-1, false);
+        self.flush_all_budget.clear();
+        true
+    }
+
     #[inline(always)]
     fn lock(&self, mpi: InsideMpi, kind: LockKind, rank: i32, assertions: Assertions) -> Result {
         let Some(peer) = self.peers.get(rank as usize) else { return self.allow_null(rank) };
@@ -132,6 +178,13 @@ impl Window {
     #[inline(always)]
     fn locks<'a>(&'a self, mpi: InsideMpi<'a>) -> WindowLocks<'a> {
         WindowLocks::new(mpi, &self.peers, &self.epochs)
+    }
+
+    #[inline(always)]
+    fn lock_for_shortcut(&self, rank: i32) -> Option<(&Peer, &FairLock)> {
+        let peer = self.peers.get(rank as usize).filter(|it| it.has_lock_shortcuts)?;
+        // SAFETY: such a peer has a control block, by `Peers::allow_lock_shortcuts`.
+        Some((peer, &unsafe { peer.control.as_ref().unwrap_unchecked() }.lock))
     }
 
     /// For a rank that the window does not have.

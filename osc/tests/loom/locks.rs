@@ -121,7 +121,10 @@ fn an_unlock_is_a_fence() {
             let (lock, word) = &ranks[index];
             assert!(lock.try_exclusive());
             word.store(1, Relaxed);
-            lock.release(Held::Exclusive);
+            match index {
+                0 => lock.release(Held::Exclusive),
+                _ => assert!(lock.try_release(Held::Exclusive)),
+            }
             ranks[1 - index].1.load(Relaxed)
         });
         assert_ne!(seen, [0, 0]);

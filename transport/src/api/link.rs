@@ -40,6 +40,9 @@ pub trait Link: Send + Sync {
     /// reply must call it now and then.
     fn wake(&self) {}
 
+    /// The same for requests that nobody will wait for. It takes a few microseconds at most.
+    fn wake_once(&self) {}
+
     /// Looks for the process, so that a later call if not this one finds it lost. For waits that no
     /// request is part of.
     fn probe_for_loss(&self) -> bool;

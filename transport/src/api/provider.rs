@@ -7,6 +7,7 @@ use std::ops::Range;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
 /// A process's end of one or more transports. `registry` lists those that exist.
@@ -22,8 +23,20 @@ pub trait Provider: Send + Sync {
     /// Other processes may read and write the bytes for as long as the result lives.
     unsafe fn export(&self, bytes: Range<usize>, is_programs: bool) -> Result<Registration>;
 
+    /// Sends a request with no reply to a process that has called this one, the way that replies go. It is in
+    /// no order with this process's own calls. It never waits, so a [`Handler`](super::Handler) may use it.
+    /// Returns false if there is no such way.
+    fn notify(&self, _caller: ProcessId, _request: &[u8]) -> bool {
+        false
+    }
+
     /// Handles its messages and completions on one of the program's threads, and returns their number.
     fn poll(&self) -> usize;
+
+    /// Sleeps until a poll would find something, if it can, and for that long at most. Returns whether one would.
+    fn sleep(&self, _longest: Duration) -> bool {
+        false
+    }
 
     /// Counts as a poll, if a few loads show that one would find nothing.
     fn try_idle_poll(&self) -> bool {

@@ -135,6 +135,23 @@ impl Provider for Network {
         });
     }
 
+    fn notify(&self, caller: ProcessId, request: &[u8]) -> bool {
+        let callers = self.shared.callers.lock();
+        let endpoint = callers
+            .get(&caller)
+            .into_iter()
+            .flatten()
+            .filter_map(Weak::upgrade)
+            .find(|it| it.has_served());
+        drop(callers);
+        endpoint.inspect(|endpoint| endpoint.notify(request)).is_some()
+    }
+
+    /// A completion queue would have to be armed, which is for the helper.
+    fn sleep(&self, longest: Duration) -> bool {
+        self.worker.driver.is_none() && self.worker.reactor.await_event(longest)
+    }
+
     fn poll(&self) -> usize {
         self.worker.poll()
     }

@@ -164,6 +164,16 @@ impl Reactor {
         }
     }
 
+    /// For the program's threads. Returns whether there is an event, which the next poll then delivers.
+    pub fn await_event(&self, longest: Duration) -> bool {
+        let mut watched = [PollFd::new(&self.epoll, PollFlags::IN)];
+        let has_event = poll(&mut watched, Timespec::try_from(longest).ok().as_ref()) == Ok(1);
+        if has_event {
+            self.note_traffic();
+        }
+        has_event
+    }
+
     pub fn wake(&self) {
         // It fails only if a wake-up is pending already.
         let _ = rustix::io::write(&self.wakeup, &1_u64.to_ne_bytes());

@@ -218,6 +218,15 @@ impl Link for ShmLink {
         }
     }
 
+    fn wake_once(&self) {
+        let (Mailbox { requests, doorbell, .. }, began) = (self.mailbox(), Instant::now());
+        while !requests.is_empty() {
+            if began.elapsed() > ABSENCE {
+                return doorbell.ring();
+            }
+        }
+    }
+
     fn import(&self, key: Key, must_map: bool) -> Result<(Import, Option<Mapping>)> {
         let mapped = match key {
             // The peer took itself to be alone. As a lack of memory, this has it try again.

@@ -5,6 +5,7 @@ use super::lane::{Interest, Lane, is_bad_address, ready};
 use super::{End, Remote};
 use crate::api::{Handler, Sender};
 use std::io::IoSlice;
+use std::sync::atomic::Ordering::Relaxed;
 use zerocopy::IntoBytes;
 
 /// Replies are gathered up to this much before they are written.
@@ -16,7 +17,6 @@ const READS_IN_TURN: usize = 16;
 pub struct Callee {
     reader: Reader,
     replies: ByteQueue,
-    has_served: bool,
     is_closing: bool,
 }
 
@@ -34,8 +34,7 @@ impl Callee {
             if reads == 0 {
                 return Ok(lane.watch(Interest { read: true, write: false })?);
             }
-            // A dialler drops the connections that lose its race, before it says anything.
-            let is_unused = !self.has_served && self.reader.0.data().is_empty();
+            let is_unused = !peer.has_served.load(Relaxed) && self.reader.0.data().is_empty();
             let has_more =
                 self.reader.fill(lane).map_err(|end| if is_unused { End::Closed } else { end })?;
             reads = if has_more { reads - 1 } else { 0 };
@@ -50,6 +49,7 @@ impl Callee {
         let handler = peer.handler;
         while !self.is_closing && self.replies.data().len() < GATHER {
             let serve = |prefix: Prefix, request: &[u8]| {
+                peer.has_served.store(true, Relaxed);
                 match prefix.reply_length() {
                     _ if prefix == Prefix::GOODBYE => self.is_closing = true,
                     0 => handler.serve(from, request, &mut []),
@@ -75,9 +75,19 @@ impl Callee {
             if !self.reader.take(serve)? {
                 break;
             }
-            (served, self.has_served) = (true, true);
+            served = true;
         }
         Ok(served)
+    }
+
+    /// Sends frames between the replies. Whatever goes wrong is found by the next event.
+    pub fn send_notices(&mut self, lane: &mut dyn Lane, frames: &[u8]) -> Result<(), End> {
+        self.replies.room(frames.len())?.copy_from_slice(frames);
+        self.replies.commit(frames.len());
+        match self.write_replies(lane)? {
+            true => Ok(()),
+            false => Ok(lane.watch(Interest { read: false, write: true })?),
+        }
     }
 
     /// Returns whether all are written.

@@ -3,7 +3,7 @@
 use super::frame::{Prefix, Reader};
 use super::lane::{Interest, Lane, is_bad_address, ready};
 use super::{End, Remote};
-use crate::api::{Fill, Full};
+use crate::api::{Fill, Full, Sender};
 use std::collections::VecDeque;
 use std::io::IoSlice;
 use std::sync::Arc;
@@ -139,13 +139,18 @@ impl Caller {
     fn receive(&mut self, lane: &mut dyn Lane, peer: Remote) -> Result<(), End> {
         loop {
             let has_more = self.reader.fill(lane)?;
-            let mut deliver = |_, reply: &[u8]| match self.awaited.pop_front() {
-                Some((length, cost)) if length == reply.len() => {
-                    self.credit_used -= cost;
-                    peer.handler.on_reply(peer.id, reply);
-                    Ok(())
+            let mut deliver = |prefix, body: &[u8]| {
+                if prefix == Prefix::of_notice(body.len()) {
+                    peer.handler.serve(Sender { id: peer.id, memory: None }, body, &mut []);
+                    return Ok(());
                 }
-                _ => Err(End::Failed("the peer sent a reply that nothing asked for".into())),
+                let Some((_, cost)) = self.awaited.pop_front().filter(|it| it.0 == body.len())
+                else {
+                    return Err(End::Failed("the peer sent a reply that nothing asked for".into()));
+                };
+                self.credit_used -= cost;
+                peer.handler.on_reply(peer.id, body);
+                Ok(())
             };
             while self.reader.take(&mut deliver)? {}
             if !has_more {

@@ -27,6 +27,11 @@ impl Prefix {
         Self { length: U32::new(length as u32), reply_length: U32::new(reply_length as u32) }
     }
 
+    /// Of a request that the callee sends. A reply's has no reply length.
+    pub fn of_notice(length: usize) -> Self {
+        Self::new(length, 1)
+    }
+
     pub fn reply_length(self) -> usize {
         self.reply_length.get() as usize
     }

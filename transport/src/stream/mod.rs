@@ -25,7 +25,10 @@ use caller::Caller;
 use ferry_cabi::stack::on_own_stack;
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
+use zerocopy::IntoBytes;
 
 /// Why an endpoint or a message came to an end.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -63,6 +66,12 @@ pub struct Endpoint {
     /// Every event is handled under this lock, and the lanes are destroyed under it. An event that
     /// was on its way then finds the end, and nothing else.
     state: Mutex<Result<Live, End>>,
+    /// Frames for whichever thread has the other lock to send. A thread that serves one endpoint must not
+    /// wait for another's.
+    notices: Mutex<Vec<u8>>,
+    /// Whether a request has come. A dialler drops the connections that lose its race before it sends one.
+    /// Relaxed: whoever relies on it has heard of the request.
+    has_served: AtomicBool,
 }
 
 struct Live {
@@ -79,6 +88,7 @@ struct Live {
 struct Remote<'a> {
     id: ProcessId,
     handler: &'a dyn Handler,
+    has_served: &'a AtomicBool,
 }
 
 enum Role {
@@ -101,6 +111,8 @@ impl Endpoint {
             peer,
             owner,
             state: Mutex::new(Ok(Live { manager, lane: None, role, deadline: None })),
+            notices: Mutex::new(Vec::new()),
+            has_served: AtomicBool::new(false),
         }
     }
 
@@ -170,6 +182,28 @@ impl Endpoint {
         is_first.map(drop)
     }
 
+    pub fn has_served(&self) -> bool {
+        self.has_served.load(Relaxed)
+    }
+
+    /// For a callee: see [`Provider::notify`](crate::api::Provider::notify). A handler may call this.
+    pub fn notify(&self, request: &[u8]) {
+        let prefix = frame::Prefix::of_notice(request.len());
+        self.notices.lock().extend(prefix.as_bytes().iter().chain(request));
+        self.send_notices();
+    }
+
+    /// Follows each release of the lock on the state.
+    fn send_notices(&self) {
+        while !self.notices.lock().is_empty() {
+            let Some(mut state) = self.state.try_lock() else { return };
+            let frames = std::mem::take(&mut *self.notices.lock());
+            if let Ok(Live { role: Role::Callee(callee), lane: Some(lane), .. }) = &mut *state {
+                _ = callee.send_notices(&mut **lane, &frames);
+            }
+        }
+    }
+
     /// Takes no more messages, and ends once the queued ones are sent and answered, or by force
     /// after `grace`. A callee ends at once.
     pub fn close(&self, grace: Duration) {
@@ -194,7 +228,13 @@ impl Endpoint {
     fn step(&self, work: impl FnOnce(&mut Live) -> Result<(), End>) {
         let mut state = self.state.lock();
         let Ok(live) = &mut *state else { return };
-        let Err(end) = work(live) else { return };
+        let Err(end) = work(live) else {
+            let is_callee = matches!(live.role, Role::Callee(_));
+            drop(state);
+            return if is_callee {
+                self.send_notices()
+            };
+        };
         if let Ok(Live { manager, lane, role, .. }) =
             std::mem::replace(&mut *state, Err(end.clone()))
         {
@@ -220,7 +260,8 @@ impl Live {
                 self.lane = on_own_stack(|| self.manager.connect())?;
             }
             let Some(lane) = self.lane.as_deref_mut() else { return Ok(()) };
-            let peer = Remote { id: endpoint.peer, handler: endpoint.owner.handler() };
+            let Endpoint { peer: id, owner, has_served, .. } = endpoint;
+            let peer = Remote { id: *id, handler: owner.handler(), has_served };
             let outcome = match &mut self.role {
                 Role::Caller(caller) => caller.advance(lane, peer),
                 Role::Callee(callee) => callee.advance(lane, peer),

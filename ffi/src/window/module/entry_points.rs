@@ -74,6 +74,15 @@ fn target(rank: i32, displacement: isize, count: impl Integer, datatype: Datatyp
     Target { rank, displacement, count: count.into() as isize, datatype }
 }
 
+#[inline(always)]
+fn lock_kind(number: c_int) -> Option<LockKind> {
+    match number {
+        1 => Some(LockKind::Exclusive),
+        2 => Some(LockKind::Shared),
+        _ => None,
+    }
+}
+
 /// A call with one buffer.
 #[inline(always)]
 fn simple<'a>(kind: CallKind, buffer: Buffer<'a>, target: Target<'a>) -> Call<'a> {
@@ -200,14 +209,14 @@ entry_points! { win, m, mpi;
     fn wait(win: Win) { (*m).window.wait(mpi) }
     fn test(win: Win, flag: *mut c_int) { (*m).window.test(mpi).map(|done| *flag = done.into()) }
 
-    fn lock(kind: c_int, rank: i32, assertions: Assertions, win: Win) {
-        match kind {
-            1 => (*m).window.lock(mpi, LockKind::Exclusive, rank, assertions),
-            2 => (*m).window.lock(mpi, LockKind::Shared, rank, assertions),
-            _ => Err(error!(LockType, "{kind} is not a lock type")),
-        }
+    fn lock(number: c_int, rank: i32, assertions: Assertions, win: Win)
+    with kind = lock_kind(number);
+    try { kind.is_some_and(|kind| (*m).window.try_lock(kind, rank, assertions)) } else {
+        let kind = kind.ok_or_else(|| error!(LockType, "{number} is not a lock type"))?;
+        (*m).window.lock(mpi, kind, rank, assertions)
     }
-    fn unlock(rank: i32, win: Win) { (*m).window.unlock(mpi, rank) }
+    fn unlock(rank: i32, win: Win) with () = ();
+    try { (*m).window.try_unlock(rank) } else { (*m).window.unlock(mpi, rank) }
     fn lock_all(assertions: Assertions, win: Win) { (*m).window.lock_all(mpi, assertions) }
     fn unlock_all(win: Win) { (*m).window.unlock_all(mpi) }
     fn sync(win: Win) { (*m).window.sync(mpi) }

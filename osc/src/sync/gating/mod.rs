@@ -61,20 +61,34 @@ pub fn unlock_all(locks: impl Locks) {
 
 #[inline(always)]
 pub fn lock_exclusive(locks: impl Locks, rank: usize) -> Result {
-    let (side, gate) = (locks.exclusive_side(), locks.gate());
+    let how = (locks.exclusive_side(), locks.is_multithreaded());
+    let take = |lock| try_exclusive(locks.gate(), locks.entries(), how, lock);
+    if locks.mapped_lock(rank).is_some_and(take) { Ok(()) } else { wait_for_exclusive(locks, rank) }
+}
+
+/// Passes the gate and takes the lock, if neither takes a wait.
+#[inline(always)]
+pub fn try_exclusive(
+    gate: &Gate,
+    entries: &Entries,
+    (side, is_multithreaded): (Side, bool),
+    lock: &FairLock,
+) -> bool {
     let state = gate.state();
-    if let Some(lock) = locks.mapped_lock(rank).filter(|_| state.admits(side)) {
-        // Taking the lock orders the entry before the second look at the gate, at no further cost.
-        locks.entries().add(side, state, locks.is_multithreaded());
-        if lock.try_exclusive() {
-            if gate.state().admits(side) {
-                return Ok(());
-            }
-            lock.release(Held::Exclusive);
-        }
-        leave(locks, side);
+    if !state.admits(side) {
+        return false;
     }
-    wait_for_exclusive(locks, rank)
+    // Taking the lock orders the entry before the second look at the gate, at no further cost.
+    entries.add(side, state, is_multithreaded);
+    if lock.try_exclusive() {
+        if gate.state() == state {
+            return true;
+        }
+        // A rank of another host that has queued in this instant is granted the lock by the next tick.
+        lock.release(Held::Exclusive);
+    }
+    entries.remove(side, is_multithreaded);
+    false
 }
 
 /// Follows the release of the target's lock.

@@ -202,6 +202,9 @@ fn attempt(
         gate: peers[peers.table.mapped[0]].control.clone().expect("the rank is mapped"),
         exclusive_side: any.contains(Flags::HAS_LOCKED_ALL) || !any.contains(Flags::HAS_LOCKED_ONE),
     };
+    if !epochs.is_multithreaded {
+        peers.allow_lock_shortcuts();
+    }
     let (flush_all_budget, active, keys) = Default::default();
     let (flavor, has_nic_hints) = (creation.flavor, own_nic.atomics || own_nic.locks);
     let reason = Reason::find(&peers.table, any, descriptors.iter().map(|it| it.fabric));

@@ -157,12 +157,17 @@ fn a_tool_reads_only_what_is_in_range_and_the_longest_status_fits_its_answer() {
 }
 
 #[test]
-fn a_lost_origins_place_in_the_queue_is_given_up_by_a_later_tick() {
+fn a_lost_origins_place_in_the_queue_is_given_up_when_its_turn_comes() {
     let world = World::on(Path::Messages, false);
-    let ask = |from: usize, command| world.ranks[from].peers.origin(1).ask(mpi(), command);
-    let lock = |from| -> LockReply { ask(from, Command::Lock(LockKind::Exclusive)).unwrap() };
+    let lock = |from: usize| {
+        let peers = &world.ranks[from].peers;
+        peers.origin(1).send_now(mpi(), Command::Lock(LockKind::Exclusive, peers.window.id));
+        peers.origin(1).ask::<()>(mpi(), Command::Ping).unwrap();
+        while world.link(from, 1).step() {}
+        peers.window.lock_replies.lock().drain().next().map(|(_, reply)| reply)
+    };
     let unlock = || world.origin().send_now(mpi(), Command::Unlock);
-    assert_eq!([0, 2].map(lock), [LockReply::Granted, LockReply::NotYet]);
+    assert_eq!([0, 2].map(lock), [Some(LockReply::Granted), None]);
     world.link(2, 1).fail();
     let crate::path::Peers { dispatcher, window, .. } = &world.ranks[1].peers;
     assert!(dispatcher.on_tick());
@@ -171,7 +176,7 @@ fn a_lost_origins_place_in_the_queue_is_given_up_by_a_later_tick() {
     assert!(!dispatcher.on_tick() && window.control.lock.try_exclusive());
     window.control.lock.release(crate::shared::Held::Exclusive);
     // Each writer that leaves makes room for another.
-    assert!((0..=MAX_REMOTE_WRITERS).all(|_| (lock(0), unlock()).0 == LockReply::Granted));
+    assert!((0..=MAX_REMOTE_WRITERS).all(|_| (lock(0), unlock()).0 == Some(LockReply::Granted)));
 }
 
 #[test]

@@ -27,6 +27,7 @@ struct Request {
 pub struct Traffic {
     requests: VecDeque<Request>,
     replies: VecDeque<Vec<u8>>,
+    pub notices: VecDeque<Vec<u8>>,
     reserved: usize,
     pub calls: usize,
     pub refusals: usize,
@@ -94,9 +95,10 @@ impl FakeLink {
 
     /// Returns whether anything has happened.
     pub fn step(&self) -> bool {
-        let steps = [Self::deliver_request, Self::deliver_reply, |it: &Self| {
-            it.queue.as_ref().is_some_and(FakeQueue::step)
-        }];
+        let steps =
+            [Self::deliver_request, Self::deliver_reply, Self::deliver_notice, |it: &Self| {
+                it.queue.as_ref().is_some_and(FakeQueue::step)
+            }];
         let first = self.rng.lock().usize(..steps.len());
         steps.iter().cycle().skip(first).take(steps.len()).any(|step| step(self))
     }
@@ -123,6 +125,12 @@ impl FakeLink {
             handler.serve(Sender { id: self.ids[0], memory: Some(self) }, &request, &mut reply);
         }
         self.traffic.lock().replies.extend(Some(reply).filter(|reply| !reply.is_empty()));
+        true
+    }
+
+    fn deliver_notice(&self) -> bool {
+        let Some(notice) = self.traffic.lock().notices.pop_front() else { return false };
+        self.dispatcher(0).serve(Sender { id: self.ids[1], memory: None }, &notice, &mut []);
         true
     }
 

@@ -91,6 +91,13 @@ impl Provider for FakeProvider {
         }
     }
 
+    fn notify(&self, caller: ProcessId, request: &[u8]) -> bool {
+        let all = Vec::from_iter(self.fabric.lock().values().filter_map(Weak::upgrade));
+        let callers = all.iter().filter(|it| it.id == caller && matches!(it.kind, Kind::Remote(_)));
+        let link = callers.filter_map(|it| it.links.lock().get(&self.id).cloned()).next();
+        link.map(|link| link.traffic.lock().notices.push_back(request.into())).is_some()
+    }
+
     /// Moves one message or remote access along.
     fn poll(&self) -> usize {
         let mut links = Vec::from_iter(self.links.lock().values().cloned());

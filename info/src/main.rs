@@ -62,6 +62,11 @@ fn examine(launcher: &Launcher) -> Result<ExitCode> {
         let report = launcher.run_ranks(&["--mca", "osc_ferry_transports", transport])?;
         row(transport, &verdict(transport, &report, &plain.hosts_without_rdma()))?;
     }
+    let explained = launcher.run_ranks(&["--mca", "osc_ferry_verbose", "1"])?;
+    row(
+        "xpmem",
+        &explained.xpmem().map_or_else(|why| format!("is not used: {why}"), |()| "works".into()),
+    )?;
     Ok(if plain.transports().is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 

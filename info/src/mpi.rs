@@ -76,15 +76,14 @@ impl Mpi {
         Ok(everywhere)
     }
 
-    /// Collective.
-    pub fn allocate_window(&self, bytes: usize) -> Result<Window<'_>> {
-        let (mut base, mut handle) = (null_mut(), null_mut());
-        // SAFETY: the outputs are writable.
+    pub fn create_window(&self, memory: &'static mut [u8]) -> Result<Window<'_>> {
+        let mut handle = null_mut();
+        // SAFETY: the output is writable, and the memory is the window's for good.
         unsafe {
-            call!(self, MPI_Win_allocate(
-                bytes.try_into()? => isize, 1 => c_int, self.predefined("info_null")? => Handle,
-                self.predefined("comm_world")? => Handle,
-                &mut base => *mut *mut c_void, &mut handle => *mut Handle
+            call!(self, MPI_Win_create(
+                memory.as_mut_ptr() => *mut u8, memory.len().try_into()? => isize, 1 => c_int,
+                self.predefined("info_null")? => Handle, self.predefined("comm_world")? => Handle,
+                &mut handle => *mut Handle
             ));
         }
         Ok(Window { mpi: self, handle })

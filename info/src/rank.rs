@@ -37,7 +37,7 @@ fn try_window(mpi: &Mpi) -> Result<Option<String>> {
     let peer = (mpi.rank()? + 1) % RANKS as i32;
     let sent: Vec<u8> = (0..BYTES).map(|index| (index % 251) as u8 + peer as u8).collect();
     let mut received = vec![0; BYTES];
-    let window = mpi.allocate_window(BYTES)?;
+    let window = mpi.create_window(vec![0; BYTES].leak())?;
     window.put(&sent, peer)?;
     window.get(&mut received, peer)?;
     if received != sent {

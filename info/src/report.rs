@@ -48,6 +48,20 @@ impl Report {
         }
     }
 
+    /// From a job with `osc_ferry_verbose`.
+    pub fn xpmem(&self) -> Result<(), String> {
+        if let Some((_, why)) =
+            self.stderr.lines().find_map(|line| line.split_once("XPMEM is off: "))
+        {
+            return Err(why.into());
+        }
+        self.said(FINISHED)
+            .filter(|_| self.succeeded)
+            .ok_or_else(|| self.failure("the job failed"))?;
+        let is_used = self.stderr.contains("through XPMEM");
+        is_used.then_some(()).ok_or_else(|| "the ranks do not share memory through ferry".into())
+    }
+
     pub fn hosts_without_rdma(&self) -> BTreeSet<&str> {
         self.values(NO_RDMA).collect()
     }

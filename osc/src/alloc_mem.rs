@@ -66,7 +66,9 @@ impl MemoryPool for SharedPool {
     fn is_wanted() -> bool {
         static CAN_SHARE: LazyLock<bool> = LazyLock::new(|| {
             let has_peers = || !modex::local_peers().is_empty() && !presence::is_ipc_divided();
-            on_own_stack(|| !is_malloc_checked() && has_peers())
+            let is_needless =
+                || Settings::read().is_ok_and(|it| it.transports.maps_private_memory());
+            on_own_stack(|| !is_malloc_checked() && has_peers() && !is_needless())
         });
         makes_windows() && *CAN_SHARE
     }

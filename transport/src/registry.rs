@@ -3,7 +3,7 @@
 use crate::api::{Handler, ProcessId, Provider, Setting, Transport, Transports, Values};
 use crate::connect::{self, Network};
 use crate::memory::Heap;
-use crate::shm::Shm;
+use crate::shm::{self, Shm};
 use crate::tuning::{self, Tuning};
 use crate::{Error, Result, verbs};
 use std::sync::Arc;
@@ -15,6 +15,9 @@ crate::settings! {
     SINGLE_COPY: c"single_copy" = c"1",
         c"1: where the kernel allows it, copy straight to and from the private memory of another \
           rank on the same host. 0: never";
+    XPMEM: c"xpmem" = c"1",
+        c"1: where the host has XPMEM, reach the private memory of its other ranks by loads and stores. \
+          0: never. osc_ferry_single_copy=0 turns it off too";
 }
 
 pub fn settings() -> impl Iterator<Item = &'static Setting> {
@@ -25,6 +28,7 @@ pub struct Config {
     pub allowed: Transports,
     tuning: &'static Tuning,
     single_copy: bool,
+    xpmem: bool,
     connect: connect::Config,
     verbs: verbs::Config,
 }
@@ -36,6 +40,7 @@ impl Config {
             allowed: values.parse(&TRANSPORTS, valid, Transports::parse)?,
             tuning: Tuning::read(values)?,
             single_copy: values.flag(&SINGLE_COPY)?,
+            xpmem: values.flag(&XPMEM)?,
             connect: connect::Config::read(values)?,
             verbs: verbs::Config::read(values)?,
         })
@@ -46,14 +51,30 @@ impl Config {
         self.verbs.device.is_some()
     }
 
-    /// Starts [`Providers::local`](crate::api::Providers::local), whose peers map that heap.
+    fn allows_xpmem(&self) -> Result<(), &'static str> {
+        self.allowed.has_local().then_some(()).ok_or("osc_ferry_transports rules out shm")?;
+        self.xpmem.then_some(()).ok_or("osc_ferry_xpmem is 0")?;
+        self.single_copy.then_some(()).ok_or("osc_ferry_single_copy is 0")
+    }
+
+    /// Whether the host's other ranks will be able to map any memory of this one's.
+    pub fn maps_private_memory(&self) -> bool {
+        self.allows_xpmem().is_ok() && shm::xpmem::is_available()
+    }
+
+    /// Starts [`Providers::local`](crate::api::Providers::local), whose peers map that heap. They map the shared memory
+    /// that the program gives to a window if it `exports_shared_blocks`.
     pub fn start_local(
         &self,
         heap: Arc<Heap>,
+        exports_shared_blocks: bool,
         handler: Arc<dyn Handler>,
     ) -> Result<Arc<dyn Provider>> {
         self.tuning.make_current();
-        Ok(Arc::new(Shm::new(heap, self.single_copy, handler)?))
+        let mut shm = Shm::new(heap, self.single_copy, handler)?;
+        shm.exports_shared_blocks = exports_shared_blocks;
+        shm.start_xpmem(self.allows_xpmem());
+        Ok(Arc::new(shm))
     }
 
     /// Having no RDMA device is an error if the user has asked for a particular one. So is one that

@@ -1,6 +1,6 @@
 //! Two shared-memory providers, in one process.
 
-use ferry_transport::api::{Handler, Import, Key, Link, ProcessId, Provider, Sender};
+use ferry_transport::api::{Handler, Import, Key, Link, Need, ProcessId, Provider, Sender};
 use ferry_transport::memory::{Fit, Heap, Purpose};
 use ferry_transport::shm::{MAX_MESSAGE, Shm};
 use std::sync::Arc;
@@ -106,7 +106,8 @@ fn a_peer_maps_blocks_and_keeps_only_its_reserve() {
         // SAFETY: both addresses are the first byte of the live block, while it is mapped.
         unsafe {
             let key = owner.export(block.range(), false).unwrap().key;
-            let (Import::Mapped(address), _mapping) = link.import(key, true).unwrap() else {
+            let (Import::Mapped(address), _mapping) = link.import(key, Need::Mapping).unwrap()
+            else {
                 panic!()
             };
             link.release_imports();
@@ -126,8 +127,8 @@ fn private_memory_is_imported_as_a_kernel_copy_and_never_mapped() {
         .unwrap()
         .key;
     let expected = if link.single_copy().is_ok() { Import::Copy } else { Import::Nothing };
-    assert_eq!((key, link.import(key, false).unwrap().0), (Key::NONE, expected));
-    assert!(link.import(key, true).is_err());
+    assert_eq!((key, link.import(key, Need::Access).unwrap().0), (Key::NONE, expected));
+    assert!(link.import(key, Need::Mapping).is_err());
 }
 
 #[test]

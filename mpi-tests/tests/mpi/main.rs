@@ -23,6 +23,7 @@ mod selection;
 mod site;
 mod step_aside;
 mod verbs;
+mod xpmem;
 
 use libtest_mimic::{Arguments, Completion, Trial};
 use open_mpi::OpenMpi;
@@ -71,6 +72,7 @@ fn main() {
         step_aside::trials,
         mixed::trials,
         alloc_mem::trials,
+        xpmem::trials,
         network::trials,
         verbs::trials,
         devices::trials,

@@ -11,7 +11,7 @@ use crate::job::Job;
 use crate::open_mpi::{OpenMpi, in_project};
 use crate::races::expect_no_race;
 use crate::site::{Rig, Site};
-use crate::{devices, trial_if};
+use crate::{devices, trial_if, xpmem};
 use libtest_mimic::Trial;
 use std::path::{Path, PathBuf};
 
@@ -78,7 +78,10 @@ pub fn trials(site: Site) -> Vec<Trial> {
         let is_for_devices = devices::are_at(site)
             && devices::PROGRAMS.iter().any(|name| source.file_stem().unwrap() == *name);
         let on_devices = devices::DEVICES.map(|device| (variants[0].clone(), Some(device)));
-        let runs = variants.into_iter().map(|variant| (variant, None));
+        let has_xpmem = (site.open_mpi, site.rig) == (OpenMpi::V4, Rig::OneHost)
+            && xpmem::PROGRAMS.iter().any(|name| source.file_stem().unwrap() == *name);
+        let on_xpmem = has_xpmem.then(|| (variants[0].clone(), Some("xpmem")));
+        let runs = variants.into_iter().map(|variant| (variant, None)).chain(on_xpmem);
         let runs = runs.chain(on_devices.into_iter().filter(move |_| is_for_devices));
         runs.map(move |(variant, device)| (source.clone(), variant, device))
     });
@@ -104,7 +107,10 @@ fn run(site: Site, source: &Path, variant: &str, device: Option<&str>) {
     if directives(source, "needs").iter().any(|need| need == "two cores") {
         job = job.alone();
     }
-    job = device.into_iter().fold(job, devices::imitate);
+    job = match device {
+        Some("xpmem") => xpmem::imitate(job),
+        _ => device.into_iter().fold(job, devices::imitate),
+    };
     let (parameters, arguments) = variant.split_once("--").unwrap_or((variant, ""));
     for (name, value) in
         parameters.split_whitespace().map(|setting| setting.split_once('=').unwrap())

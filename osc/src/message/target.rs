@@ -100,8 +100,11 @@ impl TargetWindow {
             self.has_device_memory.store(true, Relaxed);
         }
         // SAFETY: the bytes are attached, and the key goes from the table with their region.
-        let export =
-            |bytes| is_exported.then(|| unsafe { provider.export(bytes, true) }.ok()).flatten();
+        let export = |bytes| {
+            (is_exported && is_on_host)
+                .then(|| unsafe { provider.export(bytes, true) }.ok())
+                .flatten()
+        };
         regions.write().attach(base..end, is_on_host, provider, |bytes| {
             export(bytes).map_or(Key::NONE, |it| it.key)
         })

@@ -19,7 +19,7 @@ use crate::gpu;
 use crate::memory::layout::{Place, Run, RunEncoder, Runs};
 use crate::memory::{Action, Op};
 use crate::message::{Command, Imports, LONGEST_DENSE, Origin, RUNS_IN_PIECE, out_of_range};
-use ferry_ffi::{FlushScope, InsideMpi, MpiMutexGuard, Result};
+use ferry_ffi::{FlushScope, InsideMpi, MpiMutexGuard, Result, error};
 use ferry_transport::api::LEAST_SINGLE_COPY;
 use std::iter::once;
 use std::sync::Arc;
@@ -36,8 +36,10 @@ pub struct CheckedOp<'a, P> {
 
 /// A [`Path`], with what it takes.
 enum Choice<'a> {
-    /// The address of offset zero, and the lock that keeps a region mapped.
-    Mapped(usize, Option<MpiMutexGuard<'a, Imports>>),
+    /// With the address of offset zero.
+    Mapped(usize),
+    /// The same for pages that the target may lose, with the lock that keeps a region mapped.
+    Imported(usize, Option<MpiMutexGuard<'a, Imports>>),
     Own,
     Copy,
     Rma,
@@ -92,19 +94,29 @@ impl<'a, P: Place> CheckedOp<'a, P> {
     fn choose(self, ranges: &mut rma::Ranges) -> Result<Choice<'a>> {
         let (Self { mpi, op, .. }, peer) = (self, self.peer());
         match peer.path {
-            Path::Mapped => return Ok(Choice::Mapped(peer.base, None)),
+            Path::Mapped => return Ok(Choice::Mapped(peer.base)),
             Path::Own => return Ok(Choice::Own),
+            Path::Deferred => {
+                if let Some(base) = self.peers.deferred_base(self.rank) {
+                    return Ok(Choice::Imported(base, None));
+                }
+            }
             _ => {}
         }
         let has_keys = peer.control.as_ref().is_some_and(|it| it.regions.has_keys());
-        if has_keys && !self.origin().has_messages_in_flight() {
+        if has_keys && !self.origin().has_messages_in_flight() && !self.origin().link.has_faulted()
+        {
             let mut imports = self.origin().imports.lock(mpi);
             if let Some(base) = imports.find_mapped(op) {
-                return Ok(Choice::Mapped(base, Some(imports)));
+                return Ok(Choice::Imported(base, Some(imports)));
             }
         }
         Ok(match peer.path {
-            Path::Copy if op.bytes >= LEAST_SINGLE_COPY && self.suits_copy()? => Choice::Copy,
+            Path::Copy | Path::Deferred
+                if op.bytes >= LEAST_SINGLE_COPY && self.suits_copy()? =>
+            {
+                Choice::Copy
+            }
             Path::Rma if self.suits_rma()? && self.find_keys(&op.span, ranges)? => Choice::Rma,
             _ => Choice::Messages,
         })
@@ -114,7 +126,15 @@ impl<'a, P: Place> CheckedOp<'a, P> {
     fn issue_whole(self, action: Action) -> Result<Path> {
         let (Self { mpi, op, .. }, mut ranges) = (self, rma::Ranges::new());
         match self.choose(&mut ranges)? {
-            Choice::Mapped(base, _imports) => return self.apply(base).map(|()| Path::Mapped),
+            Choice::Mapped(base) => return self.apply(base).map(|()| Path::Mapped),
+            Choice::Imported(base, imports) => {
+                self.apply(base)?;
+                drop(imports);
+                if !self.origin().link.has_faulted() {
+                    return Ok(Path::Mapped);
+                }
+                self.recover_from_fault()?;
+            }
             Choice::Own => return self.apply_to_own().map(|()| Path::Own),
             // The kernel may refuse this memory.
             Choice::Copy if self.copy()? => return Ok(Path::Copy),
@@ -143,6 +163,22 @@ impl<'a, P: Place> CheckedOp<'a, P> {
             } else if op.bytes < SPLIT_MAPPED_FROM || !self.try_split_mapped(base)? {
                 op.apply(base, |span| Some(stripes.lock(span)));
             }
+        }
+        Ok(())
+    }
+
+    /// A put or a get can be made again, as a message. There is no telling how much of an atomic one was applied.
+    #[cold]
+    fn recover_from_fault(self) -> Result {
+        let Self { mpi, rank, op, .. } = self;
+        self.peer().is_flushed_at_once.store(false, Ordering::Relaxed);
+        if op.action.is_atomic() {
+            // It fails if the cause is the target's death.
+            self.origin().ask::<()>(mpi, Command::Ping)?;
+            return Err(error!(
+                Other,
+                "rank {rank} has unmapped memory of a window, or XPMEM cannot reach a part of it"
+            ));
         }
         Ok(())
     }

@@ -17,6 +17,8 @@ pub enum Path {
     Mapped,
     /// This rank's own memory, where that needs a look first: it is attached, or on a GPU.
     Own,
+    /// By loads and stores if its first access can map it, and otherwise as [`Self::Copy`].
+    Deferred,
     /// By the kernel's single copy.
     Copy,
     /// By the NICs.
@@ -35,8 +37,9 @@ pub struct Peer {
     pub base: usize,
     pub(super) _mapping: Option<Mapping>,
     /// Whether a flush of it only has to order loads and stores.
-    pub is_flushed_at_once: bool,
-    /// Whether the same holds for its lock, and one thread at a time is inside MPI.
+    /// Relaxed: the thread that sends a message clears it first, and the user orders that before a flush.
+    pub is_flushed_at_once: AtomicBool,
+    /// Whether its lock is worked by loads and stores, and one thread at a time is inside MPI.
     pub has_lock_shortcuts: bool,
     /// In a dynamic window only the peer knows its bounds, so this is the most that there could be.
     pub size: usize,

@@ -5,8 +5,9 @@ use crate::epoch::Hold;
 use crate::message::{Command, Dispatcher, LocalPeer, Origin, OriginApply, TargetWindow, WindowId};
 use crate::runtime::{PeerTable, transport_error};
 use crate::shared::Control;
+use ferry_cabi::stack::on_own_stack;
 use ferry_ffi::{Flavor, InsideMpi, Result, WinRef};
-use ferry_transport::api::{Import, Key, Link, Mapping};
+use ferry_transport::api::{Import, Key, Link, Mapping, Need};
 use ferry_transport::memory::registration::KnownMemory;
 use ferry_transport::memory::{SMALL, announce_freed};
 use once_cell::race::OnceBox;
@@ -56,6 +57,8 @@ pub struct Peers {
     /// The memory that ferry has allocated, as the buffer of operations on any window.
     known: Option<KnownMemory>,
     list: Vec<Peer>,
+    /// Of the ranks with [`Path::Deferred`], in their order.
+    deferred_keys: Vec<(usize, Key)>,
     pub table: Arc<PeerTable>,
     pub rank: usize,
     /// This rank's own part.
@@ -93,6 +96,7 @@ impl Peers {
         let mut peers = Self {
             known: None,
             list,
+            deferred_keys: Vec::new(),
             table,
             rank: own,
             window,
@@ -105,10 +109,10 @@ impl Peers {
             opening: Mutex::new(()),
         };
         let (table, list) = (&peers.table, &mut peers.list);
-        let import = |rank: usize, key, must_map| match &table.routes[rank] {
+        let import = |rank: usize, key, need| match &table.routes[rank] {
             None => Ok((Import::Mapped(parts[own].base), None)),
             Some(it) if it.transport.is_local() => {
-                it.link.import(key, must_map).map_err(transport_error)
+                it.link.import(key, need).map_err(transport_error)
             }
             // The key is asked for when it is needed.
             Some(it) if it.transport.has_rma() => Ok((Import::Rma(Key::NONE), None)),
@@ -116,7 +120,7 @@ impl Peers {
         };
         let mut before = 0;
         for (rank, part) in parts.iter().enumerate() {
-            let control = match import(rank, part.control, true)? {
+            let control = match import(rank, part.control, Need::Mapping)? {
                 _ if rank == own => Some(peers.window.control.clone()),
                 (Import::Mapped(address), Some(mapping)) => {
                     // SAFETY: the block began as zeros, and the rank keeps it until all free the window.
@@ -132,17 +136,26 @@ impl Peers {
                     (Import::Nothing, None)
                 }
                 // Each rank decides alone: accumulates take the same stripes on every path.
-                Placement::Given => import(rank, part.memory, false)?,
+                Placement::Given => import(rank, part.memory, Need::Perhaps)?,
                 // As in other implementations, which programs have come to expect.
                 Placement::Separate if flavor == Flavor::Shared && part.size == 0 => {
                     (Import::Mapped(0), None)
                 }
-                Placement::Separate => import(rank, part.memory, true)?,
-                Placement::Together { owner, .. } => import(owner, parts[owner].memory, true)?,
+                Placement::Separate => import(rank, part.memory, Need::Mapping)?,
+                Placement::Together { owner, .. } => {
+                    import(owner, parts[owner].memory, Need::Mapping)?
+                }
             };
+            let is_deferred = part.memory != Key::NONE
+                && part.is_on_device == 0
+                && table.link(rank).is_some_and(|it| it.maps_private_memory().is_ok());
             let (path, base) = match memory {
                 Import::Mapped(address) => (Path::Mapped, address + before),
                 _ if rank == own => (Path::Own, 0),
+                _ if is_deferred => {
+                    peers.deferred_keys.push((rank, part.memory));
+                    (Path::Deferred, part.base)
+                }
                 Import::Copy => (Path::Copy, part.base),
                 Import::Rma(_) => (Path::Rma, part.base),
                 Import::Nothing => (Path::Messages, part.base),
@@ -153,15 +166,16 @@ impl Peers {
             let peer =
                 Peer { path, base, _mapping, size, unit, control, window, ..Peer::default() };
             list.push(Peer {
-                is_flushed_at_once: matches!(path, Path::Mapped | Path::Own),
+                is_flushed_at_once: matches!(path, Path::Mapped | Path::Own).into(),
                 ..peer
             });
         }
         // A flush of this rank itself also completes what it has sent to its host.
         let is_on_host =
             |rank: usize| table.routes[rank].as_ref().is_some_and(|it| it.is_same_host);
-        list[own].is_flushed_at_once =
-            (0..parts.len()).all(|rank| list[rank].is_flushed_at_once || !is_on_host(rank));
+        list[own].is_flushed_at_once = (0..parts.len())
+            .all(|rank| *list[rank].is_flushed_at_once.get_mut() || !is_on_host(rank))
+            .into();
         let (start, bytes) = match placement {
             Placement::Together { total, .. } => (list[0].base, total),
             Placement::Separate if parts[own].memory != Key::NONE => {
@@ -177,8 +191,7 @@ impl Peers {
     /// For a program that is inside MPI with one thread at a time.
     pub fn allow_lock_shortcuts(&mut self) {
         for &rank in &self.table.mapped {
-            self.list[rank].has_lock_shortcuts =
-                self.list[rank].is_flushed_at_once && !self.nic.locks;
+            self.list[rank].has_lock_shortcuts = !self.nic.locks;
         }
     }
 
@@ -215,6 +228,25 @@ impl Peers {
         cell.get().unwrap_or_else(|| self.open_origin(cell, rank, None))
     }
 
+    /// For a rank with [`Path::Deferred`]: the address of its offset zero, if loads and stores reach that.
+    #[inline(always)]
+    pub fn deferred_base(&self, rank: usize) -> Option<usize> {
+        let Origin { whole, link, .. } = &**self.origin(rank);
+        let import = || {
+            let index = self.deferred_keys.binary_search_by_key(&rank, |it| it.0).ok()?;
+            let imported = on_own_stack(|| link.import(self.deferred_keys[index].1, Need::Access));
+            let Ok((Import::Mapped(base), Some(mapping))) = imported else { return None };
+            self[rank].is_flushed_at_once.store(true, Relaxed);
+            Some((base, mapping))
+        };
+        let base = whole.get_or_init(import).as_ref()?.0;
+        if link.has_faulted() {
+            self[rank].is_flushed_at_once.store(false, Relaxed);
+            return None;
+        }
+        Some(base)
+    }
+
     /// The way through the NIC, also to a rank on this host.
     pub(super) fn nic_origin(&self, rank: usize) -> &Arc<Origin> {
         let Ok(index) = self.table.mapped.binary_search(&rank) else { return self.origin(rank) };
@@ -234,7 +266,9 @@ impl Peers {
         let link = loopback.or(self.table.link(rank)).expect("it is another rank").clone();
         let control = peer.control.clone().filter(|_| loopback.is_none());
         let (base, is_oversubscribed) = (peer.base, self.table.is_oversubscribed);
-        let apply = control.clone().filter(|_| peer.path == Path::Copy);
+        let apply = control.clone().filter(|_| {
+            matches!(peer.path, Path::Copy | Path::Deferred) && link.single_copy().is_ok()
+        });
         let apply = apply.map(|control| OriginApply { control, base, is_oversubscribed });
         let (window, backlog) = (&self.window, &self.dispatcher.backlog);
         let make = |id| Origin::new(window, backlog, (id, rank, peer.window), link, control, apply);

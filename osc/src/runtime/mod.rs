@@ -54,7 +54,11 @@ impl Runtime {
             Arc::new(Heap::with_files(Files { are_preferred, on_create: modex::remove_at_end }));
         let on_departure = || _ = RUNTIME.lease(|| Err(())).map(|runtime| runtime.forget_ended());
         let dispatcher = Arc::new(Dispatcher::new(on_departure));
-        let local = settings.transports.start_local(heap.clone(), dispatcher.clone())?;
+        let local = settings.transports.start_local(
+            heap.clone(),
+            settings.alloc_mem,
+            dispatcher.clone(),
+        )?;
         Stripes::hold_as(heap.process_number());
         let (id, providers, limits) =
             (local.address().id, Providers::new(local), Limits::of_this_process());

@@ -11,6 +11,7 @@ use ferry_ffi::{
     Buffer, Call, CallKind, Communication, FlushScope, InsideMpi, Result, StartRequest,
 };
 use std::ops::Range;
+use std::sync::atomic::Ordering::Relaxed;
 
 impl Communication for Window {
     /// The hot path: a dense operation on mapped memory, whose stripe, if it needs one, is free.
@@ -60,7 +61,8 @@ impl Communication for Window {
         let peer = self.peer(call.target.rank)?;
         // Waiting for a finished request drives no progress.
         peer.budget.spend(mpi);
-        let Some(origin) = peer.origin.get() else { return Ok(()) };
+        let may_wait = |_: &_| !peer.is_flushed_at_once.load(Relaxed);
+        let Some(origin) = peer.origin.get().filter(may_wait) else { return Ok(()) };
         let start =
             || start().map(|it| Box::new(|mpi: InsideMpi, outcome| it.complete(mpi, outcome)) as _);
         // Only remote memory access uses an operand after its call has returned.

@@ -64,24 +64,26 @@ impl Window {
 
 impl ferry_ffi::Window for Window {
     fn shared_query(&self, rank: i32) -> Result<SharedPart> {
-        let segment = |peer: &Peer| {
-            let (address, size) =
-                if peer.path == Path::Mapped { (peer.base, peer.size) } else { (0, 0) };
-            SharedPart { address, size, displacement_unit: peer.unit }
+        let segment = |rank: usize| {
+            let Peer { path, base, size, unit, .. } = self.peers[rank];
+            let base = match path {
+                Path::Deferred => self.peers.deferred_base(rank),
+                _ => (path == Path::Mapped).then_some(base),
+            };
+            let (address, size) = base.map_or((0, 0), |base| (base, size));
+            SharedPart { address, size, displacement_unit: unit }
         };
-        let peer = match rank {
-            PROC_NULL => {
-                self.peers.iter().find(|peer| segment(peer).size > 0).unwrap_or(&self.peers[0])
-            }
-            _ => self.peer(rank)?,
+        let rank = match rank {
+            PROC_NULL => (0..self.peers.len()).find(|&rank| segment(rank).size > 0).unwrap_or(0),
+            _ => self.peer(rank).map(|_| rank as usize)?,
         };
         self.peers.are_exposed.store(true, Relaxed);
-        Ok(segment(peer))
+        Ok(segment(rank))
     }
 
     /// Bytes that are attached already may have been freed meanwhile, and have other pages now.
     unsafe fn attach(&self, mpi: InsideMpi, base: usize, size: usize) -> Result {
-        let is_exported = self.settings().alloc_mem && self.peers.table.mapped.len() > 1;
+        let is_exported = self.peers.table.mapped.len() > 1;
         // SAFETY: the user keeps the memory until `detach`, which revokes the keys.
         unsafe { self.peers.window.attach(base, size, is_exported) }?;
         if size > 0 && self.peers.table.uses_network() {

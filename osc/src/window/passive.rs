@@ -13,7 +13,7 @@ use ferry_ffi::{
 use std::sync::atomic::Ordering::Relaxed;
 
 impl PassiveTarget for Window {
-    /// A free lock on mapped memory, below `MPI_THREAD_MULTIPLE`.
+    /// A free lock on this host, below `MPI_THREAD_MULTIPLE`.
     #[inline(always)]
     fn try_lock(&self, kind: LockKind, rank: i32, assertions: Assertions) -> bool {
         let Some((peer, lock)) = self.lock_for_shortcut(rank) else { return false };
@@ -42,7 +42,7 @@ impl PassiveTarget for Window {
     #[inline(always)]
     fn try_unlock(&self, rank: i32) -> bool {
         let Some((peer, lock)) = self.lock_for_shortcut(rank) else { return false };
-        if !peer.budget.try_spend() {
+        if !(peer.is_flushed_at_once.load(Relaxed) && peer.budget.try_spend()) {
             return false;
         }
         match peer.hold.load(Relaxed) {
@@ -129,8 +129,8 @@ impl PassiveTarget for Window {
     #[inline(always)]
     fn try_flush(&self, rank: i32, scope: FlushScope) -> bool {
         let Some(peer) = self.peers.get(rank as usize) else { return false };
-        let is_done =
-            self.epochs.is_locked(&peer.hold) & peer.is_flushed_at_once && peer.budget.try_spend();
+        let is_done = self.epochs.is_locked(&peer.hold) & peer.is_flushed_at_once.load(Relaxed)
+            && peer.budget.try_spend();
         if is_done {
             order_memory(scope);
         }

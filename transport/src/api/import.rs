@@ -39,5 +39,15 @@ pub enum Import {
     Nothing,
 }
 
+/// Why a key is imported.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Need {
+    /// The memory may never be accessed, so a mapping that is dear is left for later.
+    Perhaps,
+    Access,
+    /// Failing to map it is an error, and the address space may be used up for it.
+    Mapping,
+}
+
 /// Keeps memory mapped. Boxed, so that it takes one word in a record for each rank.
 pub type Mapping = Arc<Box<dyn Send + Sync>>;

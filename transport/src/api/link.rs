@@ -1,7 +1,7 @@
 //! The sending side of calls. A call is a request, and a reply whose length the caller states. Calls
 //! over one link are served, and answered, in order.
 
-use super::{Direction, Fill, Full, Import, Key, Mapping, ProcessId, Rma};
+use super::{Direction, Fill, Full, Import, Key, Mapping, Need, ProcessId, Rma};
 use crate::Result;
 use std::io;
 use std::ops::Range;
@@ -60,9 +60,19 @@ pub trait Link: Send + Sync {
         true
     }
 
-    /// An address in the result is good while the mapping lives. If it `must_map`, failing to is an error,
-    /// and the address space may be used up for it.
-    fn import(&self, key: Key, must_map: bool) -> Result<(Import, Option<Mapping>)>;
+    /// An address in the result is good while the mapping lives.
+    fn import(&self, key: Key, need: Need) -> Result<(Import, Option<Mapping>)>;
+
+    /// Whether it can map the private memory of the process. The error tells the user why not.
+    fn maps_private_memory(&self) -> Result<(), &str> {
+        Err("the transport cannot")
+    }
+
+    /// Whether an access to a mapping of private memory has met a page that the process no longer has. Accesses to
+    /// such mappings may reach blank pages from then on, so each must ask this afterwards.
+    fn has_faulted(&self) -> bool {
+        false
+    }
 
     /// Follows the end of some mappings. It may keep a few for later imports.
     fn release_imports(&self) {}

@@ -11,7 +11,7 @@ mod setting;
 mod transport;
 
 pub use handler::{Handler, SendReply, Sender};
-pub use import::{Import, Key, Mapping};
+pub use import::{Import, Key, Mapping, Need};
 pub use link::{
     LEAST_SINGLE_COPY, Link, MessageSizes, Payload, PayloadToken, Reservation, SingleCopy,
 };

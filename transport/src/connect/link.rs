@@ -1,7 +1,8 @@
 //! The link to another process over the network.
 
 use crate::api::{
-    Fill, Full, Import, Key, Link, Mapping, MessageSizes, Payload, ProcessId, Reservation, Rma,
+    Fill, Full, Import, Key, Link, Mapping, MessageSizes, Need, Payload, ProcessId, Reservation,
+    Rma,
 };
 use crate::stream::{Completion, End, Endpoint, Message, SHORT_HEADER};
 use crate::{Error, Result};
@@ -105,7 +106,7 @@ impl Link for NetworkLink {
         self.has_connected.load(Relaxed)
     }
 
-    fn import(&self, key: Key, _must_map: bool) -> Result<(Import, Option<Mapping>)> {
+    fn import(&self, key: Key, _: Need) -> Result<(Import, Option<Mapping>)> {
         Ok((if key == Key::NONE { Import::Nothing } else { Import::Rma(key) }, None))
     }
 

@@ -4,13 +4,16 @@ use super::mailbox::{Mailbox, ShmAddress};
 use super::records::MAX_MESSAGE;
 use super::ring::{Envelope, KnownHead};
 use super::single_copy;
+use super::xpmem::{self, Attachments};
 use crate::api::{
-    Direction, Fill, Full, Import, Key, Link, Mapping, MessageSizes, Payload, ProcessId, SingleCopy,
+    Direction, Fill, Full, Import, Key, Link, Mapping, MessageSizes, Need, Payload, ProcessId,
+    SingleCopy,
 };
 use crate::copy::move_bytes;
 use crate::memory::heap::peer::PeerHeap;
 use crate::memory::heap::reserve::Reserve;
-use crate::{Error, Result, memory};
+use crate::memory::{self, Location};
+use crate::{Error, Result};
 use parking_lot::Mutex;
 use std::io;
 use std::ops::Range;
@@ -41,7 +44,9 @@ pub struct ShmLink {
     absent_at: AtomicU64,
     /// Whether it is to hear when this process's provider goes. Likewise.
     may_outlive: AtomicBool,
-    pub(super) heap: PeerHeap,
+    heap: PeerHeap,
+    /// The error tells the user why there are none.
+    attachments: Result<Attachments, String>,
     /// Its address here.
     mailbox: (usize, Mapping),
     request_head: KnownHead,
@@ -60,12 +65,18 @@ impl ShmLink {
     pub(crate) fn attach(
         address: &ShmAddress,
         own: &ShmAddress,
+        xpmem: Result<(), &str>,
         reserve: Arc<Reserve>,
     ) -> Result<Self> {
+        let attachments = xpmem.and_then(|()| match address.xpmem_segment {
+            0 => Err("that rank has none"),
+            segment => Ok(Attachments::new(segment, reserve.clone())),
+        });
         let heap = PeerHeap::new(reserve, address.ipc_namespace == own.ipc_namespace);
         let mut peer = Self {
             mailbox: heap.map(address.mailbox, true).map_err(Error::Attach)?,
             heap,
+            attachments: attachments.map_err(String::from),
             may_outlive: AtomicBool::new(false),
             address: *address,
             own_number: own.number(),
@@ -83,6 +94,12 @@ impl ShmLink {
             peer.single_copy_from = single_copy::probe(address).map_err(|why| why.to_string());
         }
         Ok(peer)
+    }
+
+    /// Unmaps the imports without users, but for a few if it `keeps_reserve`.
+    pub(super) fn trim(&self, keeps_reserve: bool) {
+        self.heap.trim(keeps_reserve);
+        self.attachments.iter().for_each(|it| it.trim(keeps_reserve));
     }
 
     fn is_present(&self) -> bool {
@@ -227,14 +244,20 @@ impl Link for ShmLink {
         }
     }
 
-    fn import(&self, key: Key, must_map: bool) -> Result<(Import, Option<Mapping>)> {
+    fn import(&self, key: Key, need: Need) -> Result<(Import, Option<Mapping>)> {
+        let (location, must_map): (Location, _) =
+            (zerocopy::transmute!(key), need == Need::Mapping);
+        let attach = || {
+            let attachments = self.attachments.as_ref().ok().filter(|_| need == Need::Access)?;
+            attachments.map(xpmem::bytes_of(key)?, || self.has_ended())
+        };
         let mapped = match key {
             // The peer took itself to be alone. As a lack of memory, this has it try again.
             Key::NONE if must_map => {
                 Err(io::Error::new(io::ErrorKind::OutOfMemory, "it is private"))
             }
-            Key::NONE => Err(io::ErrorKind::Unsupported.into()),
-            _ => self.heap.map(zerocopy::transmute!(key), must_map),
+            _ if location.is_shared() => self.heap.map(location, must_map),
+            _ => attach().ok_or(io::ErrorKind::Unsupported.into()),
         };
         match mapped {
             Ok((address, mapping)) => Ok((Import::Mapped(address), Some(mapping))),
@@ -244,7 +267,15 @@ impl Link for ShmLink {
     }
 
     fn release_imports(&self) {
-        self.heap.trim(true);
+        self.trim(true);
+    }
+
+    fn maps_private_memory(&self) -> Result<(), &str> {
+        self.attachments.as_ref().map(drop).map_err(String::as_str)
+    }
+
+    fn has_faulted(&self) -> bool {
+        self.attachments.as_ref().is_ok_and(Attachments::has_faulted)
     }
 
     fn expect_to_be_outlived(&self) {

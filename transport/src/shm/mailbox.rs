@@ -74,6 +74,8 @@ pub struct ShmAddress {
     pub pid: i32,
     pub allows_single_copy: u32,
     pub ipc_namespace: u64,
+    /// Zero if it has none.
+    pub xpmem_segment: i64,
 }
 
 impl ShmAddress {

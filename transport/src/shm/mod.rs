@@ -12,6 +12,7 @@ mod records;
 pub mod ring;
 mod single_copy;
 mod streaming;
+pub(crate) mod xpmem;
 
 pub use provider::Shm;
 pub use records::{MAX_MESSAGE, SharedRing};

@@ -5,6 +5,7 @@ use super::link::{SHORT, ShmLink};
 use super::mailbox::{Mailbox, ShmAddress};
 use super::records::SharedRing;
 use super::ring::{Envelope, Holes};
+use super::xpmem::Segment;
 use crate::api::{Address, Handler, Link, ProcessId, Provider, Registration, RmaDomain, Sender};
 use crate::helper::SpinPolicy;
 use crate::memory::heap::{Block, Fit, Heap, Purpose};
@@ -29,6 +30,10 @@ pub struct Shm {
     heap: Arc<Heap>,
     mailbox: Block,
     handler: Arc<dyn Handler>,
+    /// Whether peers may map the shared memory that the program gives to a window.
+    pub exports_shared_blocks: bool,
+    /// The error tells the user why there is none.
+    xpmem: Result<Segment, String>,
     /// By [`ShmAddress::number`], which is how envelopes name their sender.
     peers: RwLock<FxHashMap<i32, Arc<ShmLink>>>,
     /// Of the requests, and of the replies.
@@ -73,7 +78,10 @@ impl Shm {
                 pid: std::process::id() as i32,
                 allows_single_copy: allows_single_copy.into(),
                 ipc_namespace: memory::ipc_namespace(),
+                xpmem_segment: 0,
             },
+            exports_shared_blocks: true,
+            xpmem: Err(String::new()),
             heap,
             mailbox,
             handler,
@@ -86,6 +94,12 @@ impl Shm {
             ring.salt(random()?);
         }
         Ok(shm)
+    }
+
+    /// Lets peers map this process's private memory, and it theirs, unless the error says why not.
+    pub fn start_xpmem(&mut self, is_allowed: Result<(), &str>) {
+        self.xpmem = is_allowed.map_err(String::from).and_then(|()| Segment::new());
+        self.address.xpmem_segment = self.xpmem.as_ref().map_or(0, |it| it.id);
     }
 
     fn mailbox(&self) -> &Mailbox {
@@ -194,15 +208,26 @@ impl Provider for Shm {
         if let Some(peer) = peers.get(&address.number()).filter(|peer| peer.id() == address.id) {
             return Ok(peer.clone());
         }
-        let peer = Arc::new(ShmLink::attach(&address, &self.address, self.heap.reserve.clone())?);
+        let xpmem = self.xpmem.as_ref().map(drop).map_err(String::as_str);
+        let peer =
+            Arc::new(ShmLink::attach(&address, &self.address, xpmem, self.heap.reserve.clone())?);
         peers.insert(address.number(), peer.clone());
         self.heap.reserve.peers.store(peers.len(), Ordering::Relaxed);
         Ok(peer)
     }
 
     unsafe fn export(&self, bytes: Range<usize>, is_programs: bool) -> Result<Registration> {
-        let location = if is_programs { Location::of_intact(bytes) } else { Location::of(bytes) };
-        Ok(Registration::of_key(zerocopy::transmute!(location)))
+        let location = match is_programs {
+            true if self.exports_shared_blocks => Location::of_intact(bytes.clone()),
+            true => Location::default(),
+            false => Location::of(bytes.clone()),
+        };
+        Ok(Registration::of_key(match &self.xpmem {
+            Ok(segment) if is_programs && !location.is_shared() && !bytes.is_empty() => {
+                segment.export(bytes)
+            }
+            _ => zerocopy::transmute!(location),
+        }))
     }
 
     fn poll(&self) -> usize {
@@ -267,7 +292,7 @@ impl Provider for Shm {
     }
 
     fn drop_reserve(&self) {
-        self.peers.read().values().for_each(|peer| peer.heap.trim(false));
+        self.peers.read().values().for_each(|peer| peer.trim(false));
     }
 
     fn rma_domain(&self) -> Result<&dyn RmaDomain, &str> {

@@ -1,7 +1,7 @@
 //! The ranges that an origin has imported from its target, when they are first accessed.
 //!
 //! A target on this host publishes the keys of its regions. Any other is asked, and takes its keys back
-//! when it detaches. A fixed window on this host is one range, whose import its `Peer` holds.
+//! when it detaches. A fixed window on this host is one range, whose import its `Peer` or its origin holds.
 
 use super::Origin;
 use crate::memory::Op;
@@ -11,7 +11,7 @@ use crate::message::exports::Grant;
 use crate::shared::{Control, Region, Slot};
 use crate::wait;
 use ferry_ffi::{InsideMpi, Result};
-use ferry_transport::api::{Import, Key, Link, Mapping, RemoteAddress, Rma};
+use ferry_transport::api::{Import, Key, Link, Mapping, Need, RemoteAddress, Rma};
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
@@ -143,7 +143,7 @@ impl Imports {
             let version = table.version();
             let found = table.find(version, offset, |directory| {
                 if slots.as_ref().is_none_or(|it| it.0 != directory.slots) {
-                    let (import, mapping) = self.link.import(directory.slots, false).ok()?;
+                    let (import, mapping) = self.link.import(directory.slots, Need::Access).ok()?;
                     let Import::Mapped(first) = import else { return None };
                     *slots = Some((directory.slots, first, mapping?));
                 }
@@ -161,7 +161,7 @@ impl Imports {
     }
 
     fn import(&self, offsets: Range<usize>, key: Key) -> Option<(Imported, Option<Mapping>)> {
-        let (mut import, mapping) = self.link.import(key, false).ok()?;
+        let (mut import, mapping) = self.link.import(key, Need::Access).ok()?;
         if let Import::Mapped(address) = &mut import {
             *address = address.wrapping_sub(offsets.start);
         }

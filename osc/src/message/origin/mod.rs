@@ -21,7 +21,7 @@ use super::wire::{OriginId, ReplyHeader, RequestHeader, WindowId};
 use crate::shared::Control;
 use crate::wait;
 use ferry_ffi::{Class, FlushScope, InsideMpi, MpiMutex, Result, error};
-use ferry_transport::api::{Link, MessageSizes, ProcessId, Rma, Serial};
+use ferry_transport::api::{Link, Mapping, MessageSizes, ProcessId, Rma, Serial};
 use inbound::Inbound;
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned as Answer;
@@ -50,6 +50,8 @@ pub struct Origin {
     pub rma: OnceLock<Box<dyn Rma>>,
     /// Nothing is waited for under its lock.
     pub imports: MpiMutex<Imports>,
+    /// For a window that is imported at its first access: the address of offset zero, if that has mapped it.
+    pub whole: OnceLock<Option<(usize, Mapping)>>,
     state: State,
 }
 
@@ -83,9 +85,10 @@ impl Origin {
         apply: Option<OriginApply>,
     ) -> Self {
         let (header, sizes) = (RequestHeader { window: target, origin: id }, link.sizes());
-        let (window, backlog, (rma, state)) = (window.clone(), backlog.clone(), Default::default());
+        let (window, backlog, (rma, whole, state)) =
+            (window.clone(), backlog.clone(), Default::default());
         let imports = MpiMutex::new(Imports::new(link.clone(), control));
-        Self { header, window, rank, link, sizes, backlog, imports, apply, rma, state }
+        Self { header, window, rank, link, sizes, backlog, imports, whole, apply, rma, state }
     }
 
     /// Whatever is added stays in the backlog until it has finished.

@@ -18,13 +18,14 @@ pub fn explain_paths(flavor: Flavor, peers: &Peers, runtime: &Runtime) {
             (None, _) => "self, by loads and stores".into(),
             (Some(route), _) if !route.transport.is_local() => explain_network(route, runtime),
             (Some(Route { link, transport, .. }), path) => {
-                let how = match (path, link.single_copy()) {
-                    (Path::Mapped, _) => {
+                let how = match (path, link.single_copy(), link.maps_private_memory()) {
+                    (Path::Mapped, ..) => {
                         "loads and stores (same host, and ferry allocated the memory)".into()
                     }
-                    (Path::Messages, Ok(_)) => "messages (same host, memory on a GPU)".into(),
-                    (_, copy) => format!(
-                        "messages (same host, the program's own memory{exception}); single copy is {}",
+                    (Path::Messages, Ok(_), _) => "messages (same host, memory on a GPU)".into(),
+                    (.., Ok(())) => "loads and stores (same host, through XPMEM)".into(),
+                    (_, copy, Err(why)) => format!(
+                        "messages (same host, the program's own memory{exception}); single copy is {}; XPMEM is off: {why}",
                         copy.map_or_else(|why| format!("off: {why}"), |_| "on".into())
                     ),
                 };

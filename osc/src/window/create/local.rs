@@ -83,9 +83,7 @@ impl Local {
         let (base, size) = (memory.as_ref().map_or(creation.base, Block::address), creation.size);
         let key = match (&memory, base.checked_add(size)) {
             (Some(block), _) => export(block.range(), false),
-            (None, Some(end)) if flavor == Flavor::Create && runtime.settings.alloc_mem => {
-                export(base..end, true)
-            }
+            (None, Some(end)) if flavor == Flavor::Create => export(base..end, true),
             _ => Key::NONE,
         };
         let arena = control.arena();

@@ -5,7 +5,7 @@ use super::fake_rma::FakeQueue;
 use crate::message::Dispatcher;
 use fastrand::Rng;
 use ferry_transport::api::{
-    Direction, Fill, Full, Handler, Import, Key, Link, Mapping, MessageSizes, Payload,
+    Direction, Fill, Full, Handler, Import, Key, Link, Mapping, MessageSizes, Need, Payload,
     PayloadToken, ProcessId, Reservation, Rma, Sender, Serial, SingleCopy,
 };
 use parking_lot::Mutex;
@@ -198,7 +198,7 @@ impl Link for FakeLink {
         self.failure.get().map(|()| "the test has cut its link")
     }
 
-    fn import(&self, key: Key, _: bool) -> ferry_transport::Result<(Import, Option<Mapping>)> {
+    fn import(&self, key: Key, _: Need) -> ferry_transport::Result<(Import, Option<Mapping>)> {
         let mut traffic = self.traffic.lock();
         traffic.imports += usize::from(key != Key::NONE);
         Ok(match (self.is_local, key) {

@@ -5,7 +5,6 @@ use crate::api::Mapping;
 use crate::memory::location::{ArenaLocation, ArenaMapping, Location};
 use crate::memory::segment;
 use parking_lot::Mutex;
-use rustix::process::{Resource, getrlimit};
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -30,16 +29,12 @@ impl PeerHeap {
         Self { reserve, shares_ipc_namespace, arenas: Mutex::default() }
     }
 
-    /// The address here of a byte that the peer has located. Under `ulimit -v` the program may need the
-    /// address space for itself, so arenas that are not `needed` get a sixteenth of it at most.
+    /// The address here of a byte that the peer has located.
     pub fn map(&self, location: Location, is_needed: bool) -> io::Result<(usize, Mapping)> {
         let (Location { arena: location, offset }, mut arenas) = (location, self.arenas.lock());
-        let is_past = |limit: u64| {
-            self.reserve.mapped_bytes.load(Relaxed) + location.length > limit as usize / 16
-        };
         let arena = match arenas.iter().rposition(|it| it.location == location) {
             Some(index) => arenas.remove(index),
-            None if !is_needed && getrlimit(Resource::As).current.is_some_and(is_past) => {
+            None if !is_needed && !self.reserve.can_spare(location.length) => {
                 return Err(io::ErrorKind::OutOfMemory.into());
             }
             None if !(self.shares_ipc_namespace || segment::is_file(location.segment)) => {

@@ -2,7 +2,9 @@
 //!
 //! Mapping memory on every rank of a host takes several times as long as the rest of a window.
 
-use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering::Relaxed};
+use rustix::process::{Resource, getrlimit};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU32, AtomicUsize};
 
 /// Shared out among the heaps that a process maps: its own, and each peer's.
 const TOTAL: usize = 64 << 20;
@@ -20,6 +22,13 @@ pub struct Reserve {
 }
 
 impl Reserve {
+    /// Whether to map that much for speed alone. Under `ulimit -v` the program may need the address space for
+    /// itself, so such mappings get a sixteenth of it at most.
+    pub fn can_spare(&self, bytes: usize) -> bool {
+        let limit = getrlimit(Resource::As).current;
+        limit.is_none_or(|limit| self.mapped_bytes.load(Relaxed) + bytes <= limit as usize / 16)
+    }
+
     /// For one heap.
     pub fn share(&self) -> usize {
         (TOTAL / (self.peers.load(Relaxed) + 1)).max(LEAST_SHARE)

@@ -58,6 +58,8 @@ static int post(struct ibv_qp *pair, struct ibv_send_wr *first, struct ibv_send_
             request->send_flags &= ~IBV_SEND_FENCE;
         verbs.writes += kind == IBV_WR_RDMA_WRITE;
         verbs.inline_writes += kind == IBV_WR_RDMA_WRITE && request->send_flags & IBV_SEND_INLINE;
+        if (kind == IBV_WR_RDMA_READ || (kind == IBV_WR_RDMA_WRITE && request->num_sge))
+            *(kind == IBV_WR_RDMA_READ ? &verbs.read_key : &verbs.write_key) = request->wr.rdma.rkey;
         verbs.reads += kind == IBV_WR_RDMA_READ;
         verbs.sends += kind == IBV_WR_SEND_WITH_IMM;
         verbs.atomics += kind == IBV_WR_ATOMIC_FETCH_AND_ADD || kind == IBV_WR_ATOMIC_CMP_AND_SWP;
@@ -118,8 +120,10 @@ struct ibv_mr *ibv_reg_mr(struct ibv_pd *domain, void *start, size_t bytes, int 
     struct ibv_mr *region = REAL(ibv_reg_mr)(domain, start, bytes, access);
     if (!BY_FERRY)
         return region;
-    verbs.registrations += region != NULL;
     verbs.regions += region != NULL;
+    if (region && access & IBV_ACCESS_REMOTE_WRITE && access & IBV_ACCESS_RELAXED_ORDERING)
+        return verbs.relaxed_key = region->rkey, region;
+    verbs.registrations += region != NULL;
     if (region && access & (IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC))
         swap_remote(NULL, region, bytes);
     return region;

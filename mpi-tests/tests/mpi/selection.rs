@@ -42,6 +42,7 @@ const PART: &[&str] = &[
     "4.1::verbs::verbs_fences -- hardware",
     "4.1::verbs::verbs_registers_buffers_once osc_ferry_verbs_register_from=3m",
     "4.1::verbs::replaced_pages_are_not_reused osc_ferry_alloc_mem=1",
+    "4.1::verbs::verbs_relaxes_only_long_puts osc_ferry_verbs_relaxed_ordering=1",
     "4.1::verbs::verbs_work_requests",
     "4.1::verbs::zero_size_windows",
     "4.1::slow-verbs::flush_proves_visibility",

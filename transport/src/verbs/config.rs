@@ -21,6 +21,9 @@ crate::settings! {
     ON_DEMAND: c"verbs_on_demand" = c"0",
         c"1: where the device has on-demand paging, windows use it and are not pinned, at the risk \
           of long stalls. 0: never";
+    RELAXED_ORDERING: c"verbs_relaxed_ordering" = c"auto",
+        c"1: the device may place long transfers in memory in any order, which is faster behind some \
+          processors. 0: never. auto: behind AMD's Zen and Fujitsu's";
     REGISTER_FROM: c"verbs_register_from" = c"8m",
         c"From how many bytes a put or get registers a buffer that is not in ferry's shared \
           memory. Shorter ones are copied";
@@ -39,6 +42,7 @@ pub struct Config {
     pub partition_key: Option<u16>,
     pub avoids_rdma_cm: bool,
     pub pages_on_demand: bool,
+    pub relaxes_order: bool,
     pub register_from: usize,
     pub device_memory_retries: u32,
 }
@@ -53,6 +57,10 @@ impl Config {
             partition_key: number_or_auto(values, &PARTITION_KEY, u16::MAX)?,
             avoids_rdma_cm: !values.flag(&RDMA_CM)?,
             pages_on_demand: values.flag(&ON_DEMAND)?,
+            relaxes_order: match values.choice(&RELAXED_ORDERING, &[("auto", ())]) {
+                Ok(()) => gains_by_relaxed_ordering(),
+                Err(_) => values.flag(&RELAXED_ORDERING)?,
+            },
             register_from: values.number(&REGISTER_FROM, 0..=usize::MAX, "a number of bytes")?,
             device_memory_retries: values.number(
                 &DEVICE_MEMORY_RETRIES,
@@ -65,6 +73,23 @@ impl Config {
     /// Whether the user has asked for a particular device, GID or partition.
     pub fn is_specific(&self) -> bool {
         self.device.is_some() || self.gid_index.is_some() || self.partition_key.is_some()
+    }
+}
+
+/// Whether it is one of the processors for which UCX turns that on.
+fn gains_by_relaxed_ordering() -> bool {
+    #[cfg(target_arch = "x86_64")]
+    {
+        const ZEN: u8 = 0x17;
+        let cpu = raw_cpuid::CpuId::new();
+        cpu.get_vendor_info().is_some_and(|it| it.as_str() == "AuthenticAMD")
+            && cpu.get_feature_info().is_some_and(|it| it.family_id() >= ZEN)
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    {
+        const FUJITSU: &str = "0x0000000046";
+        std::fs::read_to_string("/sys/devices/system/cpu/cpu0/regs/identification/midr_el1")
+            .is_ok_and(|id| id.starts_with(FUJITSU))
     }
 }
 

@@ -6,10 +6,11 @@ use crate::api::{
     Access, Capabilities, Direction, Full, Order, Registration, RemoteAddress, Rma, RmaDomain,
     RmaOp, Serial, deliver_to,
 };
-use crate::verbs::memory::{Domain, word};
+use crate::verbs::memory::{Domain, RELAXED_FROM, relaxed, word};
 use crate::verbs::port::sizes::PAGE_BYTES;
 use crate::verbs::queues::sends::Operation;
 use parking_lot::Mutex;
+use std::ops::Range;
 use std::sync::Arc;
 
 impl RmaDomain for Arc<Domain> {
@@ -25,7 +26,12 @@ impl RmaDomain for Arc<Domain> {
 
     unsafe fn register(&self, start: usize, bytes: usize, access: Access) -> Result<Registration> {
         // SAFETY: the memory is usable so while the registration, and so the region, lives.
-        Ok(unsafe { self.region(start, bytes, access) }?.registration(start, ()))
+        unsafe {
+            match access {
+                Access::Remote => self.export(start, bytes),
+                _ => Ok(self.region(start, bytes, access)?.registration(start, ())),
+            }
+        }
     }
 
     fn new_word(&self, log: &mut dyn FnMut(String)) -> Result<(Registration, bool)> {
@@ -45,6 +51,8 @@ struct Outstanding {
     /// The last byte written, if nothing has followed. A write's own completion says only that the
     /// target's NIC has it; a read or a message behind it proves that it is in memory.
     unproven: Option<RemoteAddress>,
+    /// Encloses the target's addresses whose writes may not be in memory yet.
+    written: Option<Range<usize>>,
 }
 
 impl RmaQueue {
@@ -59,8 +67,22 @@ impl Rma for RmaQueue {
     }
 
     unsafe fn try_issue(&self, remote: RemoteAddress, op: &mut RmaOp) -> Result<(), Full> {
-        let (mut outstanding, [write, read]) =
-            (self.outstanding.lock(), [Operation::Write, Operation::Read].map(|it| it(remote)));
+        let mut outstanding = self.outstanding.lock();
+        if outstanding.unproven.is_none() && self.has_completed(outstanding.awaited) {
+            outstanding.written = None;
+        }
+        let bytes = match op {
+            RmaOp::Put(bytes, _) => *bytes,
+            RmaOp::InPlace(Direction::Put, _, bytes) => bytes.len(),
+            _ => 0,
+        };
+        let start = remote.key.0[0] as usize + remote.offset;
+        let Range { start: low, end: high } = outstanding.written.clone().unwrap_or(start..start);
+        let may_pass = bytes >= RELAXED_FROM && (high <= start || start + bytes <= low);
+        let (write, read) = (
+            Operation::Write(if may_pass { relaxed(remote) } else { remote }),
+            Operation::Read(remote),
+        );
         let serial = self.connection.add(|queue| match op {
             RmaOp::Put(bytes, fill) => queue.add_copy(write, *bytes, fill),
             RmaOp::Get(bytes, deliver) => queue.add_fetch(read, *bytes, Some(deliver)),
@@ -76,13 +98,13 @@ impl Rma for RmaQueue {
                 )
             }
         })?;
-        (outstanding.awaited, outstanding.unproven) = match op {
-            RmaOp::Put(bytes, _) => (outstanding.awaited, Some(remote.plus(*bytes - 1))),
-            RmaOp::InPlace(Direction::Put, _, bytes) => {
-                (serial, Some(remote.plus(bytes.len() - 1)))
-            }
-            _ => (serial, None),
-        };
+        if bytes > 0 {
+            outstanding.written = Some(low.min(start)..high.max(start + bytes));
+        }
+        outstanding.unproven = bytes.checked_sub(1).map(|last| remote.plus(last));
+        if !matches!(op, RmaOp::Put(..)) {
+            outstanding.awaited = serial;
+        }
         Ok(())
     }
 
@@ -90,7 +112,7 @@ impl Rma for RmaQueue {
         let mut outstanding = self.outstanding.lock();
         if let Some(proof) = outstanding.unproven.filter(|_| at_target).map(Operation::Read) {
             let awaited = self.connection.add(|queue| queue.add_fetch(proof, 1, None))?;
-            *outstanding = Outstanding { awaited, unproven: None };
+            (outstanding.awaited, outstanding.unproven) = (awaited, None);
         }
         self.connection.add(|queue| queue.post().map(|()| Some(0)))?;
         Ok(outstanding.awaited)

@@ -9,7 +9,7 @@ use super::library::abi::*;
 use super::library::{Owned, Verbs};
 use super::port::Port;
 use super::port::sizes::Sizes;
-use crate::api::{Access, Key, Registration};
+use crate::api::{Access, Key, Registration, RemoteAddress};
 use crate::memory::Pages;
 use crate::{Error, Result};
 use rustix::param::page_size;
@@ -32,6 +32,15 @@ pub struct Domain {
 pub struct MemoryRegion {
     raw: Owned<ibv_mr>,
     _domain: Arc<Domain>,
+}
+
+/// A shorter write keeps its order. It may be the flag that says that earlier ones have come.
+pub const RELAXED_FROM: usize = 8 << 10;
+
+/// The same bytes of a [`Domain::export`], for a write that may pass earlier ones. Nothing else passes it.
+pub fn relaxed(remote: RemoteAddress) -> RemoteAddress {
+    let Key([start, _, second, _]) = remote.key;
+    RemoteAddress { key: Key([start, second, second, 0]), ..remote }
 }
 
 /// `None` if there is no limit.
@@ -59,6 +68,8 @@ impl Domain {
         IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | atomics
     }
 
+    /// A completion proves that local memory is written, in whatever order. Only remote access needs one.
+    ///
     /// # Safety
     /// The memory must be usable as `access` says for as long as the region lives.
     pub unsafe fn region(
@@ -67,9 +78,42 @@ impl Domain {
         bytes: usize,
         access: Access,
     ) -> Result<MemoryRegion> {
+        // SAFETY: the memory is usable so.
+        unsafe { self.region_in_order(start, bytes, access, access == Access::Remote) }
+    }
+
+    /// The same for peers, with a second key for [`relaxed`] if that is allowed. Under a limit on locked memory
+    /// there is none, since each counts towards that.
+    ///
+    /// # Safety
+    /// As for [`Self::region`].
+    pub unsafe fn export(self: &Arc<Self>, start: usize, bytes: usize) -> Result<Registration> {
+        // SAFETY: the memory is usable so, while the result holds both regions.
+        let region =
+            |is_strict| unsafe { self.region_in_order(start, bytes, Access::Remote, is_strict) };
+        let (strict, has_second) = (
+            region(true)?,
+            self.config.relaxes_order && bytes >= RELAXED_FROM && lockable_bytes().is_none(),
+        );
+        let relaxed = has_second.then(|| region(false).ok()).flatten();
+        let second_key = relaxed.as_ref().unwrap_or(&strict).raw.rkey;
+        let mut registration = strict.registration(start, relaxed);
+        registration.key.0[2] = second_key.into();
+        Ok(registration)
+    }
+
+    unsafe fn region_in_order(
+        self: &Arc<Self>,
+        start: usize,
+        bytes: usize,
+        access: Access,
+        is_strict: bool,
+    ) -> Result<MemoryRegion> {
+        let order =
+            if self.config.relaxes_order && !is_strict { IBV_ACCESS_RELAXED_ORDERING } else { 0 };
         // SAFETY: the device uses the memory only as the flags allow, and while the region lives.
         let register = |flags| unsafe {
-            self.adopt((self.verbs.ibv_reg_mr)(self.raw.raw, start, bytes, flags))
+            self.adopt((self.verbs.ibv_reg_mr)(self.raw.raw, start, bytes, flags | order))
         };
         let flags = match access {
             Access::Source => 0,

@@ -1,0 +1,48 @@
+// With relaxed ordering, only a long put takes the relaxed key, unless an earlier one may still be writing its
+// bytes. Short puts, gets and the read that proves a flush take the strict one, so they pass no write.
+// ranks: 2
+// needs: verbs
+// with: osc_ferry_verbs_relaxed_ordering=1
+#include "check.h"
+
+enum { LONG = 32 << 10 };
+static char data[LONG];
+
+/* A local flush posts the write, and proves nothing. */
+static int is_relaxed(MPI_Win win, long key, int bytes, MPI_Aint at)
+{
+    MPI_Put(data, bytes, MPI_BYTE, 1, at, bytes, MPI_BYTE, win);
+    MPI_Win_flush_local(1, win);
+    return verbs.write_key == key;
+}
+
+int main(void)
+{
+    start();
+    struct window w = open_window(CREATE, 4 * LONG, MPI_COMM_WORLD);
+    MPI_Win_lock_all(MPI_MODE_NOCHECK, w.win);
+    for (int i = 0; rank == 0 && i < 2; i++)
+        MPI_Get(data, 1, MPI_BYTE, 1, 0, 1, MPI_BYTE, w.win), MPI_Win_flush(1, w.win);
+    MPI_Barrier(MPI_COMM_WORLD);
+    long key = verbs.relaxed_key;
+    MPI_Bcast(&key, 1, MPI_LONG, 1, MPI_COMM_WORLD);
+    if (rank == 0) {
+        CHECK(verbs.read_key && verbs.read_key != key, "a get has taken the key %ld", verbs.read_key);
+        memset(data, 1, LONG);
+        same("a long put", 0, is_relaxed(w.win, key, LONG, 0), 1);
+        same("one beside it", 0, is_relaxed(w.win, key, LONG, LONG), 1);
+        same("one over it", 0, is_relaxed(w.win, key, LONG, LONG / 2), 0);
+        same("a flag", 0, is_relaxed(w.win, key, 8, 2 * LONG), 0);
+        same("a last long put", 0, is_relaxed(w.win, key, LONG, 3 * LONG), 1);
+        reset_work_counts();
+        MPI_Win_flush(1, w.win);
+        CHECK(verbs.reads == 1 && verbs.read_key != key, "%ld reads, by the key %ld", verbs.reads, verbs.read_key);
+        same("one over it after the flush", 0, is_relaxed(w.win, key, LONG, 0), 1);
+    }
+    MPI_Win_unlock_all(w.win);
+    begin_local(w.win);
+    same("the last byte", 0, ((char *)w.base)[4 * LONG - 1], rank);
+    end_local(w.win);
+    close_window(&w, MPI_COMM_WORLD);
+    return finish();
+}

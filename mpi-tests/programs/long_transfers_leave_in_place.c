@@ -28,6 +28,14 @@ ssize_t sendmsg(int fd, const struct msghdr *message, int flags)
     return syscall(SYS_sendmsg, fd, message, flags);
 }
 
+ssize_t vmsplice(int fd, const struct iovec *parts, size_t count, unsigned flags)
+{
+    ssize_t taken = syscall(SYS_vmsplice, fd, parts, count, flags);
+    if (taken > 0 && (uintptr_t)parts->iov_base - (uintptr_t)place < N + 2 * MARGIN)
+        bytes_in_place += taken;
+    return taken;
+}
+
 /* Rank 0 moves `bytes` to the odd offset `at` of the receiver's window. */
 static void move(struct window *w, int is_put, int bytes, int at)
 {

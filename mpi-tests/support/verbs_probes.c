@@ -121,8 +121,10 @@ struct ibv_mr *ibv_reg_mr(struct ibv_pd *domain, void *start, size_t bytes, int 
     if (!BY_FERRY)
         return region;
     verbs.regions += region != NULL;
-    if (region && access & IBV_ACCESS_REMOTE_WRITE && access & IBV_ACCESS_RELAXED_ORDERING)
-        return verbs.relaxed_key = region->rkey, region;
+    if (region && access & IBV_ACCESS_REMOTE_WRITE && access & IBV_ACCESS_RELAXED_ORDERING) {
+        verbs.relaxed_key = region->rkey;
+        return region;
+    }
     verbs.registrations += region != NULL;
     if (region && access & (IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC))
         swap_remote(NULL, region, bytes);

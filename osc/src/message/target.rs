@@ -99,12 +99,9 @@ impl TargetWindow {
         if !is_on_host {
             self.has_device_memory.store(true, Relaxed);
         }
+        let is_exported = is_exported && is_on_host;
         // SAFETY: the bytes are attached, and the key goes from the table with their region.
-        let export = |bytes| {
-            (is_exported && is_on_host)
-                .then(|| unsafe { provider.export(bytes, true) }.ok())
-                .flatten()
-        };
+        let export = |bytes| is_exported.then(|| unsafe { provider.export(bytes, true) }.ok())?;
         regions.write().attach(base..end, is_on_host, provider, |bytes| {
             export(bytes).map_or(Key::NONE, |it| it.key)
         })

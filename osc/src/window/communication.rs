@@ -65,8 +65,7 @@ impl Communication for Window {
         let Some(origin) = peer.origin.get().filter(may_wait) else { return Ok(()) };
         let start =
             || start().map(|it| Box::new(|mpi: InsideMpi, outcome| it.complete(mpi, outcome)) as _);
-        // Only remote memory access uses an operand after its call has returned.
-        match call.fetches() || origin.rma.get().is_some() {
+        match call.fetches() || origin.uses_buffers() {
             true => origin.track(origin.send(mpi, FlushScope::Origin), start),
             false => origin.track_batch(mpi, start),
         }

@@ -104,6 +104,9 @@ pub struct MessageSizes {
     pub batched: usize,
     /// After any [`Link::reserve`], the room for requests of up to this length stays for good.
     pub reserved: usize,
+    /// From this length, a payload or a reply in place is read until the caller has the reply, or a later one. It
+    /// is more than `batched`.
+    pub lent_from: usize,
 }
 
 /// [`SingleCopy::pays_from`] is never less: a shorter message costs no more than an empty one.
@@ -134,7 +137,8 @@ pub struct Payload<'a> {
 
 impl<'a> Payload<'a> {
     /// # Safety
-    /// The bytes must stay valid and unchanged for as long as `token` has other owners.
+    /// The bytes must stay valid and unchanged for as long as `token` has other owners. See also
+    /// [`MessageSizes::lent_from`].
     pub unsafe fn new(bytes: &'a [u8], token: &'a Arc<PayloadToken>) -> Self {
         Self { bytes, token }
     }

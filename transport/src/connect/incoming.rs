@@ -40,13 +40,18 @@ impl Authenticator {
 }
 
 impl Incoming {
-    /// Gives the caller an endpoint of its own, which lives until it ends.
-    pub fn accept(self, owner: Arc<dyn Owner>) -> Arc<Endpoint> {
+    /// Gives the caller an endpoint of its own, which lives until it ends. `before_requests` sees it first.
+    pub fn accept(
+        self,
+        owner: Arc<dyn Owner>,
+        before_requests: impl FnOnce(&Arc<Endpoint>),
+    ) -> Arc<Endpoint> {
         let token = self.reactor.events.reserve();
         let number = token.number();
         let manager = Accepted { accept: Some(self.accept), inner: None, token };
         let endpoint = Arc::new(Endpoint::callee(self.peer, Box::new(manager), owner));
         self.reactor.events.register(number, endpoint.clone());
+        before_requests(&endpoint);
         endpoint.try_connect();
         endpoint
     }

@@ -4,7 +4,7 @@ use crate::api::{
     Fill, Full, Import, Key, Link, Mapping, MessageSizes, Need, Payload, ProcessId, Reservation,
     Rma,
 };
-use crate::stream::{Completion, End, Endpoint, Message, SHORT_HEADER};
+use crate::stream::{Completion, End, Endpoint, LENT_FROM, Message, SHORT_HEADER};
 use crate::{Error, Result};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -59,6 +59,7 @@ impl Link for NetworkLink {
             batch_entries: usize::MAX,
             batched: 8 << 10,
             reserved: SHORT_HEADER,
+            lent_from: LENT_FROM,
         }
     }
 

@@ -17,6 +17,7 @@ mod listener;
 mod network;
 mod reactor;
 mod socket;
+mod splice;
 mod tcp;
 mod worker;
 

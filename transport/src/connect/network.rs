@@ -207,12 +207,14 @@ impl Shared {
     fn admit(self: &Arc<Self>, incoming: Incoming) {
         let id = incoming.peer;
         if self.peer(id).is_none_or(|peer| peer.failure().is_none()) {
-            let endpoint =
-                incoming.accept(Arc::new(EndpointOwner { shared: self.clone(), is_caller: false }));
-            let mut callers = self.callers.lock();
-            let endpoints = callers.entry(id).or_default();
-            endpoints.retain(|endpoint| endpoint.strong_count() > 0);
-            endpoints.push(Arc::downgrade(&endpoint));
+            let owner = Arc::new(EndpointOwner { shared: self.clone(), is_caller: false });
+            // Its first request may need a notice.
+            incoming.accept(owner, |endpoint| {
+                let mut callers = self.callers.lock();
+                let endpoints = callers.entry(id).or_default();
+                endpoints.retain(|endpoint| endpoint.strong_count() > 0);
+                endpoints.push(Arc::downgrade(endpoint));
+            });
         }
     }
 

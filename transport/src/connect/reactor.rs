@@ -1,6 +1,7 @@
 //! What the connections of a process share: one epoll set, and whether it has traffic.
 
 use super::hot_socket::HotSocket;
+use super::splice::Splicer;
 use crate::api::ProcessId;
 use crate::stream::{EventTable, EventToken, Interest};
 use ferry_cabi::stack::OwnStack;
@@ -31,6 +32,7 @@ pub struct Reactor {
     /// Each lane that is being drained holds a reference.
     pub drains: Arc<()>,
     pub hot_socket: HotSocket,
+    pub splicer: Splicer,
     /// Level-triggered, so an event that is not handled in full comes again.
     epoll: OwnedFd,
     /// Ends the helper's sleep.
@@ -63,6 +65,7 @@ impl Reactor {
             events: Arc::default(),
             drains: Arc::new(()),
             hot_socket: HotSocket::default(),
+            splicer: Splicer::default(),
             epoll,
             wakeup: new_signal()?,
             later: (Mutex::default(), later),

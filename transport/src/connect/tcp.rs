@@ -37,6 +37,18 @@ impl Lane for TcpLane {
         self.connection.socket.send_vectored_with_flags(parts, libc::MSG_NOSIGNAL)
     }
 
+    fn write_lending(&mut self, parts: &[IoSlice]) -> io::Result<usize> {
+        let (WatchedSocket { socket, reactor }, [heads @ .., body]) = (&*self.connection, parts)
+        else {
+            return Ok(0);
+        };
+        reactor.note_traffic();
+        match reactor.splicer.send(socket, heads, body) {
+            0 => self.write(parts),
+            sent => Ok(sent),
+        }
+    }
+
     fn read(&mut self, room: &mut [u8]) -> io::Result<usize> {
         let bytes = (&self.connection.socket).read(room)?;
         self.connection.reactor.hot_socket.note_read(self.token);

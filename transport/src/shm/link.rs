@@ -167,6 +167,7 @@ impl Link for ShmLink {
             batch_entries: 16,
             batched: 2 << 10,
             reserved: usize::MAX,
+            lent_from: usize::MAX,
         }
     }
 

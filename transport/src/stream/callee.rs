@@ -1,7 +1,7 @@
 //! The side that serves requests.
 
 use super::frame::{ByteQueue, Prefix, Reader};
-use super::lane::{Interest, Lane, is_bad_address, ready};
+use super::lane::{Interest, LENT_FROM, Lane, is_bad_address, ready};
 use super::{End, Remote};
 use crate::api::{Handler, Sender};
 use std::io::IoSlice;
@@ -117,7 +117,9 @@ fn reply_in_place(
     let mut send = |head: &[u8], body: &[u8]| {
         let prefix = Prefix::new(length, 0);
         let (gathered, parts) = (replies.data(), [prefix.as_bytes(), head, body]);
-        let written = lane.write(&[gathered, parts[0], head, body].map(IoSlice::new));
+        let all = [gathered, parts[0], head, body].map(IoSlice::new);
+        let written =
+            if body.len() >= LENT_FROM { lane.write_lending(&all) } else { lane.write(&all) };
         // The copy below then meets the fault, and the program's handler hears of it.
         let mut taken = if is_bad_address(&written) { 0 } else { ready(written)?.unwrap_or(0) };
         let mut pass = |bytes: usize| {

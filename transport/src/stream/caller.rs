@@ -1,7 +1,7 @@
 //! The side that sends requests: its pending queue and its credit.
 
 use super::frame::{Prefix, Reader};
-use super::lane::{Interest, Lane, is_bad_address, ready};
+use super::lane::{Interest, LENT_FROM, Lane, is_bad_address, ready};
 use super::{End, Remote};
 use crate::api::{Fill, Full, Sender};
 use std::collections::VecDeque;
@@ -172,7 +172,11 @@ impl Caller {
                 [first.prefix.as_bytes(), &first.room[..first.length], payload].map(IoSlice::new);
             let mut rest = &mut parts[..];
             IoSlice::advance_slices(&mut rest, self.written);
-            let written = lane.write(rest);
+            let written = if payload.len() >= LENT_FROM {
+                lane.write_lending(rest)
+            } else {
+                lane.write(rest)
+            };
             if is_bad_address(&written) && first.zeros.is_none() {
                 self.queued_bytes -= first.bytes();
                 first.replace_payload(self.written > 0);

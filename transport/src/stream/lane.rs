@@ -32,6 +32,11 @@ pub struct Interest {
 /// `WouldBlock`, and the end of the peer's stream by reading nothing.
 pub trait Lane: Send {
     fn write(&mut self, parts: &[IoSlice]) -> io::Result<usize>;
+    /// The same, but it may go on reading what it has taken of the last part, until the peer has that.
+    fn write_lending(&mut self, parts: &[IoSlice]) -> io::Result<usize> {
+        self.write(parts)
+    }
+
     fn read(&mut self, room: &mut [u8]) -> io::Result<usize>;
 
     /// Asks for events for as long as one of these is possible.
@@ -51,6 +56,9 @@ pub trait Lane: Send {
         None
     }
 }
+
+/// See [`MessageSizes::lent_from`](crate::api::MessageSizes::lent_from).
+pub const LENT_FROM: usize = 128 << 10;
 
 /// `None` if the lane would block.
 pub(super) fn ready(outcome: io::Result<usize>) -> Result<Option<usize>, End> {

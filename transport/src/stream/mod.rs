@@ -16,7 +16,7 @@ pub use caller::{Completion, Message, QUEUE_BYTES, SHORT_HEADER, WINDOW_BYTES};
 pub use events::{EventSource, EventTable, EventToken};
 pub use fallback::Fallback;
 pub use frame::MAX_MESSAGE;
-pub use lane::{Interest, Lane, Manager};
+pub use lane::{Interest, LENT_FROM, Lane, Manager};
 
 use crate::api::{Full, Handler, ProcessId, Rma};
 use crate::primitives::Mutex;

@@ -45,7 +45,7 @@ impl Process {
         let shared = (recorder.clone(), accepted.clone(), held.clone());
         let on_connection = move |incoming: std::io::Result<Incoming>| match &mut *shared.2.lock() {
             Some(held) => held.push(incoming.unwrap()),
-            None => shared.1.lock().push(incoming.unwrap().accept(shared.0.clone())),
+            None => shared.1.lock().push(incoming.unwrap().accept(shared.0.clone(), |_| {})),
         };
         let listener = Listener::start(&worker, [ip], 0..=0, on_connection).unwrap();
         Self {
@@ -77,7 +77,7 @@ impl Process {
     pub fn let_in(&self) {
         self.await_held();
         for incoming in self.held.lock().take().unwrap() {
-            self.accepted.lock().push(incoming.accept(self.recorder.clone()));
+            self.accepted.lock().push(incoming.accept(self.recorder.clone(), |_| {}));
         }
     }
 

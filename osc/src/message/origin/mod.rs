@@ -61,9 +61,9 @@ struct State {
     outbound: MpiMutex<Outbound>,
     inbound: Mutex<Inbound>,
     /// Requests have serial numbers from 1. These are the ones with the newest operation and the
-    /// newest fetch. Relaxed: a thread relies only on operations that happened before its call.
+    /// newest whose buffer is in use until its reply: a fetch, or one with a lent payload. Relaxed: a thread relies only on operations that happened before its call.
     issued: AtomicU64,
-    last_fetch: AtomicU64,
+    last_with_buffer: AtomicU64,
     /// Stored with Release once a reply is delivered; loaded with Acquire by whoever waits for it.
     answered: AtomicU64,
     /// Whether `inbound` holds an error. Relaxed: set before `answered`, and read after it.
@@ -162,6 +162,12 @@ impl Origin {
         self.answered() >= serial
     }
 
+    /// Whether an operation has yet to finish with its buffer.
+    pub fn uses_buffers(&self) -> bool {
+        !self.is_answered(self.state.last_with_buffer.load(Ordering::Relaxed))
+            || self.rma.get().is_some()
+    }
+
     pub fn has_messages_in_flight(&self) -> bool {
         !self.is_answered(self.state.issued.load(Ordering::Relaxed))
     }
@@ -184,16 +190,15 @@ impl Origin {
     /// Sends what is batched, and returns what completes all operations so far, as far as `scope`.
     pub fn send(&self, mpi: InsideMpi, scope: FlushScope) -> Ticket {
         self.note_flush();
-        // Read first: a fetch that another thread adds later may stay in the batch. A message's
-        // operand is copied at once, so only fetches matter at the origin.
-        let (last_fetch, at_target) =
-            (self.state.last_fetch.load(Ordering::Relaxed), scope == FlushScope::Target);
+        // Read first: a fetch that another thread adds later may stay in the batch.
+        let (last_with_buffer, at_target) =
+            (self.state.last_with_buffer.load(Ordering::Relaxed), scope == FlushScope::Target);
         let rma = self.rma.get().map_or(0, |rma| self.retry(mpi, || rma.try_flush(at_target).ok()));
         let issued = self.state.issued.load(Ordering::Relaxed);
         if !self.is_answered(issued) {
             Writer { origin: self, outbound: self.state.outbound.lock(mpi) }.send_batch(true);
         }
-        Ticket { request: if at_target { issued } else { last_fetch }, rma }
+        Ticket { request: if at_target { issued } else { last_with_buffer }, rma }
     }
 
     /// Fails if the target is lost first. No buffer is touched after that.

@@ -1,7 +1,7 @@
 //! Turns operations into requests: short ones share one, and a long one is cut into several.
 
-use super::Origin;
 use super::inbound::Fetch;
+use super::{Origin, Ticket};
 use crate::memory::layout::{EncodedRuns, Place, Run, RunEncoder, copy_bytes, pack};
 use crate::memory::{Action, Op};
 use crate::message::command::Command;
@@ -48,6 +48,9 @@ pub(super) struct Outbound {
     pub is_in_backlog: bool,
     /// Requests up to this long need no further reservation.
     reserved: usize,
+    /// The last request whose reply may be read from the window until it has come, or zero. Nothing but gets may
+    /// follow meanwhile: a write, an unlock or a signal could change those bytes.
+    lent_reply: u64,
     /// Encloses the targets of the operations since [`Writer::take_span`].
     span: Option<Range<usize>>,
     /// Encloses the remote memory accesses that may be unflushed, if the transport reorders them.
@@ -124,6 +127,15 @@ impl Writer<'_> {
         *all = all.start.min(span.start)..all.end.max(span.end);
     }
 
+    #[inline(always)]
+    fn await_lent_reply(&mut self, is_get: bool) {
+        if !is_get && self.outbound.lent_reply > 0 {
+            let ticket = Ticket { request: std::mem::take(&mut self.outbound.lent_reply), rma: 0 };
+            // A flush reports a lost target.
+            _ = self.origin.wait(self.outbound.mpi, ticket);
+        }
+    }
+
     /// Whether the last request has asked for no reply.
     pub fn is_unconfirmed(&self) -> bool {
         self.outbound.is_unconfirmed
@@ -141,6 +153,7 @@ impl Writer<'_> {
         let &Op { action, bytes, target, operand, compare, result, .. } = op;
         let length = OperationHeader::BYTES + padded(operand_bytes(action, bytes));
         let _reserved = self.reserve(length)?;
+        self.await_lent_reply(matches!(action, Action::Get));
         self.note_span(&op.span);
         // SAFETY: the result stays writable.
         let fetch = action
@@ -172,6 +185,7 @@ impl Writer<'_> {
 
     /// For a command that fetches nothing.
     pub fn add_command(&mut self, command: Command) {
+        self.await_lent_reply(false);
         self.add(command.bytes(), Some(0), None, None, |room| command.write(room));
     }
 
@@ -207,7 +221,7 @@ impl Writer<'_> {
         let outbound = &mut *self.outbound;
         state.issued.store(outbound.sent + 1, Ordering::Relaxed);
         if let Some(fetch) = fetch {
-            state.last_fetch.store(outbound.sent + 1, Ordering::Relaxed);
+            state.last_with_buffer.store(outbound.sent + 1, Ordering::Relaxed);
             outbound.fetches.push(fetch);
         }
         if !is_batched {
@@ -250,7 +264,14 @@ impl Writer<'_> {
         fill: &mut dyn FnMut(&mut [u8]),
     ) {
         self.await_fetches();
-        let Origin { link, header, .. } = self.origin;
+        let (Origin { link, header, sizes, state, .. }, serial) =
+            (self.origin, self.outbound.sent + 1);
+        if payload.is_some_and(|it| it.bytes().len() >= sizes.lent_from) {
+            state.last_with_buffer.store(serial, Ordering::Relaxed);
+        }
+        if reply >= Some(sizes.lent_from) {
+            self.outbound.lent_reply = serial;
+        }
         let mut fill = |request: &mut [u8]| {
             request[..HEADER].copy_from_slice(header.as_bytes());
             fill(&mut request[HEADER..]);
@@ -354,6 +375,7 @@ impl Origin {
         let _reserved = writer.reserve(
             OperationHeader::BYTES + most_runs + padded(operand_bytes(action, left.min(cut.piece))),
         )?;
+        writer.await_lent_reply(matches!(action, Action::Get));
         writer.note_span(&op.span);
         loop {
             let mut may_stay =

@@ -26,7 +26,8 @@ struct Request {
 #[derive(Default)]
 pub struct Traffic {
     requests: VecDeque<Request>,
-    replies: VecDeque<Vec<u8>>,
+    /// With the address of a body that is read only on arrival.
+    replies: VecDeque<(Vec<u8>, Option<Range<usize>>)>,
     pub notices: VecDeque<Vec<u8>>,
     reserved: usize,
     pub calls: usize,
@@ -118,13 +119,18 @@ impl FakeLink {
             .map_or(&[][..], |it| unsafe { std::slice::from_raw_parts(it.0 as _, it.1) });
         let (handler, mut reply) = (self.dispatcher(1), vec![0xdd; reply_length]);
         let request = [&bytes, payload].concat();
-        let mut send = |head: &[u8], body: &[u8]| reply.copy_from_slice(&[head, body].concat());
+        let mut lent = None;
+        let mut send = |head: &[u8], body: &[u8]| {
+            reply.copy_from_slice(&[head, body].concat());
+            let start = body.as_ptr() as usize;
+            lent = (body.len() >= self.sizes.lent_from).then_some(start..start + body.len());
+        };
         if self.one_in(2) && handler.serve_in_place(&request, reply_length, &mut send).is_some() {
             self.traffic.lock().bytes_in_place += reply_length;
         } else {
             handler.serve(Sender { id: self.ids[0], memory: Some(self) }, &request, &mut reply);
         }
-        self.traffic.lock().replies.extend(Some(reply).filter(|reply| !reply.is_empty()));
+        self.traffic.lock().replies.extend((!reply.is_empty()).then_some((reply, lent)));
         true
     }
 
@@ -135,7 +141,14 @@ impl FakeLink {
     }
 
     fn deliver_reply(&self) -> bool {
-        let Some(reply) = self.traffic.lock().replies.pop_front() else { return false };
+        let Some((mut reply, lent)) = self.traffic.lock().replies.pop_front() else { return false };
+        if let Some(lent) = lent {
+            let head = reply.len() - lent.len();
+            // SAFETY: the windows' memory lives as long as the world.
+            reply[head..].copy_from_slice(unsafe {
+                std::slice::from_raw_parts(lent.start as _, lent.len())
+            });
+        }
         self.dispatcher(0).on_reply(self.ids[1], &reply);
         true
     }

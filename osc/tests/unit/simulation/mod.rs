@@ -154,6 +154,7 @@ impl World {
             batch_entries: [3, 16, usize::MAX][rng.usize(..3)],
             batched: 2048,
             reserved: 4608,
+            lent_from: [2100, 8 << 10, usize::MAX][rng.usize(..3)],
         };
         let mut memory = vec![vec![0_u64; WORDS]; RANKS];
         let (fabric, heap) = (Fabric::default(), Arc::<Heap>::default());
@@ -305,7 +306,14 @@ impl World {
 
 /// One that reaches nobody, and can export all memory.
 pub fn idle_provider() -> Arc<dyn Provider> {
-    let sizes = MessageSizes { piece: 0, batch: 0, batch_entries: 0, batched: 0, reserved: 0 };
+    let sizes = MessageSizes {
+        piece: 0,
+        batch: 0,
+        batch_entries: 0,
+        batched: 0,
+        reserved: 0,
+        lent_from: 0,
+    };
     let (dispatcher, kind) = (Arc::new(Dispatcher::new(|| {})), Kind::Local { maps_all: true });
     FakeProvider::new(0, kind, &dispatcher, sizes, &Fabric::default(), Rng::with_seed(0))
 }

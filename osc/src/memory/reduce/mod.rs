@@ -14,26 +14,15 @@ pub use table::Element;
 use super::layout::{Cursor, Runs, copy_bytes, copy_layout, zip};
 use ferry_ffi::{Basic, Datatype, Family, HandleMap, OpHandle, ReduceOp};
 use kernel::{Contiguous, Kernel};
-use std::sync::LazyLock;
+use std::sync::OnceLock;
 
 /// What each pair of a named type and an operation comes to. Working that out is a chain of
 /// look-ups, which the lock that follows would wait for. It has over twice as many slots as pairs.
 static KNOWN: HandleMap<Reduction, 2048> = HandleMap::empty();
 
 /// By element and operation, valid or not.
-static ALL: LazyLock<Vec<Reduction>> = LazyLock::new(|| {
-    let new = |element: Element, op| {
-        let kernel = element.kernel(op);
-        let contiguous: Contiguous = match kernel {
-            Some(kernel) => kernel.contiguous(),
-            None if op == ReduceOp::Replace => copy_bytes,
-            None => |_, _, _| {},
-        };
-        Reduction { element, op, size: element.size() as u8, most: usize::MAX, kernel, contiguous }
-    };
-    let elements = (0..Element::COUNT as u8).map(Element);
-    elements.flat_map(|element| ReduceOp::ALL.iter().map(move |&op| new(element, op))).collect()
-});
+static ALL: [[OnceLock<Reduction>; ReduceOp::ALL.len()]; Element::COUNT] =
+    [const { [const { OnceLock::new() }; ReduceOp::ALL.len()] }; Element::COUNT];
 
 /// An operation that is valid for its element type.
 #[derive(Clone, Copy)]
@@ -50,7 +39,16 @@ pub struct Reduction {
 
 impl Reduction {
     pub fn new(element: Element, op: ReduceOp) -> Option<&'static Self> {
-        Some(&ALL[usize::from(element.code()) * ReduceOp::ALL.len() + op as usize])
+        let make = || {
+            let (kernel, size) = (element.kernel(op), element.size() as u8);
+            let contiguous: Contiguous = match kernel {
+                Some(kernel) => kernel.contiguous(),
+                None if op == ReduceOp::Replace => copy_bytes,
+                None => |_, _, _| {},
+            };
+            Self { element, op, size, most: usize::MAX, kernel, contiguous }
+        };
+        Some(ALL[usize::from(element.code())][op as usize].get_or_init(make))
             .filter(|it| it.kernel.is_some() || matches!(op, ReduceOp::NoOp | ReduceOp::Replace))
     }
 

@@ -37,10 +37,6 @@ pub struct Soft<F, Bits>(Bits, PhantomData<F>);
 
 pub type Half = Soft<ieee::Half, u16>;
 pub type Quad = Soft<ieee::Quad, u128>;
-#[cfg(target_arch = "x86_64")]
-pub use super::x87::LongDouble;
-#[cfg(target_arch = "aarch64")]
-pub type LongDouble = Quad;
 
 pub trait Storage: Copy + Into<u128> + TryFrom<u128> {}
 

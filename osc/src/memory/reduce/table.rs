@@ -1,7 +1,11 @@
 //! Which operations each predefined type has.
 
 use super::kernel::*;
-use super::number::{Complex, Half, LongDouble, Pair, Quad};
+#[cfg(target_arch = "aarch64")]
+use super::number::Quad as LongDouble;
+use super::number::{Complex, Half, Pair, Quad};
+#[cfg(target_arch = "x86_64")]
+use super::x87::LongDouble;
 use ferry_ffi::{Basic, Family, ReduceOp};
 
 /// A predefined type, by its row in the table. Types that are read alike share one.

@@ -3,8 +3,7 @@
 // ranks: 2
 // needs: shm
 // needs: two cores
-// with: osc_ferry_processor=generic
-// also: osc_ferry_processor=generic osc_ferry_alloc_mem=1
+// also: osc_ferry_alloc_mem=1
 #define _GNU_SOURCE
 #include "check.h"
 #include <sched.h>

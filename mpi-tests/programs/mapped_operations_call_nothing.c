@@ -4,6 +4,7 @@
 // ranks: 2
 // needs: shm
 #include "check.h"
+#include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <pthread.h>
 #include <sys/prctl.h>
@@ -34,8 +35,17 @@ static void operate(void)
 
 static void *operate_strictly(void *unused)
 {
+    /* Strict mode would also take the clock away, by which long copies are timed. Some clocks are a system call. */
+    struct sock_filter rules[] = {
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, 0),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_exit, 2, 0),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_clock_gettime, 1, 0),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_KILL_THREAD),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+    };
     allocations = 0;
-    if (prctl(PR_SET_SECCOMP, SECCOMP_MODE_STRICT) == 0) {
+    prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
+    if (prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){5, rules}) == 0) {
         operate();
         allocations_seen = allocations;
     }

@@ -4,7 +4,6 @@ use crate::api::{Handler, ProcessId, Provider, Setting, Transport, Transports, V
 use crate::connect::{self, Network};
 use crate::memory::Heap;
 use crate::shm::{self, Shm};
-use crate::tuning::{self, Tuning};
 use crate::{Error, Result, verbs};
 use std::sync::Arc;
 
@@ -21,12 +20,11 @@ crate::settings! {
 }
 
 pub fn settings() -> impl Iterator<Item = &'static Setting> {
-    [SETTINGS, tuning::SETTINGS, connect::SETTINGS, verbs::SETTINGS].concat().into_iter()
+    [SETTINGS, connect::SETTINGS, verbs::SETTINGS].concat().into_iter()
 }
 
 pub struct Config {
     pub allowed: Transports,
-    tuning: &'static Tuning,
     single_copy: bool,
     xpmem: bool,
     connect: connect::Config,
@@ -38,7 +36,6 @@ impl Config {
         let valid = "a comma-separated list out of shm,verbs,tcp, or ^ and those to leave out";
         Ok(Self {
             allowed: values.parse(&TRANSPORTS, valid, Transports::parse)?,
-            tuning: Tuning::read(values)?,
             single_copy: values.flag(&SINGLE_COPY)?,
             xpmem: values.flag(&XPMEM)?,
             connect: connect::Config::read(values)?,
@@ -70,7 +67,7 @@ impl Config {
         exports_shared_blocks: bool,
         handler: Arc<dyn Handler>,
     ) -> Result<Arc<dyn Provider>> {
-        self.tuning.make_current();
+        crate::copy::measure();
         let mut shm = Shm::new(heap, self.single_copy, handler)?;
         shm.exports_shared_blocks = exports_shared_blocks;
         shm.start_xpmem(self.allows_xpmem());

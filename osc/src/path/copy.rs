@@ -1,24 +1,23 @@
 //! Contiguous puts and gets within a host. The kernel copies those on private memory. A long one is shared
 //! with a target that is idle inside MPI: each core then has less to copy, and less to keep in its cache.
 
-use super::CheckedOp;
+use super::{CheckedOp, Path};
 use crate::memory::Op;
 use crate::memory::layout::{Place, copy_bytes};
-use crate::message::Command;
-use crate::message::SplitOffer;
+use crate::message::{Command, SplitOffer};
 use crate::primitives::Backoff;
 use crate::shared::{MAX_RANKS, Turn};
 use ferry_ffi::Result;
 use ferry_transport::api::Direction;
-use ferry_transport::tuning::Tuning;
+use ferry_transport::tuning::Trial;
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 /// From here on it pays to wait for earlier messages before a single copy, and to offer the target half.
 const LONG: usize = 32 << 10;
-/// For a window that the origin maps. The target still needs the kernel to reach the origin's buffer.
-pub const SPLIT_MAPPED_FROM: usize = 256 << 10;
-/// The origin copies faster then, so there must be enough chunks to even that out.
+/// Shorter ones in a stream are left to an absent target's helper, which takes many at once.
+const LONG_FOR_ABSENT: usize = 8 << 10;
+/// The origin copies mapped memory faster than its target can, so there must be enough chunks to even that out.
 const MAPPED_CHUNKS: Range<usize> = 4..64;
 const MAPPED_CHUNK: usize = 64 << 10;
 
@@ -28,25 +27,48 @@ const SKIPS_AFTER_REFUSAL: u8 = 3;
 /// Relaxed: it only has to differ each time.
 static OFFERS: AtomicU64 = AtomicU64::new(1);
 
-impl<P: Place> CheckedOp<'_, P> {
-    /// If a single copy is quicker than a message, waits until it would overtake none. MPI lets it, but no
-    /// other path does, so programs rely on that.
+impl<'a, P: Place> CheckedOp<'a, P> {
+    /// Whether to make a single copy, which then overtakes no message. MPI would let it, but no other path does, so
+    /// programs rely on that. A trial is of this operation's time on either path.
     #[inline(never)]
-    pub(super) fn suits_copy(self) -> Result<bool> {
+    pub(super) fn suits_copy(self) -> Result<(bool, Option<Trial<'a>>)> {
         let (Self { mpi, op, .. }, origin) = (self, self.origin());
-        if op.action.is_atomic() || op.as_dense().is_none() {
-            return Ok(false);
-        }
-        let suits = match op.bytes {
-            LONG.. => origin.drain(mpi).map(|()| true)?,
-            bytes if origin.link.single_copy().is_ok_and(|it| bytes < it.pays_from()) => false,
+        let (Some(direction), Some(_), Ok(memory)) =
+            (op.action.direction(), op.as_dense(), origin.link.single_copy())
+        else {
+            return Ok((false, None));
+        };
+        let (suits, trial) = match op.bytes {
+            LONG.. => (origin.drain(mpi).map(|()| true)?, None),
+            _ if origin.has_messages_in_flight() => (false, None),
             // A stream is quicker through the ring, which both cores work at once, if the target polls.
-            _ => {
-                !origin.has_messages_in_flight()
-                    && (origin.begins_alone(mpi) || origin.applies_itself())
+            bytes if !origin.begins_alone(mpi) => {
+                (bytes >= LONG_FOR_ABSENT && origin.applies_itself(), None)
+            }
+            _ if origin.applies_itself() => (true, None),
+            bytes => {
+                let trial = memory.choices().lone[direction as usize].next(bytes, 100);
+                (trial.takes_other_way, trial.is_timed().then_some(trial))
             }
         };
-        Ok(suits && (!self.peers.window.is_dynamic() || origin.finds_attached(mpi, &op.span)))
+        Ok((
+            suits && (!self.peers.window.is_dynamic() || origin.finds_attached(mpi, &op.span)),
+            trial,
+        ))
+    }
+
+    /// Returns once the operation is complete at its target.
+    #[cold]
+    pub(super) fn issue_timed(self, copies: bool, trial: &Trial) -> Result<Path> {
+        trial.run(|| {
+            if copies && self.copy()? {
+                return Ok(Path::Copy);
+            }
+            self.issue_message(self.op.action)?;
+            // A flush reports a lost target.
+            _ = self.origin().drain(self.mpi);
+            Ok(Path::Messages)
+        })
     }
 
     /// Returns false if the kernel refuses.
@@ -72,11 +94,15 @@ impl<P: Place> CheckedOp<'_, P> {
     /// Returns false, with nothing done, if the target could not help.
     #[inline(never)]
     pub(super) fn try_split_mapped(self, base: usize) -> Result<bool> {
+        // The target's time is not this rank's to spend for a small gain.
+        const PERCENT: u64 = 85;
         let (table, op) = (&self.peers.table, self.op);
-        let can_help = op.bytes >= Tuning::current().split_from
-            && !table.is_oversubscribed
-            && table.link(self.rank).is_some_and(|it| it.single_copy().is_ok());
-        let (true, Some(op), Some(direction)) = (can_help, op.as_dense(), op.action.direction())
+        let memory = table
+            .link(self.rank)
+            .and_then(|it| it.single_copy().ok())
+            .filter(|_| !table.is_oversubscribed);
+        let (Some(memory), Some(op), Some(direction)) =
+            (memory, op.as_dense(), op.action.direction())
         else {
             return Ok(false);
         };
@@ -87,10 +113,18 @@ impl<P: Place> CheckedOp<'_, P> {
         let (to, from) =
             if direction == Direction::Put { (target, local) } else { (local, target) };
         let chunks = (op.bytes / MAPPED_CHUNK).clamp(MAPPED_CHUNKS.start, MAPPED_CHUNKS.end);
-        self.split_copy(&op, direction, chunks, |Range { start, end }| {
+        let copy = |Range { start, end }| {
             // SAFETY: the target is in range and mapped, and the buffer is valid.
             unsafe { copy_bytes(to + start, from + start, end - start) };
             true
+        };
+        let trial = memory.choices().mapped[direction as usize].next(op.bytes, PERCENT);
+        trial.run(|| {
+            if trial.takes_other_way {
+                self.split_copy(&op, direction, chunks, copy)
+            } else {
+                Ok(copy(0..op.bytes))
+            }
         })
     }
 

@@ -9,7 +9,6 @@ mod peers;
 mod rma;
 mod staged;
 
-pub use copy::SPLIT_MAPPED_FROM;
 pub use loss::LossWatch;
 pub use nic::NicWord;
 pub use peer::{Path, Peer};
@@ -20,7 +19,8 @@ use crate::memory::layout::{Place, Run, RunEncoder, Runs};
 use crate::memory::{Action, Op};
 use crate::message::{Command, Imports, LONGEST_DENSE, Origin, RUNS_IN_PIECE, out_of_range};
 use ferry_ffi::{FlushScope, InsideMpi, MpiMutexGuard, Result, error};
-use ferry_transport::api::LEAST_SINGLE_COPY;
+use ferry_transport::api::{LEAST_SINGLE_COPY, LEAST_SPLIT_MAPPED};
+use ferry_transport::tuning::Trial;
 use std::iter::once;
 use std::sync::Arc;
 use std::sync::atomic::{Ordering, fence};
@@ -42,6 +42,8 @@ enum Choice<'a> {
     Imported(usize, Option<MpiMutexGuard<'a, Imports>>),
     Own,
     Copy,
+    /// A single copy if that says so, or else a message, and either is timed.
+    Timed(bool, Trial<'a>),
     Rma,
     Messages,
 }
@@ -112,10 +114,12 @@ impl<'a, P: Place> CheckedOp<'a, P> {
             }
         }
         Ok(match peer.path {
-            Path::Copy | Path::Deferred
-                if op.bytes >= LEAST_SINGLE_COPY && self.suits_copy()? =>
-            {
-                Choice::Copy
+            Path::Copy | Path::Deferred if op.bytes >= LEAST_SINGLE_COPY => {
+                match self.suits_copy()? {
+                    (copies, Some(trial)) => Choice::Timed(copies, trial),
+                    (true, None) => Choice::Copy,
+                    (false, None) => Choice::Messages,
+                }
             }
             Path::Rma if self.suits_rma()? && self.find_keys(&op.span, ranges)? => Choice::Rma,
             _ => Choice::Messages,
@@ -124,7 +128,7 @@ impl<'a, P: Place> CheckedOp<'a, P> {
 
     #[inline(always)]
     fn issue_whole(self, action: Action) -> Result<Path> {
-        let (Self { mpi, op, .. }, mut ranges) = (self, rma::Ranges::new());
+        let mut ranges = rma::Ranges::new();
         match self.choose(&mut ranges)? {
             Choice::Mapped(base) => return self.apply(base).map(|()| Path::Mapped),
             Choice::Imported(base, imports) => {
@@ -138,17 +142,23 @@ impl<'a, P: Place> CheckedOp<'a, P> {
             Choice::Own => return self.apply_to_own().map(|()| Path::Own),
             // The kernel may refuse this memory.
             Choice::Copy if self.copy()? => return Ok(Path::Copy),
+            Choice::Timed(copies, trial) => return self.issue_timed(copies, &trial),
             Choice::Rma => return Ok(self.issue_by_rma(&ranges)),
             Choice::Copy | Choice::Messages => {}
         }
+        self.issue_message(action).map(|()| Path::Messages)
+    }
+
+    #[inline(always)]
+    fn issue_message(self, action: Action) -> Result {
+        let Self { mpi, op, .. } = self;
         // SAFETY: the buffers stay valid until the operation is complete here.
         unsafe {
             match op.as_dense().filter(|op| op.bytes <= LONGEST_DENSE) {
-                Some(op) => self.origin().writer(mpi).add_dense(&Op { action, ..op })?,
-                None => self.origin().add_in_pieces(mpi, op, || self.check_attached())?,
+                Some(op) => self.origin().writer(mpi).add_dense(&Op { action, ..op }),
+                None => self.origin().add_in_pieces(mpi, op, || self.check_attached()),
             }
         }
-        Ok(Path::Messages)
     }
 
     /// By loads and stores, with offset zero at `base`.
@@ -160,7 +170,7 @@ impl<'a, P: Place> CheckedOp<'a, P> {
         unsafe {
             if op.span.end > peer.size {
                 op.apply(base, |span| Some(self.peers.lock_segments(span)));
-            } else if op.bytes < SPLIT_MAPPED_FROM || !self.try_split_mapped(base)? {
+            } else if op.bytes < LEAST_SPLIT_MAPPED || !self.try_split_mapped(base)? {
                 op.apply(base, |span| Some(stripes.lock(span)));
             }
         }

@@ -6,10 +6,11 @@ use crate::gpu;
 use crate::memory::layout::{Place, copy_bytes};
 use crate::memory::reduce::{Element, Reduction};
 use crate::memory::{ATOMIC_PIECE, Action, Op};
-use crate::path::{CheckedOp, Path, Peer, SPLIT_MAPPED_FROM};
+use crate::path::{CheckedOp, Path, Peer};
 use ferry_ffi::{
     Buffer, Call, CallKind, Communication, FlushScope, InsideMpi, Result, StartRequest,
 };
+use ferry_transport::api::LEAST_SPLIT_MAPPED;
 use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -22,7 +23,7 @@ impl Communication for Window {
         else {
             return false;
         };
-        let is_short = |op: &Op<usize>| op.action.is_atomic() || op.bytes < SPLIT_MAPPED_FROM;
+        let is_short = |op: &Op<usize>| op.action.is_atomic() || op.bytes < LEAST_SPLIT_MAPPED;
         let Some(op) = self.check_dense(peer, call).filter(is_short) else { return false };
         // SAFETY: the target is in range, and the user keeps the buffers valid. A mapped peer has a control
         // block, by `Peers::new`.

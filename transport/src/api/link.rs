@@ -3,6 +3,7 @@
 
 use super::{Direction, Fill, Full, Import, Key, Mapping, Need, ProcessId, Rma};
 use crate::Result;
+use crate::tuning::Choice;
 use std::io;
 use std::ops::Range;
 use std::sync::Arc;
@@ -109,8 +110,20 @@ pub struct MessageSizes {
     pub lent_from: usize,
 }
 
-/// [`SingleCopy::pays_from`] is never less: a shorter message costs no more than an empty one.
+/// A shorter message costs no more than an empty one.
 pub const LEAST_SINGLE_COPY: usize = 256;
+
+/// A mapped copy that is shorter is too quick for the kernel to be of help with a part of it.
+pub const LEAST_SPLIT_MAPPED: usize = 256 << 10;
+
+/// What is quicker with one process, each by [`Direction`].
+#[derive(Default)]
+pub struct CopyChoices {
+    /// A message and its reply, or else a single copy.
+    pub lone: [Choice<LEAST_SINGLE_COPY>; 2],
+    /// A mapped copy by the origin alone, or else split with the target.
+    pub mapped: [Choice<LEAST_SPLIT_MAPPED>; 2],
+}
 
 /// The private memory of another process on this host, which the kernel copies to and from.
 pub trait SingleCopy: Send + Sync {
@@ -118,8 +131,7 @@ pub trait SingleCopy: Send + Sync {
     /// What the copy writes, here or in the process, must be the caller's to write.
     unsafe fn copy(&self, way: Direction, remote: usize, local: Range<usize>) -> io::Result<()>;
 
-    /// From this length, a copy is quicker than a message and its reply.
-    fn pays_from(&self) -> usize;
+    fn choices(&self) -> &CopyChoices;
 
     /// Whether the process has not polled for messages since it was last found not to.
     fn is_absent(&self) -> bool;

@@ -4,10 +4,11 @@ use super::mailbox::{Mailbox, ShmAddress};
 use super::records::MAX_MESSAGE;
 use super::ring::{Envelope, KnownHead};
 use super::single_copy;
+use super::streaming::Distance;
 use super::xpmem::{self, Attachments};
 use crate::api::{
-    Direction, Fill, Full, Import, Key, Link, Mapping, MessageSizes, Need, Payload, ProcessId,
-    SingleCopy,
+    CopyChoices, Direction, Fill, Full, Import, Key, Link, Mapping, MessageSizes, Need, Payload,
+    ProcessId, SingleCopy,
 };
 use crate::copy::move_bytes;
 use crate::memory::heap::peer::PeerHeap;
@@ -38,8 +39,10 @@ pub struct ShmLink {
     own_number: i32,
     /// Relaxed: it publishes nothing.
     is_gone: AtomicBool,
-    /// From this length, a single copy is quicker than a message and its reply. Or why there is none.
-    single_copy_from: Result<usize, String>,
+    /// The error tells the user why there is none.
+    single_copy: Result<(), String>,
+    choices: CopyChoices,
+    distance: Distance,
     /// The peer's count of polls when it was found not to poll, or `PRESENT`. Likewise.
     absent_at: AtomicU64,
     /// Whether it is to hear when this process's provider goes. Likewise.
@@ -81,7 +84,9 @@ impl ShmLink {
             address: *address,
             own_number: own.number(),
             is_gone: AtomicBool::new(false),
-            single_copy_from: Err("osc_ferry_single_copy is 0".into()),
+            single_copy: Err("osc_ferry_single_copy is 0".into()),
+            choices: CopyChoices::default(),
+            distance: Distance::default(),
             absent_at: AtomicU64::new(PRESENT),
             request_head: KnownHead::default(),
             reply_head: KnownHead::default(),
@@ -91,7 +96,7 @@ impl ShmLink {
             return Err(Error::Attach(io::Error::other("it is in another IPC namespace")));
         }
         if address.allows_single_copy & own.allows_single_copy != 0 {
-            peer.single_copy_from = single_copy::probe(address).map_err(|why| why.to_string());
+            peer.single_copy = single_copy::probe(address).map_err(|why| why.to_string());
         }
         Ok(peer)
     }
@@ -127,7 +132,8 @@ impl ShmLink {
     /// Runs `serve` only once there is room for its reply.
     pub(crate) fn try_reply(&self, length: u16, serve: impl FnOnce(&mut [u8])) -> bool {
         let envelope = self.envelope(length.into(), 0);
-        self.mailbox().replies.push(&self.reply_head, envelope, serve) || self.on_replies_full()
+        let fill = |reply: &mut [u8]| self.write(reply, serve);
+        self.mailbox().replies.push(&self.reply_head, envelope, fill) || self.on_replies_full()
     }
 
     #[inline(always)]
@@ -142,6 +148,11 @@ impl ShmLink {
     fn on_replies_full(&self) -> bool {
         self.mailbox().doorbell.ring();
         self.probe_for_loss()
+    }
+
+    #[inline(always)]
+    fn write(&self, message: &mut [u8], fill: impl FnOnce(&mut [u8])) {
+        self.distance.write(message, || self.mailbox().poll_state.polls(), fill);
     }
 
     fn envelope(&self, length: usize, reply_length: usize) -> Envelope {
@@ -190,7 +201,8 @@ impl Link for ShmLink {
             }
         };
         let envelope = self.envelope(head + tail.len(), reply_length);
-        let is_sent = self.mailbox().requests.push(&self.request_head, envelope, fill);
+        let is_sent =
+            self.mailbox().requests.push(&self.request_head, envelope, |it| self.write(it, fill));
         if is_sent || self.failure().is_some() { Ok(()) } else { Err(Full) }
     }
 
@@ -284,7 +296,7 @@ impl Link for ShmLink {
     }
 
     fn single_copy(&self) -> Result<&dyn SingleCopy, &str> {
-        self.single_copy_from.as_ref().map(|_| self as _).map_err(String::as_str)
+        self.single_copy.as_ref().map(|()| self as _).map_err(String::as_str)
     }
 
     fn probe_for_loss(&self) -> bool {
@@ -303,8 +315,8 @@ impl SingleCopy for ShmLink {
         unsafe { single_copy::copy(self.address.pid, way, remote, local) }
     }
 
-    fn pays_from(&self) -> usize {
-        *self.single_copy_from.as_ref().unwrap_or(&usize::MAX)
+    fn choices(&self) -> &CopyChoices {
+        &self.choices
     }
 
     fn is_absent(&self) -> bool {

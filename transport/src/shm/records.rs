@@ -2,8 +2,6 @@
 //! instead of wrapping.
 
 use super::ring::{Header, LINE, Records, Ring};
-use super::streaming;
-use crate::tuning::Tuning;
 use std::cell::UnsafeCell;
 use std::slice;
 
@@ -39,7 +37,7 @@ impl Records for SharedRecords {
         // SAFETY: the spare area holds the longest payload, and no other thread uses this one.
         let payload =
             unsafe { slice::from_raw_parts_mut(self.record(offset).add(1).cast(), length) };
-        streaming::write(payload, Tuning::current(), fill);
+        fill(payload);
     }
 
     unsafe fn read(&self, offset: usize, length: usize, read: impl FnOnce(&[u8]) -> bool) -> bool {

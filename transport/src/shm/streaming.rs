@@ -1,21 +1,76 @@
 //! Hands a long message to another core through memory instead of the caches.
 //!
 //! A ring's lines were last read by its reader, so an ordinary store must first fetch each from that
-//! core. Streaming stores fetch nothing. On Zen 4 that is 1.5 times as fast between cores that share
-//! a cache, and five times between others, which most pairs on such a processor are.
+//! core. Streaming stores fetch nothing. That pays between cores that share no cache.
 
-use crate::tuning::Tuning;
 use std::cell::Cell;
+use std::sync::atomic::{AtomicU8, AtomicU32, Ordering::Relaxed};
+use std::time::{Duration, Instant};
 
 thread_local! {
     /// Messages are made of many short writes, and only whole lines stream well.
     static STAGING: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
 }
 
-/// Leaves in `message` what `fill` writes. `fill` may not read what it has not written.
-#[inline(always)]
-pub fn write(message: &mut [u8], tuning: &Tuning, fill: impl FnOnce(&mut [u8])) {
-    if message.len() < tuning.stream_from { fill(message) } else { write_staged(message, fill) }
+/// Streaming takes a microsecond however short the message is.
+const STREAM_FROM: usize = 4 << 10;
+/// A line comes in half of this from a core that shares a cache, and takes up to twice as long from any other.
+const FAR: Duration = Duration::from_nanos(100);
+const MESSAGES_PER_LOOK: u8 = 32;
+
+/// How far one peer's core is. Timing the two kinds of stores would not tell: each is slow after a lap of the other.
+///
+/// Relaxed, and not one atomic step: no result depends on it.
+#[derive(Default)]
+pub struct Distance {
+    messages: AtomicU8,
+    /// A bit for each of the last looks, set if that found it far.
+    looks: AtomicU8,
+    seen: AtomicU32,
+}
+
+impl Distance {
+    /// Leaves in `message` what `fill` writes. `fill` may not read what it has not written. `load` gives a word that
+    /// the peer changes all the time while it polls.
+    #[inline(always)]
+    pub fn write(&self, message: &mut [u8], load: impl Fn() -> u32, fill: impl FnOnce(&mut [u8])) {
+        match cfg!(target_arch = "x86_64") && message.len() >= STREAM_FROM && self.is_far(load) {
+            true => write_staged(message, fill),
+            false => fill(message),
+        }
+    }
+
+    /// By two of the last three looks.
+    #[inline(never)]
+    fn is_far(&self, load: impl Fn() -> u32) -> bool {
+        let (messages, mut looks) = (self.messages.load(Relaxed), self.looks.load(Relaxed));
+        self.messages.store(messages.wrapping_add(1), Relaxed);
+        if let Some(time) =
+            (messages % MESSAGES_PER_LOOK == 0).then(|| time_transfer(&self.seen, load)).flatten()
+        {
+            looks = looks << 1 | u8::from(time >= FAR);
+            self.looks.store(looks, Relaxed);
+        }
+        (looks & 0b111).count_ones() >= 2
+    }
+}
+
+/// The longest of a few loads that find a new value, which has come from the peer's cache.
+fn time_transfer(seen: &AtomicU32, load: impl Fn() -> u32) -> Option<Duration> {
+    let timed = |work: &dyn Fn() -> u32| {
+        let began = Instant::now();
+        // The load would else begin before the clock is read.
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: every x86-64 processor has the instruction.
+        unsafe {
+            std::arch::x86_64::_mm_lfence()
+        };
+        (work(), began.elapsed())
+    };
+    let clock = timed(&|| 0).1.min(timed(&|| 0).1);
+    let news =
+        (0..4).map(|_| timed(&load)).filter(|&(value, _)| seen.swap(value, Relaxed) != value);
+    news.map(|(_, time)| time.saturating_sub(clock)).max()
 }
 
 #[inline(never)]
@@ -61,9 +116,6 @@ fn stream(to: &mut [u8], from: &[u8]) {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::tuning::ZEN_4;
-
-    const STREAM_FROM: usize = ZEN_4.stream_from;
 
     #[test]
     fn a_message_is_streamed_whole_and_alone_at_every_alignment() {
@@ -86,11 +138,23 @@ mod tests {
         let (mut outer, mut inner) = ([0; 2 * STREAM_FROM], [0; STREAM_FROM]);
         for _ in 0..2 {
             (outer, inner) = (outer.map(|_| 0), inner.map(|_| 0));
-            write(&mut outer, &ZEN_4, |message| {
+            write_staged(&mut outer, |message| {
                 message.fill(1);
-                write(&mut inner, &ZEN_4, |message| message.fill(2));
+                write_staged(&mut inner, |message| message.fill(2));
             });
             assert!(outer == [1; 2 * STREAM_FROM] && inner == [2; STREAM_FROM]);
         }
+    }
+
+    #[test]
+    fn a_peer_is_far_once_its_word_has_twice_been_slow_to_load_and_stays_so_while_it_is_silent() {
+        let (distance, word) = (Distance::default(), Cell::new(0));
+        let slow = || {
+            std::thread::sleep(100 * FAR);
+            word.replace(word.get() + 1)
+        };
+        let first_far = (0..200).position(|_| distance.is_far(slow));
+        assert_eq!(first_far, Some(MESSAGES_PER_LOOK.into()));
+        assert!((0..200).all(|_| distance.is_far(|| 7)));
     }
 }

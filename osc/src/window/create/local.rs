@@ -2,12 +2,12 @@
 
 use super::placement::Demand;
 use crate::message::{Bounds, TargetWindow};
-use crate::path::{Part, SPLIT_MAPPED_FROM};
+use crate::path::Part;
 use crate::runtime::{Lease, ProgressAgent, Runtime, transport_error};
 use crate::shared::{Control, MAX_RANKS, Regions};
 use crate::window::lenient::Mistake;
 use ferry_ffi::{Creation, Flavor, Result, WinRef, error, say};
-use ferry_transport::api::{Key, Mapping};
+use ferry_transport::api::{Key, LEAST_SPLIT_MAPPED, Mapping};
 use ferry_transport::memory::{Block, Fit, Purpose};
 use std::sync::Arc;
 
@@ -56,7 +56,7 @@ impl Local {
         let takes_messages = (is_private || runtime.settings.is_observed()) && ranks > 1;
         let agent = match flavor {
             _ if takes_messages => Some(ProgressAgent::lease(&runtime)?),
-            Flavor::Allocate if ranks > 1 && creation.size >= SPLIT_MAPPED_FROM => {
+            Flavor::Allocate if ranks > 1 && creation.size >= LEAST_SPLIT_MAPPED => {
                 Some(ProgressAgent::lease_without_helper(&runtime)?)
             }
             _ => None,

@@ -5,8 +5,8 @@ use super::fake_rma::FakeQueue;
 use crate::message::Dispatcher;
 use fastrand::Rng;
 use ferry_transport::api::{
-    Direction, Fill, Full, Handler, Import, Key, Link, Mapping, MessageSizes, Need, Payload,
-    PayloadToken, ProcessId, Reservation, Rma, Sender, Serial, SingleCopy,
+    CopyChoices, Direction, Fill, Full, Handler, Import, Key, Link, Mapping, MessageSizes, Need,
+    Payload, PayloadToken, ProcessId, Reservation, Rma, Sender, Serial, SingleCopy,
 };
 use parking_lot::Mutex;
 use std::collections::VecDeque;
@@ -49,6 +49,7 @@ pub struct FakeLink {
     dispatchers: [Weak<Dispatcher>; 2],
     sizes: MessageSizes,
     is_local: bool,
+    choices: CopyChoices,
     pub queue: Option<FakeQueue>,
     pub traffic: Mutex<Traffic>,
     failure: OnceLock<()>,
@@ -71,6 +72,7 @@ impl FakeLink {
             dispatchers,
             sizes,
             is_local,
+            choices: CopyChoices::default(),
             queue,
             traffic,
             failure,
@@ -252,8 +254,8 @@ impl SingleCopy for FakeLink {
         Ok(())
     }
 
-    fn pays_from(&self) -> usize {
-        self.sizes.batch
+    fn choices(&self) -> &CopyChoices {
+        &self.choices
     }
 
     fn is_absent(&self) -> bool {

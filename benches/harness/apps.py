@@ -1,4 +1,4 @@
-"""Times NWChem and the coarray program of mpi-tests/apps on ferry and on each peer that runs them.
+"""Times NWChem, PETSc and two coarray programs on ferry and on each peer that runs them.
 
 The time is rank 0's, from MPI_Init to MPI_Finalize. A run counts only if its answer is right. Fails
 if one of ferry's jobs does.
@@ -29,6 +29,7 @@ from .contenders import FERRY, PROJECT, Contender, OpenMpi
 
 INPUTS = PROJECT / "mpi-tests/apps"
 WATER_ENERGY = -76.42036914
+PETSC_CAVITY = "petsc/*/share/petsc/examples/src/snes/tutorials/ex19.c"
 
 
 @dataclass(frozen=True)
@@ -58,9 +59,28 @@ def coarray_command(comparison: Comparison, mpi: str) -> jobs.Words | None:
     return [comparison.build(compiler, "caf_heat", arguments)]
 
 
+def petsc_command(comparison: Comparison, mpi: str) -> jobs.Words | None:
+    """The driven cavity, by Newton's method. Debian builds PETSc only for Open MPI."""
+    source = next(Path("/usr/share").glob(PETSC_CAVITY), None)
+    if mpi != "openmpi" or source is None:
+        return None
+    flags = subprocess.check_output(["pkg-config", "--cflags", "--libs", "petsc"], text=True)
+    program = comparison.build("mpicc.openmpi", "cavity", [source, *flags.split(), "-lm"])
+    solver = "-da_refine 4 -lidvelocity 100 -grashof 1e3 -snes_converged_reason"
+    return [program, *solver.split(), "-sf_type", "window", "-sf_window_flavor", "create"]
+
+
+def burgers_command(_: Comparison, mpi: str) -> jobs.Words | None:
+    """OpenCoarrays' solver of Burgers' equation."""
+    found = Path("/usr/lib").glob(f"*/open-coarrays/{mpi}/bin/*/coarray_burgers_pde")
+    return list(found)[:1] or None
+
+
 APPLICATIONS = {
     "nwchem": Application(nwchem_command, has_water_energy),
     "coarrays": Application(coarray_command, lambda output: " bad=0\n" in output),
+    "petsc": Application(petsc_command, lambda output: "Nonlinear solve converged" in output),
+    "burgers": Application(burgers_command, lambda output: "Test passed" in output),
 }
 
 

@@ -2,7 +2,8 @@
 
 Also times long transfers beside memcpy, more ranks than cores beside the peers, and what ferry
 costs a program that does not use it. Fails if one of ferry's jobs does; the figures are for the
-reader to judge. --rounds applies to the items live, copy, crowd and bystander, and --peer to crowd.
+reader to judge. --rounds applies to the items live, copy, crowd, waiters and bystander, and
+--peer to crowd and waiters.
 """
 
 import os
@@ -131,19 +132,28 @@ def copy(meter: Meter) -> Iterator[Row]:
             yield compared(operation, got[f"{operation}/memcpy"], got[f"{operation}/mpi"])
 
 
+def beside_peers(meter: Meter, label: str, program: str, flavour: str, ranks: int) -> Iterator[Row]:
+    run = partial(meter.once, program, flavour, ranks=ranks, seconds=20)
+    turns = {
+        who.name: partial(run, who=who) for who in meter.comparison.field if who.serves(flavour)
+    }
+    peers = dict(zip(turns, meter.in_turn(*turns.values())))
+    for step, own in peers.pop(FERRY).items():
+        if times := [(got[step], name) for name, got in peers.items() if step in got]:
+            time, name = min(times)
+            yield compared(f"{label}, {step} ({name})", time, own)
+        else:
+            yield f"{label}, {step}", "-", units.duration(own), "-"
+
+
 def crowd(meter: Meter) -> Iterator[Row]:
     for flavour in MAPPED_AND_NOT:
-        run = partial(meter.once, "crowd", flavour, ranks=CROWD, seconds=20)
-        turns = {
-            who.name: partial(run, who=who) for who in meter.comparison.field if who.serves(flavour)
-        }
-        peers = dict(zip(turns, meter.in_turn(*turns.values())))
-        for step, own in peers.pop(FERRY).items():
-            if times := [(got[step], name) for name, got in peers.items() if got]:
-                time, name = min(times)
-                yield compared(f"{flavour}, {step} ({name})", time, own)
-            else:
-                yield f"{flavour}, {step}", "-", units.duration(own), "-"
+        yield from beside_peers(meter, flavour, "crowd", flavour, CROWD)
+
+
+def waiters(meter: Meter) -> Iterator[Row]:
+    for count in (2, 4, 11):
+        yield from beside_peers(meter, f"{count} waiters", "waiters", "create", count + 1)
 
 
 def bystander(meter: Meter) -> Iterator[Row]:
@@ -170,6 +180,7 @@ ITEMS = {
     "threads": (threads, ["A thread's fetch-and-add", "alone", f"one of {THREADS}"]),
     "copy": (copy, ["1 MiB, on an allocated window", "memcpy", FERRY]),
     "crowd": (crowd, [f"{CROWD} ranks; {CORES} cores on this host", "best peer", FERRY]),
+    "waiters": (waiters, ["A lock changes hands", "best peer", FERRY]),
     "bystander": (bystander, ["ferry, or its idle window", "without", "with"]),
 }
 

@@ -45,7 +45,12 @@ operations! {
 /// The lower index wins a tie.
 #[inline(always)]
 fn best<V: Ordered, I: Ordered>(a: Pair<V, I>, b: Pair<V, I>, b_is_better: bool) -> Pair<V, I> {
-    if b_is_better || ({ a.value } == { b.value } && { b.index } < { a.index }) { b } else { a }
+    // With no branch, and a field at a time, the compiler makes vectors of it.
+    let takes_b = b_is_better | (({ a.value } == { b.value }) & ({ b.index } < { a.index }));
+    Pair {
+        value: if takes_b { b.value } else { a.value },
+        index: if takes_b { b.index } else { a.index },
+    }
 }
 
 /// Combines `bytes` of whole elements, which must be valid at both addresses.

@@ -40,11 +40,14 @@ static ROWS: &[Row] = &rows! {
     Complex: vector [Complex<f32>, Complex<f64>] [Sum Prod];
     Complex: scalar [Complex<Half>, Complex<Quad>] [Sum Prod];
     LongDoubleComplex: scalar [Complex<LongDouble>] [Sum Prod];
-    SignedAndInt: scalar [Pair<i16, i32>, Pair<i32, i32>, Pair<i64, i32>] [MaxLoc MinLoc];
-    RealAndInt: scalar [Pair<f32, i32>, Pair<f64, i32>] [MaxLoc MinLoc];
+    SignedAndInt: vector [Pair<i32, i32>] [MaxLoc MinLoc];
+    SignedAndInt: scalar [Pair<i16, i32>, Pair<i64, i32>] [MaxLoc MinLoc];
+    RealAndInt: vector [Pair<f32, i32>] [MaxLoc MinLoc];
+    RealAndInt: scalar [Pair<f64, i32>] [MaxLoc MinLoc];
     LongDoubleAndInt: scalar [Pair<LongDouble, i32>] [MaxLoc MinLoc];
-    TwoSigned: scalar [Pair<i32, i32>, Pair<i64, i64>] [MaxLoc MinLoc];
-    TwoReals: scalar [Pair<f32, f32>, Pair<f64, f64>, Pair<Quad, Quad>] [MaxLoc MinLoc];
+    TwoSigned: vector [Pair<i32, i32>, Pair<i64, i64>] [MaxLoc MinLoc];
+    TwoReals: vector [Pair<f32, f32>, Pair<f64, f64>] [MaxLoc MinLoc];
+    TwoReals: scalar [Pair<Quad, Quad>] [MaxLoc MinLoc];
     Opaque: scalar [u8, u32, [u8; 16], [u8; 32]] [];
 };
 

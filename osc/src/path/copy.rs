@@ -8,13 +8,13 @@ use crate::message::{Command, SplitOffer};
 use crate::primitives::Backoff;
 use crate::shared::{MAX_RANKS, Turn};
 use ferry_ffi::Result;
-use ferry_transport::api::Direction;
+use ferry_transport::api::{Direction, LEAST_SPLIT_PRIVATE};
 use ferry_transport::tuning::Trial;
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 /// From here on it pays to wait for earlier messages before a single copy, and to offer the target half.
-const LONG: usize = 32 << 10;
+const LONG: usize = LEAST_SPLIT_PRIVATE;
 /// Shorter ones in a stream are left to an absent target's helper, which takes many at once.
 const LONG_FOR_ABSENT: usize = 8 << 10;
 /// The origin copies mapped memory faster than its target can, so there must be enough chunks to even that out.
@@ -85,10 +85,13 @@ impl<'a, P: Place> CheckedOp<'a, P> {
             memory.copy(direction, remote + start, local + start..local + end).is_ok()
         };
         if op.bytes < LONG {
-            Ok(copy(0..op.bytes))
-        } else {
-            self.split_copy(&op, direction, 2, copy)
+            return Ok(copy(0..op.bytes));
         }
+        let trial = memory.choices().private[direction as usize].next(op.bytes, 100);
+        trial.run(|| match trial.takes_other_way {
+            true => Ok(copy(0..op.bytes)),
+            false => self.split_copy(&op, direction, 2, copy),
+        })
     }
 
     /// Returns false, with nothing done, if the target could not help.

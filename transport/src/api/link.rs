@@ -113,6 +113,9 @@ pub struct MessageSizes {
 /// A shorter message costs no more than an empty one.
 pub const LEAST_SINGLE_COPY: usize = 256;
 
+/// Half of a shorter single copy is not worth a second system call.
+pub const LEAST_SPLIT_PRIVATE: usize = 32 << 10;
+
 /// A mapped copy that is shorter is too quick for the kernel to be of help with a part of it.
 pub const LEAST_SPLIT_MAPPED: usize = 256 << 10;
 
@@ -121,6 +124,8 @@ pub const LEAST_SPLIT_MAPPED: usize = 256 << 10;
 pub struct CopyChoices {
     /// A message and its reply, or else a single copy.
     pub lone: [Choice<LEAST_SINGLE_COPY>; 2],
+    /// A single copy that is split with the target, or else by the origin alone.
+    pub private: [Choice<LEAST_SPLIT_PRIVATE>; 2],
     /// A mapped copy by the origin alone, or else split with the target.
     pub mapped: [Choice<LEAST_SPLIT_MAPPED>; 2],
 }

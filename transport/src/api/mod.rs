@@ -13,8 +13,8 @@ mod transport;
 pub use handler::{Handler, SendReply, Sender};
 pub use import::{Import, Key, Mapping, Need};
 pub use link::{
-    CopyChoices, LEAST_SINGLE_COPY, LEAST_SPLIT_MAPPED, Link, MessageSizes, Payload, PayloadToken,
-    Reservation, SingleCopy,
+    CopyChoices, LEAST_SINGLE_COPY, LEAST_SPLIT_MAPPED, LEAST_SPLIT_PRIVATE, Link, MessageSizes,
+    Payload, PayloadToken, Reservation, SingleCopy,
 };
 pub use provider::{Address, Provider, Providers};
 pub use rma::*;

@@ -1,10 +1,12 @@
-//! What binding Open MPI and binding libibverbs have in common. Neither is linked or needs its
+//! What binding Open MPI, libibverbs and libfabric have in common. None is linked or needs its
 //! headers to build, so the symbols are looked up and the tests check the layouts.
 
+mod declarations;
 pub mod loader;
 pub mod stack;
 pub mod thread_sanitizer;
 
+pub use declarations::{Zeroable, layout_claims, zeroed};
 pub use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_LAZY};
 
 use std::ffi::c_void;

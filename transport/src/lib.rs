@@ -8,6 +8,8 @@ pub mod connect;
 pub mod copy;
 mod error;
 mod helper;
+
+mod locality;
 pub mod memory;
 pub mod registry;
 pub mod shm;

@@ -11,10 +11,9 @@ use super::listener::Listener;
 use super::worker::Worker;
 use crate::Result;
 use crate::api::{
-    Access, Address, Fabrics, Handler, Key, Link, ProcessId, Provider, Registration, RmaDomain,
-    Transport,
+    Address, Fabrics, Handler, Key, Link, ProcessId, Provider, Registration, RmaDomain, Transport,
 };
-use crate::memory::registration::release_all;
+use crate::memory::registration;
 use crate::stream::{End, Endpoint, EventSource, EventToken, Owner};
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
@@ -102,12 +101,7 @@ impl Provider for Network {
     unsafe fn export(&self, bytes: Range<usize>, _: bool) -> Result<Registration> {
         let Ok(domain) = self.rma_domain() else { return Ok(Registration::of_key(Key::NONE)) };
         // SAFETY: the caller lets other processes use the bytes while the result lives.
-        let pin = || unsafe { domain.register(bytes.start, bytes.len(), Access::Remote) };
-        // Buffers can be copied at little cost, so their registrations give way.
-        match pin() {
-            Err(error) if error.is_locked_memory() && release_all() => pin(),
-            outcome => outcome,
-        }
+        unsafe { registration::export(domain, bytes) }
     }
 
     fn rma_domain(&self) -> Result<&dyn RmaDomain, &str> {

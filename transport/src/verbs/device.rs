@@ -10,12 +10,13 @@ use super::memory::bounce::BouncePool;
 use super::memory::reserve::LockedReserve;
 use super::port::Port;
 use super::port::sizes::{self, SLOT_BYTES};
-use super::port::topology::Locality;
+use super::port::topology;
 use super::queues::completions::Completions;
 use super::queues::pair::{MAX_INLINE, QueuePair};
 use super::queues::receives::{SharedReceives, is_receive};
 use super::queues::sends::SendQueue;
 use crate::connect::{CompletionQueue, Reactor};
+use crate::locality::Locality;
 use crate::stream::EventToken;
 use crate::{Error, Result};
 use ferry_cabi::stack::OwnStack;
@@ -56,7 +57,7 @@ impl Device {
         let (verbs, place) = (Verbs::load()?, Locality::of_this_process());
         let mut ports = Port::all(verbs, config)?;
         verbs.protect_from_fork()?;
-        place.sort(&mut ports, Port::candidate);
+        topology::sort(&place, &mut ports, Port::candidate);
         let open =
             |port| Self::open_in(Domain::new(verbs, port, config.clone())?, place.local_rank);
         first_success(ports.into_iter().map(open))

@@ -3,43 +3,9 @@
 //! A test checks every offset and constant against the headers, which building does not need.
 #![allow(non_camel_case_types, dead_code)]
 
+pub use ferry_cabi::zeroed;
+use ferry_cabi::{Zeroable, constants, structs};
 use std::ffi::{c_char, c_int, c_void};
-
-/// A `prefix` is only ever pointed to, so it may end early. Fields that begin with `_` fill gaps.
-macro_rules! structs {
-    ($($extent:ident $name:ident { $($field:ident: $type:ty),* $(,)? })*) => {
-        $(#[derive(Clone, Copy)] #[repr(C)] pub struct $name { $(pub $field: $type),* })*
-        // SAFETY: they hold only numbers, raw pointers and optional function pointers.
-        $(unsafe impl Zeroable for $name {})*
-
-        #[cfg(test)]
-        const STRUCTS: &[(&str, &str, usize, &[(&str, usize)])] = &[$((
-            stringify!($extent),
-            stringify!($name),
-            size_of::<$name>(),
-            &[$((stringify!($field), std::mem::offset_of!($name, $field))),*],
-        )),*];
-    };
-}
-
-macro_rules! constants {
-    ($($type:ty { $($name:ident = $value:expr),* $(,)? })*) => {
-        $($(pub const $name: $type = $value;)*)*
-
-        #[cfg(test)]
-        const CONSTANTS: &[(&str, i64)] = &[$($((stringify!($name), $name as i64),)*)*];
-    };
-}
-
-/// # Safety
-/// Zeros must be a valid value.
-pub unsafe trait Zeroable {}
-
-/// One of the structures below, to be filled in.
-pub fn zeroed<T: Zeroable>() -> T {
-    // SAFETY: see `Zeroable`.
-    unsafe { std::mem::zeroed() }
-}
 
 pub type ibv_pd = c_void;
 pub type ibv_srq = c_void;
@@ -214,17 +180,7 @@ mod tests {
 
     #[test]
     fn offsets_and_constants_match_the_headers() {
-        let mut claims: Vec<_> =
-            CONSTANTS.iter().map(|(name, value)| format!("{name} == {value}")).collect();
-        for &(extent, name, size, fields) in STRUCTS {
-            let offset_of = |field| format!("offsetof(struct {name}, {field})");
-            let start = if extent == "suffix" { offset_of(fields[0].0) } else { "0".into() };
-            for (field, offset) in fields.iter().filter(|(field, _)| !field.starts_with('_')) {
-                claims.push(format!("{} == {start} + {offset}", offset_of(field)));
-            }
-            let relation = if extent == "prefix" { ">=" } else { "==" };
-            claims.push(format!("sizeof(struct {name}) {relation} {start} + {size}"));
-        }
+        let mut claims = [struct_claims(), constant_claims()].concat();
         for (field, offset) in [
             ("rdma.rkey", offset_of!(ibv_send_wr, wr.rdma.rkey)),
             ("atomic.compare_add", offset_of!(ibv_send_wr, wr.atomic.compare_add)),

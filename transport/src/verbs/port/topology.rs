@@ -1,8 +1,7 @@
 //! Which ports suit this process best.
 
-use rustix::thread::{CpuSet, sched_getaffinity};
+use crate::locality::Locality;
 use std::cmp::Reverse;
-use std::path::Path;
 
 /// Ports on different kinds cannot reach each other.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -21,82 +20,30 @@ pub struct PortRating {
     pub numa_node: Option<usize>,
 }
 
-/// Where the process runs.
-pub struct Locality {
-    /// For each NUMA node, its number and the sum of the distances of the process's CPUs from it.
-    distances: Vec<(usize, usize)>,
-    /// Counts the processes of the host.
-    pub local_rank: usize,
-    /// Counts those that run in the same place.
-    turn: usize,
-}
-
-impl Locality {
-    pub fn of_this_process() -> Self {
-        let allowed = sched_getaffinity(None).unwrap_or_default();
-        let number = |name| std::env::var(name).ok()?.parse().ok();
-        let local_rank = number("OMPI_COMM_WORLD_LOCAL_RANK").or_else(|| number("SLURM_LOCALID"));
-        Self::read(
-            Path::new("/sys/devices/system/node"),
-            |cpu| cpu < CpuSet::MAX_CPU && allowed.is_set(cpu),
-            local_rank.unwrap_or(std::process::id() as usize),
+/// Puts the best first. What all ranks must agree on to reach each other comes before nearness,
+/// and so does speed: a slow port beside a fast one is usually for management.
+pub fn sort<T>(place: &Locality, ports: &mut [T], describe: impl Fn(&T) -> PortRating) {
+    let fastest = ports.iter().map(&describe).min_by_key(|it| Reverse((it.fabric, it.rate)));
+    let Some(fastest) = fastest else { return };
+    let rank = |port: &T| {
+        let port = describe(port);
+        let (is_apart, is_slow) = (port.subnet != fastest.subnet, 2 * port.rate < fastest.rate);
+        (
+            Reverse(port.fabric),
+            is_apart,
+            is_slow,
+            place.distance(port.numa_node),
+            Reverse(port.rate),
         )
-    }
-
-    fn read(folder: &Path, is_own_cpu: impl Fn(usize) -> bool, local_rank: usize) -> Self {
-        let text = |name: &str| std::fs::read_to_string(folder.join(name)).unwrap_or_default();
-        let nodes = Vec::from_iter(members(&text("online")));
-        let (mut sums, mut with_cpus, mut with_own) = (vec![0; nodes.len()], 0, 0);
-        for node in &nodes {
-            let cpus = Vec::from_iter(members(&text(&format!("node{node}/cpulist"))));
-            let own = cpus.iter().filter(|&&cpu| is_own_cpu(cpu)).count();
-            let distances = text(&format!("node{node}/distance"));
-            for (sum, distance) in sums.iter_mut().zip(distances.split_whitespace()) {
-                *sum += own * distance.parse().unwrap_or(0);
-            }
-            with_cpus += usize::from(!cpus.is_empty());
-            with_own += usize::from(own > 0);
-        }
-        // Launchers deal ranks to the nodes in turn, which would give one node only even numbers.
-        let turn = local_rank * with_own.max(1) / with_cpus.max(1);
-        Self { distances: nodes.into_iter().zip(sums).collect(), local_rank, turn }
-    }
-
-    fn distance(&self, port: &PortRating) -> usize {
-        let known = self.distances.iter().find(|&&(node, _)| Some(node) == port.numa_node);
-        known.map_or(usize::MAX, |&(_, distance)| distance)
-    }
-
-    /// Puts the best first. What all ranks must agree on to reach each other comes before nearness,
-    /// and so does speed: a slow port beside a fast one is usually for management.
-    pub fn sort<T>(&self, ports: &mut [T], describe: impl Fn(&T) -> PortRating) {
-        let fastest = ports.iter().map(&describe).min_by_key(|it| Reverse((it.fabric, it.rate)));
-        let Some(fastest) = fastest else { return };
-        let rank = |port: &T| {
-            let port = describe(port);
-            let (is_apart, is_slow) = (port.subnet != fastest.subnet, 2 * port.rate < fastest.rate);
-            (Reverse(port.fabric), is_apart, is_slow, self.distance(&port), Reverse(port.rate))
-        };
-        ports.sort_by_key(rank);
-        for equals in ports.chunk_by_mut(|a, b| rank(a) == rank(b)) {
-            equals.rotate_left(self.turn % equals.len());
-        }
-    }
-}
-
-/// Of one of the kernel's lists, such as `0-3,8`.
-fn members(list: &str) -> impl Iterator<Item = usize> {
-    let range = |part: &str| {
-        let (first, last) = part.split_once('-').unwrap_or((part, part));
-        Some(first.parse::<usize>().ok()?..=last.parse().ok()?)
     };
-    list.trim().split(',').filter_map(range).flatten()
+    place.sort_by_key(ports, rank);
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
     use std::ops::Range;
+    use std::path::Path;
 
     /// Two sockets of two nodes with four CPUs each, and a node of memory alone.
     fn order(ports: &[PortRating], cpus: Range<usize>, local_rank: usize) -> Vec<usize> {
@@ -116,7 +63,7 @@ mod tests {
         }
         let mut order = Vec::from_iter(0..ports.len());
         let place = Locality::read(folder.path(), |cpu| cpus.contains(&cpu), local_rank);
-        place.sort(&mut order, |&index| ports[index]);
+        sort(&place, &mut order, |&index| ports[index]);
         order
     }
 
@@ -161,7 +108,7 @@ mod tests {
     fn a_host_without_numa_spreads_its_ranks_too() {
         let place = Locality::read(Path::new("/nonexistent"), |_| true, 3);
         let mut ports = [0, 1];
-        place.sort(&mut ports, |_| on(0));
+        sort(&place, &mut ports, |_| on(0));
         assert_eq!(ports, [1, 0]);
     }
 }

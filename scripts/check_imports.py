@@ -33,8 +33,8 @@ OSC_ORDER = [
     "memory",
     "primitives",
 ]
-TRANSPORT_FOR_OSC = {"api", "registry", "memory", "copy", "tuning", "settings"}
-PROVIDERS = {"shm", "connect", "verbs"}
+TRANSPORT_FOR_OSC = {"api", "registry", "memory", "copy", "fabric", "tuning", "settings"}
+PROVIDERS = {"shm", "connect", "verbs", "ofi"}
 # The one place where the path of an operation is chosen.
 CHOOSER = "osc/src/path/mod.rs"
 
@@ -126,7 +126,7 @@ def may_use(name: str, path: Name) -> bool:
 
 
 def file_faults(name: str, file: Path, code: str) -> Iterator[str]:
-    if name != "transport" and (named := re.search(r"Transport::(Shm|Tcp|Verbs)", code)):
+    if name != "transport" and (named := re.search(r"Transport::(Shm|Tcp|Verbs|Ofi)", code)):
         yield f"{file} names the transport {named[1]}"
     if str(file) != CHOOSER and re.search(r"\.(suits_\w+|find_mapped)\(", code):
         yield f"{file} chooses a path, which is for {CHOOSER}"

@@ -14,7 +14,7 @@ use std::process::ExitCode;
 
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
 
-const TRANSPORTS: [&str; 3] = ["shm", "verbs", "tcp"];
+const TRANSPORTS: [&str; 4] = ["shm", "verbs", "ofi", "tcp"];
 
 const USAGE: &str = "\
 usage: ferry-info [MPIRUN [ARGUMENT...]]

@@ -26,6 +26,9 @@ pub enum Error {
     #[error("no RDMA device can be used: {0}")]
     NoDevice(String),
 
+    #[error("libfabric cannot be used: {0}")]
+    Libfabric(String),
+
     #[error(
         "cannot {action} for RDMA: {source}; raise the locked-memory limit (`ulimit -l`), which is \
          {} KiB",

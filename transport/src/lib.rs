@@ -7,10 +7,12 @@ pub mod api;
 pub mod connect;
 pub mod copy;
 mod error;
+pub mod fabric;
 mod helper;
 
 mod locality;
 pub mod memory;
+mod ofi;
 pub mod registry;
 pub mod shm;
 pub mod stream;

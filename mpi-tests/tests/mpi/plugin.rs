@@ -103,7 +103,7 @@ fn reports_the_documented_hints(site: Site) {
 
 fn bad_values_name_the_valid_ones(site: Site) {
     for (name, value, valid) in [
-        ("transports", "shm,smoke", "a comma-separated list out of shm,verbs,tcp"),
+        ("transports", "shm,smoke", "a comma-separated list out of shm,verbs,ofi,tcp"),
         ("single_copy", "maybe", "0 or 1"),
         ("checks", "lax", "auto, lenient, strict, normal or races"),
         ("verbose", "loud", "0 (quiet), or 1 or more"),

@@ -43,7 +43,7 @@ mod tests {
         fn it_finds_what_a_visit_to_each_pair_would(
             ranks in prop::collection::vec((0..3_usize, prop::bool::weighted(0.8), 0..3_u8), 2..7)
         ) {
-            let [_, first, second] = Transport::ALL;
+            let [_, first, .., second] = Transport::ALL;
             let (groups, fabrics): (Vec<_>, Vec<_>) = ranks
                 .iter()
                 .map(|&(group, tcp, kind)| (group, Fabrics::default().with(first, kind).with(second, tcp.into())))

@@ -16,7 +16,7 @@ pub use link::{
     CopyChoices, LEAST_SINGLE_COPY, LEAST_SPLIT_MAPPED, LEAST_SPLIT_PRIVATE, Link, MessageSizes,
     Payload, PayloadToken, Reservation, SingleCopy,
 };
-pub use provider::{Address, Provider, Providers};
+pub use provider::{Address, LayerAddress, Provider, Providers};
 pub use rma::*;
 pub use setting::{Setting, Values};
 pub use transport::{Fabrics, Transport, Transports};

@@ -102,7 +102,12 @@ pub struct Address {
     /// Whether it does without a device, since a `fork` would corrupt pinned memory.
     pub is_fork_unsafe: u16,
     opaque: [u64; 44],
+    /// For a provider that works beside the one whose address is the rest.
+    pub layer: LayerAddress,
 }
+
+/// libfabric's `FI_NAME_MAX`.
+pub type LayerAddress = [u8; 64];
 
 impl Address {
     pub fn new<T: IntoBytes + Immutable>(id: ProcessId, opaque: T) -> Self {

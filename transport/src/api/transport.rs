@@ -9,17 +9,18 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 pub enum Transport {
     Shm,
     Verbs,
+    Ofi,
     Tcp,
 }
 
 impl Transport {
     /// The one that reaches only this host, and maps its memory.
     pub const LOCAL: Self = Self::Shm;
-    pub const ALL: [Self; 3] = [Self::Shm, Self::Verbs, Self::Tcp];
+    pub const ALL: [Self; 4] = [Self::Shm, Self::Verbs, Self::Ofi, Self::Tcp];
 
     /// As settings and info keys spell it.
     pub fn name(self) -> &'static str {
-        ["shm", "verbs", "tcp"][self as usize]
+        ["shm", "verbs", "ofi", "tcp"][self as usize]
     }
 
     /// In any letter case. Open MPI calls its own shared memory `sm` and `vader`.
@@ -40,7 +41,17 @@ impl Transport {
     }
 
     pub fn has_rma(self) -> bool {
-        self == Self::Verbs
+        matches!(self, Self::Verbs | Self::Ofi)
+    }
+
+    /// What the statistics call its way to move bytes without a message.
+    pub fn direct_path(self) -> Option<&'static str> {
+        [Some("shm single copy"), Some("RDMA"), Some("ofi RMA"), None][self as usize]
+    }
+
+    /// Whether it is the one for a [`Fabric`](crate::fabric::Fabric).
+    pub fn is_for_fabrics(self) -> bool {
+        self == Self::Ofi
     }
 }
 
@@ -121,13 +132,13 @@ mod tests {
             ("tcp, shm", c"shm,tcp"),
             ("SM,Verbs,", c"shm,verbs"),
             ("vader", c"shm"),
-            ("^verbs", c"shm,tcp"),
-            ("^^sm,TCP", c"verbs"),
-            ("", c"shm,verbs,tcp"),
+            ("^verbs", c"shm,ofi,tcp"),
+            ("^^sm,TCP", c"verbs,ofi"),
+            ("", c"shm,verbs,ofi,tcp"),
         ] {
             assert_eq!(Transports::parse(list).map(Transports::names), Some(expected), "{list}");
         }
-        for list in ["smoke", "^smoke", "shm,^tcp", "^shm,verbs,tcp", ","] {
+        for list in ["smoke", "^smoke", "shm,^tcp", "^shm,verbs,ofi,tcp", ","] {
             assert_eq!(Transports::parse(list), None, "{list}");
         }
     }

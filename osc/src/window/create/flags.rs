@@ -21,8 +21,11 @@ bitflags::bitflags! {
         /// Open MPI then takes buffers that ferry cannot tell from the host's.
         const HAS_INTEL_GPU = 1 << 7;
         const ASKS_FOR_FERRY = 1 << 8;
-        /// For TCP, or for a certain RDMA device.
+        /// For ofi, for TCP, or for a certain RDMA device.
         const ASKS_FOR_NETWORK = 1 << 9;
+        const USES_TOOL = 1 << 10;
+        /// Only a rank whose host has a `Fabric` says so.
+        const SPANS_HOSTS = 1 << 11;
     }
 }
 

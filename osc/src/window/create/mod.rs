@@ -6,7 +6,6 @@
 //! still cannot build goes to another component.
 
 mod explain;
-mod fabric;
 mod flags;
 mod local;
 mod outcome;
@@ -24,9 +23,9 @@ use crate::runtime::{PeerTable, Runtime};
 use crate::settings::Checks;
 use crate::shared::MAX_NIC_LOCK_RANKS;
 use crate::sync::{self, HAS_LOCKED_ALL, HAS_LOCKED_ONE};
-use fabric::Fabric;
 use ferry_ffi::{Created, Creation, Flavor, Result, WinRef, say, say_once};
 use ferry_transport::api::ProcessId;
+use ferry_transport::fabric::Fabric;
 use ferry_transport::memory::Fit;
 use flags::Flags;
 use outcome::{Failure, Outcome};
@@ -70,24 +69,14 @@ pub fn create(
         let given = given.unwrap_or_else(|| creation.win.fresh_hints(false))?;
         step_aside::hand_over(creation, candidates, given)
     };
-    let window = match build(creation) {
-        Ok((window, None)) => window,
-        Ok((mut window, Some(reason))) => {
-            let is_verbose = window.settings().verbose && creation.comm.rank == 0;
-            let candidates = step_aside::candidates(creation)?;
-            if !candidates.is_empty() {
-                drop(window);
-                if let Some((created, by)) = hand_over(&candidates)? {
-                    if is_verbose {
-                        say!("stepping aside for osc/{}: {reason}", by.name());
-                    }
-                    return Ok(created);
-                }
-                window = build(creation).map_err(|failure| failure.report(creation))?.0;
-            }
-            reason.note_staying(creation, &window.peers.table);
-            window
-        }
+    let install = |window| {
+        let address = finish(&window, creation);
+        install(window, address)
+    };
+    let (window, reason) = match build(creation, true) {
+        Ok((window, None)) => return install(window),
+        Ok((window, Some(reason))) => (Some(window), reason),
+        Err(Failure::Declined(reason)) => (None, reason),
         Err(Failure::Unable { error, is_own }) => {
             let Some((created, by)) = hand_over(&step_aside::candidates(creation)?)? else {
                 return Err(Failure::Unable { error, is_own }.report(creation));
@@ -99,23 +88,37 @@ pub fn create(
         }
         Err(failure) => return Err(failure.report(creation)),
     };
-    let address = finish(&window, creation);
-    install(window, address)
+    let candidates = step_aside::candidates(creation)?;
+    let window = match window.filter(|_| candidates.is_empty()) {
+        Some(window) => window,
+        None => {
+            if let Some((created, by)) = hand_over(&candidates)? {
+                if creation.comm.rank == 0 && Runtime::lease().is_ok_and(|it| it.settings.verbose) {
+                    say!("stepping aside for osc/{}: {reason}", by.name());
+                }
+                return Ok(created);
+            }
+            build(creation, false).map_err(|failure| failure.report(creation))?.0
+        }
+    };
+    reason.note_staying(creation, &window.peers.table, &window.local.runtime);
+    install(window)
 }
 
-fn build(creation: &Creation) -> Result<(Window, Option<Reason>), Failure> {
+fn build(creation: &Creation, may_decline: bool) -> Result<(Window, Option<Reason>), Failure> {
     let keys = ReusableKeys::inherit(creation);
     let is_declared = keys.as_ref().is_some_and(|keys| keys.declared.is_some());
     let hints = if is_declared { Ok(Hints::default()) } else { hints::declare(creation) };
     let placement = Placement::choose(creation, hints.clone().unwrap_or_default().noncontiguous)?;
-    let (mut window, reason) = match attempt(creation, hints.clone(), placement, Fit::Roomy) {
-        Err(Failure::NoRoom) => {
-            // A runtime that cannot start has no reserve, and the next attempt reports it.
-            Runtime::lease().iter().for_each(|runtime| runtime.drop_reserve());
-            attempt(creation, hints, placement, Fit::Exact)
-        }
-        outcome => outcome,
-    }?;
+    let (mut window, reason) =
+        match attempt(creation, hints.clone(), placement, Fit::Roomy, may_decline) {
+            Err(Failure::NoRoom) => {
+                // A runtime that cannot start has no reserve, and the next attempt reports it.
+                Runtime::lease().iter().for_each(|runtime| runtime.drop_reserve());
+                attempt(creation, hints, placement, Fit::Exact, may_decline)
+            }
+            outcome => outcome,
+        }?;
     window.keys = keys.into();
     Ok((window, reason))
 }
@@ -140,6 +143,7 @@ fn attempt(
     hints: Result<Hints>,
     placement: Placement,
     fit: Fit,
+    may_decline: bool,
 ) -> Result<(Window, Option<Reason>), Failure> {
     let (comm, is_for_sharing) = (&creation.comm, creation.flavor == Flavor::Shared);
     let own_nic = hints.as_ref().map(|hints| hints.nic).unwrap_or_default();
@@ -160,6 +164,10 @@ fn attempt(
     let known = guess.filter(|_| descriptors.iter().all(|it| it.guessed_table == fingerprint));
     let every = descriptors.iter().fold(Flags::all(), |every, it| every & it.flags);
     let any = Flags::from_iter(descriptors.iter().map(|it| it.flags));
+    let fabrics = || descriptors.iter().map(|it| it.fabric);
+    if let Some(reason) = may_decline.then(|| Reason::foresee(any, fabrics())).flatten() {
+        return Err(Failure::Declined(reason));
+    }
     let unmappings = descriptors.iter().map(|it| it.unmappings).fold(0, u32::wrapping_add);
     // Another thread may unmap an arena from now on. Mapping it again takes only the room so freed.
     let is_routine = !every.intersects(Flags::NIC_ATOMICS | Flags::NIC_LOCKS)
@@ -207,7 +215,7 @@ fn attempt(
     }
     let (flush_all_budget, active, keys) = Default::default();
     let (flavor, has_nic_hints) = (creation.flavor, own_nic.atomics || own_nic.locks);
-    let reason = Reason::find(&peers.table, any, descriptors.iter().map(|it| it.fabric));
+    let reason = Reason::find(&peers.table, any, fabrics());
     // SAFETY: only the window's own calls use it.
     let win = unsafe { WinRef::of(creation.win) };
     peers.win = Some(win);

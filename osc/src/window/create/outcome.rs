@@ -1,5 +1,6 @@
 //! How the ranks agree on whether a step of creating a window has worked.
 
+use super::step_aside::Reason;
 use ferry_ffi::{Class, Creation, Error, Result, error};
 use ferry_transport::memory::{Fit, Limits};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
@@ -19,6 +20,8 @@ pub enum Failure {
         /// Whether it arose on this rank.
         is_own: bool,
     },
+    /// Nothing is wrong, but other components come first.
+    Declined(Reason),
     Final(Error),
 }
 
@@ -40,7 +43,9 @@ impl Failure {
                 creation.comm.all_gather(0_u8).err().unwrap_or(error)
             }
             Self::Final(error) => error,
-            Self::NoRoom => unreachable!("the last attempt leaves no room to spare"),
+            Self::NoRoom | Self::Declined(_) => {
+                unreachable!("the last attempt spares no room, and does not decline")
+            }
         }
     }
 }

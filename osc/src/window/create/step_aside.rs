@@ -1,16 +1,17 @@
 //! Leaves a window to one of Open MPI's own components, on all ranks together, where that may serve it
-//! better: with GPU memory, or across a fabric that ferry cannot drive.
+//! better: with GPU memory, or across a fabric that ferry cannot drive or has not run on.
 
-use super::fabric::Fabric;
 use super::flags::Flags;
 use super::local::Local;
 use crate::gpu;
-use crate::runtime::PeerTable;
+use crate::runtime::{PeerTable, Runtime};
+use crate::settings::Checks;
 use ferry_cabi::loader;
 use ferry_ffi::delegate::{self, Candidate};
 use ferry_ffi::{Created, Creation, HintState, Result, error, say_once};
 use ferry_transport::Error;
 use ferry_transport::api::Transport;
+use ferry_transport::fabric::Fabric;
 use std::fmt;
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
@@ -20,12 +21,15 @@ fn others<'a>(creation: &'a Creation) -> impl Iterator<Item = Candidate<'a>> {
 
 /// What this rank knows that bears on stepping aside.
 pub fn flags(creation: &Creation, local: &Local) -> Flags {
-    let transports = &local.runtime.settings.transports;
-    let may_use_rma = transports.allowed.iter().any(Transport::has_rma);
+    let settings = &local.runtime.settings;
+    let spans_hosts =
+        Fabric::of_this_host().is_some() && creation.comm.spans_hosts().unwrap_or(false);
     Flags::IS_ON_DEVICE.when(local.window.has_device_memory())
         | Flags::HAS_INTEL_GPU.when(delegate::accelerator(creation.mpi) == Some("ze"))
         | Flags::ASKS_FOR_FERRY.when(delegate::is_only_component("ferry"))
-        | Flags::ASKS_FOR_NETWORK.when(!may_use_rma || transports.names_device())
+        | Flags::ASKS_FOR_NETWORK.when(settings.transports.names_network())
+        | Flags::USES_TOOL.when(settings.stats || settings.checks == Checks::Races)
+        | Flags::SPANS_HOSTS.when(spans_hosts)
 }
 
 /// Why to step aside. It is the same on all ranks.
@@ -43,7 +47,8 @@ impl fmt::Display for Reason {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::Fabric(rank, fabric) => {
-                write!(formatter, "the host of rank {rank} has {fabric}, which ferry cannot drive")
+                let how = if fabric.is_for_ofi() { "has not run on" } else { "cannot drive" };
+                write!(formatter, "the host of rank {rank} has {fabric}, which ferry {how}")
             }
             Self::ForkUnsafe => write!(formatter, "{}", Error::ForkUnsafe),
             Self::IntelGpu => formatter.write_str("ferry cannot reach Intel's GPUs"),
@@ -67,17 +72,41 @@ fn short_name(candidate: Candidate) -> [u8; 12] {
     std::array::from_fn(|index| candidate.name().as_bytes().get(index).copied().unwrap_or(0))
 }
 
+/// Whether the ranks cross hosts by nothing but the transport for a fabric.
+fn uses_only_fabric(table: &PeerTable) -> bool {
+    table.transports.iter().all(|it| it.is_local() || it.is_for_fabrics())
+}
+
 impl Reason {
+    /// What is known before any transport starts. An endpoint of ferry's could take a context of the NIC that
+    /// another component needs.
+    pub fn foresee(any: Flags, fabrics: impl Iterator<Item = u16>) -> Option<Self> {
+        let stays = Flags::ASKS_FOR_FERRY | Flags::ASKS_FOR_NETWORK | Flags::USES_TOOL;
+        let counts = |it: &Fabric| {
+            it.is_for_ofi() && any.contains(Flags::SPANS_HOSTS) && !any.intersects(stays)
+        };
+        Self::first_fabric(fabrics, counts)
+    }
+
+    fn first_fabric(
+        fabrics: impl Iterator<Item = u16>,
+        counts: impl Fn(&Fabric) -> bool,
+    ) -> Option<Self> {
+        fabrics.enumerate().find_map(|(rank, code)| {
+            Some(Self::Fabric(rank, Fabric::from_repr(code).filter(&counts)?))
+        })
+    }
+
     /// `any` holds the flags of all ranks, and `fabrics` the code of each one's.
     pub fn find(table: &PeerTable, any: Flags, fabrics: impl Iterator<Item = u16>) -> Option<Self> {
         let is_free = table.hosts.len() > 1 && !any.contains(Flags::ASKS_FOR_NETWORK);
         let has_slow_way = table.transports.iter().any(|it| !it.is_local() && !it.has_rma());
         // Machines with the others often have a slower RoCE port too, for storage or management.
-        let counts = |&it: &Fabric| is_free && (it != Fabric::Iwarp || has_slow_way);
-        let fabric_of = |(rank, code)| Some((rank, Fabric::from_repr(code).filter(counts)?));
-        match fabrics.enumerate().find_map(fabric_of) {
+        let counts =
+            |it: &Fabric| is_free && !uses_only_fabric(table) && (it.is_for_ofi() || has_slow_way);
+        match Self::first_fabric(fabrics, counts) {
             _ if any.contains(Flags::ASKS_FOR_FERRY) => None,
-            Some((rank, fabric)) => Some(Self::Fabric(rank, fabric)),
+            Some(reason) => Some(reason),
             None if is_free && table.is_fork_unsafe => Some(Self::ForkUnsafe),
             None if any.contains(Flags::HAS_INTEL_GPU) => Some(Self::IntelGpu),
             None => any.contains(Flags::IS_ON_DEVICE).then_some(Self::DeviceMemory),
@@ -85,12 +114,18 @@ impl Reason {
     }
 
     /// Tells the user if a slower way takes the place of a fabric.
-    pub fn note_staying(self, creation: &Creation, table: &PeerTable) {
-        if matches!(self, Self::Fabric(..) | Self::ForkUnsafe) && creation.comm.rank == 0 {
+    pub fn note_staying(self, creation: &Creation, table: &PeerTable, runtime: &Runtime) {
+        let is_slower =
+            matches!(self, Self::Fabric(..) | Self::ForkUnsafe) && !uses_only_fabric(table);
+        if is_slower && creation.comm.rank == 0 {
+            let why = runtime
+                .why_no_rma()
+                .filter(|_| matches!(self, Self::Fabric(_, it) if it.is_for_ofi()));
+            let why = why.map_or(String::new(), |why| format!(" ({why})"));
             let slowest = table.transports.iter().last().map_or("", Transport::title);
             say_once!(
                 "{self}, and no other component can serve this window, so it crosses hosts by \
-                 {slowest}; --mca osc ferry asks for that"
+                 {slowest}{why}; --mca osc ferry asks for that"
             );
         }
     }

@@ -32,7 +32,6 @@ fn row(transport: Transport, is_messages: bool) -> usize {
 #[inline(never)]
 pub fn count(action: Action, bytes: usize, path: Path, transport: Option<Transport>) {
     let row = match (path, transport) {
-        (Path::Rma, _) => row(RMA_TRANSPORT, false),
         (Path::Mapped | Path::Own, _) | (_, None) => 0,
         (_, Some(transport)) => row(transport, path == Path::Messages),
     };
@@ -44,12 +43,12 @@ pub fn count(action: Action, bytes: usize, path: Path, transport: Option<Transpo
 /// Each path that there is, with its row.
 fn paths() -> impl Iterator<Item = (String, usize)> {
     let of_transports = Transport::ALL.into_iter().flat_map(|transport| {
-        let direct = match transport {
-            Transport::LOCAL => Some(format!("{} single copy", transport.title())),
-            _ => transport.has_rma().then(|| "RDMA".into()),
-        };
         let messages = (format!("{} messages", transport.title()), row(transport, true));
-        direct.map(|title| (title, row(transport, false))).into_iter().chain([messages])
+        transport
+            .direct_path()
+            .map(|title| (title.into(), row(transport, false)))
+            .into_iter()
+            .chain([messages])
     });
     [("loads and stores".into(), 0)].into_iter().chain(of_transports)
 }

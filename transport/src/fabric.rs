@@ -1,5 +1,5 @@
-//! Finds the fast fabrics that ferry cannot drive, or only through a slow layer of verbs. It reads
-//! sysfs, and opens no device.
+//! Finds the fast fabrics that have no verbs, or only a slow layer of them. It reads sysfs, and opens no
+//! device.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -22,6 +22,11 @@ impl Fabric {
     pub fn of_this_host() -> Option<Self> {
         static FOUND: LazyLock<Option<Fabric>> = LazyLock::new(|| find("/sys/class".as_ref()));
         *FOUND
+    }
+
+    /// Whether libfabric is its own interface.
+    pub fn is_for_ofi(self) -> bool {
+        self != Self::Iwarp
     }
 }
 

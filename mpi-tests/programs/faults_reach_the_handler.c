@@ -3,6 +3,7 @@
 // beyond the standard
 // ranks: 2
 // needs: no verbs
+// needs: no ofi
 #include "check.h"
 #include <signal.h>
 #include <sys/mman.h>

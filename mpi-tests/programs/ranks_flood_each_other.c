@@ -22,8 +22,11 @@ static void run(int flavor)
     int next = (rank + 1) % size, previous = (rank + size - 1) % size;
     for (int i = 0; i < WORDS; i++)
         ones[i] = got[i] = 1;
-    long before = peak_kib();
     MPI_Win_lock_all(0, w.win);
+    /* ofi_rxm fills 34 MiB of buffers of its own at its first message. */
+    if (strstr(hint_of(w.win, "ferry_transports"), "ofi"))
+        MPI_Get(got, 1, MPI_LONG, rank % 2 ? 0 : 1, w.at[rank % 2 ? 0 : 1] + sizeof ones, 1, MPI_LONG, w.win), MPI_Win_flush_all(w.win);
+    long before = peak_kib();
     for (int i = 0; i < SMALL; i++)
         MPI_Accumulate(ones, 1, MPI_LONG, i % 2 ? next : previous, w.at[i % 2 ? next : previous], 1, MPI_LONG, MPI_SUM, w.win);
     for (int i = 0; i < LARGE; i++) {

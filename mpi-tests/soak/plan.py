@@ -54,6 +54,13 @@ ROUTES = {
         hosts="alpha:2,beta:2",
         packet_loser=(f"{PROJECT}/mpi-tests/soak/lose-packets",),
     ),
+    "ofi": Route(
+        "shm,ofi",
+        ANYWHERE,
+        {"osc_ferry_transports": "shm,ofi", "btl_tcp_if_include": "eth0"},
+        rig=("env", "FI_PROVIDER=tcp", f"{PROJECT}/scripts/two-hosts"),
+        hosts="alpha:2,beta:2",
+    ),
     "verbs": Route(
         "shm,verbs",
         ANYWHERE | {"registration", "packet-loss"},

@@ -1,5 +1,5 @@
-// Prints who serves each of some windows, while the odd ranks see the first argument as /sys/class. The
-// components in further arguments fail on every rank.
+// Prints who serves each of some windows, while the FABRIC_HOSTS (none, second or both) see the first argument
+// as /sys/class. The components in further arguments fail on every rank.
 #define _GNU_SOURCE
 #include "check.h"
 #include <dlfcn.h>
@@ -39,7 +39,8 @@ int main(int argc, char **argv)
     MPI_Win win;
     void *base;
     start();
-    if (rank % 2)
+    const char *hosts = getenv("FABRIC_HOSTS");
+    if (strcmp(hosts, "both") == 0 || (strcmp(hosts, "second") == 0 && rank % 2))
         CHECK(!unshare(CLONE_NEWNS) && !mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) &&
                   !mount(argv[1], "/sys/class", NULL, MS_BIND, NULL),
               "cannot replace /sys/class");

@@ -168,8 +168,8 @@ static int prove(int code, MPI_Win *win, MPI_Comm comm, int obeys_transports)
     for (int a = 0; a < ranks; a++)
         for (int b = 0; b < a; b++)
             *(strcmp(hosts[a], hosts[b]) ? &has_far : &has_near) = 1;
-    int is_forced = obeys_transports && allowed && !strstr(allowed, "shm");
-    const char *mixed = runs_on_verbs() ? "shm,verbs" : "shm,tcp";
+    int is_forced = obeys_transports && allowed && !strchr("^", *allowed) && !strstr(allowed, "shm");
+    const char *mixed = allowed && strcmp(allowed, "shm,ofi") == 0 ? allowed : runs_on_verbs() ? "shm,verbs" : "shm,tcp";
     const char *want = is_forced ? (strstr(allowed, "tcp") ? "tcp" : "verbs") : !has_far ? "shm" : has_near ? mixed : mixed + strlen("shm,");
     const char *got = hint_of(*win, "ferry_transports");
     CHECK(strcmp(got, want) == 0, "ferry_transports is %s, expected %s", got, want);

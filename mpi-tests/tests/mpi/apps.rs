@@ -33,6 +33,7 @@ fn transport(site: Site) -> &'static str {
     match site.rig {
         Rig::OneHost => "shm",
         Rig::Loopback | Rig::TwoHosts => "tcp",
+        Rig::Ofi => "ofi",
         Rig::Verbs | Rig::SlowVerbs => "verbs",
     }
 }

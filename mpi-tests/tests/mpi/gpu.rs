@@ -22,7 +22,7 @@ pub fn trials(site: Site) -> Vec<Trial> {
     let fake = match (site.rig, site.open_mpi == OpenMpi::V4) {
         (Rig::OneHost, true) => ROCM_5,
         (Rig::TwoHosts, false) => ROCM_6,
-        (Rig::OneHost | Rig::TwoHosts | Rig::Verbs, _) => CUDA,
+        (Rig::OneHost | Rig::TwoHosts | Rig::Ofi | Rig::Verbs, _) => CUDA,
         _ => return Vec::new(),
     };
     let mut all = vec![trial(site, "gpu_memory_works", move |site| gpu_memory_works(site, fake))];

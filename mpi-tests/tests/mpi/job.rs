@@ -51,6 +51,16 @@ impl Job {
                 job.env("FERRY_VERBS_HOSTS", &verbs_hosts().unwrap_or_default())
             }
             Rig::OneHost => job,
+            Rig::Ofi => {
+                let job = job.mca("osc_ferry_transports", "shm,ofi");
+                match verbs_hosts() {
+                    None => job.env("FI_PROVIDER", "tcp").mca("btl_tcp_if_include", "eth0"),
+                    Some(_) if in_guest() => job.env("FI_PROVIDER", "verbs,ofi_rxm"),
+                    Some(_) => std::env::vars()
+                        .filter(|it| it.0.starts_with("FI_"))
+                        .fold(job, |job, it| job.env(&it.0, &it.1)),
+                }
+            }
             Rig::Loopback => {
                 job.mca("osc_ferry_transports", "tcp").mca("osc_ferry_tcp_if_include", "lo")
             }
@@ -142,7 +152,7 @@ impl Job {
         };
         let _delay = (self.site.rig == Rig::SlowVerbs).then(Delay::start);
         // Real hosts share the project's folder, and not the system's temporary one.
-        let folder = match self.site.rig.has_verbs() {
+        let folder = match verbs_hosts().is_some() {
             true => tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")),
             false => tempfile::tempdir(),
         };
@@ -155,7 +165,7 @@ impl Job {
             .stderr(errors.reopen().unwrap());
         // Open MPI removes its folder when a job ends, even as another job is about to use it.
         let temporary = tempfile::tempdir().unwrap();
-        if !self.site.rig.has_verbs() {
+        if verbs_hosts().is_none() {
             command.env("TMPDIR", temporary.path());
         }
         let mut job = command.spawn().expect("timeout(1) starts");
@@ -188,13 +198,13 @@ impl Job {
         if in_guest() && is_part() && self.site.open_mpi == OpenMpi::V4 {
             command.args(["setarch", "--addr-no-randomize"]);
         }
-        let hosts = match self.site.rig {
-            Rig::TwoHosts => {
+        let hosts = match self.site.rig.has_test_hosts() {
+            true => {
                 command.arg(in_project("scripts/two-hosts"));
                 command.args(self.has_more_networks.then_some("--more-networks"));
                 Some("alpha,beta".into())
             }
-            _ => verbs_hosts().filter(|_| !self.is_on_one_host),
+            false => verbs_hosts().filter(|_| !self.is_on_one_host),
         };
         command.arg(in_project("scripts/launch")).arg("--plugin").arg(plugin_folder());
         if !self.environment.contains_key("OMPI_MCA_pml") {

@@ -15,6 +15,7 @@ mod gpu;
 mod job;
 mod mixed;
 mod network;
+mod ofi;
 mod open_mpi;
 mod plugin;
 mod programs;
@@ -76,12 +77,11 @@ fn main() {
         network::trials,
         verbs::trials,
         devices::trials,
+        ofi::trials,
         apps::trials,
     ];
     let mut trials: Vec<_> =
         sites.flat_map(|site| kinds.map(|trials| trials(site))).flatten().collect();
-    if verbs_hosts().is_some() {
-        selection::choose(&mut trials);
-    }
+    selection::choose(&mut trials);
     libtest_mimic::run(&arguments, trials).exit();
 }

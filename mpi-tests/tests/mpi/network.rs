@@ -6,7 +6,9 @@ use libtest_mimic::Trial;
 
 pub fn trials(site: Site) -> Vec<Trial> {
     match site.rig {
-        Rig::OneHost | Rig::Verbs | Rig::SlowVerbs => trials![site; a_killed_peer_is_an_error],
+        Rig::OneHost | Rig::Ofi | Rig::Verbs | Rig::SlowVerbs => {
+            trials![site; a_killed_peer_is_an_error]
+        }
         Rig::Loopback => trials![site; ports_come_from_the_range],
         Rig::TwoHosts => trials![
             site;

@@ -4,14 +4,14 @@
 //! - `// with: [PARAMETER=VALUE...] [-- ARGUMENT...]`: for its run.
 //! - `// also: [PARAMETER=VALUE...] [-- ARGUMENT...]`: one more run, with these.
 //! - `// prints: TEXT`: expected on stderr, which must otherwise hold nothing from ferry.
-//! - `// needs: sessions`, `one host`, `two hosts`, `shm`, `tcp`, `verbs` or `no verbs`: it is no
+//! - `// needs: sessions`, `one host`, `two hosts`, `shm`, `tcp`, `verbs`, `no verbs` or `no ofi`: it is no
 //!   test of other set-ups. Without `two cores` or `huge pages`, it is skipped.
 
 use crate::job::Job;
 use crate::open_mpi::{OpenMpi, in_project};
 use crate::races::expect_no_race;
 use crate::site::{Rig, Site};
-use crate::{devices, trial_if, xpmem};
+use crate::{devices, ofi, trial_if, xpmem};
 use libtest_mimic::Trial;
 use std::path::{Path, PathBuf};
 
@@ -31,6 +31,7 @@ fn meets(site: Site, need: &str) -> bool {
         "shm" => site.rig == Rig::OneHost,
         "tcp" => matches!(site.rig, Rig::Loopback | Rig::TwoHosts),
         "no verbs" => !site.rig.has_verbs(),
+        "no ofi" => site.rig != Rig::Ofi,
         "two cores" | "huge pages" => true,
         "verbs" => site.rig.has_verbs(),
         _ => panic!("unknown need: {need}"),
@@ -67,7 +68,8 @@ pub fn trials(site: Site) -> Vec<Trial> {
         let mut variants: Vec<_> = [first].into_iter().chain(directives(&source, "also")).collect();
         // Both are part of shm. Two ranks on two hosts would not use it.
         let has_shm = site.rig == Rig::OneHost
-            || (site.rig == Rig::TwoHosts && directives(&source, "ranks")[0] != "2");
+            || (matches!(site.rig, Rig::TwoHosts | Rig::Ofi)
+                && directives(&source, "ranks")[0] != "2");
         let is_about_shm = |it: &str| it.contains("single_copy") || it.contains("alloc_mem");
         let first = variants.remove(0);
         variants.retain(|variant| has_shm || !is_about_shm(variant));
@@ -81,7 +83,11 @@ pub fn trials(site: Site) -> Vec<Trial> {
         let has_xpmem = (site.open_mpi, site.rig) == (OpenMpi::V4, Rig::OneHost)
             && xpmem::PROGRAMS.iter().any(|name| source.file_stem().unwrap() == *name);
         let on_xpmem = has_xpmem.then(|| (variants[0].clone(), Some("xpmem")));
+        let is_for_providers = ofi::has_imitations(site)
+            && ofi::PROGRAMS.iter().any(|name| source.file_stem().unwrap() == *name);
+        let on_providers = ofi::PROVIDERS.map(|provider| (variants[0].clone(), Some(provider)));
         let runs = variants.into_iter().map(|variant| (variant, None)).chain(on_xpmem);
+        let runs = runs.chain(on_providers.into_iter().filter(move |_| is_for_providers));
         let runs = runs.chain(on_devices.into_iter().filter(move |_| is_for_devices));
         runs.map(move |(variant, device)| (source.clone(), variant, device))
     });
@@ -109,6 +115,7 @@ fn run(site: Site, source: &Path, variant: &str, device: Option<&str>) {
     }
     job = match device {
         Some("xpmem") => xpmem::imitate(job),
+        Some(provider) if site.rig == Rig::Ofi => ofi::imitate(job, provider),
         _ => device.into_iter().fold(job, devices::imitate),
     };
     let (parameters, arguments) = variant.split_once("--").unwrap_or((variant, ""));

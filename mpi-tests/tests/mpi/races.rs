@@ -16,7 +16,7 @@ pub fn trials(site: Site) -> Vec<Trial> {
         (OpenMpi::V4, Rig::OneHost) => &["allocate", "create", "shared"],
         (OpenMpi::V4, Rig::Loopback) | (OpenMpi::V5, Rig::OneHost) => &["dynamic"],
         (OpenMpi::V4, _) => &["allocate"],
-        (OpenMpi::V5, Rig::TwoHosts) => &["create"],
+        (OpenMpi::V5, Rig::TwoHosts | Rig::Ofi) => &["create"],
         _ => &[],
     };
     let each_kind = |&flavor: &&'static str| {
@@ -162,7 +162,7 @@ fn races_past_the_memory_limit(site: Site) {
     let outcome =
         checked(site, 4, Path::new(RANDOM_PROGRAM), "0 1").mca("osc_ferry_races_memory", "1").run();
     expect_no_race(outcome.expect_success().expect_stdout("ok\n"));
-    let remote = (site.rig == Rig::TwoHosts).then_some("other hosts' accesses");
+    let remote = matches!(site.rig, Rig::TwoHosts | Rig::Ofi).then_some("other hosts' accesses");
     for what in ["operations", "accesses", "windows"].into_iter().chain(remote) {
         let loss = format!("{what} that do not fit");
         outcome.expect_stderr(&format!("has reached osc_ferry_races_memory (1 MiB): {loss}"));

@@ -1,4 +1,6 @@
-//! Which tests `scripts/test-verbs` runs. An emulated job takes 7 seconds or more, so CI runs a part.
+//! Which tests run over verbs and ofi. An emulated job takes 7 seconds or more, so CI runs a part.
+
+use crate::site::{in_guest, verbs_hosts};
 
 /// These run on the delayed link too. The rest would only wait longer.
 const ALSO_DELAYED: &[&str] = &[
@@ -9,6 +11,23 @@ const ALSO_DELAYED: &[&str] = &[
     "nic_locks_exclude",
     "random_program_matches_model",
     "request_ops_noncontiguous",
+];
+
+/// These run over ofi in the guest. They and the tests of ofi itself are what CI runs on the test hosts.
+const OVER_OFI: &[&str] = &[
+    "a_killed_peer_is_an_error",
+    "accumulate_ordering",
+    "calls_fit_a_small_stack",
+    "coarray_example",
+    "dynamic_overlapping_regions",
+    "finalize_with_live_window",
+    "flush_proves_visibility",
+    "lock_writer_not_starved",
+    "progress_target_outside_mpi",
+    "puts_keep_their_order",
+    "random_program_matches_model",
+    "request_ops_noncontiguous",
+    "threads_create_free_windows",
 ];
 
 const PART: &[&str] = &[
@@ -47,6 +66,7 @@ const PART: &[&str] = &[
     "4.1::verbs::zero_size_windows",
     "4.1::slow-verbs::flush_proves_visibility",
     "4.1::slow-verbs::keys_die_with_their_memory",
+    "4.1::ofi::flush_proves_visibility",
     "5.0::verbs::every_op_on_every_type",
     "5.0::verbs::lock_writer_not_starved",
     "5.0::verbs::threads_create_free_windows",
@@ -59,6 +79,14 @@ pub fn is_part() -> bool {
 }
 
 pub fn choose(trials: &mut Vec<libtest_mimic::Trial>) {
+    if in_guest() || (verbs_hosts().is_none() && std::env::var_os("FERRY_ALL_OVER_OFI").is_none()) {
+        trials.retain(|trial| {
+            let is_chosen = |test: &str| {
+                test.starts_with("ofi_") || OVER_OFI.iter().any(|name| test.starts_with(name))
+            };
+            trial.name().split_once("::ofi::").is_none_or(|(_, test)| is_chosen(test))
+        });
+    }
     if is_part() {
         trials.retain(|trial| PART.contains(&trial.name()));
         assert_eq!(trials.len(), PART.len(), "a test in the list no longer exists");

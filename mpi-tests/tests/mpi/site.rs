@@ -11,6 +11,8 @@ pub enum Rig {
     Loopback,
     /// `scripts/two-hosts`. Even ranks run on the first host and odd ones on the second.
     TwoHosts,
+    /// The same over libfabric's tcp provider. Under `scripts/test-verbs`, its hosts and their provider.
+    Ofi,
     /// The same on two hosts with RDMA devices, under `scripts/test-verbs`.
     Verbs,
     /// The guest's hosts, with a millisecond's delay on their link. MPI's own messages do not pass
@@ -23,10 +25,15 @@ impl Rig {
     /// Those of this run.
     pub fn all() -> &'static [Self] {
         match verbs_hosts() {
-            None => &[Self::OneHost, Self::Loopback, Self::TwoHosts],
-            Some(_) if in_guest() => &[Self::Verbs, Self::SlowVerbs],
+            None => &[Self::OneHost, Self::Loopback, Self::TwoHosts, Self::Ofi],
+            Some(_) if in_guest() => &[Self::Verbs, Self::SlowVerbs, Self::Ofi],
+            Some(_) if std::env::var_os("FERRY_HOSTS_HAVE_OFI").is_some() => &[Self::Ofi],
             Some(_) => &[Self::Verbs],
         }
+    }
+
+    pub fn has_test_hosts(self) -> bool {
+        self == Self::TwoHosts || (self == Self::Ofi && verbs_hosts().is_none())
     }
 
     pub fn has_verbs(self) -> bool {
@@ -81,6 +88,7 @@ impl Site {
             Rig::OneHost => "shm",
             Rig::Loopback => "loopback",
             Rig::TwoHosts => "two-hosts",
+            Rig::Ofi => "ofi",
             Rig::Verbs => "verbs",
             Rig::SlowVerbs => "slow-verbs",
         };
@@ -97,6 +105,6 @@ impl Site {
             trial.status.success().then_some(()).ok_or_else(why)
         });
         self.open_mpi.check_installed()?;
-        if self.rig == Rig::TwoHosts { TWO_HOSTS.clone() } else { Ok(()) }
+        if self.rig.has_test_hosts() { TWO_HOSTS.clone() } else { Ok(()) }
     }
 }

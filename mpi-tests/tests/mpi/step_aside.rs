@@ -43,8 +43,8 @@ fn what_ferry_cannot_build_is_left_to_open_mpi(site: Site) {
     outcome.expect_success().expect_stdout("ok\n").expect_stderr("cannot get random numbers");
 }
 
-/// Only the second host has the device. The job may use any component and any transport.
-fn run_with(site: Site, device: &str, change: impl FnOnce(Job) -> Job) -> Outcome {
+/// A made-up `/sys/class`.
+pub fn classes_with(device: &str) -> tempfile::TempDir {
     let classes = tempfile::tempdir().unwrap();
     let device = classes.path().join(device);
     fs::create_dir_all(device.join("ports/1")).unwrap();
@@ -53,7 +53,15 @@ fn run_with(site: Site, device: &str, change: impl FnOnce(Job) -> Job) -> Outcom
     fs::create_dir(device.join("device")).unwrap();
     let driver = device.file_name().unwrap().to_str().unwrap().split('_').next().unwrap();
     std::os::unix::fs::symlink(format!("../{driver}"), device.join("device/driver")).unwrap();
-    let job = Job::special(site, 3, "who_serves_on_a_fabric").arg(classes.path());
+    classes
+}
+
+/// Only the second host has the device. The job may use any component, and any transport but ofi.
+fn run_with(site: Site, device: &str, change: impl FnOnce(Job) -> Job) -> Outcome {
+    let classes = classes_with(device);
+    let job = Job::special(site, 3, "who_serves_on_a_fabric")
+        .arg(classes.path())
+        .env("FABRIC_HOSTS", "second");
     change(job.mca("osc", "^ucx").mca("osc_ferry_transports", "shm,verbs,tcp")).run()
 }
 

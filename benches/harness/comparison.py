@@ -42,6 +42,7 @@ def common_options(command: str, description: str | None) -> argparse.ArgumentPa
     add, add_site = parser.add_argument, parser.add_mutually_exclusive_group().add_argument
     add_site("--tcp", action="store_true", help="run on the two test hosts of scripts/two-hosts")
     add_site("--hosts", type=host_list, metavar="A,B", help="run there, with any transport")
+    add("--ofi", action="store_true", help="cross hosts by libfabric; on the test hosts by default")
     add("--peer", action="append", help="only this peer, such as 4.1/sm, or none; repeatable")
     add("--rounds", type=positive, default=3, help="take the median of this many (default: 3)")
     add("--plugin", type=Path, help="folder holding mca_osc_ferry.so (default: build it)")
@@ -59,7 +60,7 @@ class Comparison:
     """One run of a command. Its folder also holds the programs, so that other hosts find them."""
 
     def __init__(self, parser: argparse.ArgumentParser, options: argparse.Namespace) -> None:
-        self.site = Site(options.tcp, options.hosts)
+        self.site = Site(options.tcp or (options.ofi and not options.hosts), options.hosts, options.ofi)
         self.rounds: int = options.rounds
         self.peers = chosen_peers(parser, self.site, options.peer)
         default = PROJECT / "target/bench" / time.strftime(f"{parser.prog}-%Y%m%d-%H%M%S")

@@ -16,6 +16,8 @@ class Site:
 
     tcp: bool = False
     hosts: str | None = None
+    ofi: bool = False
+    """Whether ferry crosses hosts by libfabric: its tcp provider, on the test hosts."""
 
     def __str__(self) -> str:
         return self.hosts or ("two test hosts" if self.tcp else "one host")
@@ -50,6 +52,11 @@ class OpenMpi:
         launch += ["-n", str(ranks), "--bind-to", "core" if bind and not self.site.tcp else "none"]
         if self.osc:
             launch += ["--mca", "osc", self.osc]
+        if self.osc == FERRY and self.site.ofi:
+            launch += ["--mca", "osc_ferry_transports", "shm,ofi"]
+            launch += [] if self.site.hosts else ["-x", "FI_PROVIDER=tcp"]
+            for name in filter(lambda name: name.startswith("FI_"), os.environ):
+                launch += ["-x", name]
         if self.osc == "ucx":
             launch += ["--mca", "opal_common_ucx_tls", "any"]
             launch += ["--mca", "opal_common_ucx_devices", "any"]

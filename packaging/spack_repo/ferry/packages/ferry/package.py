@@ -16,7 +16,7 @@ from spack_repo.builtin.build_systems.generic import Package
 
 
 class Ferry(Package):
-    """One-sided communication (RMA) component for Open MPI, over shared memory, verbs and TCP."""
+    """One-sided communication (RMA) component for Open MPI: shared memory, verbs, ofi and TCP."""
 
     # The clone that holds this recipe.
     git = Path(__file__).resolve().parents[5].as_uri()

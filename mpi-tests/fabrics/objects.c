@@ -122,6 +122,24 @@ static int open_region(struct fid *domain, const void *start, size_t bytes, uint
     return 0;
 }
 
+static struct fi_ops_av real_av, own_av;
+
+static int insert_peer(struct fid_av *av, const void *name, size_t count, fi_addr_t *address, uint64_t flags, void *context)
+{
+    static int peers;
+    const char *most = getenv("FERRY_FABRIC_PEERS");
+    REQUIRE(!most || (peers += count) <= atoi(most), "more peers");
+    return real_av.insert(av, name, count, address, flags, context);
+}
+
+static int open_addresses(struct fid_domain *domain, struct fi_av_attr *attributes, struct fid_av **av, void *context)
+{
+    int code = real_domain.av_open(domain, attributes, av, context);
+    if (!code)
+        REPLACE((*av)->ops, real_av, own_av)->insert = insert_peer;
+    return code;
+}
+
 static int ignore_control(struct fid *fid, int command, void *argument) { return (void)fid, (void)command, (void)argument, 0; }
 
 static int open_queue(struct fid_domain *domain, struct fi_cq_attr *given, struct fid_cq **cq, void *context)
@@ -176,7 +194,7 @@ static int open_domain(struct fid_fabric *fabric, struct fi_info *info, struct f
         return code;
     REPLACE((*domain)->fid.ops, real_domain_fid, own_domain_fid)->close = close_domain;
     REPLACE((*domain)->mr, real_mr, own_mr)->reg = open_region;
-    REPLACE((*domain)->ops, real_domain, own_domain);
+    REPLACE((*domain)->ops, real_domain, own_domain)->av_open = open_addresses;
     return own_domain.cq_open = open_queue, own_domain.endpoint = open_endpoint, 0;
 }
 

@@ -8,13 +8,16 @@
 enum { LONG = 32 << 10 };
 static char data[LONG];
 
-/* A local flush posts the write, and proves nothing. */
-static int is_relaxed(MPI_Win win, long key, int bytes, MPI_Aint at)
-{
-    MPI_Put(data, bytes, MPI_BYTE, 1, at, bytes, MPI_BYTE, win);
-    MPI_Win_flush_local(1, win);
-    return verbs.write_key == key;
-}
+static const struct {
+    const char *name;
+    int bytes, at, is_relaxed;
+} PUTS[] = {
+    {"a long put", LONG, 0, 1},
+    {"one beside it", LONG, LONG, 1},
+    {"one over it", LONG, LONG / 2, 0},
+    {"a flag", 8, 2 * LONG, 0},
+    {"a last long put", LONG, 3 * LONG, 1},
+};
 
 int main(void)
 {
@@ -29,15 +32,17 @@ int main(void)
     if (rank == 0) {
         CHECK(verbs.read_key && verbs.read_key != key, "a get has taken the key %ld", verbs.read_key);
         memset(data, 1, LONG);
-        same("a long put", 0, is_relaxed(w.win, key, LONG, 0), 1);
-        same("one beside it", 0, is_relaxed(w.win, key, LONG, LONG), 1);
-        same("one over it", 0, is_relaxed(w.win, key, LONG, LONG / 2), 0);
-        same("a flag", 0, is_relaxed(w.win, key, 8, 2 * LONG), 0);
-        same("a last long put", 0, is_relaxed(w.win, key, LONG, 3 * LONG), 1);
-        reset_work_counts();
-        MPI_Win_flush(1, w.win);
-        CHECK(verbs.reads == 1 && verbs.read_key != key, "%ld reads, by the key %ld", verbs.reads, verbs.read_key);
-        same("one over it after the flush", 0, is_relaxed(w.win, key, LONG, 0), 1);
+        /* After a flush, the same bytes may be written in any order again. */
+        for (int round = 0; round < 2; round++) {
+            reset_work_counts();
+            verbs.keyed_writes = 0;
+            for (int i = 0; i < 5; i++)
+                MPI_Put(data, PUTS[i].bytes, MPI_BYTE, 1, PUTS[i].at, PUTS[i].bytes, MPI_BYTE, w.win);
+            MPI_Win_flush(1, w.win);
+            for (int i = 0; i < 5; i++)
+                same(PUTS[i].name, round, verbs.write_keys[i] == key, PUTS[i].is_relaxed);
+            CHECK(verbs.reads == 1 && verbs.read_key != key, "%ld reads, by the key %ld", verbs.reads, verbs.read_key);
+        }
     }
     MPI_Win_unlock_all(w.win);
     begin_local(w.win);

@@ -85,8 +85,8 @@ extern struct verbs_counts {
     /* Alive now. */
     _Atomic long queue_pairs, regions, remote_bytes;
     _Atomic long largest_message;
-    /* Of the last write and the last read, and the last that peers may use with relaxed ordering. */
-    _Atomic long write_key, read_key, relaxed_key;
+    /* Of the last eight writes and the last read, and the last that peers may use with relaxed ordering. */
+    _Atomic long write_keys[8], keyed_writes, read_key, relaxed_key;
 } verbs;
 void reset_work_counts(void);
 /* Set the first before any window to hide from ferry that the device is Soft-RoCE. */

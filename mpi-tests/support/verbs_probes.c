@@ -59,7 +59,7 @@ static int post(struct ibv_qp *pair, struct ibv_send_wr *first, struct ibv_send_
         verbs.writes += kind == IBV_WR_RDMA_WRITE;
         verbs.inline_writes += kind == IBV_WR_RDMA_WRITE && request->send_flags & IBV_SEND_INLINE;
         if (kind == IBV_WR_RDMA_READ || (kind == IBV_WR_RDMA_WRITE && request->num_sge))
-            *(kind == IBV_WR_RDMA_READ ? &verbs.read_key : &verbs.write_key) = request->wr.rdma.rkey;
+            *(kind == IBV_WR_RDMA_READ ? &verbs.read_key : &verbs.write_keys[verbs.keyed_writes++ % 8]) = request->wr.rdma.rkey;
         verbs.reads += kind == IBV_WR_RDMA_READ;
         verbs.sends += kind == IBV_WR_SEND_WITH_IMM;
         verbs.atomics += kind == IBV_WR_ATOMIC_FETCH_AND_ADD || kind == IBV_WR_ATOMIC_CMP_AND_SWP;

@@ -55,7 +55,10 @@ impl Job {
                 let job = job.mca("osc_ferry_transports", "shm,ofi");
                 match verbs_hosts() {
                     None => job.env("FI_PROVIDER", "tcp").mca("btl_tcp_if_include", "eth0"),
-                    Some(_) if in_guest() => job.env("FI_PROVIDER", "verbs,ofi_rxm"),
+                    // Soft-RoCE has no completion queue for the usual 1,024 peers.
+                    Some(_) if in_guest() => {
+                        job.env("FI_PROVIDER", "verbs,ofi_rxm").env("FI_UNIVERSE_SIZE", "4")
+                    }
                     Some(_) => std::env::vars()
                         .filter(|it| it.0.starts_with("FI_"))
                         .fold(job, |job, it| job.env(&it.0, &it.1)),

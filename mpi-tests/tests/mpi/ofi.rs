@@ -55,6 +55,7 @@ pub fn trials(site: Site) -> Vec<Trial> {
             ofi_displaces_nothing_unasked,
             ofi_leaves_tcp_to_the_hosts_without_the_fabric,
             ofi_names_what_a_provider_lacks,
+            ofi_holds_nothing_for_an_unused_peer,
             ofi_counts_its_operations_and_spreads_ranks_over_the_nics,
             ofi_keeps_the_programs_signal_handlers
         ]);
@@ -140,6 +141,12 @@ fn ofi_names_what_a_provider_lacks(site: Site) {
         .expect_success()
         .expect_stdout("tcp\nok")
         .expect_stderr("the other transports are used instead");
+}
+
+/// Each rank's barrier has two of the four ranks of the other host.
+fn ofi_holds_nothing_for_an_unused_peer(site: Site) {
+    let job = imitate(Job::special(site, 8, "who_serves"), "opx").env("FERRY_FABRIC_PEERS", "2");
+    job.run().expect_success().expect_stdout("shm,ofi\nok");
 }
 
 fn ordered_puts(site: Site, ranks: usize) -> Job {

@@ -1,6 +1,6 @@
 //! The MCA parameters. The transports declare their own.
 
-use ferry_ffi::Parameter;
+use ferry_ffi::{Parameter, say_once};
 use ferry_transport::api::{Setting, Values};
 use ferry_transport::{Result, registry};
 use std::sync::LazyLock;
@@ -22,6 +22,10 @@ ferry_transport::settings! {
           operations, buffers and windows are reported";
     RACES_FATAL: c"races_fatal" = c"0",
         c"1: the first race that osc_ferry_checks=races finds ends the job";
+    RACES_EXIT_CODE: c"races_exit_code" = c"66",
+        c"The exit status of a rank that has reported a race, and would otherwise succeed. 0: it succeeds";
+    RACES_SUPPRESSIONS: c"races_suppressions" = c"",
+        c"A file of races that are not to be reported, with lines such as race:FUNCTION or race:FILE";
     RACES_MEMORY: c"races_memory" = c"512",
         c"How many MiB each rank may spend on finding races. Past that, it says what goes unchecked";
     VERBOSE: c"verbose" = c"0",
@@ -62,6 +66,8 @@ pub struct Settings {
     pub gpu: bool,
     pub checks: Checks,
     pub races_fatal: bool,
+    pub races_exit_code: u8,
+    pub races_suppressions: String,
     /// In bytes.
     pub races_memory: usize,
     pub verbose: bool,
@@ -87,11 +93,27 @@ impl Settings {
                 ],
             )?,
             races_fatal: values.flag(&RACES_FATAL)?,
+            races_exit_code: values.number(&RACES_EXIT_CODE, 0..=u8::MAX, "from 0 to 255")?,
+            races_suppressions: value(&RACES_SUPPRESSIONS).trim().into(),
             races_memory: values.number(&RACES_MEMORY, 1..=1_usize << 24, "1 to 16777216 (MiB)")?
                 << 20,
             verbose: values.is_verbose(&VERBOSE)?,
             stats: values.flag(&STATS)?,
         })
+    }
+
+    /// Says so if the user has set a parameter of the race finder's, and not turned that on.
+    pub fn warn_of_idle_parameters(&self) {
+        let is_set = |it: &&Setting| value(it).trim().as_bytes() != it.default.to_bytes();
+        let mut set = [&RACES_FATAL, &RACES_EXIT_CODE, &RACES_SUPPRESSIONS, &RACES_MEMORY]
+            .into_iter()
+            .filter(is_set);
+        if let Some(Setting { name, .. }) = set.next().filter(|_| self.checks != Checks::Races) {
+            let name = name.to_string_lossy();
+            say_once!(
+                "warning: osc_ferry_{name} is set, but no race is looked for without osc_ferry_checks=races"
+            );
+        }
     }
 
     /// Whether ranks must answer each other's questions about every window.

@@ -28,6 +28,9 @@ pub fn trials(site: Site) -> Vec<Trial> {
         (OpenMpi::V4, Rig::OneHost) => trials![
             site;
             races_can_be_fatal,
+            races_are_told_apart_by_the_users_lines,
+            races_can_be_suppressed,
+            a_parameter_of_the_idle_race_finder_says_so,
             races_past_the_memory_limit,
             races_in_random_programs,
             races_of_loads_under_address_sanitizer,
@@ -114,7 +117,7 @@ fn names(report: &str, line: &str) -> bool {
 
 fn races_are_named_and_twins_are_not(site: Site, flavor: &str) {
     let outcome = checked(site, 3, &WITH_LINES, &format!("{flavor} both")).run();
-    outcome.expect_success().expect_stdout("ok\n");
+    outcome.expect_failure().expect_stdout("ok\n");
     let (reports, cases) = (reports(&outcome), cases());
     for Case { name, title, lines } in &cases {
         let is_right = |report: &&str| {
@@ -143,11 +146,70 @@ fn races_can_be_fatal(site: Site) {
     }
 }
 
+/// Each makes two races through one line of a library, from its lines that end in "! first" and "! second".
+fn races_are_told_apart_by_the_users_lines(site: Site) {
+    let build = |compiler: &str, file: &str, options: &str| {
+        let program = OpenMpi::V4.scratch(&source(file)).with_extension(compiler);
+        let mut compiler = Command::new(OpenMpi::V4.tool(compiler));
+        open_mpi::build(
+            compiler.arg("-g").arg(source(file)).args(options.split(' ')).arg("-o").arg(&program),
+        );
+        checked(site, 3, &program, "")
+    };
+    for (file, job) in [
+        ("layered.cpp", build("mpicxx", "layered.cpp", "-O2 -DOMPI_SKIP_MPICXX")),
+        ("layered.f90", build("mpif90", "layered.f90", "-O0")),
+        (
+            "layered.py",
+            checked(site, 3, Path::new("/usr/bin/python3"), "").arg(source("layered.py")),
+        ),
+    ] {
+        let outcome = job.run();
+        let (reports, (_, summary)) =
+            (reports(&outcome), outcome.stderr.split_once("has reported").unwrap_or_default());
+        outcome.expect_failure().expect_stdout("done").expect(reports.len() == 2, "two reports");
+        for line in ["! first", "! second"].map(|it| line_of(file, it)) {
+            outcome.expect(reports.iter().filter(|it| names(it, &line)).count() == 1, &line);
+            outcome.expect(names(summary, &line), "that line in the summary");
+        }
+        outcome.expect(summary.starts_with(" 2 races\n"), "a summary");
+    }
+}
+
+fn races_can_be_suppressed(site: Site) {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let run = |text: &str| {
+        std::fs::write(&file, text).unwrap();
+        let job = checked(site, 3, &WITH_LINES, "allocate racy two_puts_in_a_fence")
+            .mca("osc_ferry_races_fatal", "1");
+        job.mca("osc_ferry_races_suppressions", file.path().to_str().unwrap()).run()
+    };
+    for text in ["# known\r\n\r\nrace:^two_puts_*\r\n", "race:races/main.c"] {
+        let outcome = run(text);
+        expect_no_race(
+            outcome.expect_success().expect_stderr("rank 1 has reported 0 races, and suppressed 1"),
+        );
+    }
+    run("race_top:races/main.c").expect_failure().expect_stderr("race: conflicting operations");
+    let message = format!("line 2 of {} is \"two_puts\"", file.path().display());
+    run("race:other\ntwo_puts\n").expect_failure().expect_stderr(&message);
+}
+
+fn a_parameter_of_the_idle_race_finder_says_so(site: Site) {
+    let outcome = Job::special(site, 2, "who_serves").mca("osc_ferry_races_fatal", "1").run();
+    outcome
+        .expect_success()
+        .expect_stderr("osc_ferry_races_fatal is set, but no race is looked for");
+    outcome.expect(outcome.stderr.matches("ferry:").count() == 1, "one message");
+}
+
 const RANDOM_PROGRAM: &str = env!("CARGO_BIN_EXE_random_program_matches_model");
 
 /// Each seed's program is legal but for one operation.
 fn races_in_random_programs(site: Site) {
-    let outcome = checked(site, 4, Path::new(RANDOM_PROGRAM), "plant 1").run();
+    let outcome = checked(site, 4, Path::new(RANDOM_PROGRAM), "plant 1")
+        .mca("osc_ferry_races_exit_code", "0")
+        .run();
     let planted =
         outcome.expect_success().stdout.lines().find_map(|it| it.strip_prefix("planted "));
     let reports = reports(&outcome);

@@ -18,7 +18,7 @@ pub use progress::ProgressAgent;
 use crate::message::Dispatcher;
 use crate::settings::Settings;
 use crate::shared::Stripes;
-use ferry_ffi::{Error, Result, error, modex};
+use ferry_ffi::{Error, Result, error, modex, world_rank};
 use ferry_transport::api::{ProcessId, Provider, Providers};
 use ferry_transport::memory::{Files, Heap, Limits, huge_pages, pool, registration};
 use guard::{Guard, Service};
@@ -50,6 +50,9 @@ impl Runtime {
 
     fn start() -> ferry_transport::Result<Self> {
         let (settings, are_preferred) = (Settings::read()?, presence::is_ipc_divided());
+        if world_rank().is_none_or(|rank| rank == 0) {
+            settings.warn_of_idle_parameters();
+        }
         let heap =
             Arc::new(Heap::with_files(Files { are_preferred, on_create: modex::remove_at_end }));
         let on_departure = || _ = RUNTIME.lease(|| Err(())).map(|runtime| runtime.forget_ended());

@@ -89,7 +89,7 @@ impl Checked {
             && note.kind != Kind::CodeLocation
             && !self.told.lock().contains(&(rank, note.site))
         {
-            let place = postcard::to_allocvec(&*note.site.locate()).unwrap_or_default();
+            let place = note.site.locate().encode(BODY_BYTES);
             self.send(mpi, rank, Note { kind: Kind::CodeLocation, ..note }, &place);
             self.told.lock().insert((rank, note.site));
         }

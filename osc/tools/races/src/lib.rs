@@ -15,7 +15,7 @@ mod origin;
 mod progress;
 mod report;
 
-use ferry_ffi::{Created, Creation, Flavor, InsideMpi, Result, SharedPart, Win};
+use ferry_ffi::{Created, Creation, Flavor, InsideMpi, Result, SharedPart, Win, error};
 use ferry_osc::tool::{Run, Window};
 use inbox::Inbox;
 use memory::Memory;
@@ -25,13 +25,15 @@ use parking_lot::Mutex;
 use progress::{Progress, in_call};
 use rangemap::RangeSet;
 use report::site::Site;
+use report::suppressions::Suppressions;
 use rustc_hash::FxHashSet;
 use std::any::Any;
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
-/// Whether any window has been checked since MPI started.
-static HAS_BEGUN: Mutex<bool> = Mutex::new(false);
+/// `osc_ferry_races_exit_code`, once a window has been checked since MPI started.
+static EXIT_CODE: Mutex<Option<u8>> = Mutex::new(None);
+static SUPPRESSIONS: OnceLock<Result<Suppressions, String>> = OnceLock::new();
 
 pub struct Checked {
     /// Held while waiting for a target's answer, but never for a lock, a post or a barrier.
@@ -39,6 +41,7 @@ pub struct Checked {
     inbox: Arc<Inbox>,
     /// The sites that each rank knows.
     told: Mutex<FxHashSet<(usize, Site)>>,
+    suppressions: &'static Suppressions,
     window: Window,
 }
 
@@ -55,20 +58,29 @@ pub fn install(creation: &Creation, window: Window, address: usize) -> Result<Cr
     };
     let inbox = Arc::new(Inbox::new(window.rank(), memory));
     window.listen(inbox.clone());
-    // No note may come before that.
-    creation.comm.all_gather(0_u8)?;
-    if !std::mem::replace(&mut *HAS_BEGUN.lock(), true) {
+    let suppressions =
+        SUPPRESSIONS.get_or_init(|| Suppressions::read(&window.settings().races_suppressions));
+    let suppressions =
+        suppressions.as_ref().map_err(|why| error!(Arg, "osc_ferry_races_suppressions: {why}"));
+    let suppressions = suppressions.inspect_err(|error| error.print());
+    // No note may come before every rank listens, and none may end the job before that is printed.
+    let failures = creation.comm.all_gather(u8::from(suppressions.is_err()))?;
+    let suppressions = suppressions?;
+    if let Some(rank) = failures.iter().position(|&it| it != 0) {
+        return Err(error!(Arg, "rank {rank} cannot use osc_ferry_races_suppressions"));
+    }
+    if EXIT_CODE.lock().replace(window.settings().races_exit_code).is_none() {
         ferry_ffi::progress::register::<Progress>();
     }
     let (origin, told) = Default::default();
-    Ok(creation.install(Checked { origin, inbox, told, window }, address))
+    Ok(creation.install(Checked { origin, inbox, told, suppressions, window }, address))
 }
 
 /// Every window has been freed.
 pub fn finalize() {
-    if std::mem::take(&mut *HAS_BEGUN.lock()) {
+    if let Some(exit_code) = EXIT_CODE.lock().take() {
         ferry_ffi::progress::unregister::<Progress>();
-        report::print_count();
+        report::summary::finish(exit_code);
     }
 }
 

@@ -10,7 +10,8 @@ pub mod stores;
 pub mod watches;
 
 use crate::note::{Epoch, Kind, Note};
-use crate::report::site::{CodeLocation, Site};
+use crate::report::location::CodeLocation;
+use crate::report::site::Site;
 use crate::report::{Party, Race, Report, Subject};
 use accesses::{Accesses, Accessor, Conflict};
 use assertions::{Locks, Matches, SyncCall};

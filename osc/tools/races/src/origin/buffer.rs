@@ -134,17 +134,16 @@ impl WatchedBuffer {
 extern "C" fn name_operation(_report: *const c_char) {
     let name = || {
         let (address, instruction) = sanitizer::reported_access()?;
-        let in_use = IN_USE.try_lock()?;
+        let (in_use, rank) = (IN_USE.try_lock()?, ferry_ffi::world_rank().unwrap_or(0));
         let mut results = in_use.bytes.iter().filter(|((_, role), _)| *role == Role::Result);
         let ((site, _), addresses) =
             results.find_map(|(key, all)| Some((key, all.get(&address)?)))?;
         ferry_ffi::say!(
-            "race: a result buffer is accessed before completion at {}\n  \
-             rank {rank}: {}\n  rank {rank}: the access above, at {}\n  to mend it: {REMEDY}",
+            "race: a result buffer is accessed before completion at {}\n  {}\n  \
+             rank {rank}: the access above, at {}\n  to mend it: {REMEDY}",
             name_bytes(addresses, true),
-            site.locate(),
-            Site::at(instruction).locate().location(),
-            rank = ferry_ffi::world_rank().unwrap_or(0),
+            Party::new(rank as usize, site.locate()).describe(),
+            Site::at(instruction).locate().lines()[0].place,
         );
         Some(())
     };

@@ -98,6 +98,10 @@ impl Checked {
         for race in self.inbox.take_found() {
             let title = self.window.title(mpi);
             let report = race.report(&title, self.window.flavor() == Flavor::Dynamic);
+            if race.is_suppressed(self.suppressions) {
+                report.count_as_suppressed();
+                continue;
+            }
             if self.window.settings().races_fatal {
                 report.print_and_exit();
             }

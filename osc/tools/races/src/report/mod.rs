@@ -3,19 +3,21 @@
 //! Any thread may find one. A thread inside MPI words it, and sends that to the window's first rank,
 //! so that a race in code which every rank runs is printed once.
 
+pub mod location;
+mod python;
 pub mod sanitizer;
 pub mod site;
+pub mod summary;
+pub mod suppressions;
 
-use ferry_ffi::{say, world_rank};
-use parking_lot::Mutex;
-use site::CodeLocation;
-use std::collections::BTreeSet;
+use location::{CodeLocation, Line};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::ops::Range;
 use std::sync::Arc;
+use suppressions::Suppressions;
 
-/// The keys of the reports that this process has printed.
-static PRINTED: Mutex<BTreeSet<u64>> = Mutex::new(BTreeSet::new());
+/// Of a stack, in a report.
+const MOST_LINES: usize = 10;
 
 type Text = &'static str;
 
@@ -46,8 +48,9 @@ pub struct Race {
 }
 
 pub struct Report {
-    /// The same in every process for the same pair of locations.
+    /// The same in every process for the same pair of stacks.
     pub key: u64,
+    /// Its first line is for the summary.
     pub text: String,
 }
 
@@ -63,6 +66,22 @@ impl Party {
     pub fn followed_by(self, after: Text) -> Self {
         Self { after, ..self }
     }
+
+    /// Its lines in a report, without the first indent.
+    pub fn describe(&self) -> String {
+        let mut lines = self.place.lines();
+        let (Self { rank, before, place, after }, first) = (self, lines.remove(0).place);
+        if lines.len() >= MOST_LINES && lines.iter().any(Line::is_users) {
+            lines.retain(Line::is_users);
+        }
+        let callers =
+            lines.iter().take(MOST_LINES - 1).map(|it| format!("\n      called from {}", it.place));
+        format!(
+            "rank {rank}: {before}{} at {first}{after}{}",
+            place.call,
+            String::from_iter(callers)
+        )
+    }
 }
 
 pub fn name_bytes(bytes: &Range<usize>, are_addresses: bool) -> String {
@@ -70,6 +89,19 @@ pub fn name_bytes(bytes: &Range<usize>, are_addresses: bool) -> String {
     match bytes.len() {
         1 => format!("byte {}", number(bytes.start)),
         _ => format!("bytes {}-{}", number(bytes.start), number(bytes.end - 1)),
+    }
+}
+
+/// The user's first few lines of a stack, without their folders.
+fn abridge(lines: &[Line]) -> String {
+    let users =
+        lines.iter().filter(|it| it.is_users()).filter_map(|it| it.place.rsplit('/').next());
+    let mut places = Vec::from_iter(users);
+    places.dedup();
+    if places.is_empty() {
+        lines[0].place.clone()
+    } else {
+        places[..places.len().min(4)].join(" from ")
     }
 }
 
@@ -84,10 +116,14 @@ impl Race {
         Self { title, subject, parties, remedy, is_store: false }
     }
 
-    /// Tells pairs of call instructions apart, in either order, without reading debug information.
+    /// Tells pairs of stacks apart, in either order, without reading debug information.
     pub fn key(&self) -> u64 {
         let locations = self.parties.iter().map(|party| hash(&party.place));
         locations.fold(hash(self.title), u64::wrapping_add)
+    }
+
+    pub fn is_suppressed(&self, suppressions: &Suppressions) -> bool {
+        self.parties.iter().any(|party| suppressions.accept(&party.place.lines()))
     }
 
     /// `is_dynamic`: whether the window's offsets are addresses.
@@ -101,37 +137,25 @@ impl Race {
                 format!("at {}, for {window}", name_bytes(addresses, true))
             }
         };
-        let (mut text, mut key) = (format!("race: {} {subject}", self.title), hash(self.title));
-        for Party { rank, before, place, after } in &self.parties {
-            let access = format!("{before}{place}{after}");
-            text += &format!("\n  rank {rank}: {access}");
-            key = key.wrapping_add(hash(access));
+        let (mut key, mut places) = (hash(self.title), Vec::new());
+        for Party { before, place, after, .. } in &self.parties {
+            let lines = place.lines();
+            key = key.wrapping_add(hash((
+                before,
+                &place.call,
+                Vec::from_iter(lines.iter().map(|it| &it.place)),
+                after,
+            )));
+            places.push(abridge(&lines));
         }
-        Report { key, text: format!("{text}\n  to mend it: {}", self.remedy) }
-    }
-}
-
-impl Report {
-    /// Unless this process has printed one of the same locations.
-    pub fn print(&self) {
-        if PRINTED.lock().insert(self.key) {
-            say!("{}", self.text);
+        let (Self { title, remedy, .. }, [first, second]) =
+            (self, self.parties.each_ref().map(Party::describe));
+        let summary = format!("{title}: {}", places.join(", and "));
+        Report {
+            key,
+            text: format!(
+                "{summary}\nrace: {title} {subject}\n  {first}\n  {second}\n  to mend it: {remedy}"
+            ),
         }
-    }
-
-    pub fn print_and_exit(&self) -> ! {
-        self.print();
-        say!("ending the job, as osc_ferry_races_fatal asks");
-        // SAFETY: it only ends the process. Exit handlers might call MPI.
-        unsafe { libc::_exit(1) }
-    }
-}
-
-/// The first rank speaks even if it has found nothing, which shows that the mode was on.
-pub fn print_count() {
-    let (count, rank) = (std::mem::take(&mut *PRINTED.lock()).len(), world_rank().unwrap_or(0));
-    if count > 0 || rank == 0 {
-        let plural = if count == 1 { "" } else { "s" };
-        say!("rank {rank} has reported {count} race{plural}");
     }
 }

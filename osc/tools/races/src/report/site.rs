@@ -1,80 +1,92 @@
-//! Where in the program a call was made.
+//! The stack of the program's call, under a number of this process's.
 
-use addr2line::Loader;
+use super::location::{CodeLocation, Frame};
+use super::python;
 use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
-use std::collections::BTreeMap;
 use std::ffi::{CStr, c_char, c_int};
-use std::fmt;
-use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
-/// Two return addresses of this process. Either is zero if it was not found.
+/// Of the frames outside MPI. Each takes time to unwind, and calls that differ only further out count as one.
+const DEEPEST: usize = 16;
+
+/// Zero stands for none.
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
 )]
-pub struct Site {
-    /// Into the MPI function.
+pub struct Site(u32);
+
+/// Return addresses, innermost first.
+#[derive(Default, PartialEq, Eq, Hash)]
+struct Stack {
+    /// Into the MPI function, or zero.
     entry: usize,
-    /// Into the first function outside ferry and Open MPI.
-    caller: usize,
+    callers: Vec<usize>,
+    /// They take the place of the interpreter's own.
+    python: Vec<Frame>,
 }
 
-/// The same in terms that any process can look up.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct CodeLocation {
-    /// Such as `MPI_Put`.
-    pub call: String,
-    object: String,
-    /// An address in the call instruction, as the object's file numbers it.
-    address: u64,
+#[derive(Default)]
+struct Known {
+    /// Asking the loader takes many times as long as unwinding.
+    owners: FxHashMap<usize, Owner>,
+    sites: FxHashMap<Stack, Site>,
+    locations: Vec<Arc<CodeLocation>>,
 }
 
-/// The start of glibc's `struct link_map`.
-#[repr(C)]
-struct LinkMap {
-    bias: usize,
-    path: *const c_char,
-}
+static KNOWN: LazyLock<Mutex<Known>> = LazyLock::new(Mutex::default);
 
 impl Site {
     /// That of the MPI call that this thread is in.
     pub fn here() -> Self {
-        /// Asking the loader takes many times as long as unwinding.
-        static OWNERS: Mutex<BTreeMap<usize, Owner>> = Mutex::new(BTreeMap::new());
-        let mut site = Self::default();
+        let (mut stack, mut is_python) = (Stack::default(), false);
         backtrace::trace(|frame| {
             let address = frame.ip().addr();
-            match *OWNERS.lock().entry(address).or_insert_with(|| owner(address)) {
-                Owner::Entry if site.entry == 0 => site.entry = address,
-                Owner::Program => site.caller = address,
+            match *KNOWN.lock().owners.entry(address).or_insert_with(|| owner(address)) {
+                Owner::Entry if stack.entry == 0 => stack.entry = address,
+                Owner::Program => stack.callers.push(address),
+                Owner::Python => is_python = true,
                 _ => {}
             }
-            site.caller == 0
+            !is_python && stack.callers.len() < DEEPEST
         });
-        site
+        if is_python {
+            stack.python = python::frames(DEEPEST);
+        }
+        Self::of(stack)
     }
 
     /// Of an instruction that is no MPI call.
     pub fn at(instruction: usize) -> Self {
-        Self { entry: 0, caller: instruction + 1 }
+        Self::of(Stack { callers: vec![instruction + 1], ..Stack::default() })
+    }
+
+    fn of(stack: Stack) -> Self {
+        let Known { sites, locations, .. } = &mut *KNOWN.lock();
+        *sites.entry(stack).or_insert_with_key(|stack| {
+            let call = mpi_function(stack.entry).unwrap_or("an MPI call".into());
+            let frames = stack
+                .callers
+                .iter()
+                .filter_map(|&it| frame_at(it))
+                .chain(stack.python.iter().cloned());
+            locations.push(Arc::new(CodeLocation { call, frames: frames.collect() }));
+            Self(locations.len() as u32)
+        })
     }
 
     pub fn locate(self) -> Arc<CodeLocation> {
-        static KNOWN: Mutex<BTreeMap<Site, Arc<CodeLocation>>> = Mutex::new(BTreeMap::new());
-        KNOWN.lock().entry(self).or_insert_with(|| self.look_up().into()).clone()
+        KNOWN.lock().locations.get((self.0 as usize).wrapping_sub(1)).cloned().unwrap_or_default()
     }
+}
 
-    fn look_up(self) -> CodeLocation {
-        let call = mpi_function(self.entry).unwrap_or("an MPI call".into());
-        let Some(Loaded { mut path, bias, .. }) = Loaded::at(self.caller) else {
-            return CodeLocation { call, ..CodeLocation::default() };
-        };
-        if path.is_empty() {
-            path = std::env::current_exe().unwrap_or_default().to_string_lossy().into();
-        }
-        CodeLocation { call, object: path, address: (self.caller - 1).wrapping_sub(bias) as u64 }
+fn frame_at(return_address: usize) -> Option<Frame> {
+    let Loaded { mut path, bias, .. } = Loaded::at(return_address)?;
+    if path.is_empty() {
+        path = std::env::current_exe().unwrap_or_default().to_string_lossy().into();
     }
+    Some(Frame::Native { object: path, address: (return_address - 1).wrapping_sub(bias) as u64 })
 }
 
 /// Whose code an address is.
@@ -82,18 +94,24 @@ impl Site {
 enum Owner {
     /// One of MPI's own functions, such as `MPI_Put`.
     Entry,
-    FerryOrOpenMpi,
+    /// ferry, Open MPI, or the C library that starts the program and its threads.
+    System,
+    /// mpi4py, or the interpreter.
+    Python,
     Program,
 }
 
 fn owner(address: usize) -> Owner {
-    let path = |address| Loaded::at(address).map(|it| it.path).unwrap_or_default();
-    let (own, path) = (path(owner as *const () as usize), path(address));
-    let file = path.rsplit('/').next().unwrap_or_default();
-    if path == own {
-        Owner::FerryOrOpenMpi
-    } else if ["libmpi.", "libmpi_", "libopen_mpi."].iter().any(|it| file.starts_with(it)) {
-        if mpi_function(address).is_some() { Owner::Entry } else { Owner::FerryOrOpenMpi }
+    let Some(Loaded { path, function, .. }) = Loaded::at(address) else { return Owner::System };
+    let is_named = |names: &[&str]| {
+        names.iter().any(|it| path.rsplit('/').next().is_some_and(|file| file.starts_with(it)))
+    };
+    if is_named(&["libmpi.", "libmpi_", "libopen_mpi."]) {
+        mpi_function(address).map_or(Owner::System, |_| Owner::Entry)
+    } else if is_named(&["mca_", "libopen-pal.", "libc.so", "libpthread."]) {
+        Owner::System
+    } else if path.contains("/mpi4py/") || function.is_some_and(|it| it.starts_with("_PyEval_")) {
+        Owner::Python
     } else {
         Owner::Program
     }
@@ -102,6 +120,13 @@ fn owner(address: usize) -> Owner {
 fn mpi_function(address: usize) -> Option<String> {
     let name = Loaded::at(address)?.function?;
     Some(name.trim_start_matches('P').to_owned()).filter(|name| name.starts_with("MPI_"))
+}
+
+/// The start of glibc's `struct link_map`.
+#[repr(C)]
+struct LinkMap {
+    bias: usize,
+    path: *const c_char,
 }
 
 /// What the dynamic loader knows of an address.
@@ -126,36 +151,5 @@ impl Loaded {
             let LinkMap { bias, path } = *map.cast::<LinkMap>().as_ref()?;
             Some(Self { path: text(path)?, bias, function: text(info.dli_sname) })
         }
-    }
-}
-
-impl CodeLocation {
-    /// The file and line, or else the function and offset, or else the object and address.
-    pub fn location(&self) -> String {
-        static OBJECTS: Mutex<BTreeMap<String, Option<Loader>>> = Mutex::new(BTreeMap::new());
-        if self.object.is_empty() {
-            return "an unknown place".into();
-        }
-        let mut objects = OBJECTS.lock();
-        let loader = objects.entry(self.object.clone());
-        let loader = loader.or_insert_with(|| Loader::new(&self.object).ok()).as_ref();
-        let line = loader.and_then(|it| {
-            let location = it.find_location(self.address).ok()??;
-            Some(format!("{}:{}", location.file?, location.line?))
-        });
-        let object = Path::new(&self.object).file_name().unwrap_or_default().to_string_lossy();
-        line.unwrap_or_else(|| match loader.and_then(|it| it.find_symbol_info(self.address)) {
-            Some(function) => {
-                let name = addr2line::demangle_auto(function.name().into(), None);
-                format!("{name}+{:#x} ({object})", self.address - function.address())
-            }
-            None => format!("{object}+{:#x}", self.address),
-        })
-    }
-}
-
-impl fmt::Display for CodeLocation {
-    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        write!(formatter, "{} at {}", self.call, self.location())
     }
 }

@@ -56,8 +56,7 @@ pub fn trials(site: Site) -> Vec<Trial> {
             ofi_leaves_tcp_to_the_hosts_without_the_fabric,
             ofi_names_what_a_provider_lacks,
             ofi_holds_nothing_for_an_unused_peer,
-            ofi_counts_its_operations_and_spreads_ranks_over_the_nics,
-            ofi_keeps_the_programs_signal_handlers
+            ofi_counts_its_operations_and_spreads_ranks_over_the_nics
         ]);
     }
     trials
@@ -180,8 +179,4 @@ fn ofi_works_beside_open_mpis_own_endpoints(site: Site) {
         .mca("mtl_ofi_provider_include", "tcp;ofi_rxm")
         .mca("opal_common_ofi_provider_include", "tcp;ofi_rxm,tcp");
     job.run().expect_success().expect_stdout("ok\n");
-}
-
-fn ofi_keeps_the_programs_signal_handlers(site: Site) {
-    Job::special(site, 2, "keeps_signal_handlers").run().expect_success().expect_stdout("ok\n");
 }

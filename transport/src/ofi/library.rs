@@ -3,9 +3,9 @@
 use super::abi::*;
 use crate::{Error, Result};
 use ferry_cabi::{Library, RTLD_GLOBAL, RTLD_LAZY, symbols};
-use libc::{SIGABRT, SIGBUS, SIGILL, SIGINT, SIGSEGV, SIGTERM};
+
 use std::ffi::{CStr, c_char, c_int, c_void};
-use std::ptr::{null, null_mut};
+
 use std::sync::LazyLock;
 
 symbols! { Libfabric {
@@ -22,8 +22,8 @@ impl Libfabric {
     pub fn load() -> Result<&'static Self> {
         static LOADED: LazyLock<Result<Libfabric, String>> = LazyLock::new(|| {
             // SAFETY: its initialisers may run at any time.
-            let open = || unsafe { Library::open(Some("libfabric.so.1"), RTLD_LAZY | RTLD_GLOBAL) };
-            keeping_signal_handlers(open).map_err(|error| error.to_string())?.into_raw();
+            let opened = unsafe { Library::open(Some("libfabric.so.1"), RTLD_LAZY | RTLD_GLOBAL) };
+            opened.map_err(|error| error.to_string())?.into_raw();
             let library = Libfabric::resolve(|name| ferry_cabi::find(&Library::this(), name))
                 .map_err(|name| format!("it lacks {name}"))?;
             // SAFETY: the call has no preconditions.
@@ -46,23 +46,6 @@ impl Libfabric {
     pub fn check(&self, call: &str, code: c_int) -> Result {
         let error = || Error::Libfabric(format!("{call} failed: {}", self.describe(code)));
         (code >= 0).then_some(()).ok_or_else(error)
-    }
-}
-
-/// Debian's libfabric loads libinfinipath, which takes these signals from the program.
-fn keeping_signal_handlers<T>(load: impl FnOnce() -> T) -> T {
-    // SAFETY: each handler is put back as it was read.
-    unsafe {
-        let handlers = [SIGSEGV, SIGBUS, SIGILL, SIGABRT, SIGINT, SIGTERM].map(|signal| {
-            let mut handler = std::mem::zeroed();
-            libc::sigaction(signal, null(), &mut handler);
-            (signal, handler)
-        });
-        let loaded = load();
-        handlers
-            .iter()
-            .for_each(|(signal, handler)| _ = libc::sigaction(*signal, handler, null_mut()));
-        loaded
     }
 }
 

@@ -60,7 +60,9 @@ class Comparison:
     """One run of a command. Its folder also holds the programs, so that other hosts find them."""
 
     def __init__(self, parser: argparse.ArgumentParser, options: argparse.Namespace) -> None:
-        self.site = Site(options.tcp or (options.ofi and not options.hosts), options.hosts, options.ofi)
+        self.site = Site(
+            options.tcp or (options.ofi and not options.hosts), options.hosts, options.ofi
+        )
         self.rounds: int = options.rounds
         self.peers = chosen_peers(parser, self.site, options.peer)
         default = PROJECT / "target/bench" / time.strftime(f"{parser.prog}-%Y%m%d-%H%M%S")

@@ -61,8 +61,10 @@ pub trait Link: Send + Sync {
         true
     }
 
-    /// An address in the result is good while the mapping lives.
-    fn import(&self, key: Key, need: Need) -> Result<(Import, Option<Mapping>)>;
+    /// An address in the result is good while the mapping lives. Over a network, a key only serves [`Link::open_rma`].
+    fn import(&self, key: Key, _: Need) -> Result<(Import, Option<Mapping>)> {
+        Ok((if key == Key::NONE { Import::Nothing } else { Import::Rma(key) }, None))
+    }
 
     /// Whether it can map the private memory of the process. The error tells the user why not.
     fn maps_private_memory(&self) -> Result<(), &str> {

@@ -1,9 +1,6 @@
 //! The link to another process over the network.
 
-use crate::api::{
-    Fill, Full, Import, Key, Link, Mapping, MessageSizes, Need, Payload, ProcessId, Reservation,
-    Rma,
-};
+use crate::api::{Fill, Full, Link, MessageSizes, Payload, ProcessId, Reservation, Rma};
 use crate::stream::{Completion, End, Endpoint, LENT_FROM, Message, SHORT_HEADER};
 use crate::{Error, Result};
 use std::sync::atomic::AtomicBool;
@@ -105,10 +102,6 @@ impl Link for NetworkLink {
             self.has_connected.store(true, Relaxed);
         }
         self.has_connected.load(Relaxed)
-    }
-
-    fn import(&self, key: Key, _: Need) -> Result<(Import, Option<Mapping>)> {
-        Ok((if key == Key::NONE { Import::Nothing } else { Import::Rma(key) }, None))
     }
 
     fn open_rma(&self) -> Option<Box<dyn Rma>> {

@@ -69,11 +69,10 @@ ferry_cabi::structs! {
     }
     prefix fi_info {
         next: *mut fi_info, caps: u64, mode: u64, addr_format: u32, _addresses: [usize; 5],
-        tx_attr: *mut fi_tx_attr, rx_attr: *mut fi_rx_attr, ep_attr: *mut fi_ep_attr,
+        tx_attr: *mut fi_tx_attr, _rx_attr: usize, ep_attr: *mut fi_ep_attr,
         domain_attr: *mut fi_domain_attr, fabric_attr: *mut fi_fabric_attr, nic: *const fid_nic,
     }
     prefix fi_tx_attr { caps: u64, mode: u64, op_flags: u64, _unused: [u64; 3], size: usize }
-    prefix fi_rx_attr { caps: u64, _unused: [u64; 5], size: usize }
     prefix fi_ep_attr { r#type: u32, protocol: u32, protocol_version: u32, max_msg_size: usize }
     prefix fi_domain_attr {
         _domain: usize, name: *const c_char, threading: u32, control_progress: u32, data_progress: u32, resource_mgmt: u32, av_type: u32,

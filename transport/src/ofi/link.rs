@@ -125,10 +125,6 @@ impl Link for OfiLink {
         self.is_connected() || self.probe_for_loss()
     }
 
-    fn import(&self, key: Key, _: Need) -> Result<(Import, Option<Mapping>)> {
-        Ok((if key == Key::NONE { Import::Nothing } else { Import::Rma(key) }, None))
-    }
-
     fn open_rma(&self) -> Option<Box<dyn Rma>> {
         Some(Box::new(Queue { link: self.clone(), operations: Arc::default() }))
     }

@@ -1,12 +1,11 @@
 //! Unchanged applications, and the examples in the manual.
 
 use crate::job::{Job, Outcome};
-use crate::open_mpi::{self, OpenMpi, in_project};
+use crate::open_mpi::{OpenMpi, in_project};
 use crate::races::expect_no_race;
 use crate::site::{Rig, Site};
 use libtest_mimic::Trial;
 use std::path::PathBuf;
-use std::process::Command;
 use std::sync::LazyLock;
 
 pub fn trials(site: Site) -> Vec<Trial> {
@@ -47,13 +46,7 @@ fn run_on_ferry(site: Site, job: Job) -> Outcome {
 
 /// Builds against Debian's Open MPI, as Debian's libraries are.
 fn build(compiler: &str, source: &str, options: &str) -> PathBuf {
-    let source = in_project(source);
-    let program = OpenMpi::V4.scratch(&source).with_extension(compiler);
-    let mut compiler = Command::new(OpenMpi::V4.tool(compiler));
-    open_mpi::build(
-        compiler.arg("-O2").arg(source).args(options.split(' ')).arg("-o").arg(&program),
-    );
-    program
+    OpenMpi::V4.compile_with(compiler, &in_project(source), &format!("-O2 {options}"))
 }
 
 fn build_coarrays(source: &str) -> PathBuf {

@@ -1,12 +1,11 @@
 //! Memory on a GPU. The driver is a fake, unless `FERRY_GPU` names a real one's library.
 
 use crate::job::Job;
-use crate::open_mpi::{OpenMpi, build, in_project};
+use crate::open_mpi::{OpenMpi, in_project};
 use crate::site::{Rig, Site};
 use crate::trial;
 use libtest_mimic::Trial;
 use std::path::PathBuf;
-use std::process::Command;
 
 /// The library's name, and the compiler's flag for it.
 type Fake = (&'static str, &'static str);
@@ -36,12 +35,7 @@ pub fn trials(site: Site) -> Vec<Trial> {
 }
 
 fn library(site: Site, (name, flag): Fake) -> PathBuf {
-    let source = in_project("mpi-tests/gpu/fake_driver.c");
-    let output = site.open_mpi.scratch(&source).with_file_name(name);
-    let mut compiler = Command::new("gcc");
-    compiler.args("-O1 -Wall -Wextra -Werror -shared -fPIC".split(' ')).arg(flag);
-    build(compiler.arg(source).arg("-o").arg(&output));
-    output
+    site.open_mpi.compile_fake(name, &["mpi-tests/gpu/fake_driver.c"], flag)
 }
 
 fn job(site: Site, ranks: usize, name: &str) -> Job {

@@ -116,16 +116,20 @@ fn ports_come_from_the_range(site: Site) {
         .expect_stderr("cannot listen on ports 29371 to 29371: Address already in use");
 }
 
-/// Launchers never finish such a job, so it is ended once each survivor has given its verdict.
 fn lose_a_rank(site: Site, how: &str, survivors: usize) {
-    let mut job = Job::special(site, 4, "lost_rank").arg(how).survive_deaths();
+    let mut job = Job::special(site, 4, "lost_rank").arg(how);
     if site.rig == Rig::TwoHosts {
         job = job
             .more_networks()
             .mca("osc_ferry_tcp_if_include", "10.78.0.0/24")
             .mca("osc_ferry_timeout", "2");
     }
-    let outcome = job.run_until(|stdout| stdout.lines().count() == survivors);
+    expect_survivors(job, survivors);
+}
+
+/// Launchers never finish a job that loses a rank, so it is ended once each survivor has given its verdict.
+pub fn expect_survivors(job: Job, survivors: usize) {
+    let outcome = job.survive_deaths().run_until(|stdout| stdout.lines().count() == survivors);
     outcome.expect(
         outcome.stdout.matches("content\n").count() == survivors,
         "every survivor to be content",

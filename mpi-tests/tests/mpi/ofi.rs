@@ -1,11 +1,10 @@
 //! libfabric: when it is used, what it refuses, and the providers that `mpi-tests/fabrics` imitates.
 
 use crate::job::{Job, Outcome};
-use crate::open_mpi::{OpenMpi, build, in_project};
+use crate::open_mpi::{OpenMpi, in_project};
 use crate::site::{Rig, Site, verbs_hosts};
 use crate::step_aside::classes_with;
 use libtest_mimic::Trial;
-use std::process::Command;
 use std::sync::OnceLock;
 
 pub const PROVIDERS: [&str; 3] = ["cxi", "efa", "opx"];
@@ -30,12 +29,9 @@ pub fn has_imitations(site: Site) -> bool {
 pub fn imitate(job: Job, provider: &str) -> Job {
     static LIBRARY: OnceLock<String> = OnceLock::new();
     let library = LIBRARY.get_or_init(|| {
-        let sources =
-            ["objects", "transfers"].map(|it| in_project(&format!("mpi-tests/fabrics/{it}.c")));
-        let output = OpenMpi::V4.scratch(&sources[0]).with_file_name("libprovider.so");
-        let flags = "-O1 -Wall -Wextra -Werror -shared -fPIC -Wl,-Bsymbolic,-soname,libprovider.so";
-        build(Command::new("gcc").args(flags.split(' ')).args(sources).arg("-o").arg(&output));
-        output.to_string_lossy().into()
+        let sources = ["mpi-tests/fabrics/objects.c", "mpi-tests/fabrics/transfers.c"];
+        let options = "-Wl,-Bsymbolic,-soname,libprovider.so";
+        OpenMpi::V4.compile_fake("libprovider.so", &sources, options).to_string_lossy().into()
     });
     job.env("LD_PRELOAD", library).env("FERRY_FABRIC", provider).env("FI_PROVIDER", "none")
 }

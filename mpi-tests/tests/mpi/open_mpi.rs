@@ -168,4 +168,23 @@ impl OpenMpi {
         std::fs::create_dir_all(&folder).unwrap();
         folder.join(source.file_stem().unwrap())
     }
+
+    /// A program of one file, built by the wrapper `compiler`.
+    pub fn compile_with(self, compiler: &str, source: &Path, options: &str) -> PathBuf {
+        let program = self.scratch(source).with_extension(compiler);
+        let mut compiler = Command::new(self.tool(compiler));
+        build(compiler.arg(source).args(options.split(' ')).arg("-o").arg(&program));
+        program
+    }
+
+    /// A library that stands in for a device's. `sources` are relative to the project.
+    pub fn compile_fake(self, name: &str, sources: &[&str], options: &str) -> PathBuf {
+        let library = self.scratch(Path::new(name)).with_file_name(name);
+        let mut compiler = Command::new("gcc");
+        compiler
+            .args("-O1 -Wall -Wextra -Werror -shared -fPIC".split(' '))
+            .args(options.split(' '));
+        build(compiler.args(sources.iter().map(|it| in_project(it))).arg("-o").arg(&library));
+        library
+    }
 }

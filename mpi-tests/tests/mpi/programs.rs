@@ -77,14 +77,14 @@ pub fn trials(site: Site) -> Vec<Trial> {
         variants.retain(|variant| site.rig.has_verbs() || !variant.contains("ferry_nic_locks"));
         // The checking mode is the same under each Open MPI.
         variants.retain(|variant| site.open_mpi == OpenMpi::V4 || !variant.contains("races"));
-        let is_for_devices = devices::are_at(site)
-            && devices::PROGRAMS.iter().any(|name| source.file_stem().unwrap() == *name);
+        let is_among =
+            |names: &[&str]| names.iter().any(|name| source.file_stem().unwrap() == *name);
+        let is_for_devices = devices::are_at(site) && is_among(devices::PROGRAMS);
         let on_devices = devices::DEVICES.map(|device| (variants[0].clone(), Some(device)));
-        let has_xpmem = (site.open_mpi, site.rig) == (OpenMpi::V4, Rig::OneHost)
-            && xpmem::PROGRAMS.iter().any(|name| source.file_stem().unwrap() == *name);
+        let has_xpmem =
+            (site.open_mpi, site.rig) == (OpenMpi::V4, Rig::OneHost) && is_among(xpmem::PROGRAMS);
         let on_xpmem = has_xpmem.then(|| (variants[0].clone(), Some("xpmem")));
-        let is_for_providers = ofi::has_imitations(site)
-            && ofi::PROGRAMS.iter().any(|name| source.file_stem().unwrap() == *name);
+        let is_for_providers = ofi::has_imitations(site) && is_among(ofi::PROGRAMS);
         let on_providers = ofi::PROVIDERS.map(|provider| (variants[0].clone(), Some(provider)));
         let runs = variants.into_iter().map(|variant| (variant, None)).chain(on_xpmem);
         let runs = runs.chain(on_providers.into_iter().filter(move |_| is_for_providers));

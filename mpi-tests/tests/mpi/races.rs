@@ -149,11 +149,7 @@ fn races_can_be_fatal(site: Site) {
 /// Each makes two races through one line of a library, from its lines that end in "! first" and "! second".
 fn races_are_told_apart_by_the_users_lines(site: Site) {
     let build = |compiler: &str, file: &str, options: &str| {
-        let program = OpenMpi::V4.scratch(&source(file)).with_extension(compiler);
-        let mut compiler = Command::new(OpenMpi::V4.tool(compiler));
-        open_mpi::build(
-            compiler.arg("-g").arg(source(file)).args(options.split(' ')).arg("-o").arg(&program),
-        );
+        let program = OpenMpi::V4.compile_with(compiler, &source(file), &format!("-g {options}"));
         checked(site, 3, &program, "")
     };
     for (file, job) in [

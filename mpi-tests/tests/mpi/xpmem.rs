@@ -1,10 +1,10 @@
 //! Windows on private memory where there is XPMEM. The library is a fake.
 
 use crate::job::Job;
-use crate::open_mpi::{OpenMpi, build, in_project};
+use crate::network::expect_survivors;
+use crate::open_mpi::{OpenMpi, in_project};
 use crate::site::{Rig, Site};
 use libtest_mimic::Trial;
-use std::process::Command;
 use std::sync::OnceLock;
 
 /// The self-checking programs that run on it too.
@@ -41,11 +41,9 @@ pub fn trials(site: Site) -> Vec<Trial> {
 pub fn imitate(job: Job) -> Job {
     static LIBRARY: OnceLock<String> = OnceLock::new();
     let library = LIBRARY.get_or_init(|| {
-        let source = in_project("mpi-tests/xpmem/fake_library.c");
-        let output = OpenMpi::V4.scratch(&source).with_file_name("libxpmem.so.0");
-        let flags = "-O1 -Wall -Wextra -Werror -D_GNU_SOURCE -shared -fPIC -Wl,-soname,libxpmem.so.0,-z,now";
-        build(Command::new("gcc").args(flags.split(' ')).arg(source).arg("-o").arg(&output));
-        output.to_string_lossy().into()
+        let sources = ["mpi-tests/xpmem/fake_library.c"];
+        let options = "-D_GNU_SOURCE -Wl,-soname,libxpmem.so.0,-z,now";
+        OpenMpi::V4.compile_fake("libxpmem.so.0", &sources, options).to_string_lossy().into()
     });
     job.env("LD_PRELOAD", library)
 }
@@ -67,10 +65,7 @@ fn a_page_that_xpmem_cannot_reach_takes_messages(site: Site) {
 }
 
 fn a_killed_peer_is_an_error_with_xpmem(site: Site) {
-    let job = imitate(Job::special(site, 4, "lost_rank")).arg("kill").survive_deaths();
-    let outcome = job.run_until(|stdout| stdout.lines().count() == 3);
-    outcome
-        .expect(outcome.stdout.matches("content\n").count() == 3, "every survivor to be content");
+    expect_survivors(imitate(Job::special(site, 4, "lost_rank")).arg("kill"), 3);
 }
 
 fn xpmem_can_be_turned_off(site: Site) {

@@ -13,7 +13,7 @@ from pathlib import Path
 
 Name = tuple[str, ...]
 
-TOOLS = ["osc/tools/races", "osc/tools/stats"]
+TOOLS = ["osc/tools/races", "osc/tools/stacks", "osc/tools/stats"]
 CRATES = ["ffi", "osc", "osc/plugin", *TOOLS, "transport"]
 # Each may use only those after it.
 OSC_ORDER = [

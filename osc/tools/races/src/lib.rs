@@ -17,6 +17,7 @@ mod report;
 
 use ferry_ffi::{Created, Creation, Flavor, InsideMpi, Result, SharedPart, Win, error};
 use ferry_osc::tool::{Run, Window};
+use ferry_stacks::Site;
 use inbox::Inbox;
 use memory::Memory;
 use origin::Origin;
@@ -24,7 +25,6 @@ use origin::ops::Trigger;
 use parking_lot::Mutex;
 use progress::{Progress, in_call};
 use rangemap::RangeSet;
-use report::site::Site;
 use report::suppressions::Suppressions;
 use rustc_hash::FxHashSet;
 use std::any::Any;

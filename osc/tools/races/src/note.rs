@@ -1,8 +1,8 @@
 //! What an origin tells the ledger of a target. Runs or text may follow a note.
 
-use crate::report::site::Site;
 use ferry_ffi::{Assertions, ReduceOp};
 use ferry_osc::tool::{Action, Element, Op};
+use ferry_stacks::Site;
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, PartialOrd, Serialize, Deserialize)]

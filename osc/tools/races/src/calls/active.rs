@@ -4,9 +4,9 @@ use crate::Checked;
 use crate::ledger::assertions::{SyncCall, compare_fences};
 use crate::note::{Kind, Note};
 use crate::origin::ops::Trigger;
-use crate::report::site::Site;
 use crate::report::{Party, Race, Subject};
 use ferry_ffi::{ActiveTarget, Assertions, Group, InsideMpi, Ranks, Result};
+use ferry_stacks::Site;
 use std::mem::take;
 
 impl ActiveTarget for Checked {

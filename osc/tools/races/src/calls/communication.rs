@@ -4,10 +4,10 @@ use crate::Checked;
 use crate::note::{Access, Epoch, Kind};
 use crate::origin::ops::Trigger;
 use crate::origin::pending::{Pending, runs_of};
-use crate::report::site::Site;
 use crate::report::{Party, Race, Subject};
 use ferry_ffi::{Call, Class, Communication, InsideMpi, Result, StartRequest};
 use ferry_osc::tool::{Action, Element, has_device_buffer};
+use ferry_stacks::Site;
 use std::cell::Cell;
 
 thread_local! {

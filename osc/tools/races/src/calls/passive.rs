@@ -3,8 +3,8 @@
 use crate::Checked;
 use crate::note::{ALL_RANKS, Access, Kind, Note};
 use crate::origin::ops::Trigger;
-use crate::report::site::Site;
 use ferry_ffi::{Assertions, FlushScope, InsideMpi, LockKind, PassiveTarget, Result};
+use ferry_stacks::Site;
 
 impl PassiveTarget for Checked {
     fn lock(&self, mpi: InsideMpi, kind: LockKind, rank: i32, assertions: Assertions) -> Result {

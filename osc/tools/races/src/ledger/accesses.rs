@@ -3,7 +3,7 @@
 use crate::limit::{self, Charge, RANGE_BYTES};
 use crate::note::{Access, Epoch};
 use crate::overlap;
-use crate::report::site::Site;
+use ferry_stacks::Site;
 use rangemap::RangeSet;
 use std::ops::Range;
 

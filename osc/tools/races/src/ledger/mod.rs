@@ -10,12 +10,12 @@ pub mod stores;
 pub mod watches;
 
 use crate::note::{Epoch, Kind, Note};
-use crate::report::location::CodeLocation;
-use crate::report::site::Site;
 use crate::report::{Party, Race, Report, Subject};
 use accesses::{Accesses, Accessor, Conflict};
 use assertions::{Locks, Matches, SyncCall};
 use ferry_osc::tool::{EncodedRuns, ReadWindow, Run};
+use ferry_stacks::CodeLocation;
+use ferry_stacks::Site;
 use rangemap::RangeSet;
 use rustc_hash::FxHashMap;
 use snapshot::Snapshot;

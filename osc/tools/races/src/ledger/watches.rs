@@ -6,8 +6,8 @@
 use crate::limit::{self, Charge};
 use crate::locate;
 use crate::report::sanitizer;
-use crate::report::site::Site;
 use ferry_osc::tool::{EncodedRuns, ReadWindow, Run};
+use ferry_stacks::Site;
 use rustc_hash::FxHashMap;
 use std::ops::Range;
 

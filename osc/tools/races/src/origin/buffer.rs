@@ -2,9 +2,9 @@
 //!
 //! An operand is copied at the call and compared afterwards. A result is filled with [`POISON`].
 
-use crate::report::site::Site;
 use crate::report::{Party, Race, Subject, name_bytes, sanitizer};
 use ferry_osc::tool::{Cursor, Run, RunList, pack};
+use ferry_stacks::Site;
 use parking_lot::Mutex;
 use rangemap::RangeSet;
 use rustc_hash::{FxHashMap, FxHashSet};

@@ -4,9 +4,9 @@ use super::buffer::{Role, WatchedBuffer};
 use crate::limit::{self, Charge, RANGE_BYTES};
 use crate::note::Access;
 use crate::report::Race;
-use crate::report::site::Site;
 use ferry_ffi::{InsideMpi, Result};
 use ferry_osc::tool::{Action, Layout, Op, Place, Run, RunList, Window, unpack};
+use ferry_stacks::Site;
 use std::ops::Range;
 
 /// It owns all that it needs, so the program may free its datatypes.

@@ -3,14 +3,11 @@
 //! Any thread may find one. A thread inside MPI words it, and sends that to the window's first rank,
 //! so that a race in code which every rank runs is printed once.
 
-pub mod location;
-mod python;
 pub mod sanitizer;
-pub mod site;
 pub mod summary;
 pub mod suppressions;
 
-use location::{CodeLocation, Line};
+use ferry_stacks::{CodeLocation, Line};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::ops::Range;
 use std::sync::Arc;

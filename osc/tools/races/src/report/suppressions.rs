@@ -1,6 +1,6 @@
 //! The races that the user has accepted, from a file in ThreadSanitizer's manner.
 
-use super::location::Line;
+use ferry_stacks::Line;
 
 /// ThreadSanitizer's, so that one file serves both.
 const OTHER_KINDS: [&str; 5] = ["thread", "mutex", "signal", "deadlock", "called_from_lib"];

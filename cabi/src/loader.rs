@@ -32,6 +32,12 @@ pub struct ImportedSymbol<'a> {
     slot: Option<usize>,
 }
 
+impl ImportedSymbol<'_> {
+    pub fn can_be_redirected(&self) -> bool {
+        self.slot.is_some()
+    }
+}
+
 /// The executable comes first, and the newest library last.
 pub fn each_object<F: FnMut(Object) -> ControlFlow<()>>(mut visit: F) {
     unsafe extern "C" fn call<F: FnMut(Object) -> ControlFlow<()>>(

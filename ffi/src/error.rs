@@ -122,7 +122,7 @@ pub(crate) fn checked(call: &str, code: c_int) -> Result {
 
 /// Keeps a panic from crossing into C.
 #[inline(always)]
-pub(crate) fn catch_panic<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+pub fn catch_panic<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     catch_unwind(AssertUnwindSafe(work))
         .unwrap_or_else(|_| Err(error!(Intern, "internal error; see the panic message above")))
 }

@@ -122,6 +122,11 @@ impl Settings {
     }
 }
 
+/// A bad value is reported with the first window.
+pub fn finds_races() -> bool {
+    Values(value).choice(&CHECKS, &[("races", true)]).unwrap_or(false)
+}
+
 /// A bad value wins the window, so that creating it reports the mistake.
 pub fn priority() -> i32 {
     Values(value).number(&PRIORITY, i32::MIN..=i32::MAX, "").unwrap_or(i32::MAX)

@@ -6,8 +6,10 @@ pub use crate::memory::layout::{
 };
 pub use crate::memory::reduce::Element;
 pub use crate::memory::{Action, Op};
-pub use crate::message::observer::{Listener, ReadWindow};
+pub use crate::message::observer::{ANSWER_BYTES, Listener, ReadWindow};
 pub use crate::path::Path;
+pub use crate::redirect::is_open_mpi;
+pub use crate::runtime::presence::Tools;
 pub use crate::window::Window;
 pub use ferry_transport::api::Transport;
 pub use ferry_transport::registry::RMA_TRANSPORT;

@@ -3,6 +3,7 @@
 pub mod counter;
 pub mod creation;
 pub mod delegate;
+pub mod job;
 pub mod mpool;
 pub mod parameter;
 
@@ -32,6 +33,15 @@ pub trait Component: 'static {
 
     /// MPI is starting, and has yet to exchange what its processes publish.
     fn open();
+
+    /// Whether it wants the next two calls. A program on Sessions alone gets neither.
+    fn follows_job() -> bool;
+
+    /// `MPI_Init` is about to return. Any error is printed.
+    fn on_job_start(world: &Comm) -> Result;
+
+    /// `MPI_Finalize` has been called, and all of MPI still works.
+    fn on_job_end(world: &Comm) -> Result;
 
     /// How much it wants a window of these ranks. Every rank must give the same answer.
     fn priority(comm: &Comm) -> Result<i32>;
@@ -139,11 +149,14 @@ extern "C" fn init<C: Component>(_progress_threads: bool, _mpi_threads: bool) ->
             Win::learn_layout();
             monitoring::look_up();
             // SAFETY: Open MPI calls this as MPI starts, once all its frameworks are open.
-            unsafe { mpool::join::<C::Pool>(padded(C::NAME)) };
+            unsafe {
+                mpool::join::<C::Pool>(padded(C::NAME));
+                C::follows_job().then(|| job::follow::<C>()).transpose()?;
+            }
         }
         Ok(())
     };
-    // Windows work without the pool.
+    // Windows work without either.
     catch_panic(init).unwrap_or_else(|error| error.print());
     abi::SUCCESS
 }

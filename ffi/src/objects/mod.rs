@@ -4,4 +4,5 @@ pub mod comm;
 pub mod datatype;
 pub mod group;
 pub mod request;
+pub mod two_sided;
 pub mod win;

@@ -1,6 +1,8 @@
 use super::*;
 use crate::component::RawComponent;
+use crate::component::job::HookComponent;
 use crate::component::mpool::{PoolComponent, PoolModule};
+use crate::two_sided::{self, Status};
 use crate::window::module::Entries;
 use std::env::consts::ARCH;
 use std::mem::offset_of;
@@ -96,6 +98,27 @@ fn mirrors_match_debians_private_headers() {
         ),
         (size("ompi_osc_base_component_t"), size_of::<RawComponent>()),
         (field("ompi_osc_base_component_t", "osc_init"), offset_of!(RawComponent, init)),
+        (size("ompi_hook_base_component_t"), size_of::<HookComponent>()),
+        (
+            field("ompi_hook_base_component_t", "hookm_mpi_init_bottom"),
+            offset_of!(HookComponent, init_bottom),
+        ),
+        (
+            field("ompi_hook_base_component_t", "hookm_mpi_finalize_top"),
+            offset_of!(HookComponent, finalize_top),
+        ),
+        (size("MPI_Status"), size_of::<Status>()),
+        (field("MPI_Status", "MPI_SOURCE"), offset_of!(Status, source)),
+        (field("MPI_Status", "MPI_TAG"), offset_of!(Status, tag)),
+        (field("MPI_Status", "_cancelled"), offset_of!(Status, cancelled)),
+        (field("MPI_Status", "_ucount"), offset_of!(Status, bytes)),
+        ("-MPI_ANY_SOURCE".into(), -two_sided::ANY_SOURCE as usize),
+        ("-MPI_ANY_TAG".into(), -two_sided::ANY_TAG as usize),
+        ("-MPI_ROOT".into(), -two_sided::ROOT as usize),
+        ("MPI_ERR_TRUNCATE".into(), two_sided::ERR_TRUNCATE as usize),
+        ("MPI_CART".into(), two_sided::CART as usize),
+        ("MPI_GRAPH".into(), two_sided::GRAPH as usize),
+        ("MPI_DIST_GRAPH".into(), two_sided::DIST_GRAPH as usize),
         (size("ompi_osc_base_module_t"), size_of::<Entries>()),
         ("OPAL_DATATYPE_FLAG_COMMITTED".into(), DATATYPE_COMMITTED.into()),
         ("OPAL_DATATYPE_FLAG_CONTIGUOUS".into(), DATATYPE_CONTIGUOUS.into()),
@@ -124,6 +147,7 @@ fn mirrors_match_debians_private_headers() {
     ];
     let headers = [
         "ompi_config.h",
+        "ompi/mca/hook/hook.h",
         "ompi/win/win.h",
         "ompi/request/request.h",
         "opal/mca/base/base.h",

@@ -1,5 +1,6 @@
 //! Control messages: what an origin asks of a target besides moving data.
 
+use super::observer::ANSWER_BYTES;
 use super::wire::{COMMAND, RequestHeader, WindowId, padded, split_off};
 use crate::shared::{GateCommand, Signal};
 use ferry_ffi::LockKind;
@@ -40,6 +41,8 @@ pub enum Command<'a> {
     CheckRange(&'a [u8]),
     /// For a tool.
     Note(&'a [u8]),
+    /// The same, and fetches the tool's answer.
+    Question(&'a [u8]),
     /// Fetches nothing but a reply, which shows that the earlier requests have been served.
     Ping,
     /// Fetches the target's `RankStatus` towards that rank, if it watches waits.
@@ -87,6 +90,8 @@ impl<'a> Command<'a> {
             Self::Gate(_) | Self::CheckRange(_) | Self::Ping => 8,
             Self::RequestKey { is_awaited: true, .. } | Self::RequestLockKey => 64,
             Self::Inspect(_) => 512,
+            // And its length.
+            Self::Question(_) => ANSWER_BYTES + 8,
             _ => 0,
         }
     }

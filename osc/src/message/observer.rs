@@ -23,8 +23,13 @@ pub type Inspector = Box<dyn Fn(usize) -> RankStatus + Send + Sync>;
 /// Packs those offsets of this rank's window, as a get would. Returns false if that would fail.
 pub type ReadWindow<'a> = &'a dyn Fn(EncodedRuns, &mut [u8]) -> bool;
 
+pub const ANSWER_BYTES: usize = 1024;
+
 pub trait Listener: Send + Sync {
     fn on_note(&self, note: &[u8], read: ReadWindow);
+
+    /// Returns at most [`ANSWER_BYTES`].
+    fn on_question(&self, question: &[u8]) -> Vec<u8>;
 
     /// Called now and then while this rank waits for a lock, a post, a complete or a fence.
     fn on_wait(&self, mpi: InsideMpi);

@@ -321,6 +321,9 @@ impl TargetWindow {
                 self.observers.listener.get().inspect(|listener| listener.on_note(note, &read));
                 self.observers.served.fetch_add(1, Relaxed);
             }
+            Command::Question(question) => {
+                answer(room, self.observers.listener.get().map(|it| it.on_question(question)))
+            }
             Command::Ping => {}
             Command::Inspect(rank) => {
                 answer(room, self.observers.inspector.get().map(|it| it(rank)))

@@ -19,6 +19,33 @@ const KEY: &CStr = c"osc.ferry";
 struct Presence {
     priority: i32,
     ipc_namespace: u64,
+    tools: Tools,
+}
+
+bitflags::bitflags! {
+    /// Those that follow a whole job, and so need every rank of it.
+    #[derive(Clone, Copy)]
+    pub struct Tools: u8 {
+        const RACES = 1;
+    }
+}
+
+impl Tools {
+    pub fn of_this_process() -> Self {
+        let mut tools = Self::empty();
+        tools.set(Self::RACES, settings::finds_races());
+        if settings::priority() < 0 { Self::empty() } else { tools }
+    }
+
+    /// Those that every rank has. It sends no message, which a rank without them would not answer.
+    pub fn of_all(comm: &Comm) -> Result<Self> {
+        let (names, mut known) = (comm.names()?, KNOWN.lock());
+        let Some(known) = known.as_mut().filter(|_| !names.is_empty()) else {
+            return Ok(if comm.size == 1 { Self::of_this_process() } else { Self::empty() });
+        };
+        let mut each = names.into_iter().map(|it| *known.entry(it).or_insert_with(|| look_up(it)));
+        Ok(each.try_fold(Self::all(), |all, it| Some(all & it?.tools)).unwrap_or(Self::empty()))
+    }
 }
 
 /// What has been looked up since MPI started. `None` if the launcher takes no values.
@@ -28,9 +55,10 @@ static KNOWN: Mutex<Option<FxHashMap<ProcessName, Option<Presence>>>> = Mutex::n
 static OWN_PRIORITY: AtomicI32 = AtomicI32::new(-1);
 
 pub fn publish() {
-    let own = Presence { priority: settings::priority(), ipc_namespace: ipc_namespace() };
+    let (priority, tools) = (settings::priority(), Tools::of_this_process());
+    let own = Presence { priority, ipc_namespace: ipc_namespace(), tools };
     OWN_PRIORITY.store(own.priority, Relaxed);
-    let text = CString::new(format!("{} {}", own.priority, own.ipc_namespace));
+    let text = CString::new(format!("{priority} {} {}", own.ipc_namespace, tools.bits()));
     let is_published = text.is_ok_and(|text| modex::publish(KEY, &text));
     *KNOWN.lock() = is_published.then(|| FxHashMap::from_iter([(modex::own_name(), Some(own))]));
 }
@@ -39,7 +67,8 @@ fn look_up(process: ProcessName) -> Option<Presence> {
     let text = modex::look_up(process, KEY)?;
     let mut words = text.split(' ');
     let (priority, ipc_namespace) = (words.next()?.parse().ok()?, words.next()?.parse().ok()?);
-    Some(Presence { priority, ipc_namespace })
+    let tools = Tools::from_bits_truncate(words.next().and_then(|it| it.parse().ok()).unwrap_or(0));
+    Some(Presence { priority, ipc_namespace, tools })
 }
 
 /// The lowest of the ranks' priorities, which is negative if one of them has no ferry.

@@ -57,6 +57,18 @@ impl Window {
         _ = self.peers.await_ranks(mpi, has_all, 0..self.size(), || {});
     }
 
+    /// Whether [`Self::serve_notes`] has anything to wait for.
+    pub fn has_notes_to_serve(&self) -> bool {
+        let TargetWindow { control, observers, .. } = &*self.peers.window;
+        // Relaxed: see there.
+        observers.served.load(Relaxed) < control.from_peers.notes.load(Relaxed)
+    }
+
+    /// The answer of another rank's listener, after this one's notes. `None` if that rank is lost.
+    pub fn ask(&self, mpi: InsideMpi, rank: usize, question: &[u8]) -> Option<Vec<u8>> {
+        self.peers.ask_all(mpi, &[rank], Command::Question(question)).remove(0).ok()?
+    }
+
     /// Waits until the rank has served this one's notes. Returns false if it is lost.
     pub fn await_served(&self, mpi: InsideMpi, rank: usize) -> bool {
         rank == self.rank() || self.peers.ask_all::<()>(mpi, &[rank], Command::Ping)[0].is_ok()

@@ -3,7 +3,9 @@
 use crate::memory::layout::{Run, RunEncoder};
 use crate::memory::reduce::{Element, Reduction};
 use crate::memory::{ATOMIC_PIECE, Action};
-use crate::message::observer::{LONGEST_CHAIN, Listener, RankStatus, ReadWindow, Waiter};
+use crate::message::observer::{
+    ANSWER_BYTES, LONGEST_CHAIN, Listener, RankStatus, ReadWindow, Waiter,
+};
 use crate::message::wire::{OperationHeader, ReplyHeader, Status, decode_op};
 use crate::message::{Command, Dispatcher, LocalPeer, LockReply, SplitOffer};
 use crate::path::Path;
@@ -131,6 +133,10 @@ impl Listener for Reader {
         self.0.lock().push(read(crate::memory::layout::EncodedRuns::new(runs), &mut [0; 8]));
     }
 
+    fn on_question(&self, question: &[u8]) -> Vec<u8> {
+        question.repeat(ANSWER_BYTES)
+    }
+
     fn on_wait(&self, _: InsideMpi) {}
 }
 
@@ -148,6 +154,8 @@ fn a_tool_reads_only_what_is_in_range_and_the_longest_status_fits_its_answer() {
         chain: vec![Waiter { process: u64::MAX, world_rank: u64::MAX }; LONGEST_CHAIN],
     };
     observers.inspector.get_or_init(|| Box::new(status));
+    let answer = world.origin().ask::<Option<Vec<u8>>>(mpi(), Command::Question(&[7]));
+    assert_eq!(answer.unwrap(), Some(vec![7; ANSWER_BYTES]));
     for offset in [0, 1 << 30] {
         let runs = RunEncoder::from_iter([Run::contiguous(offset, 8)]);
         world.origin().send_now(mpi(), Command::Note(runs.as_bytes()));

@@ -3,7 +3,8 @@
 
 mod location;
 mod python;
+mod recent;
 mod site;
 
 pub use location::{CodeLocation, Line};
-pub use site::Site;
+pub use site::{Site, callers};

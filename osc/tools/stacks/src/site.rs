@@ -2,6 +2,7 @@
 
 use super::location::{CodeLocation, Frame};
 use super::python;
+use super::recent::{Recent, Trail};
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
@@ -22,6 +23,8 @@ pub struct Site(u32);
 struct Stack {
     /// Into the MPI function, or zero.
     entry: usize,
+    /// What was done there, if it is no MPI function that is on the stack.
+    action: &'static str,
     callers: Vec<usize>,
     /// They take the place of the interpreter's own.
     python: Vec<Frame>,
@@ -31,6 +34,7 @@ struct Stack {
 struct Known {
     /// Asking the loader takes many times as long as unwinding.
     owners: FxHashMap<usize, Owner>,
+    recent: Recent<(Site, &'static str)>,
     sites: FxHashMap<Stack, Site>,
     locations: Vec<Arc<CodeLocation>>,
 }
@@ -40,32 +44,40 @@ static KNOWN: LazyLock<Mutex<Known>> = LazyLock::new(Mutex::default);
 impl Site {
     /// That of the MPI call that this thread is in.
     pub fn here() -> Self {
-        let (mut stack, mut is_python) = (Stack::default(), false);
-        backtrace::trace(|frame| {
-            let address = frame.ip().addr();
-            match *KNOWN.lock().owners.entry(address).or_insert_with(|| owner(address)) {
-                Owner::Entry if stack.entry == 0 => stack.entry = address,
-                Owner::Program => stack.callers.push(address),
-                Owner::Python => is_python = true,
-                _ => {}
-            }
-            !is_python && stack.callers.len() < DEEPEST
-        });
-        if is_python {
-            stack.python = python::frames(DEEPEST);
-        }
-        Self::of(stack)
+        Self::before("an MPI call")
     }
 
-    /// Of an instruction that is no MPI call.
-    pub fn at(instruction: usize) -> Self {
-        Self::of(Stack { callers: vec![instruction + 1], ..Stack::default() })
+    /// The same for a call that has yet to reach MPI's library.
+    #[inline(never)]
+    pub fn before(action: &'static str) -> Self {
+        let local = 0_u8;
+        let pointer = std::hint::black_box(&raw const local).addr();
+        // SAFETY: it is the address of a local here.
+        let recent = unsafe { KNOWN.lock().recent.find(pointer) };
+        if let Some((site, _)) = recent.filter(|it| it.1 == action) {
+            return site;
+        }
+        let (mut stack, trail) = unwind(action);
+        let Some(trail) = trail else {
+            stack.python = python::frames(DEEPEST);
+            return Self::of(stack);
+        };
+        let site = Self::of(stack);
+        // SAFETY: likewise, and the trail is this call's.
+        unsafe { KNOWN.lock().recent.add(pointer, trail, (site, action)) };
+        site
+    }
+
+    /// Of something that is no MPI call, from its return addresses.
+    pub fn at(action: &'static str, addresses: &[usize]) -> Self {
+        let callers = addresses.iter().copied().filter(|&it| matches!(owner(it), Owner::Program));
+        Self::of(Stack { action, callers: callers.take(DEEPEST).collect(), ..Stack::default() })
     }
 
     fn of(stack: Stack) -> Self {
         let Known { sites, locations, .. } = &mut *KNOWN.lock();
         *sites.entry(stack).or_insert_with_key(|stack| {
-            let call = mpi_function(stack.entry).unwrap_or("an MPI call".into());
+            let call = mpi_function(stack.entry).unwrap_or(stack.action.into());
             let frames = stack
                 .callers
                 .iter()
@@ -81,6 +93,29 @@ impl Site {
     }
 }
 
+/// The return addresses in the program, innermost first.
+pub fn callers() -> Vec<usize> {
+    unwind("").0.callers
+}
+
+/// There is no trail if it has ended in Python's interpreter, whose own frames are not on the stack.
+fn unwind(action: &'static str) -> (Stack, Option<Trail>) {
+    let (mut stack, mut is_python) = (Stack { action, ..Stack::default() }, false);
+    let mut trail = Trail::default();
+    backtrace::trace(|frame| {
+        trail.push(frame);
+        let address = frame.ip().addr();
+        match *KNOWN.lock().owners.entry(address).or_insert_with(|| owner(address)) {
+            Owner::Entry if stack.entry == 0 => stack.entry = address,
+            Owner::Program => stack.callers.push(address),
+            Owner::Python => is_python = true,
+            _ => {}
+        }
+        !is_python && stack.callers.len() < DEEPEST
+    });
+    (stack, (!is_python).then_some(trail))
+}
+
 fn frame_at(return_address: usize) -> Option<Frame> {
     let Loaded { mut path, bias, .. } = Loaded::at(return_address)?;
     if path.is_empty() {
@@ -94,7 +129,7 @@ fn frame_at(return_address: usize) -> Option<Frame> {
 enum Owner {
     /// One of MPI's own functions, such as `MPI_Put`.
     Entry,
-    /// ferry, Open MPI, or the C library that starts the program and its threads.
+    /// ferry, Open MPI, a sanitizer, or a library that starts the program or its threads.
     System,
     /// mpi4py, or the interpreter.
     Python,
@@ -108,7 +143,9 @@ fn owner(address: usize) -> Owner {
     };
     if is_named(&["libmpi.", "libmpi_", "libopen_mpi."]) {
         mpi_function(address).map_or(Owner::System, |_| Owner::Entry)
-    } else if is_named(&["mca_", "libopen-pal.", "libc.so", "libpthread."]) {
+    } else if is_named(&["mca_", "libopen-pal.", "libc.so", "libpthread."])
+        || is_named(&["libgomp.", "libomp.", "libtsan."])
+    {
         Owner::System
     } else if path.contains("/mpi4py/") || function.is_some_and(|it| it.starts_with("_PyEval_")) {
         Owner::Python

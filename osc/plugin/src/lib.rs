@@ -1,6 +1,7 @@
 //! The symbol that Open MPI looks for.
 
 use ferry_ffi::{Comm, Component, ComponentTable, Counter, Created, Creation, Parameter, Result};
+use ferry_osc::tool::Tools;
 use ferry_osc::{SharedPool, presence};
 
 #[unsafe(export_name = "mca_osc_ferry_component")]
@@ -12,6 +13,7 @@ static TABLE: ComponentTable = ComponentTable::new::<Ferry>();
 #[unsafe(export_name = "__gmon_start__")]
 extern "C" fn on_library_loaded() {
     ferry_osc::on_library_loaded();
+    ferry_races::on_library_loaded();
 }
 
 struct Ferry;
@@ -47,6 +49,20 @@ impl Component for Ferry {
 
     fn open() {
         presence::publish();
+    }
+
+    fn follows_job() -> bool {
+        !Tools::of_this_process().is_empty()
+    }
+
+    fn on_job_start(world: &Comm) -> Result {
+        let tools = Tools::of_all(world)?;
+        if tools.contains(Tools::RACES) { ferry_races::start(world) } else { Ok(()) }
+    }
+
+    fn on_job_end(_: &Comm) -> Result {
+        ferry_races::finish();
+        Ok(())
     }
 
     fn priority(comm: &Comm) -> Result<i32> {

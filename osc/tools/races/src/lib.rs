@@ -3,19 +3,29 @@
 //! [`Checked`] wraps a window, so that the mode costs nothing when it is off. As an origin it holds each
 //! operation back until the call that completes it (`ops`), and watches its buffers meanwhile (`buffer`).
 //! It tells the target which bytes are in flight (`inbox`), and there they meet the other origins'
-//! (`ledger`). Where it cannot be sure of a race, it keeps quiet.
+//! (`ledger`). Those that are complete are compared by a `clock`, which goes along with the window's own
+//! calls and with messages and collectives (`two_sided`). The program's own loads and stores are left to
+//! ThreadSanitizer (`replay`). Where it cannot be sure of a race, it keeps quiet.
 
 mod calls;
+mod clock;
 mod inbox;
+mod interpose;
 mod ledger;
 mod limit;
 mod memory;
 mod note;
 mod origin;
+mod polling;
 mod progress;
+mod replay;
 mod report;
+mod tsan;
+mod two_sided;
+mod windows;
 
-use ferry_ffi::{Created, Creation, Flavor, InsideMpi, Result, SharedPart, Win, error};
+use ferry_cabi::thread_sanitizer;
+use ferry_ffi::{Comm, Created, Creation, Flavor, InsideMpi, Result, SharedPart, Win, error};
 use ferry_osc::tool::{Run, Window};
 use ferry_stacks::Site;
 use inbox::Inbox;
@@ -26,13 +36,17 @@ use parking_lot::Mutex;
 use progress::{Progress, in_call};
 use rangemap::RangeSet;
 use report::suppressions::Suppressions;
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 use std::any::Any;
 use std::ops::Range;
+use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, OnceLock};
 
 /// `osc_ferry_races_exit_code`, once a window has been checked since MPI started.
 static EXIT_CODE: Mutex<Option<u8>> = Mutex::new(None);
+/// Why the order of ranks is not followed, in the job or in some window.
+static WHY_NO_ORDER: Mutex<Option<&str>> =
+    Mutex::new(Some("not every rank of the job has called MPI_Init with osc_ferry_checks=races"));
 static SUPPRESSIONS: OnceLock<Result<Suppressions, String>> = OnceLock::new();
 
 pub struct Checked {
@@ -41,8 +55,35 @@ pub struct Checked {
     inbox: Arc<Inbox>,
     /// The sites that each rank knows.
     told: Mutex<FxHashSet<(usize, Site)>>,
+    /// The ranks' own in `MPI_COMM_WORLD`, if their order is followed.
+    members: Option<Arc<[u32]>>,
+    /// Of the clock, when each rank was last sent it.
+    versions: Mutex<FxHashMap<usize, u64>>,
+    /// Held until an answer is in the clock, since a ledger tells this process nothing twice.
+    asking: Mutex<()>,
+    /// `clock::assumptions`, when the ledger last heard of them.
+    assumptions: AtomicU64,
     suppressions: &'static Suppressions,
     window: Window,
+}
+
+/// `MPI_Init` is about to return, and every rank has the mode on. Collective.
+pub fn start(world: &Comm) -> Result {
+    let why_not = two_sided::start(world)?.err();
+    *WHY_NO_ORDER.lock() = why_not;
+    if why_not.is_none() {
+        tsan::start();
+        clock::start(world.rank, world.size);
+    }
+    Ok(())
+}
+
+pub use two_sided::finish;
+
+/// To be called after each `dlopen`.
+pub fn on_library_loaded() {
+    two_sided::on_library_loaded();
+    tsan::on_library_loaded();
 }
 
 /// Hands the window to Open MPI, inside whatever watches it. Collective.
@@ -56,7 +97,14 @@ pub fn install(creation: &Creation, window: Window, address: usize) -> Result<Cr
         Flavor::Dynamic => Memory::new(0, 0),
         Flavor::Allocate | Flavor::Shared => Memory::new(address, creation.size),
     };
-    let inbox = Arc::new(Inbox::new(window.rank(), memory));
+    let members = windows::take_members();
+    let is_followed = !creation.comm.all_gather(u8::from(members.is_some()))?.contains(&0);
+    let members = members.filter(|_| is_followed);
+    if !is_followed {
+        let why = "a window has ranks of other jobs or of sessions, or ferry cannot see how the program calls MPI";
+        WHY_NO_ORDER.lock().get_or_insert(why);
+    }
+    let inbox = Arc::new(Inbox::new(window.rank(), members.clone(), memory));
     window.listen(inbox.clone());
     let suppressions =
         SUPPRESSIONS.get_or_init(|| Suppressions::read(&window.settings().races_suppressions));
@@ -72,16 +120,52 @@ pub fn install(creation: &Creation, window: Window, address: usize) -> Result<Cr
     if EXIT_CODE.lock().replace(window.settings().races_exit_code).is_none() {
         ferry_ffi::progress::register::<Progress>();
     }
-    let (origin, told) = Default::default();
-    Ok(creation.install(Checked { origin, inbox, told, suppressions, window }, address))
+    let (origin, told, versions, asking) = Default::default();
+    let assumptions = clock::assumptions().into();
+    let checked = Checked {
+        origin,
+        inbox,
+        told,
+        members,
+        versions,
+        asking,
+        assumptions,
+        suppressions,
+        window,
+    };
+    Ok(creation.install(checked, address))
 }
 
 /// Every window has been freed.
 pub fn finalize() {
     if let Some(exit_code) = EXIT_CODE.lock().take() {
         ferry_ffi::progress::unregister::<Progress>();
-        report::summary::finish(exit_code);
+        report::summary::finish(exit_code, &unchecked());
     }
+    two_sided::stop();
+    tsan::stop();
+    clock::start(0, 0);
+}
+
+/// For the closing lines.
+fn unchecked() -> Vec<String> {
+    let why_no_order = *WHY_NO_ORDER.lock();
+    let own = match tsan::why_off().or(why_no_order.filter(|_| thread_sanitizer::is_present())) {
+        Some(why) => format!("the program's own loads, and some of its stores, since {why}"),
+        None if tsan::is_on() => {
+            "loads and stores in code that was built without -fsanitize=thread".into()
+        }
+        None => {
+            "the program's own loads, and some of its stores; build it with -g -fsanitize=thread"
+                .into()
+        }
+    };
+    let apart = why_no_order
+        .map(|why| format!("operations that this run's timing kept apart, since {why}"));
+    let assumed = (clock::assumptions() > 0 && apart.is_none()).then(|| {
+        "accesses on either side of calls that may order anything, such as MPI_Ssend".into()
+    });
+    [Some(own), apart, assumed].into_iter().flatten().collect()
 }
 
 impl ferry_ffi::Window for Checked {
@@ -110,10 +194,12 @@ impl ferry_ffi::Window for Checked {
     fn free(&self, mpi: InsideMpi, win: Win) -> Result {
         if self.window.may_fence(mpi) {
             // A fence's epoch may still be open. The window's own barrier reports a lost rank.
-            let completed = in_call(self, || self.advance(mpi, None, Trigger::Completion));
-            completed.unwrap_or_else(|error| error.print());
-            _ = self.window.meet_to_free(mpi);
+            self.call(mpi, || {
+                self.advance(mpi, None, Trigger::Completion).unwrap_or_else(|error| error.print());
+                _ = self.order_by(mpi, || self.window.meet_to_free(mpi));
+            });
             self.window.serve_notes(mpi);
+            self.replay_rest(mpi);
             self.inbox.progress.detach();
             self.report(mpi);
         }
@@ -124,6 +210,7 @@ impl ferry_ffi::Window for Checked {
         self.window.on_installed(win);
         // SAFETY: the window is in its module now. `free` and `drop` detach it.
         unsafe { self.inbox.progress.attach(self) };
+        windows::add(&self.inbox.progress);
     }
 
     fn innermost(&self) -> &dyn Any {
@@ -143,10 +230,12 @@ impl ferry_ffi::Window for Checked {
 impl Drop for Checked {
     fn drop(&mut self) {
         self.inbox.progress.detach();
+        windows::remove(&self.inbox.progress);
         // SAFETY: a window is dropped in `MPI_Win_free` or `MPI_Finalize`.
         let mpi = unsafe { InsideMpi::assume() };
         if mpi.is_finalizing() {
             self.window.serve_notes(mpi);
+            self.replay_rest(mpi);
             self.report(mpi);
         }
     }

@@ -42,6 +42,14 @@ pub static LEDGER: Purpose = purpose(
     "accesses that do not fit are not checked against later ones, nor is their window for \
      this rank's stores",
 );
+/// The same of those that are complete.
+pub static HISTORY: Purpose =
+    purpose(4, "complete accesses that do not fit are not checked against later ones");
+/// A target's copies of other ranks' clocks.
+pub static CLOCKS: Purpose = purpose(
+    8,
+    "windows whose ranks' clocks do not fit are checked only for accesses that are in flight together",
+);
 /// A target's copy of its window.
 pub static SNAPSHOT: Purpose = purpose(
     4,

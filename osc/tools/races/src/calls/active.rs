@@ -1,10 +1,11 @@
 //! The calls of active-target synchronisation.
 
-use crate::Checked;
 use crate::ledger::assertions::{SyncCall, compare_fences};
+use crate::ledger::order::Order;
 use crate::note::{Kind, Note};
 use crate::origin::ops::Trigger;
 use crate::report::{Party, Race, Subject};
+use crate::{Checked, clock};
 use ferry_ffi::{ActiveTarget, Assertions, Group, InsideMpi, Ranks, Result};
 use ferry_stacks::Site;
 use std::mem::take;
@@ -21,13 +22,18 @@ impl ActiveTarget for Checked {
         self.call(mpi, || {
             if self.window.may_start() {
                 let note = Note::of_call(Kind::Start, Site::here(), assertions);
-                for rank in ranks_of(targets)?.iter() {
+                let ranks = ranks_of(targets)?;
+                for &rank in &ranks {
                     self.send(mpi, rank, note, &[]);
                     self.order_notes(mpi, rank);
                 }
-                self.origin.lock().no_succeed = None;
+                let mut origin = self.origin.lock();
+                (origin.no_succeed, origin.started) = (None, ranks);
             }
-            self.window.start(mpi, targets, assertions)
+            self.window.start(mpi, targets, assertions)?;
+            let started = self.origin.lock().started.clone();
+            self.acquire_notes(mpi, &started);
+            Ok(())
         })
     }
 
@@ -35,6 +41,8 @@ impl ActiveTarget for Checked {
         self.call(mpi, || {
             let outcome =
                 self.window.has_started().then(|| self.advance(mpi, None, Trigger::Completion));
+            let started = take(&mut self.origin.lock().started);
+            self.signal(mpi, &started);
             if !self.window.has_posted(mpi) {
                 self.forget_snapshot();
             }
@@ -47,7 +55,7 @@ impl ActiveTarget for Checked {
             if !self.window.has_posted(mpi) {
                 let (ranks, call) = (ranks_of(origins)?, self.this_call(Site::here(), assertions));
                 self.own_ledger(mpi, |ledger| {
-                    for origin in ranks.iter() {
+                    for &origin in &ranks {
                         ledger.found.extend(ledger.matches.post(origin, call.clone()));
                     }
                     if assertions.no_store() {
@@ -55,6 +63,8 @@ impl ActiveTarget for Checked {
                     }
                     ledger.begin_exposure(call.party, assertions, &self.inbox.memory.lock());
                 });
+                self.signal(mpi, &ranks);
+                self.origin.lock().posted = ranks;
             }
             self.window.post(mpi, origins, assertions)
         })
@@ -73,12 +83,18 @@ impl ActiveTarget for Checked {
     }
 }
 
-fn ranks_of(group: &Group) -> Result<Ranks> {
+fn ranks_of(group: &Group) -> Result<Vec<usize>> {
     let mut ranks = Ranks::default();
-    ranks.update(group).map(|()| ranks)
+    ranks.update(group).map(|()| ranks.iter().collect())
 }
 
 impl Checked {
+    /// Precedes a post to those ranks, or the end of an access to them.
+    fn signal(&self, mpi: InsideMpi, ranks: &[usize]) {
+        clock::tick();
+        ranks.iter().for_each(|&rank| self.release_to(mpi, rank, Note::new(Kind::Signal)));
+    }
+
     fn this_call(&self, site: Site, assertions: Assertions) -> SyncCall {
         SyncCall { party: Party::new(self.window.rank(), site.locate()), modes: assertions }
     }
@@ -112,7 +128,7 @@ impl Checked {
             self.order_notes(mpi, next);
         }
 
-        let mut outcome = self.window.meet(mpi);
+        let mut outcome = self.order_by(mpi, || self.window.meet(mpi));
         let mut held = Vec::from_iter(take(&mut self.origin.lock().held));
         let mut held = Vec::from_iter(held.iter_mut().map(|(rank, it)| self.ops(mpi, *rank, it)));
         let finishing = Vec::from_iter(held.iter().map(|it| it.finishing(Trigger::Completion)));
@@ -123,6 +139,7 @@ impl Checked {
 
         self.own_ledger(mpi, |ledger| {
             ledger.end_exposure();
+            ledger.order.iter_mut().for_each(Order::end_fence);
             let previous = ledger.previous_ranks_fence.take();
             ledger.found.extend(previous.and_then(|it| compare_fences(it, call.clone())));
         });
@@ -139,12 +156,17 @@ impl Checked {
     }
 
     fn end_post(&self, mpi: InsideMpi) {
-        let call = self.this_call(Site::here(), Assertions::default());
-        self.own_ledger(mpi, |ledger| {
+        let posted = take(&mut self.origin.lock().posted);
+        self.acquire_notes(mpi, &posted);
+        let was_whole = self.own_ledger(mpi, |ledger| {
             ledger.end_exposure();
-            // For the `MPI_MODE_NOSTORE` of the next post.
-            ledger.begin_exposure(call.party, Assertions::default(), &self.inbox.memory.lock());
+            ledger.snapshot.take().is_some_and(|it| it.is_whole())
         });
+        if was_whole {
+            // For the `MPI_MODE_NOSTORE` of the next post.
+            let SyncCall { party, modes } = self.this_call(Site::here(), Assertions::default());
+            self.inbox.with_ledger(|it| it.begin_exposure(party, modes, &self.inbox.memory.lock()));
+        }
     }
 
     pub(crate) fn forget_snapshot(&self) {

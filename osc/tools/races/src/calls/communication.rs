@@ -1,11 +1,11 @@
 //! The calls that move data. Each is checked as usual, and then held back.
 
-use crate::Checked;
 use crate::note::{Access, Epoch, Kind};
 use crate::origin::ops::Trigger;
 use crate::origin::pending::{Pending, runs_of};
 use crate::report::{Party, Race, Subject};
-use ferry_ffi::{Call, Class, Communication, InsideMpi, Result, StartRequest};
+use crate::{Checked, clock, polling, tsan};
+use ferry_ffi::{Call, Class, Communication, Family, InsideMpi, Result, StartRequest};
 use ferry_osc::tool::{Action, Element, has_device_buffer};
 use ferry_stacks::Site;
 use std::cell::Cell;
@@ -33,7 +33,24 @@ impl Communication for Checked {
             let is_swap = matches!(op.action, Action::CompareAndSwap);
             let swapped =
                 is_swap.then(|| Element::of(call.target.datatype.predefined()?)).flatten();
-            let access = Access::of(&op, epoch, swapped);
+            let family = call.target.datatype.predefined().map(|it| it.family);
+            let is_real = matches!(family, Some(Family::Real | Family::Complex));
+            let follows_data = polling::note_operation(
+                site,
+                [std::ptr::from_ref(self).addr(), rank, op.span.start],
+            );
+            let access = Access::of(&op, epoch, swapped).with_size(
+                op.bytes,
+                self.window.size(),
+                is_real,
+                follows_data,
+            );
+            // Another thread may come to carry it out, and so tick without this one's stores.
+            if tsan::is_on()
+                && (rank == self.window.rank() || (access.may_be_flag && access.writes))
+            {
+                clock::tick_often();
+            }
 
             let mut origin = self.origin.lock();
             origin.calls += 1;
@@ -57,7 +74,9 @@ impl Communication for Checked {
             });
             let mut ops = self.ops(mpi, rank, origin.held.entry(rank).or_default());
             ops.ops.epoch = epoch;
-            if let Some(pending) = pending.flatten() {
+            if let Some(mut pending) = pending.flatten() {
+                pending.shown =
+                    tsan::is_on().then(|| self.show_buffers(site, &pending.buffers())).flatten();
                 ops.add(number, pending);
                 LATEST.set(Some(number));
                 return Ok(());
@@ -76,7 +95,10 @@ impl Communication for Checked {
             }
             ops.before_issuing(false);
             // SAFETY: the operation is checked, and flushed at once.
-            unsafe { self.window.issue(mpi, rank, &op) }.and(ops.after_issuing(access.writes))
+            let outcome =
+                unsafe { self.window.issue(mpi, rank, &op) }.and(ops.after_issuing(access.writes));
+            ops.follow_flags(op.action.fetches().then_some((access, &*target)).into_iter());
+            outcome
         })
     }
 

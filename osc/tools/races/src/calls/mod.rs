@@ -2,4 +2,5 @@
 
 pub mod active;
 pub mod communication;
+mod order;
 pub mod passive;

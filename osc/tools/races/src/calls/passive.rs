@@ -1,9 +1,10 @@
 //! The calls of passive-target synchronisation.
 
-use crate::Checked;
-use crate::note::{ALL_RANKS, Access, Kind, Note};
+use crate::note::{ALL_RANKS, Access, Channel, Kind, Note, Question};
 use crate::origin::ops::Trigger;
-use ferry_ffi::{Assertions, FlushScope, InsideMpi, LockKind, PassiveTarget, Result};
+use crate::polling::Idle;
+use crate::{Checked, clock};
+use ferry_ffi::{Assertions, Flavor, FlushScope, InsideMpi, LockKind, PassiveTarget, Result};
 use ferry_stacks::Site;
 
 impl PassiveTarget for Checked {
@@ -40,21 +41,26 @@ impl PassiveTarget for Checked {
     }
 
     fn sync(&self, mpi: InsideMpi) -> Result {
-        self.call(mpi, || {
+        self.call_as(mpi, Some(Idle::Sync), || {
             self.forget_snapshot();
+            if self.window.flavor() == Flavor::Shared {
+                // Its ranks may tell each other by loads and stores alone.
+                clock::assume_order();
+            }
             self.window.sync(mpi)
         })
     }
 
     fn flush(&self, mpi: InsideMpi, rank: i32, scope: FlushScope) -> Result {
-        self.call(mpi, || {
+        let is_own = rank as usize == self.window.rank();
+        self.call_as(mpi, self.idle_flush().filter(|_| is_own), || {
             self.window.flush(mpi, rank, scope)?;
             self.locked(rank).map_or(Ok(()), |rank| self.advance(mpi, Some(rank), trigger(scope)))
         })
     }
 
     fn flush_all(&self, mpi: InsideMpi, scope: FlushScope) -> Result {
-        self.call(mpi, || {
+        self.call_as(mpi, self.idle_flush(), || {
             self.window.flush_all(mpi, scope)?;
             self.advance(mpi, None, trigger(scope))
         })
@@ -75,11 +81,17 @@ impl Checked {
         usize::try_from(rank).ok().filter(is_locked)
     }
 
+    fn idle_flush(&self) -> Option<Idle> {
+        self.origin.lock().held.is_empty().then_some(Idle::Flush)
+    }
+
     fn note_lock(&self, mpi: InsideMpi, kind: Kind, number: u64, assertions: Assertions) {
         self.forget_snapshot();
         self.origin.lock().no_succeed = None;
         self.send(mpi, 0, Note { number, ..Note::of_call(kind, Site::here(), assertions) }, &[]);
         self.order_notes(mpi, 0);
+        let channels = Channel::acquired_by_lock(number, kind == Kind::ExclusiveLock);
+        self.acquire_from(mpi, 0, &Question::Releases(channels));
     }
 
     /// Precedes the release of the lock on one rank, or on all.
@@ -92,8 +104,8 @@ impl Checked {
             rank.and_then(|rank| all.remove(&rank)) == Some(true)
         };
         let access = Access { is_atomic, ..Access::default() };
-        self.send(mpi, 0, Note { number, access, ..Note::new(Kind::Unlock) }, &[]);
-        self.order_notes(mpi, 0);
+        clock::tick_often();
+        self.release_to(mpi, 0, Note { number, access, ..Note::new(Kind::Unlock) });
         outcome
     }
 }

@@ -8,16 +8,20 @@ use rangemap::RangeSet;
 use std::ops::Range;
 
 /// What the operations of a [`Group`] have in common.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Accessor {
     pub origin: usize,
     pub site: Site,
     pub access: Access,
+    /// See `Order::start_of`.
+    pub start: u64,
     /// Where their elements begin, modulo their size, if that is known.
-    phase: Option<usize>,
+    pub(super) phase: Option<usize>,
     /// Whether the origin has completed them. In an active epoch, they still conflict with others'.
-    is_complete: bool,
+    pub(super) is_complete: bool,
 }
+
+pub type Completed = Vec<(Accessor, RangeSet<usize>)>;
 
 struct Group {
     source: Accessor,
@@ -45,15 +49,24 @@ impl Accessor {
         // The members of a pair may lie apart, so that a block need not begin with one.
         let size = access.element().filter(|it| !it.is_pair()).map(|it| it.size());
         let phase = size.map(|size| block.start % size);
-        Self { origin, site, access, phase, is_complete: false }
+        Self { origin, site, access, start: 0, phase, is_complete: false }
+    }
+
+    pub fn at_any_time(self) -> Self {
+        Self { start: 0, is_complete: false, ..self }
     }
 
     /// If the two touch the same bytes.
     fn conflict_with(&self, later: &Self) -> Option<Conflict> {
+        let is_ordered = self.access.epoch != later.access.epoch
+            || (self.is_complete && self.origin == later.origin);
+        self.clash(later).filter(|_| !is_ordered)
+    }
+
+    /// The same, if nothing orders them.
+    pub fn clash(&self, later: &Self) -> Option<Conflict> {
         let (first, second) = (self.access, later.access);
-        let is_ordered =
-            first.epoch != second.epoch || (self.is_complete && self.origin == later.origin);
-        if is_ordered || !(first.writes || second.writes) {
+        if !(first.writes || second.writes) {
             None
         } else if !(first.is_atomic && second.is_atomic) {
             Some(Conflict::Plain)
@@ -114,41 +127,48 @@ impl Accesses {
 
     /// Completes a fetch from the block. An atomic one completes the origin's other atomic operations on
     /// those bytes too, since they are carried out in order.
-    pub fn complete_fetch(&mut self, origin: usize, fetch: Access, block: &Range<usize>) {
+    pub fn complete_fetch(
+        &mut self,
+        origin: usize,
+        fetch: Access,
+        block: &Range<usize>,
+    ) -> Completed {
         let is_ended = |&Accessor { origin: theirs, access, is_complete, .. }: &Accessor| {
             theirs == origin
                 && !is_complete
                 && access.is_atomic == fetch.is_atomic
                 && (access.is_atomic || !access.writes)
         };
-        let mut kept = Vec::new();
-        for group in self.groups.iter_mut().filter(|it| is_ended(&it.source)) {
-            if !group.source.access.is_passive() {
-                let source = Accessor { is_complete: true, ..group.source };
-                let parts = group.bytes.overlapping(block);
-                kept.extend(
-                    parts.map(|it| (source, it.start.max(block.start)..it.end.min(block.end))),
-                );
-            }
+        let mut completed = Completed::new();
+        for group in
+            self.groups.iter_mut().filter(|it| is_ended(&it.source) && it.bytes.overlaps(block))
+        {
+            let parts = group.bytes.overlapping(block);
+            let parts = parts.map(|it| it.start.max(block.start)..it.end.min(block.end));
+            completed.push((group.source, parts.collect()));
             group.bytes.remove(block.clone());
         }
-        kept.into_iter().for_each(|(source, bytes)| self.group(source).bytes.insert(bytes));
+        for (source, bytes) in completed.iter().filter(|it| !it.0.access.is_passive()) {
+            self.group(Accessor { is_complete: true, ..*source })
+                .bytes
+                .extend(bytes.iter().cloned());
+        }
+        completed
     }
 
-    /// Completes all operations of `origin`, and returns the bytes that they write.
-    pub fn complete(&mut self, origin: usize) -> RangeSet<usize> {
-        let mut written = RangeSet::new();
+    /// Completes all operations of `origin`.
+    pub fn complete(&mut self, origin: usize) -> Completed {
+        let mut completed = Completed::new();
         self.groups.retain_mut(|Group { source, bytes, .. }| {
             if source.origin != origin || source.is_complete {
                 return true;
             }
-            if source.access.writes {
-                written.extend(bytes.iter().cloned());
-            }
+            let is_kept = !source.access.is_passive();
+            completed.push((*source, if is_kept { bytes.clone() } else { std::mem::take(bytes) }));
             source.is_complete = true;
-            !source.access.is_passive()
+            is_kept
         });
-        written
+        completed
     }
 
     pub fn end_exposure(&mut self) {

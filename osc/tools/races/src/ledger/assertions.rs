@@ -67,6 +67,10 @@ impl Locks {
         races
     }
 
+    pub fn is_exclusive(&self, holder: usize, target: u64) -> bool {
+        self.held.get(&(holder, target)).is_some_and(|it| it.is_exclusive)
+    }
+
     /// A lone accumulate is atomic without its lock, so an intruder does it no harm. OpenCoarrays posts
     /// its events like that.
     pub fn unlock(

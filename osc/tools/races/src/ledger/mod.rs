@@ -5,20 +5,22 @@
 
 pub mod accesses;
 pub mod assertions;
+pub mod order;
 pub mod snapshot;
 pub mod stores;
 pub mod watches;
 
-use crate::note::{Epoch, Kind, Note};
+use crate::note::{Channel, Epoch, Kind, Note};
 use crate::report::{Party, Race, Report, Subject};
 use accesses::{Accesses, Accessor, Conflict};
 use assertions::{Locks, Matches, SyncCall};
 use ferry_osc::tool::{EncodedRuns, ReadWindow, Run};
 use ferry_stacks::CodeLocation;
 use ferry_stacks::Site;
+use order::Order;
 use rangemap::RangeSet;
 use rustc_hash::FxHashMap;
-use snapshot::Snapshot;
+use snapshot::{Habits, Pages, Snapshot};
 use std::ops::Range;
 use std::sync::Arc;
 use stores::store_race;
@@ -30,6 +32,8 @@ pub struct Ledger {
     /// By rank and site.
     locations: FxHashMap<(usize, Site), Arc<CodeLocation>>,
     pub(crate) accesses: Accesses,
+    /// Unless the order of the window's ranks is not followed.
+    pub order: Option<Order>,
     /// The bytes that each origin may be writing at this moment.
     pub(crate) being_written: FxHashMap<usize, RangeSet<usize>>,
     /// This rank's last fence, post or wait.
@@ -38,6 +42,7 @@ pub struct Ledger {
     /// Of the window since then. It goes once the program has synchronised in another way, which may order
     /// its stores.
     pub snapshot: Option<Snapshot>,
+    habits: Habits,
     /// Whether an access has gone unrecorded, so that a change need not be a store.
     is_incomplete: bool,
     watches: Watches,
@@ -49,16 +54,23 @@ pub struct Ledger {
 }
 
 impl Ledger {
-    pub fn new(rank: usize) -> Self {
-        Self { rank, ..Self::default() }
+    pub fn new(rank: usize, members: Option<Arc<[u32]>>) -> Self {
+        Self { rank, order: members.map(|it| Order::new(rank, it)), ..Self::default() }
     }
 
-    fn party(&self, rank: usize, site: Site) -> Party {
+    /// Once `change` finds no room, order is no longer followed.
+    fn change_order(&mut self, change: impl FnOnce(&mut Order) -> Option<()>) {
+        self.order.take_if(|order| change(order).is_none());
+    }
+
+    pub fn party(&self, rank: usize, site: Site) -> Party {
         Party::new(rank, self.locations.get(&(rank, site)).cloned().unwrap_or_default())
     }
 
     pub fn serve(&mut self, note: Note, body: &[u8], read: ReadWindow) {
-        let Note { kind, sender, site, modes, access, number, .. } = note;
+        let Note { kind, sender, site, modes, access, number, tick } = note;
+        let entries = (kind == Kind::Clock).then(|| postcard::from_bytes::<Vec<_>>(body).ok());
+        self.change_order(|it| it.hear(sender, tick, &entries.flatten().unwrap_or_default()));
         let runs = EncodedRuns::new(body).filter(|run| run.length > 0 && run.span().is_some());
         let blocks = runs.flat_map(Run::blocks);
         let call = || SyncCall { party: self.party(sender, site), modes };
@@ -67,6 +79,7 @@ impl Ledger {
                 let place = postcard::from_bytes::<CodeLocation>(body).unwrap_or_default();
                 self.locations.insert((sender, site), place.into());
             }
+            Kind::Clock | Kind::Signal => {}
             Kind::Access => self.add(note, blocks),
             Kind::Watch => {
                 self.add(note, blocks);
@@ -77,24 +90,54 @@ impl Ledger {
                     self.explain_change(sender, site, offsets);
                 }
             }
-            Kind::Write => self.begin_writing(note, blocks.collect()),
-            Kind::Fetch => blocks.for_each(|it| self.accesses.complete_fetch(sender, access, &it)),
+            Kind::Write => {
+                let bytes = RangeSet::from_iter(blocks);
+                if let Some((order, first)) = self.order.as_mut().zip(bytes.first()) {
+                    let source = Accessor::new(sender, site, access, first);
+                    order.write(
+                        &Accessor { start: order.start_of(sender), ..source },
+                        &bytes,
+                        tick,
+                    );
+                }
+                self.begin_writing(note, bytes);
+            }
+            Kind::Fetch => {
+                let completed =
+                    blocks.flat_map(|it| self.accesses.complete_fetch(sender, access, &it));
+                let completed = Vec::from_iter(completed);
+                self.order.iter_mut().for_each(|it| it.complete(&completed, tick));
+            }
             Kind::Complete => {
-                let written = self.accesses.complete(sender);
-                self.begin_writing(note, written);
+                let completed = self.accesses.complete(sender);
+                let writes = || completed.iter().filter(|it| it.0.access.writes);
+                if let Some(order) = &mut self.order {
+                    order.complete(&completed, tick);
+                    writes().for_each(|(source, bytes)| order.write(source, bytes, tick));
+                }
+                self.begin_writing(note, writes().flat_map(|it| it.1.iter().cloned()).collect());
             }
             Kind::Written => {
                 let written = self.being_written.remove(&sender).unwrap_or_default();
                 self.snapshot.iter_mut().for_each(|it| it.renew(written.iter().cloned()));
             }
             Kind::Changed => blocks.for_each(|it| self.explain_change(sender, site, it)),
-            Kind::Report => {
-                Report { key: number, text: String::from_utf8_lossy(body).into() }.print()
+            Kind::Report | Kind::Hint => {
+                let text = String::from_utf8_lossy(body).into();
+                Report { key: number, text, is_hint: kind == Kind::Hint }.print()
             }
+            Kind::Barrier => self.change_order(|it| it.clocks.release(sender, Channel::Barrier)),
             Kind::SharedLock | Kind::ExclusiveLock => {
                 self.found.extend(self.locks.lock(call(), number, kind == Kind::ExclusiveLock));
             }
-            Kind::Unlock => self.found.extend(self.locks.unlock(sender, number, access.is_atomic)),
+            Kind::Unlock => {
+                for channel in
+                    Channel::released_by_unlock(number, self.locks.is_exclusive(sender, number))
+                {
+                    self.change_order(|it| it.clocks.release(sender, channel));
+                }
+                self.found.extend(self.locks.unlock(sender, number, access.is_atomic));
+            }
             Kind::Start => self.found.extend(self.matches.start(call())),
             Kind::Fence => self.previous_ranks_fence = Some(call()),
         }
@@ -105,17 +148,22 @@ impl Ledger {
         let Note { sender, site, access, .. } = note;
         // One for each earlier source, however many blocks meet it.
         let mut conflicts = Vec::<(Accessor, Conflict, Range<usize>)>::new();
-        let mut first_block = None;
+        let (mut first_block, start) =
+            (None, self.order.as_ref().map_or(0, |it| it.start_of(sender)));
         for block in blocks {
             first_block.get_or_insert(block.clone());
             let mut writers = self.being_written.iter();
             let is_disturbed = writers.any(|(&origin, it)| origin != sender && it.overlaps(&block));
-            let on_conflict = |earlier: &Accessor, conflict, bytes| {
+            let mut on_conflict = |earlier: &Accessor, conflict, bytes| {
                 if !conflicts.iter().any(|(known, ..)| known == earlier) {
                     conflicts.push((*earlier, conflict, bytes));
                 }
             };
-            let source = Accessor::new(sender, site, access, &block);
+            let source = Accessor { start, ..Accessor::new(sender, site, access, &block) };
+            self.order.iter().for_each(|it| it.compare(&source, &block, &mut on_conflict));
+            if !access.is_passive() {
+                self.snapshot.take_if(|it| it.cover(&block, Pages::Accessed).is_none());
+            }
             if !self.accesses.add(source, block, is_disturbed, on_conflict) {
                 self.is_incomplete = true;
                 self.snapshot = None;
@@ -124,7 +172,7 @@ impl Ledger {
         let later = self.party(sender, site);
         for (earlier, conflict, offsets) in conflicts {
             let parties = [self.party(earlier.origin, earlier.site), later.clone()];
-            let (title, remedy) = words(conflict, access.epoch, earlier.origin == sender);
+            let (title, remedy) = words(conflict, earlier.access.epoch, earlier.origin == sender);
             let subject = Subject::Target { rank: self.rank, offsets };
             self.found.push(Race::new(title, subject, parties, remedy));
         }

@@ -4,7 +4,7 @@
 //! again just after. So any other change is a store.
 
 use super::Ledger;
-use super::snapshot::Snapshot;
+use super::snapshot::{Pages, Snapshot};
 use crate::note::Epoch;
 use crate::report::{Party, Race, Subject};
 use crate::{Memory, overlap};
@@ -17,7 +17,8 @@ impl Ledger {
     /// For a fence, a post or a wait.
     pub fn begin_exposure(&mut self, opening: Party, assertions: Assertions, memory: &Memory) {
         (self.opening, self.has_no_put) = (Some(opening), assertions.no_put());
-        self.snapshot = Snapshot::take(memory.base, &memory.host_stretches(), self.snapshot.take());
+        self.snapshot = None;
+        self.snapshot = Snapshot::take(memory.base, memory.host_stretches(), &mut self.habits);
     }
 
     pub(crate) fn check_no_put(&mut self, write: Party, offsets: Range<usize>) {
@@ -31,16 +32,16 @@ impl Ledger {
     }
 
     /// What has changed of `bytes`, but for those that an origin is writing.
-    fn stores(&mut self, bytes: &RangeSet<usize>) -> Vec<Range<usize>> {
+    fn stores(&mut self, bytes: &RangeSet<usize>, pages: Pages) -> Vec<Range<usize>> {
         let Some(snapshot) = &mut self.snapshot else { return Vec::new() };
         let busy: RangeSet<_> =
             self.being_written.values().flat_map(RangeSet::iter).cloned().collect();
-        snapshot.changes(bytes.iter().flat_map(|it| busy.gaps(it)))
+        snapshot.changes(bytes.iter().flat_map(|it| busy.gaps(it)), pages)
     }
 
     /// Reports the stores into `bytes` against each access of the epoch that they meet.
     pub(crate) fn find_stores(&mut self, bytes: &RangeSet<usize>) {
-        let stores = self.stores(bytes);
+        let stores = self.stores(bytes, Pages::Accessed);
         let Some(opening) = &self.opening else { return };
         for (source, accessed) in self.accesses.active() {
             if let Some(offsets) = stores.iter().find_map(|store| overlap(accessed, store)) {
@@ -55,13 +56,15 @@ impl Ledger {
     pub fn end_exposure(&mut self) {
         let accessed = Vec::from_iter(self.accesses.active().map(|(_, bytes)| bytes.clone()));
         accessed.iter().for_each(|bytes| self.find_stores(bytes));
+        self.habits.note_accessed(&accessed);
+        self.order.iter_mut().for_each(|it| it.replays.end_exposure());
         self.accesses.end_exposure();
         self.accesses.tidy();
     }
 
     /// For a fence or post with `MPI_MODE_NOSTORE`.
     pub(crate) fn check_no_store(&mut self, call: Party) {
-        let offsets = self.stores(&once(0..usize::MAX).collect()).into_iter().next();
+        let offsets = self.stores(&once(0..usize::MAX).collect(), Pages::Any).into_iter().next();
         let Some((offsets, opening)) = offsets.zip(self.opening.clone()) else { return };
         let race = Race::new(
             "MPI_MODE_NOSTORE is false: there is a store",
@@ -85,6 +88,7 @@ pub fn store_race(epoch: Epoch, parties: [Party; 2], offsets: Range<usize>) -> R
     let subject = Subject::Target { rank: parties[1].rank, offsets };
     Race {
         is_store: true,
+        is_inferred: true,
         ..Race::new("a store conflicts with an operation", subject, parties, remedy)
     }
 }

@@ -24,6 +24,19 @@ pub enum Role {
     Result,
 }
 
+impl Role {
+    pub fn verb(self) -> &'static str {
+        if self == Self::Result { ", writes it" } else { ", reads it" }
+    }
+
+    pub fn title_of_store(self) -> &'static str {
+        match self {
+            Self::Operand => "an origin buffer is changed before completion",
+            Self::Result => "a result buffer is written before completion",
+        }
+    }
+}
+
 /// Of all windows, since one buffer may serve several.
 #[derive(Default)]
 struct InUse {
@@ -59,10 +72,8 @@ impl WatchedBuffer {
         })?;
         in_use.have_collided.extend([site, self.site]);
         self.blocks().for_each(|block| sanitizer::set_access(&block, true));
-        let party = |site: Site, role| {
-            let verb = if role == Role::Result { ", writes it" } else { ", reads it" };
-            Party::new(rank, site.locate()).followed_by(verb)
-        };
+        let party =
+            |site: Site, role: Role| Party::new(rank, site.locate()).followed_by(role.verb());
         let parties = [party(site, role), party(self.site, self.role)];
         let subject = Subject::Buffer { addresses };
         Some(Race::new("two operations share a buffer", subject, parties, REMEDY))
@@ -119,14 +130,15 @@ impl WatchedBuffer {
         // SAFETY: the buffer is readable.
         let now = unsafe { self.copy() };
         let poison = vec![POISON; now.len() - operand.len()];
-        let (title, before) = match self.role {
-            Role::Operand => ("an origin buffer is changed before completion", operand),
-            Role::Result => ("a result buffer is written before completion", &poison[..]),
-        };
+        let before = if self.role == Role::Operand { operand } else { &poison };
         let changed = sanitizer::first_difference(before, &now)?;
         let store = Party::new(rank, Site::here().locate()).preceded_by("a store before ");
         let subject = Subject::Buffer { addresses: crate::locate(&self.runs, changed) };
-        Some(Race::new(title, subject, [Party::new(rank, self.site.locate()), store], REMEDY))
+        let parties = [Party::new(rank, self.site.locate()), store];
+        Some(Race {
+            is_inferred: true,
+            ..Race::new(self.role.title_of_store(), subject, parties, REMEDY)
+        })
     }
 }
 
@@ -143,7 +155,7 @@ extern "C" fn name_operation(_report: *const c_char) {
              rank {rank}: the access above, at {}\n  to mend it: {REMEDY}",
             name_bytes(addresses, true),
             Party::new(rank as usize, site.locate()).describe(),
-            Site::at(instruction).locate().lines()[0].place,
+            Site::at("", &[instruction + 1]).locate().lines()[0].place,
         );
         Some(())
     };

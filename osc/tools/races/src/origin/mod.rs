@@ -4,9 +4,11 @@ pub mod buffer;
 pub mod ops;
 pub mod pending;
 
-use crate::Checked;
 use crate::note::{Kind, Note};
+use crate::polling::{self, Idle};
 use crate::progress::in_call;
+use crate::{Checked, clock, tsan, windows};
+use ferry_cabi::thread_sanitizer;
 use ferry_ffi::{Flavor, InsideMpi, Result};
 use ferry_stacks::Site;
 use ops::{HeldOps, HeldOpsRef, Trigger};
@@ -28,6 +30,9 @@ pub struct Origin {
     pub first_since_fence: Option<Site>,
     /// The fence that has said that no operation follows, until another epoch opens.
     pub no_succeed: Option<Site>,
+    /// The ranks of the last `MPI_Win_start`, and of the last `MPI_Win_post`.
+    pub started: Vec<usize>,
+    pub posted: Vec<usize>,
     /// For each locked target that has had operations, whether those are just one accumulate.
     pub has_lone_accumulate: BTreeMap<usize, bool>,
     halvings: u32,
@@ -47,12 +52,36 @@ impl Checked {
 
     /// Runs one of the program's calls.
     pub(crate) fn call<T>(&self, mpi: InsideMpi, work: impl FnOnce() -> T) -> T {
-        in_call(self, || (work(), self.make_progress(mpi)).0)
+        self.call_as(mpi, None, work)
+    }
+
+    /// The same, for a call that may be `idle`.
+    pub(crate) fn call_as<T>(
+        &self,
+        mpi: InsideMpi,
+        idle: Option<Idle>,
+        work: impl FnOnce() -> T,
+    ) -> T {
+        // Each fiber has its own setting, and ThreadSanitizer is to ignore this one's accesses too.
+        let _in_call =
+            tsan::history::enter_call(Vec::new).map(|it| (thread_sanitizer::ignore(), it));
+        in_call(self, || {
+            idle.inspect(|&it| self.inbox.polling.note_idle(it));
+            windows::enter_call(mpi, idle.is_none());
+            let outcome = work();
+            windows::leave_call(mpi);
+            self.make_progress(mpi);
+            outcome
+        })
     }
 
     /// Advances the operations on one target, or on all, and returns the first error.
     pub(crate) fn advance(&self, mpi: InsideMpi, rank: Option<usize>, trigger: Trigger) -> Result {
         let (held, mut outcome) = (&mut self.origin.lock().held, Ok(()));
+        if !held.is_empty() {
+            clock::tick_often();
+            polling::note_completion();
+        }
         for (&rank, ops) in held.range_mut(rank.map_or(0..=usize::MAX, |rank| rank..=rank)) {
             outcome = outcome.and(self.ops(mpi, rank, ops).advance(trigger));
         }
@@ -99,14 +128,17 @@ impl Checked {
             let title = self.window.title(mpi);
             let report = race.report(&title, self.window.flavor() == Flavor::Dynamic);
             if race.is_suppressed(self.suppressions) {
-                report.count_as_suppressed();
+                (!race.is_hint).then(|| report.count_as_suppressed());
                 continue;
             }
-            if self.window.settings().races_fatal {
+            if self.window.settings().races_fatal && !race.is_hint {
                 report.print_and_exit();
             }
             let send = || {
-                let note = Note { number: report.key, ..Note::new(Kind::Report) };
+                let note = Note {
+                    number: report.key,
+                    ..Note::new(if race.is_hint { Kind::Hint } else { Kind::Report })
+                };
                 self.send(mpi, 0, note, report.text.as_bytes());
                 self.window.await_served(mpi, 0)
             };

@@ -5,13 +5,15 @@
 
 use super::pending::Pending;
 use crate::inbox::BODY_BYTES;
-use crate::note::{Access, Epoch, Kind, Note};
+use crate::note::{Access, Epoch, Kind, Note, Question};
 use crate::report::sanitizer;
-use crate::{Checked, Site, locate};
+use crate::{Checked, Site, clock, locate};
 use ferry_ffi::{Error, InsideMpi, Result};
 use ferry_osc::tool::{Action, Op, Run, RunEncoder};
+use rangemap::RangeSet;
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem::take;
+use std::ops::Range;
 use std::time::Instant;
 
 /// Watching the bytes of a target that is not mapped takes a round trip for each operation.
@@ -32,6 +34,8 @@ pub struct HeldOps {
     watching: Vec<u64>,
     /// When the oldest write that may still be held was called.
     pub holds_writes_since: Option<Instant>,
+    /// The first write under a lock, and its first bytes, until it has had a hint.
+    pub unflushed_write: Option<(Site, Access, Range<usize>)>,
     /// Of an operation that was carried out between the program's calls.
     error: Option<Error>,
 }
@@ -71,11 +75,13 @@ impl HeldOpsRef<'_> {
     /// For a note about all of this rank's operations.
     fn announce(&self, kind: Kind) {
         let access = Access { epoch: self.ops.epoch, ..Access::default() };
+        (kind == Kind::Complete).then(|| self.checked.send_clock(self.mpi, self.rank, access));
         self.checked.send(self.mpi, self.rank, Note { access, ..Note::new(kind) }, &[]);
     }
 
     pub fn send_about(&self, kind: Kind, site: Site, access: Access, runs: &[Run]) {
         let note = Note { site, access, ..Note::new(kind) };
+        self.checked.send_clock(self.mpi, self.rank, access);
         for piece in runs.chunks(BODY_BYTES / RunEncoder::LONGEST) {
             let body = RunEncoder::from_iter(piece.iter().copied());
             self.checked.send(self.mpi, self.rank, note, body.as_bytes());
@@ -105,8 +111,9 @@ impl HeldOpsRef<'_> {
     /// Holds the operation back.
     pub fn add(&mut self, number: u64, mut pending: Pending) {
         let is_mapped = self.checked.window.base_of(self.rank).is_some();
-        let is_watched =
-            pending.access.is_passive() && (is_mapped || self.ops.watching.len() < MOST_WATCHED);
+        let is_watched = pending.access.is_passive()
+            && !pending.access.polls()
+            && (is_mapped || self.ops.watching.len() < MOST_WATCHED);
         if !is_watched {
             self.send_target(Kind::Access, &pending);
         } else if self.is_on_another_host() {
@@ -127,6 +134,13 @@ impl HeldOpsRef<'_> {
         }
         if pending.access.writes {
             self.ops.holds_writes_since.get_or_insert_with(Instant::now);
+            let first = pending.target.first().map(|run| run.start..run.start + run.length);
+            let first = first.filter(|_| pending.access.is_passive() && !pending.fetches());
+            self.ops.unflushed_write = self
+                .ops
+                .unflushed_write
+                .take()
+                .or(first.map(|it| (pending.site, pending.access, it)));
         }
         self.ops.open.insert(number);
         self.ops.operations.insert(number, Box::new(pending));
@@ -134,6 +148,7 @@ impl HeldOpsRef<'_> {
 
     /// For a trigger that is no call of the program's. The next of those gets the error.
     pub fn advance_early(&mut self, trigger: Trigger) {
+        clock::tick_often();
         self.ops.error = self.advance(trigger).err();
     }
 
@@ -203,8 +218,30 @@ impl HeldOpsRef<'_> {
         }
         outcome =
             outcome.and(self.after_issuing(!writes.is_empty() || trigger == Trigger::Completion));
+        let fetched = Vec::from_iter(fetches.iter().map(|it| &self.ops.operations[it]));
+        if fetched.iter().any(|it| it.access.is_atomic) {
+            self.ops.unflushed_write.take_if(|it| it.1.is_atomic);
+        }
+        self.follow_flags(fetched.iter().map(|it| (it.access, &*it.target)));
         due.iter().for_each(|number| self.ops.drop_if_done(number));
         outcome
+    }
+
+    /// Follows those who have written any flags among what has just been fetched.
+    pub fn follow_flags<'a>(&self, fetched: impl Iterator<Item = (Access, &'a [Run])>) {
+        /// More would not fit a question, and count as one.
+        const MOST_SPANS: usize = 128;
+        let (mut spans, mut only_reads) = (RangeSet::new(), false);
+        for (access, runs) in fetched.filter(|it| it.0.may_be_flag) {
+            spans.extend(runs.iter().filter_map(Run::span));
+            only_reads |= access.polls();
+        }
+        let Some((first, last)) = spans.first().zip(spans.last()) else { return };
+        let spans = match spans.len() > MOST_SPANS {
+            true => std::iter::once(first.start..last.end).collect(),
+            false => spans.into_iter().collect(),
+        };
+        self.checked.acquire_from(self.mpi, self.rank, &Question::Flags { spans, only_reads });
     }
 
     /// Lets the ledger act on the notes so far, before the bytes change.
@@ -229,7 +266,7 @@ impl HeldOpsRef<'_> {
             self.announce(Kind::Written);
             if self.ops.epoch != Epoch::Lock {
                 // The target copies the bytes again, which must be done before its epoch ends.
-                self.checked.window.await_served(self.mpi, self.rank);
+                self.checked.order_notes(self.mpi, self.rank);
             }
         }
         outcome

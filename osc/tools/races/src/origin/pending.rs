@@ -4,6 +4,7 @@ use super::buffer::{Role, WatchedBuffer};
 use crate::limit::{self, Charge, RANGE_BYTES};
 use crate::note::Access;
 use crate::report::Race;
+use crate::tsan::fibers::InFlight;
 use ferry_ffi::{InsideMpi, Result};
 use ferry_osc::tool::{Action, Layout, Op, Place, Run, RunList, Window, unpack};
 use ferry_stacks::Site;
@@ -28,6 +29,8 @@ pub struct Pending {
     /// What the target's bytes were at the call, while they are watched.
     pub target_before: Vec<u8>,
     pub is_issued: bool,
+    /// The accesses to the buffers, as ThreadSanitizer has been shown them.
+    pub shown: Option<InFlight>,
     _charge: Charge,
 }
 
@@ -102,12 +105,17 @@ impl Pending {
             watched,
             target_before: Vec::new(),
             is_issued: false,
+            shown: None,
             _charge: charge,
         })
     }
 
     pub fn fetches(&self) -> bool {
         self.action.fetches()
+    }
+
+    pub fn buffers(&self) -> Vec<(Role, &RunList)> {
+        self.watched.iter().map(|(buffer, _)| (buffer.role, &buffer.runs)).collect()
     }
 
     /// Ends the watch of the program's buffers.
@@ -121,6 +129,7 @@ impl Pending {
 
     /// Gives the program its result. The operation must have been flushed, and its buffers checked.
     pub fn deliver(&mut self) {
+        self.shown.take().into_iter().for_each(InFlight::complete);
         // SAFETY: see `new`.
         self.result_runs.take().inspect(|runs| unsafe { unpack(&self.result, runs) });
     }

@@ -42,6 +42,10 @@ pub struct Race {
     pub remedy: Text,
     /// Whether it rests on bytes of this rank's window having changed.
     pub is_store: bool,
+    /// Whether it rests on a comparison of bytes, where ThreadSanitizer would give the store's own line.
+    pub is_inferred: bool,
+    /// Whether it is only likely, so that it fails no job.
+    pub is_hint: bool,
 }
 
 pub struct Report {
@@ -49,6 +53,7 @@ pub struct Report {
     pub key: u64,
     /// Its first line is for the summary.
     pub text: String,
+    pub is_hint: bool,
 }
 
 impl Party {
@@ -110,7 +115,15 @@ fn hash(value: impl Hash) -> u64 {
 
 impl Race {
     pub fn new(title: Text, subject: Subject, parties: [Party; 2], remedy: Text) -> Self {
-        Self { title, subject, parties, remedy, is_store: false }
+        Self {
+            title,
+            subject,
+            parties,
+            remedy,
+            is_store: false,
+            is_inferred: false,
+            is_hint: false,
+        }
     }
 
     /// Tells pairs of stacks apart, in either order, without reading debug information.
@@ -148,10 +161,12 @@ impl Race {
         let (Self { title, remedy, .. }, [first, second]) =
             (self, self.parties.each_ref().map(Party::describe));
         let summary = format!("{title}: {}", places.join(", and "));
+        let kind = if self.is_hint { "hint" } else { "race" };
         Report {
             key,
+            is_hint: self.is_hint,
             text: format!(
-                "{summary}\nrace: {title} {subject}\n  {first}\n  {second}\n  to mend it: {remedy}"
+                "{summary}\n{kind}: {title} {subject}\n  {first}\n  {second}\n  to mend it: {remedy}"
             ),
         }
     }

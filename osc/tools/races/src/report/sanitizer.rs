@@ -23,6 +23,13 @@ static ASAN: LazyLock<Option<Asan>> =
 const MAKE_MEM_NOACCESS: usize = (b'M' as usize) << 24 | (b'C' as usize) << 16;
 const MAKE_MEM_DEFINED: usize = MAKE_MEM_NOACCESS + 2;
 
+const RUNNING_ON_VALGRIND: usize = 0x1001;
+
+/// Whether either would report ferry's own accesses too.
+pub fn watches_accesses() -> bool {
+    ASAN.is_some() || tell_valgrind(RUNNING_ON_VALGRIND, &(0..0)) != 0
+}
+
 /// Whether the program may access the bytes from now on.
 pub fn set_access(bytes: &Range<usize>, is_allowed: bool) {
     if let Some(it) = &*ASAN {
@@ -60,15 +67,15 @@ pub fn reported_access() -> Option<(usize, usize)> {
         .map(|it| unsafe { ((it.__asan_get_report_address)(), (it.__asan_get_report_pc)()) })
 }
 
-/// A client request. Outside valgrind, its instructions do nothing.
-fn tell_valgrind(request: usize, bytes: &Range<usize>) {
-    let arguments = [request, bytes.start, bytes.len(), 0, 0, 0];
+/// A client request. Outside valgrind, its instructions do nothing, and the answer is zero.
+fn tell_valgrind(request: usize, bytes: &Range<usize>) -> usize {
+    let (arguments, mut answer) = ([request, bytes.start, bytes.len(), 0, 0, 0], 0);
     // SAFETY: the rotations add up to whole turns, and valgrind only reads the arguments.
     #[cfg(target_arch = "x86_64")]
     unsafe {
         std::arch::asm!(
             "rol rdi, 3", "rol rdi, 13", "rol rdi, 61", "rol rdi, 51", "xchg rbx, rbx",
-            in("rax") arguments.as_ptr(), inout("rdx") 0_usize => _, out("rdi") _, options(nostack),
+            in("rax") arguments.as_ptr(), inout("rdx") answer, out("rdi") _, options(nostack),
         );
     }
     // SAFETY: likewise.
@@ -77,7 +84,8 @@ fn tell_valgrind(request: usize, bytes: &Range<usize>) {
         std::arch::asm!(
             "ror x12, x12, #3", "ror x12, x12, #13", "ror x12, x12, #51", "ror x12, x12, #61",
             "orr x10, x10, x10",
-            in("x4") arguments.as_ptr(), inout("x3") 0_usize => _, out("x12") _, options(nostack),
+            in("x4") arguments.as_ptr(), inout("x3") answer, out("x12") _, options(nostack),
         );
     }
+    answer
 }

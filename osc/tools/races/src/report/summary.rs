@@ -10,12 +10,14 @@ use std::ffi::c_int;
 struct Summary {
     printed: BTreeSet<u64>,
     lines: Vec<String>,
+    hints: Vec<String>,
     suppressed: BTreeSet<u64>,
 }
 
 static SUMMARY: Mutex<Summary> = Mutex::new(Summary {
     printed: BTreeSet::new(),
     lines: Vec::new(),
+    hints: Vec::new(),
     suppressed: BTreeSet::new(),
 });
 
@@ -29,7 +31,7 @@ impl Report {
         let (mut summary, (line, text)) =
             (SUMMARY.lock(), self.text.split_once('\n').unwrap_or_default());
         if summary.printed.insert(self.key) {
-            summary.lines.push(line.into());
+            if self.is_hint { &mut summary.hints } else { &mut summary.lines }.push(line.into());
             say!("{text}");
         }
     }
@@ -48,8 +50,8 @@ impl Report {
 
 /// The first rank speaks even if it has found nothing, which shows that the mode was on. A process that has reported
 /// a race will end with `exit_code`, unless that is zero or it fails anyway.
-pub fn finish(exit_code: u8) {
-    let (Summary { lines, suppressed, .. }, rank) =
+pub fn finish(exit_code: u8, unchecked: &[String]) {
+    let (Summary { lines, hints, suppressed, .. }, rank) =
         (std::mem::take(&mut *SUMMARY.lock()), world_rank().unwrap_or(0));
     let mut text = format!(
         "rank {rank} has reported {} race{}",
@@ -60,11 +62,11 @@ pub fn finish(exit_code: u8) {
         text += &format!(", and suppressed {}", suppressed.len());
     }
     text.extend(lines.iter().map(|line| format!("\n  {line}")));
-    if rank == 0 {
-        text += "\n  not checked: operations that this run's timing kept apart, and the program's own loads; \
-                 -fsanitize=address shows those of a result that has not come";
-    }
-    if rank == 0 || lines.len() + suppressed.len() > 0 {
+    text.extend(hints.iter().map(|line| format!("\n  hint: {line}")));
+    text.extend(
+        unchecked.iter().filter(|_| rank == 0).map(|what| format!("\n  not checked: {what}")),
+    );
+    if rank == 0 || lines.len() + hints.len() + suppressed.len() > 0 {
         say!("{text}");
     }
     if !lines.is_empty() && exit_code != 0 {

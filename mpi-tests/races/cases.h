@@ -10,7 +10,7 @@ struct race {
     void (*run)(int racy);
 };
 /* Each list ends with zeros. */
-extern const struct race conflicts[], buffers[], stores[], assertions[];
+extern const struct race conflicts[], buffers[], stores[], assertions[], order[], loads[];
 #define CASE(function) {#function, function}
 
 extern struct window w;

@@ -26,16 +26,24 @@ static void run(const struct race *race, const char *flavor, int racy)
 
 int main(int argc, char **argv)
 {
-    const struct race *lists[] = {conflicts, buffers, stores, assertions};
-    MPI_Group world;
+#ifdef WITH_LOADS
+    /* Of the others, only the twins run. */
+    const struct race *lists[] = {loads, conflicts, buffers, stores, assertions, order};
+    const size_t counts[] = {6, 1};
+    start_threaded();
+#else
+    const struct race *lists[] = {conflicts, buffers, stores, assertions, order};
+    const size_t counts[] = {5, 5};
     start();
+#endif
+    MPI_Group world;
     MPI_Comm_group(MPI_COMM_WORLD, &world);
     if (size > 2)
         MPI_Group_incl(world, 2, (int[]){0, 2}, &origins);
     target = only_rank(TARGET);
     /* The twins come first, since a second report of the same lines would not be printed. */
     for (int racy = strcmp(argv[2], "racy") == 0; racy <= (strcmp(argv[2], "legal") != 0); racy++)
-        for (size_t list = 0; list < sizeof lists / sizeof *lists; list++)
+        for (size_t list = 0; list < counts[racy]; list++)
             for (const struct race *race = lists[list]; race->name; race++)
                 if (argc < 4 || strcmp(argv[3], race->name) == 0)
                     run(race, argv[1], racy);

@@ -3,6 +3,7 @@
 #include "check.h"
 #include <dlfcn.h>
 #include <infiniband/verbs.h>
+#include <stdatomic.h>
 #include <linux/capability.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
@@ -107,7 +108,7 @@ static void swap_remote(struct ibv_mr *old, struct ibv_mr *new, long bytes)
     static _Atomic size_t used;
     for (size_t i = 0; i < used + !old; i++) {
         struct ibv_mr *expected = old;
-        if (__atomic_compare_exchange_n(&remote[i], &expected, new, 0, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST)) {
+        if (atomic_compare_exchange_strong(&remote[i], &expected, new)) {
             used += i == used;
             verbs.remote_bytes += bytes;
             return;

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
 
-const LISTS: [&str; 4] = ["conflicts.c", "buffers.c", "stores.c", "assertions.c"];
+const LISTS: [&str; 5] = ["conflicts.c", "buffers.c", "stores.c", "assertions.c", "order.c"];
 
 pub fn trials(site: Site) -> Vec<Trial> {
     let flavors: &[&str] = match (site.open_mpi, site.rig) {
@@ -33,11 +33,14 @@ pub fn trials(site: Site) -> Vec<Trial> {
             a_parameter_of_the_idle_race_finder_says_so,
             races_past_the_memory_limit,
             races_in_random_programs,
+            races_of_unflushed_writes_get_a_hint,
+            races_of_loads_under_gccs_thread_sanitizer,
+            races_of_loads_under_clangs_thread_sanitizer,
             races_of_loads_under_address_sanitizer,
             races_of_loads_under_valgrind
         ],
         (OpenMpi::V4, Rig::TwoHosts) => {
-            trials![site; races_in_random_programs, races_past_the_memory_limit, long_waits_say_for_whom]
+            trials![site; races_in_random_programs, races_past_the_memory_limit, races_of_loads_under_clangs_thread_sanitizer, long_waits_say_for_whom]
         }
         _ => Vec::new(),
     });
@@ -50,11 +53,16 @@ fn source(file: &str) -> PathBuf {
 
 /// Links against Debian's Open MPI. Without optimisation, each call keeps its own line.
 fn build(name: &str, options: &[&str]) -> PathBuf {
+    build_with("gcc", name, options)
+}
+
+fn build_with(c_compiler: &str, name: &str, options: &[&str]) -> PathBuf {
     let program = OpenMpi::V4.scratch(Path::new(name));
     let support = ["check", "probes", "verbs_probes"]
         .map(|it| in_project(&format!("mpi-tests/support/{it}.c")));
     let mut compiler = Command::new(OpenMpi::V4.tool("mpicc"));
     compiler
+        .env("OMPI_CC", c_compiler)
         .args(["-Wall", "-Wextra", "-Werror", "-pthread", "-I"])
         .arg(in_project("mpi-tests/support"));
     compiler.args(options).args(support).args(LISTS.map(source)).arg(source("main.c"));
@@ -94,9 +102,9 @@ struct Case {
 }
 
 /// Those that are to be reported. See `cases.h`.
-fn cases() -> Vec<Case> {
+fn cases(lists: &[&str]) -> Vec<Case> {
     let mut cases = Vec::<Case>::new();
-    for file in LISTS {
+    for file in lists {
         let code = std::fs::read_to_string(source(file)).unwrap();
         for (number, (previous, line)) in (2..).zip(code.lines().zip(code.lines().skip(1))) {
             let name =
@@ -115,10 +123,9 @@ fn names(report: &str, line: &str) -> bool {
     report.split(['/', ' ', ',', '\n']).any(|word| word == line)
 }
 
-fn races_are_named_and_twins_are_not(site: Site, flavor: &str) {
-    let outcome = checked(site, 3, &WITH_LINES, &format!("{flavor} both")).run();
+fn expect_each_race(outcome: &Outcome, lists: &[&str]) {
     outcome.expect_failure().expect_stdout("ok\n");
-    let (reports, cases) = (reports(&outcome), cases());
+    let (reports, cases) = (reports(outcome), cases(lists));
     for Case { name, title, lines } in &cases {
         let is_right = |report: &&str| {
             report.starts_with(&format!("race: {title}"))
@@ -129,6 +136,11 @@ fn races_are_named_and_twins_are_not(site: Site, flavor: &str) {
     }
     outcome.expect(reports.len() == cases.len(), "no other report");
     outcome.expect_stderr(&format!("ferry: rank 0 has reported {} races\n", cases.len()));
+}
+
+fn races_are_named_and_twins_are_not(site: Site, flavor: &str) {
+    let outcome = checked(site, 3, &WITH_LINES, &format!("{flavor} both")).run();
+    expect_each_race(&outcome, &LISTS);
     if flavor != "dynamic" {
         outcome
             .expect_stderr("on bytes 12-15 of rank 1 in window \"two_puts_in_a_fence\"\n  rank ");
@@ -225,6 +237,40 @@ fn races_past_the_memory_limit(site: Site) {
         let loss = format!("{what} that do not fit");
         outcome.expect_stderr(&format!("has reached osc_ferry_races_memory (1 MiB): {loss}"));
     }
+}
+
+fn races_of_unflushed_writes_get_a_hint(site: Site) {
+    let outcome = checked(site, 3, &WITH_LINES, "allocate racy flag_is_not_flushed").run();
+    expect_no_race(outcome.expect_success().expect_stderr("build it with -g -fsanitize=thread"));
+    let hints =
+        Vec::from_iter(outcome.stderr.split("ferry: ").filter(|it| it.starts_with("hint: ")));
+    let put = line_of("stores.c", "PUT(&one, 0), MPI_Win_flush_local");
+    outcome.expect(
+        matches!(hints[..], [it] if names(it, &put) && it.contains("MPI_Barrier at")),
+        "one hint",
+    );
+    let legal = checked(site, 3, &WITH_LINES, "allocate legal flush_is_missing").run();
+    legal.expect_success().expect(!legal.stderr.contains("hint"), "no hint");
+}
+
+fn races_of_loads_under_thread_sanitizer(site: Site, compiler: &str, flavor: &str) {
+    let loads = source("loads.c");
+    let options = ["-g", "-fopenmp", "-fsanitize=thread", "-DWITH_LOADS", loads.to_str().unwrap()];
+    let program = build_with(compiler, &format!("races_with_{compiler}s_tsan"), &options);
+    let job = checked(site, 3, &program, &format!("{flavor} both"));
+    // LLVM's OpenMP library asks for that.
+    let options = if compiler == "clang" { "ignore_noninstrumented_modules=1" } else { "" };
+    let outcome = job.env("TSAN_OPTIONS", options).run();
+    expect_each_race(&outcome, &["loads.c"]);
+    outcome.expect(!outcome.stderr.contains("ThreadSanitizer"), "no report of the sanitizer's own");
+}
+
+fn races_of_loads_under_gccs_thread_sanitizer(site: Site) {
+    races_of_loads_under_thread_sanitizer(site, "gcc", "allocate");
+}
+
+fn races_of_loads_under_clangs_thread_sanitizer(site: Site) {
+    races_of_loads_under_thread_sanitizer(site, "clang", "create");
 }
 
 fn races_of_loads_under_address_sanitizer(site: Site) {

@@ -2,7 +2,7 @@ use std::path::Path;
 use std::{fs, io};
 
 /// Everything that ranks must agree on is defined in these.
-const SOURCES: [&str; 3] = ["src", "tools", "../transport/src"];
+const SOURCES: [&str; 4] = ["src", "tools", "../stacks/src", "../transport/src"];
 
 /// FNV-1a, which unlike the standard library's hash is the same with every compiler.
 fn hash_sources(path: &Path, hash: u32) -> io::Result<u32> {

@@ -13,8 +13,8 @@ from pathlib import Path
 
 Name = tuple[str, ...]
 
-TOOLS = ["osc/tools/races", "osc/tools/stacks", "osc/tools/stats"]
-CRATES = ["ffi", "osc", "osc/plugin", *TOOLS, "transport"]
+TOOLS = ["osc/tools/profile", "osc/tools/races"]
+CRATES = ["ffi", "osc", "osc/plugin", *TOOLS, "stacks", "transport"]
 # Each may use only those after it.
 OSC_ORDER = [
     "tool",
@@ -25,6 +25,7 @@ OSC_ORDER = [
     "epoch",
     "runtime",
     "settings",
+    "intercept",
     "redirect",
     "message",
     "wait",
@@ -120,7 +121,7 @@ def may_use(name: str, path: Name) -> bool:
             return name == "osc" and (item in TRANSPORT_FOR_OSC or item[0].isupper())
         case ("ferry_osc", item, *_):
             return name == "osc/plugin" or item == "tool"
-        case ("ferry_races" | "ferry_stats", *_):
+        case ("ferry_profile" | "ferry_races", *_):
             return name == "osc/plugin"
     return True
 

@@ -2,6 +2,7 @@
 //! headers to build, so the symbols are looked up and the tests check the layouts.
 
 mod declarations;
+pub mod interpose;
 pub mod loader;
 pub mod stack;
 pub mod thread_sanitizer;

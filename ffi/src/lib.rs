@@ -13,7 +13,7 @@ mod objects;
 pub mod progress;
 mod window;
 
-pub use component::counter::Counter;
+pub use component::counter::{Counter, Measure};
 pub use component::creation::{Created, Creation, Flavor};
 pub use component::delegate;
 pub use component::mpool::MemoryPool;

@@ -5,6 +5,7 @@
 mod alloc_mem;
 mod epoch;
 mod gpu;
+mod intercept;
 pub mod memory;
 mod message;
 mod path;
@@ -21,7 +22,7 @@ mod wait;
 mod window;
 
 pub use alloc_mem::SharedPool;
-pub use runtime::presence;
+pub use runtime::{job, presence};
 pub use settings::PARAMETERS;
 
 pub use window::create;
@@ -32,11 +33,10 @@ pub fn on_library_loaded() {
     redirect::on_library_loaded();
 }
 
-/// Every window has been freed. If the user has asked for statistics, `print` is told why there was no remote
-/// memory access.
-pub fn finalize(print: fn(Option<&str>)) {
+/// Every window has been freed.
+pub fn finalize() {
     window::ReusableKeys::forget_all();
-    runtime::stop(|runtime| _ = runtime.settings.stats.then(|| print(runtime.why_no_rma())));
+    runtime::stop();
 }
 
 /// What the loom tests and the simulation replace.

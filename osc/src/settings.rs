@@ -1,6 +1,6 @@
 //! The MCA parameters. The transports declare their own.
 
-use ferry_ffi::{Parameter, say_once};
+use ferry_ffi::{Parameter, say_once, world_rank};
 use ferry_transport::api::{Setting, Values};
 use ferry_transport::{Result, registry};
 use std::sync::LazyLock;
@@ -29,11 +29,16 @@ ferry_transport::settings! {
     RACES_MEMORY: c"races_memory" = c"512",
         c"How many MiB each rank may spend on finding races. Past that, it says what goes unchecked";
     VERBOSE: c"verbose" = c"0",
-        c"0: print only fatal errors. 1 or more: also print which path each peer of a window got and \
-          why, every error, and whom a wait of ten seconds is for";
+        c"0: print only fatal errors. 1: also print each kind of path that the first two ranks get and \
+          why, every error, and whom a wait of ten seconds is for. 2 or more: every rank's path to each \
+          peer of each window";
+    PROFILE: c"profile" = c"0",
+        c"1: when MPI finalizes, report which lines of the program have waited, for whom, and what would \
+          have been faster";
+    PROFILE_TIMELINE: c"profile_timeline" = c"",
+        c"A file for a timeline of all ranks' waits, which Perfetto opens. It turns the profile on";
     STATS: c"stats" = c"0",
-        c"1: when MPI finalizes, each rank prints its operations and bytes by path, and what would \
-          have been faster. Counting slows the fastest operations";
+        c"1: turns the profile on, and has each rank print its own operations and bytes by path too";
 }
 
 pub static PARAMETERS: LazyLock<Vec<Parameter>> = LazyLock::new(|| {
@@ -70,8 +75,39 @@ pub struct Settings {
     pub races_suppressions: String,
     /// In bytes.
     pub races_memory: usize,
-    pub verbose: bool,
+    pub verbosity: Verbosity,
+    pub profile: ProfileSettings,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Verbosity {
+    Quiet,
+    Brief,
+    Full,
+}
+
+#[derive(Clone, Default)]
+pub struct ProfileSettings {
+    /// Never together with the race finder, which would be all that it measures.
+    pub is_on: bool,
+    pub timeline: Option<String>,
+    /// Whether each rank prints its own counts.
     pub stats: bool,
+}
+
+impl ProfileSettings {
+    pub fn read() -> Result<Self> {
+        let (values, timeline) = (Values(value), value(&PROFILE_TIMELINE));
+        let timeline = Some(timeline.trim().to_owned()).filter(|it| !it.is_empty());
+        let (is_asked_for, stats) =
+            (values.flag(&PROFILE)? || timeline.is_some(), values.flag(&STATS)?);
+        if is_asked_for && finds_races() && world_rank().is_none_or(|rank| rank == 0) {
+            say_once!(
+                "warning: there is no profile with osc_ferry_checks=races, which changes every wait"
+            );
+        }
+        Ok(Self { is_on: (is_asked_for || stats) && !finds_races(), timeline, stats })
+    }
 }
 
 impl Settings {
@@ -97,8 +133,12 @@ impl Settings {
             races_suppressions: value(&RACES_SUPPRESSIONS).trim().into(),
             races_memory: values.number(&RACES_MEMORY, 1..=1_usize << 24, "1 to 16777216 (MiB)")?
                 << 20,
-            verbose: values.is_verbose(&VERBOSE)?,
-            stats: values.flag(&STATS)?,
+            verbosity: match values.verbosity(&VERBOSE)? {
+                0 => Verbosity::Quiet,
+                1 => Verbosity::Brief,
+                _ => Verbosity::Full,
+            },
+            profile: ProfileSettings::read()?,
         })
     }
 
@@ -118,11 +158,20 @@ impl Settings {
 
     /// Whether ranks must answer each other's questions about every window.
     pub fn is_observed(&self) -> bool {
-        self.verbose || self.checks == Checks::Races
+        self.is_verbose() || self.profile.is_on || self.checks == Checks::Races
+    }
+
+    pub fn is_verbose(&self) -> bool {
+        self.verbosity != Verbosity::Quiet
     }
 }
 
 /// A bad value is reported with the first window.
+pub fn is_verbose() -> bool {
+    Values(value).verbosity(&VERBOSE).is_ok_and(|it| it > 0)
+}
+
+/// Likewise.
 pub fn finds_races() -> bool {
     Values(value).choice(&CHECKS, &[("races", true)]).unwrap_or(false)
 }

@@ -3,6 +3,7 @@
 use crate::primitives::{run_once, yields_when_idle};
 use ferry_ffi::InsideMpi;
 use ferry_transport::api::Providers;
+use std::cell::Cell;
 use std::time::{Duration, Instant};
 
 /// About a microsecond. With more ranks than cores, that would be taken from the awaited rank.
@@ -12,6 +13,20 @@ const ROUNDS_BEFORE_YIELDING: usize = 16;
 
 /// For so long, Open MPI's own traffic goes without progress.
 const LONGEST_SLEEP: Duration = Duration::from_micros(500);
+
+thread_local! {
+    static AWAITED: Cell<Option<usize>> = const { Cell::new(None) };
+}
+
+/// This thread has waited a whole round for that rank of the window.
+pub fn note_awaited(rank: usize) {
+    AWAITED.set(Some(rank));
+}
+
+/// The last such rank since this was last asked.
+pub fn take_awaited() -> Option<usize> {
+    AWAITED.take()
+}
 
 /// The state of one wait. Each spin handles this process's messages, and each round of them drives
 /// Open MPI's progress engine.

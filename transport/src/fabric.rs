@@ -30,6 +30,15 @@ impl Fabric {
     }
 }
 
+/// Whether this host has one with an active port.
+pub fn has_rdma_device() -> bool {
+    entries("/sys/class/infiniband".into()).any(|device| has_active_port(&device))
+}
+
+fn has_active_port(device: &Path) -> bool {
+    entries(device.join("ports")).any(|port| holds(port.join("state"), "4: ACTIVE"))
+}
+
 fn entries(folder: PathBuf) -> impl Iterator<Item = PathBuf> {
     fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
 }
@@ -56,9 +65,7 @@ fn of_rdma_device(device: &Path) -> Option<Fabric> {
         Some("hfi1" | "hfi2") => Fabric::OmniPath,
         _ => is_iwarp().then_some(Fabric::Iwarp)?,
     };
-    entries(device.join("ports"))
-        .any(|port| holds(port.join("state"), "4: ACTIVE"))
-        .then_some(fabric)
+    has_active_port(device).then_some(fabric)
 }
 
 #[cfg(test)]

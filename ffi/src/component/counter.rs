@@ -4,6 +4,7 @@ use crate::error::catch_panic;
 use crate::library::abi::{self, BaseComponent, Handle};
 use crate::library::symbols::Registry;
 use crate::window::module;
+use crate::window::module::timer::TIMERS;
 use std::ffi::{CString, c_int};
 use std::ptr;
 use std::sync::atomic::AtomicU64;
@@ -13,14 +14,34 @@ use std::sync::atomic::AtomicU64;
 pub struct Counter {
     pub name: String,
     pub help: String,
-    /// Whether it sums sizes, as opposed to counting events.
-    pub is_aggregate: bool,
+    pub measure: Measure,
     pub value: &'static AtomicU64,
+}
+
+pub enum Measure {
+    Events,
+    Bytes,
+    /// The value holds the bits of an `f64`.
+    Seconds,
+}
+
+pub fn timers() -> impl Iterator<Item = Counter> {
+    TIMERS.iter().map(|(name, calls, value)| Counter {
+        name: format!("{name}_time"),
+        help: format!("Seconds that this process has spent in {calls}"),
+        measure: Measure::Seconds,
+        value,
+    })
 }
 
 impl Counter {
     pub(crate) fn register(self, registry: &Registry, component: *const BaseComponent) {
         let [name, help] = [self.name, self.help].map(|it| CString::new(it).unwrap_or_default());
+        let (class, datatype) = match self.measure {
+            Measure::Events => (abi::PVAR_CLASS_COUNTER, abi::VAR_TYPE_UNSIGNED_LONG_LONG),
+            Measure::Bytes => (abi::PVAR_CLASS_AGGREGATE, abi::VAR_TYPE_UNSIGNED_LONG_LONG),
+            Measure::Seconds => (abi::PVAR_CLASS_TIMER, abi::VAR_TYPE_DOUBLE),
+        };
         // SAFETY: Open MPI copies the strings. Without a getter it reads the value, which is static.
         unsafe {
             (registry.mca_base_component_pvar_register)(
@@ -28,8 +49,8 @@ impl Counter {
                 name.as_ptr(),
                 help.as_ptr(),
                 abi::VAR_LEVEL_USER_DETAIL,
-                if self.is_aggregate { abi::PVAR_CLASS_AGGREGATE } else { abi::PVAR_CLASS_COUNTER },
-                abi::VAR_TYPE_UNSIGNED_LONG_LONG,
+                class,
+                datatype,
                 ptr::null_mut(),
                 abi::PVAR_BOUND_TO_NO_OBJECT,
                 abi::PVAR_READ_ONLY | abi::PVAR_CONTINUOUS,

@@ -132,7 +132,10 @@ extern "C" fn register<C: Component>() -> c_int {
             unsafe { (*table).framework_version = abi::OSC_INTERFACE_OF_6 };
         }
         C::parameters().iter().for_each(|parameter| parameter.register(&registry, table));
-        C::counters().into_iter().for_each(|counter| counter.register(&registry, table));
+        C::counters()
+            .into_iter()
+            .chain(counter::timers())
+            .for_each(|counter| counter.register(&registry, table));
         Ok(abi::SUCCESS)
     };
     catch_panic(register).unwrap_or(abi::ERR_NOT_AVAILABLE)
@@ -207,6 +210,7 @@ unsafe extern "C" fn select<C: Component>(
         _ => displacement_unit as c_int as isize,
     };
     let _ignored = thread_sanitizer::ignore();
+    let _timer = module::timer::Timer::start("select");
     let raw = Arguments { win, base, size, displacement_unit, comm, flavor, model };
     // SAFETY: they are this call's arguments.
     let create = || C::create(&unsafe { Creation::new(raw) }).map(|_| abi::SUCCESS);

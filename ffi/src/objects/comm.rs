@@ -1,6 +1,7 @@
 //! Communicators.
 
 use super::group::OwnedGroup;
+use super::two_sided::CommHandle;
 use crate::Result;
 use crate::error::checked;
 use crate::library::abi::{Handle, ProcessName};
@@ -34,6 +35,10 @@ impl Comm {
     /// Tells live communicators apart. A later one may get the same number.
     pub fn address(&self) -> usize {
         self.handle.addr()
+    }
+
+    pub fn handle(&self) -> CommHandle {
+        CommHandle(self.address())
     }
 
     /// Every rank's value, in rank order. Collective.

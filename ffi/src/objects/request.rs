@@ -38,7 +38,9 @@ impl State {
     fn finish(&mut self) {
         if let Some(work) = self.on_wait.take() {
             // SAFETY: the token ends with the callback.
-            self.set_outcome(catch_panic(|| work(unsafe { InsideMpi::assume() })));
+            if let Err(error) = catch_panic(|| work(unsafe { InsideMpi::assume() })) {
+                self.set_outcome(Err(error));
+            }
         }
     }
 }
@@ -70,10 +72,10 @@ impl Request {
     }
 
     /// Leaves `work` to the call that waits for the request, tests it or frees it.
-    pub fn complete_on_wait(self, mpi: InsideMpi, work: Box<Work>) {
+    pub fn on_wait(self, work: Box<Work>) -> Self {
         // SAFETY: as in `complete`.
         unsafe { (*self.0).on_wait = Some(work) };
-        self.complete(mpi, Ok(()));
+        self
     }
 }
 

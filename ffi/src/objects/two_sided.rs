@@ -8,6 +8,7 @@ use crate::{Result, modex};
 use std::ffi::c_int;
 use std::ptr::null_mut;
 use std::sync::LazyLock;
+use zerocopy::FromBytes;
 
 pub const ANY_SOURCE: i32 = -1;
 pub const ANY_TAG: i32 = -1;
@@ -30,7 +31,10 @@ pub struct Status {
 }
 
 ferry_cabi::symbols! {
+    /// The blocking collectives are given a request like their twins, and ignore it.
     Calls {
+        PMPI_Allreduce(*const u64, *mut u64, c_int, Handle, Handle, Handle, *mut Handle) -> c_int;
+        PMPI_Bcast(*mut u64, c_int, Handle, c_int, Handle, *mut Handle) -> c_int;
         PMPI_Cartdim_get(Handle, *mut c_int) -> c_int;
         PMPI_Comm_dup(Handle, *mut Handle) -> c_int;
         PMPI_Comm_remote_group(Handle, *mut Handle) -> c_int;
@@ -40,11 +44,15 @@ ferry_cabi::symbols! {
         PMPI_Iallreduce(*const u64, *mut u64, c_int, Handle, Handle, Handle, *mut Handle) -> c_int;
         PMPI_Ibcast(*mut u64, c_int, Handle, c_int, Handle, *mut Handle) -> c_int;
         PMPI_Ineighbor_allgather(*const u64, c_int, Handle, *mut u64, c_int, Handle, Handle, *mut Handle) -> c_int;
-        PMPI_Iprobe(c_int, c_int, Handle, *mut c_int, *mut Status) -> c_int;
+        PMPI_Improbe(c_int, c_int, Handle, *mut c_int, *mut Handle, *mut Status) -> c_int;
         PMPI_Ireduce(*const u64, *mut u64, c_int, Handle, Handle, c_int, Handle, *mut Handle) -> c_int;
         PMPI_Iscan(*const u64, *mut u64, c_int, Handle, Handle, Handle, *mut Handle) -> c_int;
         PMPI_Isend(*const u64, c_int, Handle, c_int, c_int, Handle, *mut Handle) -> c_int;
-        PMPI_Recv(*mut u64, c_int, Handle, c_int, c_int, Handle, *mut Status) -> c_int;
+        PMPI_Mrecv(*mut u8, c_int, Handle, *mut Handle, *mut Status) -> c_int;
+        PMPI_Neighbor_allgather(*const u64, c_int, Handle, *mut u64, c_int, Handle, Handle, *mut Handle) -> c_int;
+        PMPI_Reduce(*const u64, *mut u64, c_int, Handle, Handle, c_int, Handle, *mut Handle) -> c_int;
+        PMPI_Scan(*const u64, *mut u64, c_int, Handle, Handle, Handle, *mut Handle) -> c_int;
+        PMPI_Send(*const u8, c_int, Handle, c_int, c_int, Handle) -> c_int;
         PMPI_Test(*mut Handle, *mut c_int, *mut Status) -> c_int;
         PMPI_Topo_test(Handle, *mut c_int) -> c_int;
         PMPI_Wait(*mut Handle, *mut Status) -> c_int;
@@ -78,7 +86,7 @@ pub enum Flow {
 
 /// Any communicator, for a thread inside MPI.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct CommHandle(usize);
+pub struct CommHandle(pub(crate) usize);
 
 /// Words on their way.
 pub struct Transfer {
@@ -141,53 +149,88 @@ impl CommHandle {
     }
 
     pub fn send(self, words: Vec<u64>, rank: u32) -> Result<Transfer> {
-        let (mut request, word) = (null_mut(), CALLS.ompi_mpi_int64_t);
+        let (mut request, byte) = (null_mut(), ompi().symbols.ompi_mpi_byte);
         // SAFETY: the transfer keeps the words until it is complete.
         let code = unsafe {
-            let (from, count) = (words.as_ptr(), words.len() as c_int);
-            (CALLS.PMPI_Isend)(from, count, word, rank as c_int, 0, self.raw(), &mut request)
+            let (from, count) = (words.as_ptr(), size_of_val(&*words) as c_int);
+            (CALLS.PMPI_Isend)(from, count, byte, rank as c_int, 0, self.raw(), &mut request)
         };
         checked("MPI_Isend", code).map(|()| Transfer { request, sent: words, received: Vec::new() })
     }
 
-    /// The next message from that rank, if it has come. Threads must take turns.
+    /// What [`Self::send`] has sent.
     pub fn try_receive(self, rank: u32) -> Option<Vec<u64>> {
-        let (mut has_come, mut status, rank) = (0, Status::default(), rank as c_int);
-        // SAFETY: the words have room for the message that was found, which no other thread takes.
+        let bytes = self.try_receive_bytes(rank, 0)?;
+        Some(bytes.chunks_exact(size_of::<u64>()).flat_map(u64::read_from_bytes).collect())
+    }
+
+    /// It may wait for the receiver. At most 2 GiB are sent.
+    pub fn send_bytes(self, bytes: &[u8], rank: u32, tag: i32) {
+        let (count, byte) =
+            (bytes.len().try_into().unwrap_or(c_int::MAX), ompi().symbols.ompi_mpi_byte);
+        // SAFETY: there are that many bytes.
+        unsafe { (CALLS.PMPI_Send)(bytes.as_ptr(), count, byte, rank as c_int, tag, self.raw()) };
+    }
+
+    /// The next such message, if it has come.
+    pub fn try_receive_bytes(self, rank: u32, tag: i32) -> Option<Vec<u8>> {
+        let (mut has_come, mut message, mut status) = (0, null_mut(), Status::default());
+        // SAFETY: the bytes have room for the message that was found, which no other thread can take.
         unsafe {
-            (CALLS.PMPI_Iprobe)(rank, 0, self.raw(), &mut has_come, &mut status);
-            let mut words = (has_come != 0).then(|| vec![0; status.bytes / size_of::<u64>()])?;
-            let (to, count, word) = (words.as_mut_ptr(), words.len() as _, CALLS.ompi_mpi_int64_t);
-            (CALLS.PMPI_Recv)(to, count, word, rank, 0, self.raw(), &mut status);
-            Some(words)
+            (CALLS.PMPI_Improbe)(
+                rank as c_int,
+                tag,
+                self.raw(),
+                &mut has_come,
+                &mut message,
+                &mut status,
+            );
+            let mut bytes = (has_come != 0).then(|| vec![0; status.bytes])?;
+            let (count, byte) = (bytes.len() as c_int, ompi().symbols.ompi_mpi_byte);
+            (CALLS.PMPI_Mrecv)(bytes.as_mut_ptr(), count, byte, &mut message, &mut status);
+            Some(bytes)
         }
+    }
+
+    pub fn receive_bytes(self, rank: u32, tag: i32) -> Vec<u8> {
+        std::iter::repeat_with(|| self.try_receive_bytes(rank, tag))
+            .flatten()
+            .next()
+            .unwrap_or_default()
     }
 
     /// Starts a collective that gives each rank the words of those that it hears from: the greatest at
     /// each place, or from neighbours one list after another. No word may pass `i64::MAX`.
-    pub fn spread(self, flow: Flow, words: Vec<u64>) -> Result<Transfer> {
+    pub fn spread(self, flow: Flow, words: Vec<u64>, blocks: bool) -> Result<Transfer> {
         let lists = if let Flow::ToNeighbors = flow { self.sources() } else { 1 };
-        let mut transfer =
-            Transfer { request: null_mut(), received: words.repeat(lists), sent: words };
+        let mut transfer = Transfer {
+            request: CALLS.ompi_request_null,
+            received: words.repeat(lists),
+            sent: words,
+        };
         let (from, to) = (transfer.sent.as_ptr(), transfer.received.as_mut_ptr());
-        let (count, word) = (transfer.sent.len() as c_int, CALLS.ompi_mpi_int64_t);
+        let (count, word, form) =
+            (transfer.sent.len() as c_int, CALLS.ompi_mpi_int64_t, usize::from(blocks));
         let (max, comm, request) = (CALLS.ompi_mpi_op_max, self.raw(), &raw mut transfer.request);
         // SAFETY: the transfer keeps both lists, of the lengths that each call needs, until it is complete.
         let code = unsafe {
             match flow {
-                Flow::AllToAll => {
-                    (CALLS.PMPI_Iallreduce)(from, to, count, word, max, comm, request)
-                }
-                Flow::FromRoot(root) => (CALLS.PMPI_Ibcast)(to, count, word, root, comm, request),
-                Flow::ToRoot(root) => {
-                    (CALLS.PMPI_Ireduce)(from, to, count, word, max, root, comm, request)
-                }
-                Flow::ToHigherRanks => {
-                    (CALLS.PMPI_Iscan)(from, to, count, word, max, comm, request)
-                }
-                Flow::ToNeighbors => (CALLS.PMPI_Ineighbor_allgather)(
-                    from, count, word, to, count, word, comm, request,
+                Flow::AllToAll => [CALLS.PMPI_Iallreduce, CALLS.PMPI_Allreduce][form](
+                    from, to, count, word, max, comm, request,
                 ),
+                Flow::FromRoot(root) => [CALLS.PMPI_Ibcast, CALLS.PMPI_Bcast][form](
+                    to, count, word, root, comm, request,
+                ),
+                Flow::ToRoot(root) => [CALLS.PMPI_Ireduce, CALLS.PMPI_Reduce][form](
+                    from, to, count, word, max, root, comm, request,
+                ),
+                Flow::ToHigherRanks => [CALLS.PMPI_Iscan, CALLS.PMPI_Scan][form](
+                    from, to, count, word, max, comm, request,
+                ),
+                Flow::ToNeighbors => {
+                    let calls = [CALLS.PMPI_Ineighbor_allgather, CALLS.PMPI_Neighbor_allgather];
+                    calls[form](from, count, word, to, count, word, comm, request)
+                }
             }
         };
         checked("a collective of ferry's own", code).map(|()| transfer)
@@ -232,7 +275,7 @@ impl Transfer {
 impl Drop for Transfer {
     /// Open MPI may still use the words of one that is not complete.
     fn drop(&mut self) {
-        if !is_placeholder(self.request.addr()) && !self.request.is_null() {
+        if !is_placeholder(self.request.addr()) {
             std::mem::forget([&mut self.sent, &mut self.received].map(std::mem::take));
         }
     }

@@ -138,6 +138,8 @@ fn mirrors_match_debians_private_headers() {
         ("MCA_BASE_VAR_TYPE_UNSIGNED_LONG_LONG".into(), VAR_TYPE_UNSIGNED_LONG_LONG as usize),
         ("MCA_BASE_PVAR_CLASS_COUNTER".into(), PVAR_CLASS_COUNTER as usize),
         ("MCA_BASE_PVAR_CLASS_AGGREGATE".into(), PVAR_CLASS_AGGREGATE as usize),
+        ("MCA_BASE_PVAR_CLASS_TIMER".into(), PVAR_CLASS_TIMER as usize),
+        ("MCA_BASE_VAR_TYPE_DOUBLE".into(), VAR_TYPE_DOUBLE as usize),
         ("MCA_BASE_VAR_BIND_NO_OBJECT".into(), PVAR_BOUND_TO_NO_OBJECT as usize),
         ("MCA_BASE_PVAR_FLAG_READONLY".into(), PVAR_READ_ONLY as usize),
         ("MCA_BASE_PVAR_FLAG_CONTINUOUS".into(), PVAR_CONTINUOUS as usize),

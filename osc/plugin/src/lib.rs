@@ -2,7 +2,7 @@
 
 use ferry_ffi::{Comm, Component, ComponentTable, Counter, Created, Creation, Parameter, Result};
 use ferry_osc::tool::Tools;
-use ferry_osc::{SharedPool, presence};
+use ferry_osc::{SharedPool, job, presence};
 
 #[unsafe(export_name = "mca_osc_ferry_component")]
 static TABLE: ComponentTable = ComponentTable::new::<Ferry>();
@@ -13,6 +13,7 @@ static TABLE: ComponentTable = ComponentTable::new::<Ferry>();
 #[unsafe(export_name = "__gmon_start__")]
 extern "C" fn on_library_loaded() {
     ferry_osc::on_library_loaded();
+    ferry_profile::on_library_loaded();
     ferry_races::on_library_loaded();
 }
 
@@ -44,11 +45,12 @@ impl Component for Ferry {
     }
 
     fn counters() -> Vec<Counter> {
-        ferry_stats::counters()
+        ferry_profile::counters()
     }
 
     fn open() {
         presence::publish();
+        ferry_profile::open();
     }
 
     fn follows_job() -> bool {
@@ -56,11 +58,15 @@ impl Component for Ferry {
     }
 
     fn on_job_start(world: &Comm) -> Result {
-        let tools = Tools::of_all(world)?;
-        if tools.contains(Tools::RACES) { ferry_races::start(world) } else { Ok(()) }
+        match job::start(world)? {
+            tools if tools.contains(Tools::RACES) => ferry_races::start(world),
+            tools if tools.contains(Tools::PROFILE) => ferry_profile::start(world),
+            _ => Ok(()),
+        }
     }
 
-    fn on_job_end(_: &Comm) -> Result {
+    fn on_job_end(world: &Comm) -> Result {
+        ferry_profile::finish(world);
         ferry_races::finish();
         Ok(())
     }
@@ -70,14 +76,19 @@ impl Component for Ferry {
     }
 
     fn create(creation: &Creation) -> Result<Created> {
+        let began = ferry_profile::begin_creation();
         ferry_osc::create(creation, |mut window, address| {
-            window.count = ferry_stats::count;
-            ferry_races::install(creation, window, address)
+            window.count = ferry_profile::count;
+            match began {
+                Some(began) => Ok(ferry_profile::install(creation, window, address, began)),
+                None => ferry_races::install(creation, window, address),
+            }
         })
     }
 
     fn finalize() {
         ferry_races::finalize();
-        ferry_osc::finalize(ferry_stats::print);
+        ferry_profile::finalize();
+        ferry_osc::finalize();
     }
 }

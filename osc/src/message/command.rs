@@ -107,7 +107,9 @@ impl<'a> Command<'a> {
         split_off(rest, padded(rest.len() - after.len()))?;
         let is_rank = |rank: Option<u32>| rank.is_none_or(|rank| (rank as usize) < ranks);
         let fits = match command {
-            Self::Signal(Signal::Posted { rank }) => is_rank(Some(rank)),
+            Self::Signal(Signal::Posted { rank } | Signal::Completed { rank }) => {
+                is_rank(Some(rank))
+            }
             Self::Signal(Signal::Arrived { round, lost, .. }) => {
                 u32::from(round) < ranks.next_power_of_two().ilog2() && is_rank(lost)
             }

@@ -2,11 +2,12 @@
 //! that has waited for long.
 
 use crate::memory::layout::EncodedRuns;
-use ferry_ffi::InsideMpi;
+use ferry_ffi::{InsideMpi, WinRef};
 use ferry_transport::api::ProcessId;
 use serde::{Deserialize, Serialize};
 use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 /// Any thread may call the methods that take no `InsideMpi`, so those neither wait nor call MPI.
 #[derive(Default)]
@@ -15,6 +16,22 @@ pub struct Observers {
     /// How many notes it has been given. Relaxed: the listener's own lock orders what the count announces.
     pub served: AtomicU64,
     pub inspector: OnceLock<Inspector>,
+    /// Open MPI's window, for its name. Only the window's own calls may read that.
+    pub win: OnceLock<WinRef>,
+}
+
+/// A wait that lasts so long says whom it is for.
+pub const LONG_WAIT: Duration = Duration::from_secs(10);
+
+pub fn name_ranks(ranks: &[usize]) -> String {
+    const MOST: usize = 8;
+    let named =
+        Vec::from_iter(ranks.iter().take(MOST).map(|rank| format!("rank {rank}"))).join(", ");
+    match ranks.len() {
+        0 => "a rank that this one has not found".into(),
+        1..=MOST => named,
+        count => format!("{named} and {} more", count - MOST),
+    }
 }
 
 /// Tells how this rank stands towards another.

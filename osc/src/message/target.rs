@@ -17,7 +17,7 @@ use crate::memory::reduce::is_swappable;
 use crate::memory::{Action, Op};
 use crate::shared::Control;
 use ferry_cabi::stack::on_own_stack;
-use ferry_ffi::{Error, Result, error};
+use ferry_ffi::{Error, InsideMpi, Result, error};
 use ferry_transport::api::{Direction, Key, ProcessId, Providers, Sender};
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
@@ -74,6 +74,14 @@ impl TargetWindow {
             local_peers,
             exports,
             observers,
+        }
+    }
+
+    /// By its name if it has one, and otherwise by the number that `osc_ferry_verbose` gives it.
+    pub fn title(&self, mpi: InsideMpi) -> String {
+        match self.observers.win.get().map(|win| win.name(mpi)) {
+            Some(name) if !name.is_empty() => format!("window {name:?}"),
+            _ => format!("window {}", self.id),
         }
     }
 

@@ -49,6 +49,7 @@ impl Peers {
         let (lost, mut watch) = (Cell::new(None), LossWatch::new(LossWatch::INTERVAL));
         let look = || {
             let waited = watch.waited();
+            ranks.clone().take(1).for_each(wait::note_awaited);
             if watch.is_due(waited, LossWatch::INTERVAL) {
                 lost.set(self.find_lost(ranks.clone()));
                 on_look();

@@ -6,7 +6,7 @@ use crate::message::{Command, Dispatcher, LocalPeer, Origin, OriginApply, Target
 use crate::runtime::{PeerTable, transport_error};
 use crate::shared::Control;
 use ferry_cabi::stack::on_own_stack;
-use ferry_ffi::{Flavor, InsideMpi, Result, WinRef};
+use ferry_ffi::{Flavor, InsideMpi, Result};
 use ferry_transport::api::{Import, Key, Link, Mapping, Need};
 use ferry_transport::memory::registration::KnownMemory;
 use ferry_transport::memory::{SMALL, announce_freed};
@@ -64,8 +64,6 @@ pub struct Peers {
     /// This rank's own part.
     pub window: Arc<TargetWindow>,
     pub dispatcher: Arc<Dispatcher>,
-    /// Open MPI's, for its name.
-    pub win: Option<WinRef>,
     pub placement: Placement,
     pub nic: NicUse,
     /// Whether the program may know where the others' memory is mapped. Relaxed: the user orders
@@ -101,7 +99,6 @@ impl Peers {
             rank: own,
             window,
             dispatcher,
-            win: None,
             placement,
             nic,
             are_exposed,

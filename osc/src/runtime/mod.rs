@@ -2,6 +2,7 @@
 
 mod budget;
 mod guard;
+pub mod job;
 mod peer_table;
 pub mod presence;
 mod progress;
@@ -104,11 +105,11 @@ impl Runtime {
     }
 }
 
-/// Ends every thread and mapping, but for the program's blocks from `MPI_Alloc_mem`, after a
-/// `last_look` at the runtime. The next window starts afresh.
-pub fn stop(last_look: impl FnOnce(&Runtime)) {
+/// Ends every thread and mapping, but for the program's blocks from `MPI_Alloc_mem`. The next window
+/// starts afresh.
+pub fn stop() {
+    job::stop();
     ProgressAgent::stop();
-    RUNTIME.lease(|| Err(())).ok().inspect(|runtime| last_look(runtime));
     RUNTIME.stop();
     registration::release_all();
     pool::drop_reserve();

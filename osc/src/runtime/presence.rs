@@ -27,6 +27,9 @@ bitflags::bitflags! {
     #[derive(Clone, Copy)]
     pub struct Tools: u8 {
         const RACES = 1;
+        const PROFILE = 1 << 1;
+        /// Any of those, or `osc_ferry_verbose`.
+        const WATCHES_WAITS = 1 << 2;
     }
 }
 
@@ -34,6 +37,8 @@ impl Tools {
     pub fn of_this_process() -> Self {
         let mut tools = Self::empty();
         tools.set(Self::RACES, settings::finds_races());
+        tools.set(Self::PROFILE, settings::ProfileSettings::read().is_ok_and(|it| it.is_on));
+        tools.set(Self::WATCHES_WAITS, !tools.is_empty() || settings::is_verbose());
         if settings::priority() < 0 { Self::empty() } else { tools }
     }
 

@@ -12,7 +12,7 @@ pub const BARRIER_ROUNDS: usize = 18;
 pub enum Signal {
     Arrived { round: u8, barrier: u32, lost: Option<u32> },
     Posted { rank: u32 },
-    Completed,
+    Completed { rank: u32 },
 }
 
 #[derive(Default)]
@@ -20,6 +20,8 @@ pub enum Signal {
 pub struct SignalWords {
     /// Counts the access epochs that origins have completed.
     completions: AtomicU32,
+    /// The origin of the last. Relaxed: the count publishes it.
+    last_to_complete: AtomicU32,
     /// How many barriers the partner of each round has reached.
     arrivals: [AtomicU32; BARRIER_ROUNDS],
     /// One more than a rank that a partner knows to be lost, or zero. Relaxed: the arrival
@@ -44,7 +46,10 @@ impl Signals<'_> {
             Signal::Posted { rank } => {
                 self.posts[rank as usize / 64].fetch_xor(1 << (rank % 64), Ordering::Release);
             }
-            Signal::Completed => _ = self.words.completions.fetch_add(1, Ordering::Release),
+            Signal::Completed { rank } => {
+                self.words.last_to_complete.store(rank, Ordering::Relaxed);
+                self.words.completions.fetch_add(1, Ordering::Release);
+            }
         }
     }
 
@@ -63,6 +68,10 @@ impl Signals<'_> {
     /// the owner can tell a new post without writing to the line.
     pub fn post_parity(self, rank: usize) -> bool {
         self.posts[rank / 64].load(Ordering::Acquire) & 1 << (rank % 64) != 0
+    }
+
+    pub fn last_to_complete(self) -> usize {
+        self.words.last_to_complete.load(Ordering::Relaxed) as usize
     }
 
     /// How many completions have ever arrived, modulo 2^32.

@@ -60,7 +60,7 @@ impl ActiveState {
         self.0.lock(mpi).is_exposed
     }
 
-    /// The barrier of `MPI_Win_free`. A long wait asks no rank, since any may have left the window.
+    /// The last barrier of `MPI_Win_free`. A long wait asks no rank, since any may have left the window.
     pub fn barrier(&self, mpi: InsideMpi, peers: &Peers) -> Result<Result> {
         Self::meet(mpi, peers, true, || {})
     }
@@ -125,15 +125,16 @@ impl ActiveState {
     /// A target's own wait sees to it that the operations are applied.
     pub fn complete(&self, mpi: InsideMpi, peers: &Peers) -> Result {
         let targets = std::mem::take(&mut self.0.lock(mpi).targets);
+        let completed = Signal::Completed { rank: peers.rank as u32 };
         let sent = targets.iter().filter_map(|rank| {
             peers[rank].hold.store(Hold::Nothing, Relaxed);
             peers[rank].origin.get().inspect(|origin| origin.note_flush());
             let is_needed = |it: &&Arc<Origin>| peers[rank].control.is_none() || !it.is_idle();
             let Some(origin) = peers[rank].origin.get().filter(is_needed) else {
-                send_signal(mpi, peers, rank, Signal::Completed);
+                send_signal(mpi, peers, rank, completed);
                 return None;
             };
-            Some((origin, send_with_signal(mpi, peers, origin, Signal::Completed, false)))
+            Some((origin, send_with_signal(mpi, peers, origin, completed, false)))
         });
         let outcome = peers.finish_all(mpi, sent).inspect_err(|_| _ = peers.discard_lost(mpi));
         let state = &mut *self.0.lock(mpi);

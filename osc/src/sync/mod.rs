@@ -9,4 +9,4 @@ mod status;
 pub use active::ActiveState;
 pub use locks::{HAS_LOCKED_ALL, HAS_LOCKED_ONE, WindowLocks};
 pub use stall::{Awaited, Stall};
-pub use status::{watch_waits, window_title};
+pub use status::watch_waits;

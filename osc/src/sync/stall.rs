@@ -1,4 +1,4 @@
-//! Says whom a long wait is for, with `osc_ferry_verbose` or in the checking mode.
+//! Says whom a long wait is for, with `osc_ferry_verbose` or a tool on.
 //!
 //! Neither a lock nor a barrier records who keeps it waiting, so the waiting rank asks the others.
 //! Each answer carries the chain of ranks that its sender waits for in turn, which shows a cycle
@@ -6,21 +6,20 @@
 
 use super::status;
 use crate::message::Command;
-use crate::message::observer::{RankStatus, Waiter};
+use crate::message::observer::{LONG_WAIT, RankStatus, Waiter, name_ranks};
 use crate::path::Peers;
 use ferry_ffi::{InsideMpi, LockKind, Ranks, Result, say};
+use ferry_stacks::Site;
 use std::cell::RefCell;
 use std::iter::once;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-const REPORT_AFTER: Duration = Duration::from_secs(10);
 /// A chain grows by one rank with each round of questions, so those start earlier.
 const ASK_AFTER: Duration = Duration::from_secs(6);
 const ASK_INTERVAL: Duration = Duration::from_millis(250);
 /// Or a late rank would have every rank of a large job connect to every other.
 const MOST_NEW_CONNECTIONS: usize = 64;
-const MOST_RANKS_NAMED: usize = 8;
 
 #[derive(Clone, Copy)]
 pub enum Awaited<'a> {
@@ -75,7 +74,7 @@ impl<'a> Stall<'a> {
         if waited < inquiry.next_round {
             return;
         }
-        let reports = waited >= REPORT_AFTER && !inquiry.is_reported;
+        let reports = waited >= LONG_WAIT && !inquiry.is_reported;
         if reports || inquiry.next_round == ASK_AFTER {
             inquiry.blockers = self.suspects(peers);
         }
@@ -141,24 +140,14 @@ impl<'a> Stall<'a> {
     }
 
     fn report(&self, mpi: InsideMpi, peers: &Peers, blockers: &[usize], cycle: Option<&[Waiter]>) {
-        let (call, cause) = match self.awaited {
-            Awaited::Lock { rank, .. } => {
-                ("MPI_Win_lock", format!("the lock of rank {rank} is held by"))
-            }
-            Awaited::LockAll => ("MPI_Win_lock_all", "an exclusive lock is held by".into()),
-            Awaited::Post { .. } => ("MPI_Win_start", "no MPI_Win_post has come from".into()),
-            Awaited::Completes { .. } => {
-                ("MPI_Win_wait", "no MPI_Win_complete has come from".into())
-            }
-            Awaited::Fence { .. } => ("MPI_Win_fence", "it has not been called by".into()),
+        let cause = match self.awaited {
+            Awaited::Lock { rank, .. } => format!("the lock of rank {rank} is held by"),
+            Awaited::LockAll => "an exclusive lock is held by".into(),
+            Awaited::Post { .. } => "no MPI_Win_post has come from".into(),
+            Awaited::Completes { .. } => "no MPI_Win_complete has come from".into(),
+            Awaited::Fence { .. } => "it has not been called by".into(),
         };
-        let named = blockers.iter().take(MOST_RANKS_NAMED).map(|rank| format!("rank {rank}"));
-        let named = Vec::from_iter(named).join(", ");
-        let blockers = match blockers.len() {
-            0 => "a rank that this one has not found".into(),
-            1..=MOST_RANKS_NAMED => named,
-            count => format!("{named} and {} more", count - MOST_RANKS_NAMED),
-        };
+        let (call, blockers) = (&Site::here().locate().call, name_ranks(blockers));
         let cycle = cycle.map_or(String::new(), |others| {
             let own = status::own_waiter(peers);
             let all = once(&own).chain(others).chain([&own]).map(|it| it.world_rank.to_string());
@@ -168,8 +157,8 @@ impl<'a> Stall<'a> {
         say!(
             "rank {} has waited {} s in {call} on {}: {cause} {blockers}{cycle}",
             peers.rank,
-            REPORT_AFTER.as_secs(),
-            status::window_title(mpi, peers),
+            LONG_WAIT.as_secs(),
+            peers.window.title(mpi),
         );
     }
 }

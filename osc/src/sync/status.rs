@@ -3,7 +3,7 @@
 use crate::epoch::{Epochs, Hold};
 use crate::message::observer::{LONGEST_CHAIN, RankStatus, Waiter};
 use crate::path::{Peer, Peers};
-use ferry_ffi::{InsideMpi, world_rank};
+use ferry_ffi::world_rank;
 use parking_lot::Mutex;
 use std::iter::once;
 use std::slice;
@@ -18,14 +18,6 @@ pub(super) fn publish_chain(chain: &[Waiter]) {
 
 pub(super) fn own_waiter(peers: &Peers) -> Waiter {
     peers.window.observers.inspector.get().expect("waits are watched")(peers.rank).chain[0]
-}
-
-/// By its name if it has one, and otherwise by the number that `osc_ferry_verbose` gives it.
-pub fn window_title(mpi: InsideMpi, peers: &Peers) -> String {
-    match peers.win.map(|win| win.name(mpi)) {
-        Some(name) if !name.is_empty() => format!("window \"{name}\""),
-        _ => format!("window {}", peers.window.id),
-    }
 }
 
 /// Lets the window's ranks ask this one, and has its own long waits reported.

@@ -139,7 +139,7 @@ impl Window {
     pub unsafe fn issue<P: Place>(&self, mpi: InsideMpi, rank: usize, op: &Op<P>) -> Result {
         // SAFETY: the target is in range, and the buffers stay valid.
         let path = unsafe { CheckedOp::new(mpi, &self.peers, rank, op) }.issue()?;
-        if self.settings().stats || ferry_ffi::is_watched() {
+        if self.is_counted || ferry_ffi::is_watched() {
             let transport = self.peers.table.routes[rank].as_ref().map(|it| it.transport);
             (self.count)(op.action, op.bytes, path, transport);
         }

@@ -39,8 +39,11 @@ pub struct Window {
     has_nic_hints: bool,
     /// Whether all ranks have asked for that.
     pub finds_races: bool,
-    /// Told of each operation while statistics are wanted, with the transport of its target's messages.
+    /// Told of each operation if it `is_counted` or MPI_T watches, with the transport of its target's messages.
     pub count: fn(Action, usize, Path, Option<Transport>),
+    is_counted: bool,
+    /// Whether any rank watches its waits.
+    is_watched: bool,
     /// `None` once they are not fit for another window.
     keys: Mutex<Option<ReusableKeys>>,
     /// Dropped before `local`, which it points into.
@@ -114,6 +117,10 @@ impl ferry_ffi::Window for Window {
             outcome = self.end_access_epochs(mpi);
         }
         self.active.confirm_completed(mpi, &self.peers);
+        if self.is_watched {
+            // A long wait here can ask the others, since none has left the window.
+            outcome = outcome.and(self.active.fence(mpi, &self.peers, true)?);
+        }
         // Returning this would keep the window alive here while the other ranks free theirs.
         if let Err(unreported) = outcome.and(self.active.barrier(mpi, &self.peers)?) {
             unreported.print();
@@ -136,10 +143,10 @@ impl ferry_ffi::Window for Window {
     }
 
     fn has_shortcuts(&self) -> bool {
-        !self.settings().stats
+        true
     }
 
     fn is_verbose(&self) -> bool {
-        self.settings().verbose
+        self.settings().is_verbose()
     }
 }

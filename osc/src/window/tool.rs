@@ -6,15 +6,16 @@ use crate::epoch::Epoch;
 use crate::memory::Op;
 use crate::memory::layout::Run;
 use crate::message::observer::Listener;
-use crate::message::{Command, TargetWindow};
+use crate::message::{Command, TargetWindow, WindowId};
 use crate::path::{CheckedOp, Path};
-use crate::sync;
 use ferry_ffi::{Flavor, FlushScope, InsideMpi, Result};
+use ferry_transport::api::Transport;
+use ferry_transport::fabric::has_rdma_device;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 impl Window {
-    /// As [`Self::issue`], for the tool's own sake: the statistics do not count it.
+    /// As [`Self::issue`], for the tool's own sake: it is not counted.
     ///
     /// # Safety
     /// As there.
@@ -83,7 +84,7 @@ impl Window {
     }
 
     pub fn title(&self, mpi: InsideMpi) -> String {
-        sync::window_title(mpi, &self.peers)
+        self.peers.window.title(mpi)
     }
 
     pub fn spans_hosts(&self) -> bool {
@@ -111,9 +112,48 @@ impl Window {
         self.active.fence(mpi, &self.peers, true)?
     }
 
-    /// The same before `MPI_Win_free`.
-    pub fn meet_to_free(&self, mpi: InsideMpi) -> Result {
-        self.active.barrier(mpi, &self.peers)?
+    /// How many barriers this rank has entered, modulo 2^32.
+    pub fn barriers(&self) -> u32 {
+        // Relaxed: the user orders a window's collective calls.
+        self.peers.window.control.own.barriers.load(Relaxed)
+    }
+
+    pub fn has_lost_rank(&self) -> bool {
+        self.peers.find_lost(0..self.size()).is_some()
+    }
+
+    /// The same on every rank. With the first rank's process, it tells the live windows apart.
+    pub fn number(&self) -> WindowId {
+        self.peers[0].window
+    }
+
+    /// Empty if it has none.
+    pub fn name(&self, mpi: InsideMpi) -> String {
+        self.win.name(mpi)
+    }
+
+    /// The origin that has completed the last access to this rank.
+    pub fn last_to_complete(&self) -> usize {
+        // SAFETY: the block is of this window.
+        unsafe { self.peers.window.control.signals(self.size()) }.last_to_complete()
+    }
+
+    /// What carries the messages to another rank, and whether that is on this host.
+    pub fn transport_to(&self, rank: usize) -> Option<(Transport, bool)> {
+        self.peers.table.routes.get(rank)?.as_ref().map(|it| (it.transport, it.is_same_host))
+    }
+
+    pub fn is_oversubscribed(&self) -> bool {
+        self.peers.table.is_oversubscribed
+    }
+
+    pub fn has_device_memory(&self) -> bool {
+        self.peers.window.has_device_memory()
+    }
+
+    /// Why this host's RDMA device is not used, if it has one.
+    pub fn why_device_is_idle(&self) -> Option<&str> {
+        has_rdma_device().then(|| self.local.runtime.why_no_rma_to_peer())
     }
 
     pub fn flavor(&self) -> Flavor {

@@ -66,7 +66,7 @@ fn each_signal_publishes_what_its_sender_did() {
     let cases: [(Signal, HasCome); 3] = [
         (Signal::Arrived { round: 3, barrier: 1, lost: Some(0) }, |it| it.has_arrived(3, 1)),
         (Signal::Posted { rank: 70 }, |it| it.post_parity(70)),
-        (Signal::Completed, |it| it.completions() == 1),
+        (Signal::Completed { rank: 1 }, |it| it.completions() == 1 && it.last_to_complete() == 1),
     ];
     for (signal, has_come) in cases {
         model(move || {

@@ -59,13 +59,15 @@ impl Values {
         self.parse(setting, "0 or 1, false or true, or no or yes", truth)
     }
 
-    /// Whether to print more than errors. It takes Open MPI's levels, by number or by name.
-    pub fn is_verbose(self, setting: &Setting) -> Result<bool> {
+    /// From 0, for errors only, to 2. It takes Open MPI's levels, by number or by name.
+    pub fn verbosity(self, setting: &Setting) -> Result<u8> {
         let (quiet, loud) =
             (["none", "error"], ["component", "warn", "info", "trace", "debug", "max"]);
         self.parse(setting, "0 (quiet), or 1 or more", |text| match whole_number(text) {
-            Some(level) => Some(level > 0),
-            None => either(text, &quiet, &loud).or_else(|| truth(text)),
+            Some(level) => Some(level.clamp(0, 2) as u8),
+            None => either(text, &quiet, &loud)
+                .map(|it| 2 * u8::from(it))
+                .or_else(|| truth(text).map(u8::from)),
         })
     }
 
@@ -141,10 +143,13 @@ mod tests {
 
     #[test]
     fn verbosity_takes_open_mpis_levels() {
-        let is_verbose = |text| DEFAULTS.is_verbose(&set_to(text)).ok();
-        assert_eq!([c"0", c"-1", c"none", c"Error", c"no"].map(is_verbose), [Some(false); 5]);
-        assert_eq!([c"1", c"100", c"warn", c"MAX", c"true"].map(is_verbose), [Some(true); 5]);
-        assert_eq!(is_verbose(c"loud"), None);
+        let verbosity = |text| DEFAULTS.verbosity(&set_to(text)).ok();
+        assert_eq!([c"0", c"-1", c"none", c"Error", c"no"].map(verbosity), [Some(0); 5]);
+        assert_eq!(
+            [c"1", c"100", c"warn", c"MAX", c"true"].map(verbosity),
+            [1, 2, 2, 2, 1].map(Some)
+        );
+        assert_eq!(verbosity(c"loud"), None);
     }
 
     #[test]

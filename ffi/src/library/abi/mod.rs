@@ -164,11 +164,13 @@ pub const REQUEST_OWN_BYTES: usize = 104;
 
 pub const VAR_TYPE_UNSIGNED_LONG_LONG: c_int = 3;
 pub const VAR_TYPE_STRING: c_int = 5;
+pub const VAR_TYPE_DOUBLE: c_int = 8;
 pub const VAR_SCOPE_READ_ONLY: c_int = 1;
 pub const VAR_LEVEL_USER_DETAIL: c_int = 1;
 
 pub const PVAR_CLASS_COUNTER: c_int = 6;
 pub const PVAR_CLASS_AGGREGATE: c_int = 7;
+pub const PVAR_CLASS_TIMER: c_int = 8;
 pub const PVAR_BOUND_TO_NO_OBJECT: c_int = 0;
 pub const PVAR_READ_ONLY: c_int = 0x80;
 pub const PVAR_CONTINUOUS: c_int = 0x100;

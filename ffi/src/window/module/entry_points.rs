@@ -1,5 +1,6 @@
 //! The entry points of every call on a window.
 
+use super::timer::Timer;
 use super::{Entries, Module, remove};
 use crate::CallKind::{self, Accumulate, CompareAndSwap, FetchAndOp, Get, GetAccumulate, Put};
 use crate::error::catch_panic;
@@ -58,6 +59,7 @@ macro_rules! entry_points {
                     }
                 )?
                 let _ignored = if SHORTCUTS { None } else { thread_sanitizer::ignore() };
+                let _timer = if SHORTCUTS { None } else { Timer::start(stringify!($name)) };
                 in_full::<W, N>($($argument),*)
             }
         })*

@@ -1,6 +1,7 @@
 //! What Open MPI holds for each window: a table of entry points, with the window behind it.
 
 pub mod entry_points;
+pub mod timer;
 
 use super::monitoring::Monitor;
 use crate::library::{Release, ompi};

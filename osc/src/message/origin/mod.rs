@@ -7,6 +7,7 @@ mod apply;
 mod backlog;
 mod imports;
 mod inbound;
+mod silence;
 mod writer;
 
 pub use apply::OriginApply;
@@ -25,6 +26,7 @@ use ferry_transport::api::{Link, Mapping, MessageSizes, ProcessId, Rma, Serial};
 use inbound::Inbound;
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned as Answer;
+use silence::Silence;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 use writer::Outbound;
@@ -72,6 +74,10 @@ struct State {
     has_begun: AtomicBool,
     /// One more than an offset whose key was asked for while the link was connecting. Relaxed: likewise.
     wanted_key: AtomicUsize,
+    /// One more than the last reply after which a long silence was reported.
+    reported_after: AtomicU64,
+    /// While a request of the program's awaits a reply.
+    silence: Mutex<Silence>,
 }
 
 impl Origin {
@@ -105,7 +111,12 @@ impl Origin {
     /// Repeats `attempt` until it gives something.
     #[inline(always)]
     pub fn retry<T>(&self, mpi: InsideMpi, attempt: impl FnMut() -> Option<T>) -> T {
-        wait::until(mpi, &self.window.providers, attempt, || self.link.wake())
+        let mut silence = Silence::default();
+        wait::until(mpi, &self.window.providers, attempt, || {
+            self.link.wake();
+            wait::note_awaited(self.rank);
+            self.note_silence(mpi, &mut silence, false);
+        })
     }
 
     /// Sends a command that fetches nothing, ahead of what is batched.
@@ -338,6 +349,15 @@ impl Origin {
             self.link.wake();
         }
         writer.outbound.is_in_backlog = !is_done || self.state.has_error.load(Ordering::Relaxed);
-        writer.outbound.is_in_backlog
+        let stays = writer.outbound.is_in_backlog;
+        drop(writer);
+        if self.window.observers.inspector.get().is_some() && self.has_messages_in_flight() {
+            self.state
+                .silence
+                .try_lock()
+                .iter_mut()
+                .for_each(|it| self.note_silence(mpi, it, true));
+        }
+        stays
     }
 }

@@ -3,14 +3,33 @@
 use crate::path::Path;
 use crate::path::Peers;
 use crate::runtime::{Route, Runtime};
-use ferry_ffi::{Flavor, say};
+use crate::settings::{Settings, Verbosity};
+use ferry_ffi::{Flavor, say, world_rank};
 use ferry_transport::registry::RMA_TRANSPORT;
+use parking_lot::Mutex;
+use std::collections::BTreeSet;
+
+/// Whether to say something of that gist. At the first level the job's first two ranks do, once each.
+pub fn is_wanted(settings: &Settings, gist: impl FnOnce() -> String) -> bool {
+    static SAID: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
+    match settings.verbosity {
+        Verbosity::Quiet => false,
+        Verbosity::Brief => world_rank().is_none_or(|rank| rank < 2) && SAID.lock().insert(gist()),
+        Verbosity::Full => true,
+    }
+}
 
 pub fn explain_paths(flavor: Flavor, peers: &Peers, runtime: &Runtime) {
     let maps_regions = flavor == Flavor::Dynamic && runtime.settings.alloc_mem;
     let exception = if maps_regions { ", but for regions from MPI_Alloc_mem" } else { "" };
     let (id, own, flavor) = (peers.window.id, peers.rank, format!("{flavor:?}").to_lowercase());
     for (rank, (peer, route)) in peers.iter().zip(&peers.table.routes).enumerate() {
+        if route.is_none()
+            && !peers.window.has_device_memory()
+            && runtime.settings.verbosity == Verbosity::Brief
+        {
+            continue;
+        }
         let path = match (route, peer.path) {
             (None, _) if peers.window.has_device_memory() => {
                 "self, by copies to and from the GPU".into()
@@ -32,7 +51,9 @@ pub fn explain_paths(flavor: Flavor, peers: &Peers, runtime: &Runtime) {
                 format!("{}, by {how}", transport.name())
             }
         };
-        say!("window {id} ({flavor}), rank {own} to rank {rank}: {path}");
+        if is_wanted(&runtime.settings, || format!("{flavor} {path}")) {
+            say!("window {id} ({flavor}), rank {own} to rank {rank}: {path}");
+        }
     }
 }
 

@@ -26,6 +26,7 @@ bitflags::bitflags! {
         const USES_TOOL = 1 << 10;
         /// Only a rank whose host has a `Fabric` says so.
         const SPANS_HOSTS = 1 << 11;
+        const WATCHES_WAITS = 1 << 12;
     }
 }
 

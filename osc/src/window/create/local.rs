@@ -124,8 +124,8 @@ impl Local {
         };
         let (word, is_on_device) =
             domain.new_word(&mut |line| say!("{line}")).map_err(transport_error)?;
-        if self.runtime.settings.verbose {
-            let place = if is_on_device { "device" } else { "host" };
+        let place = if is_on_device { "device" } else { "host" };
+        if super::explain::is_wanted(&self.runtime.settings, || place.into()) {
             say!("window {}: its lock is in {place} memory", self.window.id);
         }
         *self.window.exports.lock_word.lock() = Some(word);

@@ -5,6 +5,7 @@
 //! one of them has no room, all drop their reserves and try once more with no room to spare. What ferry
 //! still cannot build goes to another component.
 
+mod attendance;
 mod explain;
 mod flags;
 mod local;
@@ -19,7 +20,7 @@ use super::hints::{self, Hints};
 use super::{Peers, ReusableKeys, Window};
 use crate::epoch::Epochs;
 use crate::path::{NicUse, Part, Path, Placement};
-use crate::runtime::{PeerTable, Runtime};
+use crate::runtime::{Lease, PeerTable, Runtime};
 use crate::settings::Checks;
 use crate::shared::MAX_NIC_LOCK_RANKS;
 use crate::sync::{self, HAS_LOCKED_ALL, HAS_LOCKED_ONE};
@@ -58,6 +59,7 @@ pub fn create(
     creation: &Creation,
     install: impl FnOnce(Window, usize) -> Result<Created>,
 ) -> Result<Created> {
+    attendance::check(creation);
     if matches!(creation.flavor, Flavor::Create | Flavor::Dynamic) {
         crate::alloc_mem::note_window();
     }
@@ -93,7 +95,9 @@ pub fn create(
         Some(window) => window,
         None => {
             if let Some((created, by)) = hand_over(&candidates)? {
-                if creation.comm.rank == 0 && Runtime::lease().is_ok_and(|it| it.settings.verbose) {
+                let is_wanted =
+                    |it: Lease<Runtime>| explain::is_wanted(&it.settings, || reason.to_string());
+                if creation.comm.rank == 0 && Runtime::lease().is_ok_and(is_wanted) {
                     say!("stepping aside for osc/{}: {reason}", by.name());
                 }
                 return Ok(created);
@@ -132,7 +136,7 @@ fn finish(Window { peers, local, flavor, epochs, .. }: &Window, creation: &Creat
         // Other hosts may ask for the gate and the lock from here on.
         peers.on_this_host();
     }
-    if local.runtime.settings.verbose {
+    if local.runtime.settings.is_verbose() {
         explain::explain_paths(*flavor, peers, &local.runtime);
     }
     if peers.own().path == Path::Mapped { peers.own().base } else { creation.base }
@@ -218,7 +222,7 @@ fn attempt(
     let reason = Reason::find(&peers.table, any, fabrics());
     // SAFETY: only the window's own calls use it.
     let win = unsafe { WinRef::of(creation.win) };
-    peers.win = Some(win);
+    peers.window.observers.win.get_or_init(|| win);
     let window = Window {
         epochs,
         flush_all_budget,
@@ -227,6 +231,8 @@ fn attempt(
         win,
         has_nic_hints,
         count: |_, _, _, _| {},
+        is_counted: local.runtime.settings.profile.is_on || local.runtime.settings.profile.stats,
+        is_watched: any.contains(Flags::WATCHES_WAITS),
         finds_races: agree_on_races(&descriptors, comm.rank),
         keys,
         peers,
@@ -262,6 +268,7 @@ impl WindowDescriptor {
                 | Flags::NIC_ATOMICS.when(nic.atomics)
                 | Flags::NIC_LOCKS.when(nic.locks)
                 | Flags::FINDS_RACES.when(local.runtime.settings.checks == Checks::Races)
+                | Flags::WATCHES_WAITS.when(local.runtime.settings.is_observed())
                 | Flags::WAS_MAPPED.when(mapped_as_of.is_some())
                 | Flags::HAS_LOCKED_ONE.when(HAS_LOCKED_ONE.load(Relaxed))
                 | Flags::HAS_LOCKED_ALL.when(HAS_LOCKED_ALL.load(Relaxed)),

@@ -28,7 +28,7 @@ pub fn flags(creation: &Creation, local: &Local) -> Flags {
         | Flags::HAS_INTEL_GPU.when(delegate::accelerator(creation.mpi) == Some("ze"))
         | Flags::ASKS_FOR_FERRY.when(delegate::is_only_component("ferry"))
         | Flags::ASKS_FOR_NETWORK.when(settings.transports.names_network())
-        | Flags::USES_TOOL.when(settings.stats || settings.checks == Checks::Races)
+        | Flags::USES_TOOL.when(settings.profile.stats || settings.checks == Checks::Races)
         | Flags::SPANS_HOSTS.when(spans_hosts)
 }
 

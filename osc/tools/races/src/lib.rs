@@ -10,7 +10,6 @@
 mod calls;
 mod clock;
 mod inbox;
-mod interpose;
 mod ledger;
 mod limit;
 mod memory;
@@ -26,7 +25,7 @@ mod windows;
 
 use ferry_cabi::thread_sanitizer;
 use ferry_ffi::{Comm, Created, Creation, Flavor, InsideMpi, Result, SharedPart, Win, error};
-use ferry_osc::tool::{Run, Window};
+use ferry_osc::tool::{Run, Window, job};
 use ferry_stacks::Site;
 use inbox::Inbox;
 use memory::Memory;
@@ -69,7 +68,8 @@ pub struct Checked {
 
 /// `MPI_Init` is about to return, and every rank has the mode on. Collective.
 pub fn start(world: &Comm) -> Result {
-    let why_not = two_sided::start(world)?.err();
+    let Some(comm) = job::comm() else { return Ok(()) };
+    let why_not = two_sided::start(world, comm)?.err();
     *WHY_NO_ORDER.lock() = why_not;
     if why_not.is_none() {
         tsan::start();
@@ -196,7 +196,7 @@ impl ferry_ffi::Window for Checked {
             // A fence's epoch may still be open. The window's own barrier reports a lost rank.
             self.call(mpi, || {
                 self.advance(mpi, None, Trigger::Completion).unwrap_or_else(|error| error.print());
-                _ = self.order_by(mpi, || self.window.meet_to_free(mpi));
+                _ = self.order_by(mpi, || self.window.meet(mpi));
             });
             self.window.serve_notes(mpi);
             self.replay_rest(mpi);

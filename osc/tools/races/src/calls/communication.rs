@@ -111,7 +111,7 @@ impl Communication for Checked {
             };
             progress.visit(advance).unwrap_or(Ok(()))
         };
-        start().map(|request| request.complete_on_wait(mpi, Box::new(finish)))
+        start().map(|request| request.on_wait(Box::new(finish)).complete(mpi, Ok(())))
     }
 }
 

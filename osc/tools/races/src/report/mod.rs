@@ -94,19 +94,6 @@ pub fn name_bytes(bytes: &Range<usize>, are_addresses: bool) -> String {
     }
 }
 
-/// The user's first few lines of a stack, without their folders.
-fn abridge(lines: &[Line]) -> String {
-    let users =
-        lines.iter().filter(|it| it.is_users()).filter_map(|it| it.place.rsplit('/').next());
-    let mut places = Vec::from_iter(users);
-    places.dedup();
-    if places.is_empty() {
-        lines[0].place.clone()
-    } else {
-        places[..places.len().min(4)].join(" from ")
-    }
-}
-
 fn hash(value: impl Hash) -> u64 {
     let mut hasher = DefaultHasher::new();
     value.hash(&mut hasher);
@@ -156,7 +143,7 @@ impl Race {
                 Vec::from_iter(lines.iter().map(|it| &it.place)),
                 after,
             )));
-            places.push(abridge(&lines));
+            places.push(place.abridge(4));
         }
         let (Self { title, remedy, .. }, [first, second]) =
             (self, self.parties.each_ref().map(Party::describe));

@@ -3,17 +3,22 @@
 //! LLVM's library does that itself, through its Archer.
 
 use super::{Marker, acquire, address, give_up, is_on, release};
-use crate::interpose::{self, Call, hooks};
+use ferry_cabi::interpose::{self, Call};
 use ferry_cabi::loader::{Search, paths_of};
-use ferry_cabi::{Library, find};
+use ferry_cabi::{Library, find, hooks};
 use std::cell::Cell;
 use std::sync::LazyLock;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
 
 #[derive(Clone, Copy)]
 enum Kind {
     /// Its first two arguments are a function for each thread, and that one's data.
     Parallel,
     Barrier,
+    /// It gives out the next section.
+    Section,
     Lock,
     Unlock,
     Task,
@@ -32,6 +37,7 @@ hooks! { HOOKS, handle, Kind;
     GOMP_single_copy_start omp_set_lock omp_test_lock omp_set_nest_lock omp_test_nest_lock => Kind::Lock;
     GOMP_critical_end GOMP_critical_name_end GOMP_atomic_end GOMP_ordered_end GOMP_single_copy_end
     omp_unset_lock omp_unset_nest_lock => Kind::Unlock;
+    GOMP_sections_start GOMP_sections_next => Kind::Section;
     GOMP_task => Kind::Task;
     GOMP_taskwait GOMP_taskwait_depend GOMP_taskgroup_end => Kind::AwaitTasks;
     GOMP_parallel_start GOMP_parallel_reductions GOMP_taskloop GOMP_taskloop_ull GOMP_doacross_post
@@ -42,6 +48,7 @@ hooks! { HOOKS, handle, Kind;
 static LOCKS: Marker = Marker::new(0);
 static TASKS: Marker = Marker::new(0);
 static SEARCH: Search = Search::new();
+const SECTION_PAUSE: Duration = Duration::from_millis(10);
 
 type Body = unsafe extern "C-unwind" fn(usize);
 
@@ -50,11 +57,15 @@ struct Team {
     data: usize,
     /// Its start and its end, and then its barriers in turn: a slow thread may still be leaving the last one.
     markers: [Marker; 4],
+    /// How often its threads have asked for a section. Relaxed: the sanitizer must see no order in it.
+    sections: AtomicUsize,
 }
 
 thread_local! {
     /// The address of this thread's next barrier's marker, and of the one after that.
     static BARRIERS: Cell<[usize; 2]> = const { Cell::new([0; 2]) };
+    /// This thread's team, and the number of its last request for a section.
+    static TEAM: Cell<(*const Team, usize)> = const { Cell::new((std::ptr::null(), 0)) };
 }
 
 pub(super) fn start() {
@@ -123,7 +134,12 @@ unsafe fn handle(mut call: Call, kind: Kind) -> usize {
     let body = || unsafe { std::mem::transmute::<usize, Body>(given[0]) };
     match kind {
         Kind::Parallel => {
-            let team = Team { body: body(), data: given[1], markers: Default::default() };
+            let team = Team {
+                body: body(),
+                data: given[1],
+                markers: Default::default(),
+                sections: 0.into(),
+            };
             call.arguments.0[..2]
                 .copy_from_slice(&[(run_thread as *const ()).addr(), address(&team)]);
             around(&call, &[address(&team.markers[0])], &[address(&team.markers[1]), tasks])
@@ -135,6 +151,21 @@ unsafe fn handle(mut call: Call, kind: Kind) -> usize {
                 around(&call, &[this], &[this, tasks])
             }
         },
+        Kind::Section => {
+            let (team, last) = TEAM.get();
+            // SAFETY: a team outlives its threads' bodies.
+            let Some(Team { sections, .. }) = (unsafe { team.as_ref() }) else {
+                return around(&call, &[], &[]);
+            };
+            // Sections that one thread runs cannot race, so another gets a moment to take the next.
+            let end = Instant::now() + SECTION_PAUSE;
+            while last == 1 && sections.load(Relaxed) == 1 && Instant::now() < end {
+                std::thread::sleep(SECTION_PAUSE / 100);
+            }
+            let section = around(&call, &[], &[]);
+            TEAM.set((team, sections.fetch_add(1, Relaxed) + 1));
+            section
+        }
         Kind::Lock => around(&call, &[], &[locks]),
         Kind::Unlock => around(&call, &[locks], &[]),
         Kind::AwaitTasks => around(&call, &[], &[tasks]),
@@ -163,12 +194,13 @@ unsafe fn handle(mut call: Call, kind: Kind) -> usize {
 
 unsafe extern "C-unwind" fn run_thread(team: &Team) {
     let [start, end, even, odd] = team.markers.each_ref().map(address);
-    let outer = BARRIERS.replace([even, odd]);
+    let outer = (BARRIERS.replace([even, odd]), TEAM.replace((team, 0)));
     acquire(start);
     // SAFETY: they are the program's own function and data.
     unsafe { (team.body)(team.data) };
     release(end);
-    BARRIERS.set(outer);
+    BARRIERS.set(outer.0);
+    TEAM.set(outer.1);
 }
 
 /// `GOMP_TASK_FLAG_DETACH`: the library then writes into the task's data.

@@ -4,9 +4,11 @@ use super::communicators::{self, Communicator};
 use super::messages::{self, Envelope};
 use super::requests::{self, Request, Which};
 use super::{collectives, own_part};
-use crate::interpose::{Arguments, Call, Hook, hooks};
 use crate::{polling, tsan, windows};
+use ferry_cabi::hooks;
+use ferry_cabi::interpose::{Arguments, Call};
 use ferry_ffi::two_sided::{CommHandle, ERR_TRUNCATE, Flow, Status, is_placeholder};
+use ferry_osc::tool::MpiHooks;
 use std::sync::Arc;
 
 /// Numbers are the indices of arguments.
@@ -159,9 +161,7 @@ hooks! { HOOKS, handle, Kind;
         => Unfollowed;
 }
 
-pub fn hooks() -> &'static [&'static Hook<Kind>] {
-    HOOKS
-}
+pub static ALL: MpiHooks<Kind> = MpiHooks::new(HOOKS);
 
 /// # Safety
 /// Here and in all that follows, it must be the program's call, of that kind.
@@ -342,7 +342,7 @@ unsafe fn collective(call: Call, form: Form, pattern: Pattern, at: usize) -> usi
     // After any other error the rank has not taken part, or no rank's call has succeeded.
     if [0, ERR_TRUNCATE].contains(&(code as i32)) {
         own_part(|mpi| {
-            let transfer = collectives::start(&communicator, flow);
+            let transfer = collectives::start(&communicator, flow, form == Blocking);
             // SAFETY: the call has succeeded, and so has given its request.
             match (form != Blocking).then(|| unsafe { given.read(at + 1, 0) }) {
                 None => collectives::finish(mpi, transfer),

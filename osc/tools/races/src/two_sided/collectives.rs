@@ -23,9 +23,10 @@ pub fn enter(mpi: InsideMpi, call: &'static str, communicator: &Communicator, fl
     windows::before_telling(mpi, call, hears);
 }
 
-/// To follow the program's call, if this rank has taken part in that.
-pub fn start(communicator: &Communicator, flow: Flow) -> Option<Transfer> {
-    communicator.handle.spread(flow, clock::values()).ok()
+/// To follow the program's call, if this rank has taken part in that. It `blocks` if that does: a
+/// nonblocking one could be taken for a part of a pending `MPI_Comm_idup`.
+pub fn start(communicator: &Communicator, flow: Flow, blocks: bool) -> Option<Transfer> {
+    communicator.handle.spread(flow, clock::values(), blocks).ok()
 }
 
 pub fn finish(mpi: InsideMpi, transfer: Option<Transfer>) {

@@ -27,17 +27,14 @@ fn hash(value: impl Hash) -> u64 {
     hasher.finish()
 }
 
-/// Returns `MPI_COMM_WORLD`.
-pub fn start() -> CommHandle {
+pub fn start() {
     *ALL.lock() = Some(FxHashMap::default());
     // SAFETY: both last until `stop`.
-    let [world, own] = unsafe { CommHandle::predefined() };
-    for (number, handle) in [world, own].into_iter().enumerate() {
+    for (number, handle) in unsafe { CommHandle::predefined() }.into_iter().enumerate() {
         if let Some((members, _)) = handle.members() {
             insert(handle, hash(number), members.into(), None);
         }
     }
-    world
 }
 
 pub fn stop() {

@@ -2,8 +2,8 @@
 
 use super::messages::{self, Envelope};
 use super::{collectives, own_part};
-use crate::interpose::Call;
 use crate::windows;
+use ferry_cabi::interpose::Call;
 use ferry_ffi::InsideMpi;
 use ferry_ffi::two_sided::{Status, Transfer, is_placeholder};
 use parking_lot::Mutex;

@@ -1,4 +1,4 @@
-//! Knows a stack again without unwinding it, which takes a hundred times as long.
+//! Knows a stack again without unwinding it, which takes microseconds.
 //!
 //! A call that starts from the same stack pointer, and finds the same return addresses in the same places,
 //! has the same stack. Only x86-64 has each in a known place: just below its caller's stack pointer.

@@ -1,12 +1,12 @@
 //! The stack of the program's call, under a number of this process's.
 
 use super::location::{CodeLocation, Frame};
+use super::owner::Owner;
 use super::python;
 use super::recent::{Recent, Trail};
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
-use std::ffi::{CStr, c_char, c_int};
 use std::sync::{Arc, LazyLock};
 
 /// Of the frames outside MPI. Each takes time to unwind, and calls that differ only further out count as one.
@@ -41,6 +41,12 @@ struct Known {
 
 static KNOWN: LazyLock<Mutex<Known>> = LazyLock::new(Mutex::default);
 
+impl Known {
+    fn owner(&mut self, address: usize) -> &Owner {
+        self.owners.entry(address).or_insert_with(|| Owner::of(address))
+    }
+}
+
 impl Site {
     /// That of the MPI call that this thread is in.
     pub fn here() -> Self {
@@ -70,19 +76,25 @@ impl Site {
 
     /// Of something that is no MPI call, from its return addresses.
     pub fn at(action: &'static str, addresses: &[usize]) -> Self {
-        let callers = addresses.iter().copied().filter(|&it| matches!(owner(it), Owner::Program));
+        let callers = addresses
+            .iter()
+            .copied()
+            .filter(|&it| matches!(KNOWN.lock().owner(it), Owner::Program(_)));
         Self::of(Stack { action, callers: callers.take(DEEPEST).collect(), ..Stack::default() })
     }
 
     fn of(stack: Stack) -> Self {
-        let Known { sites, locations, .. } = &mut *KNOWN.lock();
+        let Known { owners, sites, locations, .. } = &mut *KNOWN.lock();
         *sites.entry(stack).or_insert_with_key(|stack| {
-            let call = mpi_function(stack.entry).unwrap_or(stack.action.into());
-            let frames = stack
-                .callers
-                .iter()
-                .filter_map(|&it| frame_at(it))
-                .chain(stack.python.iter().cloned());
+            let call = match owners.get(&stack.entry) {
+                Some(Owner::Entry(name)) => name.clone(),
+                _ => stack.action.into(),
+            };
+            let frame = |address| match owners.get(address) {
+                Some(Owner::Program(frame)) => Some(frame),
+                _ => None,
+            };
+            let frames = stack.callers.iter().filter_map(frame).chain(&stack.python).cloned();
             locations.push(Arc::new(CodeLocation { call, frames: frames.collect() }));
             Self(locations.len() as u32)
         })
@@ -105,88 +117,13 @@ fn unwind(action: &'static str) -> (Stack, Option<Trail>) {
     backtrace::trace(|frame| {
         trail.push(frame);
         let address = frame.ip().addr();
-        match *KNOWN.lock().owners.entry(address).or_insert_with(|| owner(address)) {
-            Owner::Entry if stack.entry == 0 => stack.entry = address,
-            Owner::Program => stack.callers.push(address),
+        match KNOWN.lock().owner(address) {
+            Owner::Entry(_) if stack.entry == 0 => stack.entry = address,
+            Owner::Program(_) => stack.callers.push(address),
             Owner::Python => is_python = true,
             _ => {}
         }
         !is_python && stack.callers.len() < DEEPEST
     });
     (stack, (!is_python).then_some(trail))
-}
-
-fn frame_at(return_address: usize) -> Option<Frame> {
-    let Loaded { mut path, bias, .. } = Loaded::at(return_address)?;
-    if path.is_empty() {
-        path = std::env::current_exe().unwrap_or_default().to_string_lossy().into();
-    }
-    Some(Frame::Native { object: path, address: (return_address - 1).wrapping_sub(bias) as u64 })
-}
-
-/// Whose code an address is.
-#[derive(Clone, Copy)]
-enum Owner {
-    /// One of MPI's own functions, such as `MPI_Put`.
-    Entry,
-    /// ferry, Open MPI, a sanitizer, or a library that starts the program or its threads.
-    System,
-    /// mpi4py, or the interpreter.
-    Python,
-    Program,
-}
-
-fn owner(address: usize) -> Owner {
-    let Some(Loaded { path, function, .. }) = Loaded::at(address) else { return Owner::System };
-    let is_named = |names: &[&str]| {
-        names.iter().any(|it| path.rsplit('/').next().is_some_and(|file| file.starts_with(it)))
-    };
-    if is_named(&["libmpi.", "libmpi_", "libopen_mpi."]) {
-        mpi_function(address).map_or(Owner::System, |_| Owner::Entry)
-    } else if is_named(&["mca_", "libopen-pal.", "libc.so", "libpthread."])
-        || is_named(&["libgomp.", "libomp.", "libtsan."])
-    {
-        Owner::System
-    } else if path.contains("/mpi4py/") || function.is_some_and(|it| it.starts_with("_PyEval_")) {
-        Owner::Python
-    } else {
-        Owner::Program
-    }
-}
-
-fn mpi_function(address: usize) -> Option<String> {
-    let name = Loaded::at(address)?.function?;
-    Some(name.trim_start_matches('P').to_owned()).filter(|name| name.starts_with("MPI_"))
-}
-
-/// The start of glibc's `struct link_map`.
-#[repr(C)]
-struct LinkMap {
-    bias: usize,
-    path: *const c_char,
-}
-
-/// What the dynamic loader knows of an address.
-struct Loaded {
-    /// Empty for the executable.
-    path: String,
-    bias: usize,
-    function: Option<String>,
-}
-
-impl Loaded {
-    fn at(address: usize) -> Option<Self> {
-        const RTLD_DL_LINKMAP: c_int = 2;
-        // SAFETY: the outputs are writable. The loader's map and strings live as long as the object,
-        // in which the program has just run.
-        unsafe {
-            let (mut info, mut map) = (std::mem::zeroed(), std::ptr::null_mut());
-            (libc::dladdr1(address as _, &mut info, &mut map, RTLD_DL_LINKMAP) != 0)
-                .then_some(())?;
-            let text =
-                |at: *const c_char| Some(CStr::from_ptr(at.as_ref()?).to_string_lossy().into());
-            let LinkMap { bias, path } = *map.cast::<LinkMap>().as_ref()?;
-            Some(Self { path: text(path)?, bias, function: text(info.dli_sname) })
-        }
-    }
 }

@@ -82,6 +82,7 @@ pub fn find<Kind>(
 }
 
 /// Defines a list of hooks. Each passes its call and its kind to the handler.
+#[macro_export]
 macro_rules! hooks {
     ($list:ident, $handler:ident, $type:ty; $($($name:ident)+ => $kind:expr;)*) => {
         static $list: &[&$crate::interpose::Hook<$type>] = &[$($({
@@ -103,4 +104,3 @@ macro_rules! hooks {
         },)+)*];
     };
 }
-pub(crate) use hooks;

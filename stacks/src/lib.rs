@@ -2,9 +2,12 @@
 //! can look up ([`CodeLocation`]), and as lines of source.
 
 mod location;
+mod owner;
 mod python;
 mod recent;
 mod site;
+mod source;
 
-pub use location::{CodeLocation, Line};
+pub use location::CodeLocation;
 pub use site::{Site, callers};
+pub use source::Line;

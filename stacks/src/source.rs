@@ -1,0 +1,80 @@
+//! What an object's file says of an address in it.
+
+use addr2line::Loader;
+use object::{Object, ObjectSymbol, ReadCache};
+use parking_lot::Mutex;
+use std::collections::BTreeMap;
+use std::fs::File;
+
+/// One call of a stack. What is not known is empty.
+#[derive(Clone, Default)]
+pub struct Line {
+    pub function: String,
+    pub file: String,
+    pub object: String,
+    /// The file and line, or else the function and offset, or else the object and address.
+    pub place: String,
+}
+
+impl Line {
+    pub fn is_users(&self) -> bool {
+        let is_installed = self.file.starts_with("/usr/") || self.file.contains("-packages/");
+        !self.file.is_empty() && !is_installed
+    }
+}
+
+struct ObjectFile {
+    debug_information: Option<Loader>,
+    /// By address, with its size. In a stripped file most addresses have none.
+    functions: Option<BTreeMap<u64, (u64, String)>>,
+}
+
+/// Innermost first, inlined calls among them. There is at least one.
+pub fn lines(object: &str, address: u64) -> Vec<Line> {
+    static FILES: Mutex<BTreeMap<String, ObjectFile>> = Mutex::new(BTreeMap::new());
+    let mut files = FILES.lock();
+    let open = || ObjectFile { debug_information: Loader::new(object).ok(), functions: None };
+    let ObjectFile { debug_information, functions } =
+        files.entry(object.into()).or_insert_with(open);
+    let mut frames = debug_information.as_ref().and_then(|it| it.find_frames(address).ok());
+    let with_source = std::iter::from_fn(|| frames.as_mut()?.next().ok()?).filter_map(|frame| {
+        let (file, line) = frame.location.and_then(|it| it.file.zip(it.line))?;
+        let function =
+            frame.function.and_then(|it| it.demangle().ok().map(String::from)).unwrap_or_default();
+        Some(Line {
+            function,
+            file: file.into(),
+            object: object.into(),
+            place: format!("{file}:{line}"),
+        })
+    });
+    let lines = Vec::from_iter(with_source);
+    if !lines.is_empty() {
+        return lines;
+    }
+    let name = object.rsplit('/').next().unwrap_or_default();
+    let functions = functions.get_or_insert_with(|| read_functions(object).unwrap_or_default());
+    let (function, place) = match functions.range(..=address).next_back() {
+        Some((start, (size, symbol))) if address - start < *size => {
+            let function = addr2line::demangle_auto(symbol.into(), None).into_owned();
+            let place = format!("{function}+{:#x} ({name})", address - start);
+            (function, place)
+        }
+        _ => (String::new(), format!("{name}+{address:#x}")),
+    };
+    vec![Line { function, file: String::new(), object: object.into(), place }]
+}
+
+fn read_functions(path: &str) -> Option<BTreeMap<u64, (u64, String)>> {
+    let file = ReadCache::new(File::open(path).ok()?);
+    let file = object::File::parse(&file).ok()?;
+    let functions = file
+        .symbols()
+        .chain(file.dynamic_symbols())
+        .filter(|it| it.is_definition() && it.size() > 0);
+    Some(
+        functions
+            .filter_map(|it| Some((it.address(), (it.size(), it.name().ok()?.into()))))
+            .collect(),
+    )
+}

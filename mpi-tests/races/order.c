@@ -103,7 +103,11 @@ static void message_has_another_communicator(int racy)
     MPI_Comm copies[2];
     MPI_Request request;
     MPI_Comm_dup(WORLD, copies);
-    MPI_Comm_idup(WORLD, copies + 1, &request), MPI_Wait(&request, IGNORE);
+    MPI_Comm_idup(WORLD, copies + 1, &request);
+    /* These must not get mixed up with its own collectives. */
+    for (int turn = 0; turn < 20; turn++)
+        usleep(turn % 3 == rank ? 500 : 0), BARRIER();
+    MPI_Wait(&request, IGNORE);
     BARRIER(), begin();
     send_around_write(0, copies[0], 0, copies[1]); // !
     if (rank == 2) {

@@ -7,6 +7,7 @@ enum { MOST = 64 };
 static struct variable {
     char name[64];
     MPI_T_pvar_handle handle;
+    int is_timer;
 } variables[MOST];
 static int count;
 static MPI_T_pvar_session session;
@@ -25,8 +26,10 @@ static void allocate_handles(void)
                                 &is_read_only, &is_continuous, &is_atomic) != MPI_SUCCESS ||
             !strstr(it->name, "osc_ferry_"))
             continue;
-        same(it->name, 0, class, strstr(it->name, "_bytes") ? MPI_T_PVAR_CLASS_AGGREGATE : MPI_T_PVAR_CLASS_COUNTER);
-        CHECK(type == MPI_UNSIGNED_LONG_LONG && bind == MPI_T_BIND_NO_OBJECT && is_continuous && help_length > 1,
+        it->is_timer = strstr(it->name, "_time") != NULL;
+        int of_count = strstr(it->name, "_bytes") ? MPI_T_PVAR_CLASS_AGGREGATE : MPI_T_PVAR_CLASS_COUNTER;
+        same(it->name, 0, class, it->is_timer ? MPI_T_PVAR_CLASS_TIMER : of_count);
+        CHECK(type == (it->is_timer ? MPI_DOUBLE : MPI_UNSIGNED_LONG_LONG) && bind == MPI_T_BIND_NO_OBJECT && is_continuous && help_length > 1,
               "%s is described wrongly", it->name);
         same("allocating a handle", i, MPI_T_pvar_handle_alloc(session, i, NULL, &it->handle, &values), MPI_SUCCESS);
         same("values", i, values, 1);
@@ -41,10 +44,19 @@ static void expect(const char *list)
     for (int i = 0; i < count; i++) {
         unsigned long long value = -1;
         MPI_T_pvar_read(session, variables[i].handle, &value);
-        if (value)
+        if (value && !variables[i].is_timer)
             sprintf(got + strlen(got), "%s=%llu ", variables[i].name + strlen("osc_ferry_"), value);
     }
     CHECK(strcmp(got, rank == 0 ? list : "") == 0, "counted %s", got);
+}
+
+static double seconds(const char *name)
+{
+    double value = -1;
+    for (int i = 0; i < count; i++)
+        if (strcmp(variables[i].name, name) == 0)
+            MPI_T_pvar_read(session, variables[i].handle, &value);
+    return value;
 }
 
 static void operate(MPI_Win win)
@@ -84,12 +96,20 @@ int main(void)
     operate(earlier.win);
     allocate_handles();
     expect("");
+    CHECK(seconds("osc_ferry_fence_time") == 0, "a timer does not start at zero");
+    MPI_Barrier(MPI_COMM_WORLD);
+    double before = MPI_Wtime();
+    nap_ms(rank * 300);
     operate(earlier.win);
+    double waited = seconds("osc_ferry_fence_time"), passed = MPI_Wtime() - before;
+    CHECK(waited <= passed && (rank == 1 || waited > passed / 2), "%g s of %g in fences", waited, passed);
+    CHECK(seconds("osc_ferry_lock_time") == 0 && seconds("osc_ferry_create_time") == 0, "other timers have run");
     expect(MAPPED);
     struct window later = open_window(CREATE, 64, MPI_COMM_WORLD);
     operate(later.win);
     expect(MAPPED MESSAGES);
     close_window(&later, MPI_COMM_WORLD);
+    CHECK(seconds("osc_ferry_create_time") > 0 && seconds("osc_ferry_free_time") > 0, "no time for a window");
 
     MPI_T_pvar_handle_free(session, &variables[0].handle);
     CHECK(put_of(earlier.win) != shortcut, "the shortcuts are back while handles are left");

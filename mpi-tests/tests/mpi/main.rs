@@ -18,6 +18,7 @@ mod network;
 mod ofi;
 mod open_mpi;
 mod plugin;
+mod profile;
 mod programs;
 mod races;
 mod selection;
@@ -68,6 +69,7 @@ fn main() {
         programs::trials,
         plugin::trials,
         checks::trials,
+        profile::trials,
         races::trials,
         gpu::trials,
         step_aside::trials,

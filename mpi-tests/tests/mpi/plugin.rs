@@ -26,6 +26,7 @@ pub fn trials(site: Site) -> Vec<Trial> {
         values_are_read_as_open_mpi_reads_its_own,
         works_without_libibverbs,
         verbose_explains_each_route,
+        verbose_is_brief_at_first,
         stats_count_each_route,
         a_fatal_error_names_the_access,
         steps_aside_in_an_unknown_open_mpi,
@@ -165,6 +166,16 @@ fn verbose_explains_each_route(site: Site) {
         .expect_stderr("single copy is off: osc_ferry_single_copy is 0");
 }
 
+fn verbose_is_brief_at_first(site: Site) {
+    let program = site.open_mpi.compile(&in_project("mpi-tests/programs/pscw_groups_change.c"));
+    let lines = |level| {
+        let outcome = Job::new(site, 6, &program).mca("osc_ferry_verbose", level).run();
+        outcome.expect_success().stderr.lines().count()
+    };
+    // Three kinds of window.
+    assert_eq!([lines("1"), lines("2")], [3 * 2, 3 * 6 * 6]);
+}
+
 fn stats_count_each_route(site: Site) {
     let job = || Job::special(site, 2, "some_of_each").mca("osc_ferry_stats", "1");
     let words = |job: Job| {
@@ -173,15 +184,14 @@ fn stats_count_each_route(site: Site) {
     let expected = "ferry: operations of rank 0 \
         loads and stores 4 puts 1000024 bytes loads and stores 1 gets 4 bytes loads and stores 2 atomics 8 bytes \
         shm single copy 1 puts 1000000 bytes \
-        shm messages 3 puts 24 bytes shm messages 1 gets 4 bytes shm messages 2 atomics 8 bytes \
-        faster: windows on memory from MPI_Alloc_mem or MPI_Win_allocate take loads and stores on \
-        one host";
+        shm messages 3 puts 24 bytes shm messages 1 gets 4 bytes shm messages 2 atomics 8 bytes";
     let on_one_host = words(job());
     assert!(on_one_host.contains(expected), "{on_one_host}");
     let expected = "TCP messages 8 puts 2000048 bytes TCP messages 2 gets 8 bytes \
-        TCP messages 4 atomics 16 bytes faster: verbs, but osc_ferry_transports rules it out";
+        TCP messages 4 atomics 16 bytes";
     let over_tcp = words(job().mca("osc_ferry_transports", "tcp"));
-    assert!(over_tcp.contains(expected), "{over_tcp}");
+    assert!(over_tcp.contains(expected) && !over_tcp.contains("verbs"), "{over_tcp}");
+    assert!(over_tcp.contains("ferry: 2 ranks spent "), "{over_tcp}");
 }
 
 fn a_fatal_error_names_the_access(site: Site) {

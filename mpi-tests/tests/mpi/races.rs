@@ -28,6 +28,7 @@ pub fn trials(site: Site) -> Vec<Trial> {
         (OpenMpi::V4, Rig::OneHost) => trials![
             site;
             races_can_be_fatal,
+            long_waits_say_for_whom_in_every_call,
             races_are_told_apart_by_the_users_lines,
             races_can_be_suppressed,
             a_parameter_of_the_idle_race_finder_says_so,
@@ -313,5 +314,20 @@ fn long_waits_say_for_whom(site: Site) {
     let outcome = job.run_until(|it| {
         it.matches("has waited").count() == WAITS && it.matches("cycle").count() == 3
     });
+    LINES.iter().for_each(|line| _ = outcome.expect_stdout(line));
+}
+
+fn long_waits_say_for_whom_in_every_call(site: Site) {
+    const LINES: [&str; 5] = [
+        "rank 0 has waited 10 s in MPI_Win_create_dynamic: it has not been called by rank 2\n",
+        "rank 0 has waited 10 s in MPI_Win_free on window \"old\": it has not been called by rank 2\n",
+        "rank 1 has waited 10 s in MPI_Win_free on window \"old\": it has not been called by rank 2\n",
+        "rank 0 has waited 10 s in MPI_Wait on window \"old\": no answer has come from rank 2\n",
+        "rank 1 has waited 10 s in MPI_Win_flush_all on window \"old\": no answer has come from rank 2\n",
+    ];
+    let job = Job::special(site, 9, "long_waits").mca("osc_ferry_profile", "1");
+    let outcome = job
+        .mca("osc_ferry_single_copy", "0")
+        .run_until(|it| it.matches("has waited").count() == LINES.len());
     LINES.iter().for_each(|line| _ = outcome.expect_stdout(line));
 }

@@ -10,10 +10,14 @@ pub fn trials(site: Site) -> Vec<Trial> {
 }
 
 fn mpi_t_has_the_statistics(site: Site) {
-    let manual = std::fs::read_to_string(in_project("docs/tools.md")).unwrap();
+    let manual = std::fs::read_to_string(in_project("docs/profile.md")).unwrap();
     let rows = manual.lines().filter_map(|row| row.strip_prefix("| `osc_ferry_")?.split_once('`'));
     let mut documented = String::new();
     for (path, _) in rows {
+        if path.ends_with("_time") {
+            documented += &format!("osc_ferry_{path}\n");
+            continue;
+        }
         for kind in ["puts", "gets", "atomics"] {
             let name = format!("osc_ferry_{}", path.replace("KIND", kind));
             documented += &format!("{name}\n{name}_bytes\n");

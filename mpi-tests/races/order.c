@@ -127,6 +127,7 @@ static void receives_end_out_of_order(int racy)
     begin();
     send_around_write(0, WORLD, 0, WORLD); // !
     if (rank == 2) {
+        usleep(20000);
         for (int i = 0; i < 2; i++)
             MPI_Irecv(NULL, 0, MPI_INT, 0, 0, WORLD, requests + i);
         while (count == 0)

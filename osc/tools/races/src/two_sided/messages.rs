@@ -44,7 +44,7 @@ struct Stamps {
     /// The receives that are not complete, in the order in which they match.
     posted: BTreeMap<u64, Envelope>,
     receives: u64,
-    /// Whether stamps can no longer be matched, so that a message counts for all that have come.
+    /// Whether stamps can no longer be matched, so that a message counts for all like it that have come.
     is_inexact: bool,
     patience: Duration,
 }

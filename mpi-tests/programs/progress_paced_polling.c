@@ -40,6 +40,9 @@ static void poll_every_way(void)
         for (turns = 0; !turns; idle_polls++)
             nap_ms(1), poll_once(w.win, way);
         CHECK(idle_polls <= NOTICED_WITHIN, "way %d: the first turn came in poll %d", way, idle_polls);
+        /* A turn in the very first poll has seen mostly the tight loop's pace, and lets two more polls go by. */
+        for (int i = 0; i < 2 && idle_polls == 1; i++)
+            nap_ms(1), poll_once(w.win, way);
         turns = 0;
         for (int i = 0; i < POLLS; i++)
             nap_ms(1), poll_once(w.win, way);

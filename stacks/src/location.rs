@@ -37,7 +37,7 @@ impl CodeLocation {
     }
 
     /// At most so many of the user's lines, without their folders. Without debug information, the
-    /// innermost call that is not in one of the system's libraries.
+    /// innermost call that is not in one of the system's libraries, or in a wrapper of MPI's.
     pub fn abridge(&self, most: usize) -> String {
         let lines = self.lines();
         let users =
@@ -47,6 +47,7 @@ impl CodeLocation {
         if places.is_empty() {
             let is_own = |it: &&Line| {
                 !["/usr/lib", "/lib"].iter().any(|folder| it.object.starts_with(folder))
+                    && !it.function.starts_with("MPI_")
             };
             return lines.iter().find(is_own).unwrap_or(&lines[0]).place.clone();
         }

@@ -154,7 +154,7 @@ fn ordered_puts(site: Site, ranks: usize) -> Job {
 
 fn ofi_counts_its_operations_and_spreads_ranks_over_the_nics(site: Site) {
     let job = imitate(ordered_puts(site, 4), "efa")
-        .mca("osc_ferry_verbose", "1")
+        .mca("osc_ferry_verbose", "2")
         .mca("osc_ferry_stats", "1");
     let outcome = job.run();
     outcome

@@ -172,8 +172,8 @@ fn verbose_is_brief_at_first(site: Site) {
         let outcome = Job::new(site, 6, &program).mca("osc_ferry_verbose", level).run();
         outcome.expect_success().stderr.lines().count()
     };
-    // Three kinds of window.
-    assert_eq!([lines("1"), lines("2")], [3 * 2, 3 * 6 * 6]);
+    // Three kinds of window. At first, two ranks each explain themselves and one peer.
+    assert_eq!([lines("1"), lines("2")], [3 * 2 * 2, 3 * 6 * 6]);
 }
 
 fn stats_count_each_route(site: Site) {

@@ -24,12 +24,6 @@ pub fn explain_paths(flavor: Flavor, peers: &Peers, runtime: &Runtime) {
     let exception = if maps_regions { ", but for regions from MPI_Alloc_mem" } else { "" };
     let (id, own, flavor) = (peers.window.id, peers.rank, format!("{flavor:?}").to_lowercase());
     for (rank, (peer, route)) in peers.iter().zip(&peers.table.routes).enumerate() {
-        if route.is_none()
-            && !peers.window.has_device_memory()
-            && runtime.settings.verbosity == Verbosity::Brief
-        {
-            continue;
-        }
         let path = match (route, peer.path) {
             (None, _) if peers.window.has_device_memory() => {
                 "self, by copies to and from the GPU".into()

@@ -95,8 +95,9 @@ pub fn create(
         Some(window) => window,
         None => {
             if let Some((created, by)) = hand_over(&candidates)? {
-                let is_wanted =
-                    |it: Lease<Runtime>| explain::is_wanted(&it.settings, || reason.to_string());
+                let is_wanted = |it: Lease<Runtime>| {
+                    explain::is_wanted(&it.settings, || format!("{} {reason}", by.name()))
+                };
                 if creation.comm.rank == 0 && Runtime::lease().is_ok_and(is_wanted) {
                     say!("stepping aside for osc/{}: {reason}", by.name());
                 }

@@ -22,6 +22,7 @@ enum { WORDS = 64, TARGET = 1 };
 #define GET(to, word) MPI_Get(to, 1, MPI_INT, TARGET, AT(word), 1, MPI_INT, w.win)
 #define ADD(from, type, at) MPI_Accumulate(from, 1, type, TARGET, at, 1, type, MPI_SUM, w.win)
 #define FENCE(modes) MPI_Win_fence(modes, w.win)
+#define FLUSH() MPI_Win_flush(TARGET, w.win)
 #define BARRIER() MPI_Barrier(MPI_COMM_WORLD)
 
 extern const int one;

@@ -4,7 +4,6 @@
 #include <omp.h>
 #include <unistd.h>
 
-#define FLUSH() MPI_Win_flush(TARGET, w.win)
 static _Thread_local volatile int seen;
 
 // a load conflicts with an operation

@@ -7,7 +7,6 @@
 #define IGNORE MPI_STATUS_IGNORE
 #define SEND(to, tag, comm) MPI_Send(NULL, 0, MPI_INT, to, tag, comm)
 #define RECEIVE(from, tag, comm) MPI_Recv(NULL, 0, MPI_INT, from, tag, comm, IGNORE)
-#define FLUSH() MPI_Win_flush(TARGET, w.win)
 
 /* It is too long to be a flag, which would order its target. A pause orders nothing. */
 static void write_as(int writer)

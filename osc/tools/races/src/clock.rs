@@ -89,6 +89,11 @@ pub fn assume_order() {
     clock.raise(place, count + 1);
 }
 
+/// Without entries, it assumes that this rank has heard from all.
+pub fn merge_or_assume(entries: Option<impl IntoIterator<Item = Entry>>) {
+    entries.map_or_else(assume_order, merge);
+}
+
 /// It grows whenever this rank makes an assumption or hears of one.
 pub fn assumptions() -> u64 {
     CLOCK.lock().assumed_at
@@ -96,6 +101,11 @@ pub fn assumptions() -> u64 {
 
 pub fn known_of(rank: u32) -> u64 {
     CLOCK.lock().values.get(rank as usize).copied().unwrap_or(0)
+}
+
+/// Of [`values`].
+pub fn length() -> usize {
+    CLOCK.lock().values.len()
 }
 
 pub fn values() -> Vec<u64> {

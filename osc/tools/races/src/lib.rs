@@ -9,6 +9,7 @@
 
 mod calls;
 mod clock;
+mod hash;
 mod inbox;
 mod ledger;
 mod limit;

@@ -205,7 +205,7 @@ impl Checked {
             loaded.extend(order.flags.take_loaded(inbox.polling.is_possible_now()));
             order.clocks.as_of(loaded)
         });
-        news.map_or_else(clock::assume_order, |it| clock::merge(clock::entries(&it)));
+        clock::merge_or_assume(news.as_deref().map(clock::entries));
         true
     }
 

@@ -67,7 +67,7 @@ pub fn before_telling(mpi: InsideMpi, call: &'static str, hears: impl Fn(u32) ->
 /// Without entries, it assumes that this rank has heard from all.
 pub fn learn(mpi: InsideMpi, entries: Option<Vec<Entry>>) {
     enter_call(mpi, true);
-    entries.map_or_else(clock::assume_order, clock::merge);
+    clock::merge_or_assume(entries);
     leave_call(mpi);
 }
 

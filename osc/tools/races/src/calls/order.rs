@@ -68,7 +68,7 @@ impl Checked {
     pub(crate) fn acquire_notes(&self, mpi: InsideMpi, ranks: &[usize]) {
         let ranks = ranks.iter().map(|&rank| (rank, u64::MAX));
         let news = self.own_ledger(mpi, |it| Some(it.order.as_ref()?.clocks.as_of(ranks)));
-        news.map_or_else(clock::assume_order, |it| clock::merge(clock::entries(&it)));
+        clock::merge_or_assume(news.as_deref().map(clock::entries));
     }
 
     /// `call` is about to let those ranks of `MPI_COMM_WORLD` hear from this one.

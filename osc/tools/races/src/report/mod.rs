@@ -7,8 +7,8 @@ pub mod sanitizer;
 pub mod summary;
 pub mod suppressions;
 
+use crate::hash::hash;
 use ferry_stacks::{CodeLocation, Line};
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::ops::Range;
 use std::sync::Arc;
 use suppressions::Suppressions;
@@ -92,12 +92,6 @@ pub fn name_bytes(bytes: &Range<usize>, are_addresses: bool) -> String {
         1 => format!("byte {}", number(bytes.start)),
         _ => format!("bytes {}-{}", number(bytes.start), number(bytes.end - 1)),
     }
-}
-
-fn hash(value: impl Hash) -> u64 {
-    let mut hasher = DefaultHasher::new();
-    value.hash(&mut hasher);
-    hasher.finish()
 }
 
 impl Race {

@@ -15,7 +15,7 @@ const REMEMBERED: Duration = Duration::from_micros(300);
 static SPARE_FIBERS: Mutex<Vec<usize>> = Mutex::new(Vec::new());
 
 thread_local! {
-    /// This thread's time on a core, when it last left a call or was asked about.
+    /// This thread's time on a core, when it last entered or left a call.
     static SINCE: Cell<Duration> = const { Cell::new(Duration::ZERO) };
     /// How much of that it has spent in the program since it was asked about.
     static SPENT: Cell<Duration> = const { Cell::new(Duration::ZERO) };

@@ -30,7 +30,7 @@ pub fn start(communicator: &Communicator, flow: Flow, blocks: bool) -> Option<Tr
 }
 
 pub fn finish(mpi: InsideMpi, transfer: Option<Transfer>) {
-    let (values, length) = (transfer.map(Transfer::finish), clock::values().len().max(1));
+    let (values, length) = (transfer.map(Transfer::finish), clock::length().max(1));
     let entries = values.as_ref().map(|it| it.chunks(length).flat_map(clock::entries).collect());
     windows::learn(mpi, entries);
 }

@@ -2,10 +2,10 @@
 //!
 //! One that is not listed has members in another job, or comes from a session. Order through it is assumed.
 
+use crate::hash::hash;
 use ferry_ffi::two_sided::CommHandle;
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
 pub struct Communicator {
@@ -20,12 +20,6 @@ pub struct Communicator {
 }
 
 static ALL: Mutex<Option<FxHashMap<CommHandle, Arc<Communicator>>>> = Mutex::new(None);
-
-fn hash(value: impl Hash) -> u64 {
-    let mut hasher = DefaultHasher::new();
-    value.hash(&mut hasher);
-    hasher.finish()
-}
 
 pub fn start() {
     *ALL.lock() = Some(FxHashMap::default());

@@ -355,6 +355,9 @@ static void flag_is_set_early(int racy)
         write_as(0);
     if (rank == 0)
         MPI_Put(&one, 1, MPI_INT, 2, w.at[2] + 4, 1, MPI_INT, w.win), MPI_Win_flush(2, w.win);
+    /* On a shared window ferry assumes that MPI_Win_sync follows what is complete, so the loop ends first. */
+    if (racy && rank == 0)
+        usleep(100000);
     if (racy)
         write_as(0); // !
     while (rank == 2 && !own[1])

@@ -4,6 +4,7 @@ usage: conda_install.py PREFIX [--no-deps] SPEC...
 """
 
 import asyncio
+import os
 import sys
 
 from rattler import MatchSpec, VirtualPackage, install, solve
@@ -19,3 +20,5 @@ async def main(prefix: str, *arguments: str) -> None:
 
 if __name__ == "__main__":
     asyncio.run(main(*sys.argv[1:]))
+    # rattler's threads cannot be stopped, and may crash an interpreter that finalizes under them.
+    os._exit(0)

@@ -7,19 +7,40 @@
 #define _GNU_SOURCE
 #include "check.h"
 #include <sched.h>
+#include <signal.h>
+#include <sys/mman.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
-enum { N = 5 << 20, MARGIN = 64, IGNORED = 20000, ROUNDS = 5000 };
-static char buffer[N + 2 * MARGIN];
+enum { N = 5 << 20, MARGIN = 64, IGNORED = 20000, ROUNDS = 5000, PAGE = 64 << 10 };
+static _Alignas(PAGE) char buffer[N + 2 * MARGIN];
 static _Atomic long long_copies[2]; /* reads, writes */
+static volatile sig_atomic_t is_trapped;
+
+/* A fast core copies every chunk before the target has seen the offer, so the origin pauses in its first. */
+static void pause_origin(int signal_number)
+{
+    signal(signal_number, SIG_DFL);
+    mprotect(buffer, 1, PROT_READ | PROT_WRITE);
+    is_trapped = 0;
+    usleep(100);
+}
+
+static void trap_first_page(void)
+{
+    is_trapped = 1;
+    signal(SIGSEGV, pause_origin);
+    mprotect(buffer, 1, PROT_NONE);
+}
 
 #define COUNT(call, index)                                                                                        \
     ssize_t call(pid_t pid, const struct iovec *own, unsigned long n, const struct iovec *other, unsigned long m, \
                  unsigned long flags)                                                                             \
     {                                                                                                             \
         long_copies[index] += is_in_ferry(__builtin_return_address(0)) && own->iov_len > 1000;                    \
+        if (is_trapped)                                                                                           \
+            pause_origin(SIGSEGV);                                                                                \
         return syscall(SYS_##call, pid, own, n, other, m, flags);                                                 \
     }
 COUNT(process_vm_readv, 0)
@@ -38,6 +59,8 @@ static int move(struct window *w, int is_put, int bytes, int round)
     end_local(w->win);
     if (rank == 0) {
         MPI_Win_lock(MPI_LOCK_SHARED, 1, 0, w->win);
+        if (bytes > PAGE)
+            trap_first_page();
         if (is_put)
             MPI_Put(own + at, bytes, MPI_BYTE, 1, w->at[1] + at - 2, bytes, MPI_BYTE, w->win);
         else

@@ -203,6 +203,57 @@ static void send_is_not_synchronous(int racy)
 }
 
 // conflicting operations
+static void synchronous_send_is_received_early(int racy)
+{
+    begin();
+    if (!racy)
+        write_as(0);
+    if (rank == 0)
+        RECEIVE(2, 0, WORLD);
+    if (rank == 2)
+        MPI_Ssend(NULL, 0, MPI_INT, 0, 0, WORLD);
+    if (racy)
+        write_as(0); // !
+    write_as(2); // !
+    end();
+}
+
+// conflicting operations
+static void synchronous_sends_cross(int racy)
+{
+    MPI_Request requests[2];
+    if (rank == TARGET)
+        return;
+    begin();
+    MPI_Ssend_init(NULL, 0, MPI_INT, 2 - rank, 0, WORLD, requests);
+    MPI_Start(requests);
+    if (!racy)
+        write_as(0);
+    MPI_Irecv(NULL, 0, MPI_INT, 2 - rank, 0, WORLD, requests + 1);
+    MPI_Waitall(2, requests, MPI_STATUSES_IGNORE);
+    if (racy)
+        write_as(0); // !
+    write_as(2); // !
+    end();
+    MPI_Request_free(requests);
+}
+
+/* Rank 0 waits for its receive only once the sender has gone on. */
+static void synchronous_send_has_no_receipt(int racy)
+{
+    MPI_Request request;
+    if (racy)
+        return;
+    begin();
+    write_as(0);
+    if (rank == 0)
+        MPI_Irecv(NULL, 0, MPI_INT, 2, 0, WORLD, &request), RECEIVE(2, 1, WORLD), MPI_Wait(&request, IGNORE);
+    if (rank == 2)
+        MPI_Ssend(NULL, 0, MPI_INT, 0, 0, WORLD), write_as(2), SEND(0, 1, WORLD);
+    end();
+}
+
+// conflicting operations
 static void broadcast_has_another_root(int racy)
 {
     int value = 0;
@@ -390,5 +441,6 @@ const struct race order[] = {
     CASE(reduction_has_another_root), CASE(scan_runs_the_other_way),    CASE(barrier_has_other_ranks),
     CASE(barrier_is_between_groups),  CASE(barrier_has_begun_before),   CASE(ranks_are_no_neighbours),
     CASE(another_window_is_exposed),  CASE(another_window_has_a_fence), CASE(counter_is_raised_early),
-    CASE(flag_is_set_early),          CASE(flag_is_stored),             {0},
+    CASE(flag_is_set_early),          CASE(flag_is_stored),             CASE(synchronous_send_is_received_early),
+    CASE(synchronous_sends_cross),    CASE(synchronous_send_has_no_receipt), {0},
 };

@@ -8,7 +8,6 @@ use crate::{Result, modex};
 use std::ffi::c_int;
 use std::ptr::null_mut;
 use std::sync::LazyLock;
-use zerocopy::FromBytes;
 
 pub const ANY_SOURCE: i32 = -1;
 pub const ANY_TAG: i32 = -1;
@@ -47,7 +46,7 @@ ferry_cabi::symbols! {
         PMPI_Improbe(c_int, c_int, Handle, *mut c_int, *mut Handle, *mut Status) -> c_int;
         PMPI_Ireduce(*const u64, *mut u64, c_int, Handle, Handle, c_int, Handle, *mut Handle) -> c_int;
         PMPI_Iscan(*const u64, *mut u64, c_int, Handle, Handle, Handle, *mut Handle) -> c_int;
-        PMPI_Isend(*const u64, c_int, Handle, c_int, c_int, Handle, *mut Handle) -> c_int;
+        PMPI_Isend(*const u8, c_int, Handle, c_int, c_int, Handle, *mut Handle) -> c_int;
         PMPI_Mrecv(*mut u8, c_int, Handle, *mut Handle, *mut Status) -> c_int;
         PMPI_Neighbor_allgather(*const u64, c_int, Handle, *mut u64, c_int, Handle, Handle, *mut Handle) -> c_int;
         PMPI_Reduce(*const u64, *mut u64, c_int, Handle, Handle, c_int, Handle, *mut Handle) -> c_int;
@@ -88,15 +87,15 @@ pub enum Flow {
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct CommHandle(pub(crate) usize);
 
-/// Words on their way.
-pub struct Transfer {
+/// Values on their way.
+pub struct Transfer<T = u64> {
     request: Handle,
-    sent: Vec<u64>,
-    received: Vec<u64>,
+    sent: Vec<T>,
+    received: Vec<T>,
 }
 
 // SAFETY: any thread inside MPI may complete a request.
-unsafe impl Send for Transfer {}
+unsafe impl<T: Send> Send for Transfer<T> {}
 
 impl CommHandle {
     /// `None` for `MPI_COMM_NULL`.
@@ -148,20 +147,14 @@ impl CommHandle {
         }
     }
 
-    pub fn send(self, words: Vec<u64>, rank: u32) -> Result<Transfer> {
+    pub fn start_sending_bytes(self, bytes: Vec<u8>, rank: u32, tag: i32) -> Result<Transfer<u8>> {
         let (mut request, byte) = (null_mut(), ompi().symbols.ompi_mpi_byte);
-        // SAFETY: the transfer keeps the words until it is complete.
+        // SAFETY: the transfer keeps the bytes until it is complete.
         let code = unsafe {
-            let (from, count) = (words.as_ptr(), size_of_val(&*words) as c_int);
-            (CALLS.PMPI_Isend)(from, count, byte, rank as c_int, 0, self.raw(), &mut request)
+            let (from, count) = (bytes.as_ptr(), bytes.len() as c_int);
+            (CALLS.PMPI_Isend)(from, count, byte, rank as c_int, tag, self.raw(), &mut request)
         };
-        checked("MPI_Isend", code).map(|()| Transfer { request, sent: words, received: Vec::new() })
-    }
-
-    /// What [`Self::send`] has sent.
-    pub fn try_receive(self, rank: u32) -> Option<Vec<u64>> {
-        let bytes = self.try_receive_bytes(rank, 0)?;
-        Some(bytes.chunks_exact(size_of::<u64>()).flat_map(u64::read_from_bytes).collect())
+        checked("MPI_Isend", code).map(|()| Transfer { request, sent: bytes, received: Vec::new() })
     }
 
     /// It may wait for the receiver. At most 2 GiB are sent.
@@ -256,7 +249,7 @@ impl CommHandle {
     }
 }
 
-impl Transfer {
+impl<T> Transfer<T> {
     pub fn is_complete(&mut self) -> bool {
         let mut is_complete = 0;
         // SAFETY: the request is this one's, or by now `MPI_REQUEST_NULL`.
@@ -265,15 +258,15 @@ impl Transfer {
     }
 
     /// Waits, and returns what has come.
-    pub fn finish(mut self) -> Vec<u64> {
+    pub fn finish(mut self) -> Vec<T> {
         // SAFETY: as in `is_complete`.
         unsafe { (CALLS.PMPI_Wait)(&mut self.request, null_mut()) };
         std::mem::take(&mut self.received)
     }
 }
 
-impl Drop for Transfer {
-    /// Open MPI may still use the words of one that is not complete.
+impl<T> Drop for Transfer<T> {
+    /// Open MPI may still use the values of one that is not complete.
     fn drop(&mut self) {
         if !is_placeholder(self.request.addr()) {
             std::mem::forget([&mut self.sent, &mut self.received].map(std::mem::take));

@@ -25,7 +25,7 @@ pub fn comm() -> Option<CommHandle> {
     *COMM.lock()
 }
 
-/// What the messages with a tag are for. The tag zero is left to `CommHandle::send`.
+/// What the messages with a tag are for.
 #[derive(Clone, Copy)]
 pub enum Topic {
     Job,
@@ -38,6 +38,6 @@ impl Topic {
     pub fn tag(self, subject: impl Hash) -> i32 {
         /// MPI has tags up to 32,767 at least.
         const TAGS: u64 = 8192;
-        (1 + self as u64 * TAGS + FxBuildHasher.hash_one(subject) % TAGS) as i32
+        (self as u64 * TAGS + FxBuildHasher.hash_one(subject) % TAGS) as i32
     }
 }

@@ -164,7 +164,8 @@ fn unchecked() -> Vec<String> {
     let apart = why_no_order
         .map(|why| format!("operations that this run's timing kept apart, since {why}"));
     let assumed = (clock::assumptions() > 0 && apart.is_none()).then(|| {
-        "accesses on either side of calls that may order anything, such as MPI_Ssend".into()
+        "accesses on either side of calls that may order anything, such as MPI_File_write_all"
+            .into()
     });
     [Some(own), apart, assumed].into_iter().flatten().collect()
 }

@@ -1,7 +1,7 @@
 //! MPI's calls that order ranks, and where each has its arguments.
 
 use super::communicators::{self, Communicator};
-use super::messages::{self, Envelope};
+use super::messages::{self, Envelope, Match, Receipt};
 use super::requests::{self, Request, Which};
 use super::{collectives, own_part};
 use crate::{polling, tsan, windows};
@@ -179,7 +179,9 @@ unsafe fn handle(call: Call, kind: Kind) -> usize {
                 requests::add(given.read(6, 0), Request::Receive(envelope, number));
             }),
             Exchange { form, to, from } => {
-                own_part(|mpi| envelope(given, to, from + 2).map(|it| it.send(mpi, call.name)));
+                own_part(|mpi| {
+                    envelope(given, to, from + 2).map(|it| it.send(mpi, call.name, false))
+                });
                 match form {
                     Blocking => receive(call, envelope(given, from, from + 2), from + 3),
                     // Its status need not say who has sent.
@@ -265,21 +267,30 @@ unsafe fn unfollowed(call: Call) -> usize {
 
 unsafe fn send(call: Call, form: Form, is_synchronous: bool) -> usize {
     let (given, envelope) = (call.arguments, envelope(call.arguments, 3, 5));
-    if form != Persistent && given.int(1) >= 0 {
-        own_part(|mpi| envelope.as_ref().map(|it| it.send(mpi, call.name)));
-    }
-    let request = match (form, envelope) {
-        (Persistent, Some(envelope)) => Some(Request::Send { envelope, is_synchronous }),
-        _ => (!is_synchronous).then_some(Request::Local),
-    };
-    // SAFETY: it is the program's call, whose last argument gets any request.
-    unsafe {
-        match form {
-            Blocking if is_synchronous => unfollowed(call),
-            Blocking => call.pass_on(),
-            _ => then(call, || _ = request.map(|it| requests::add(given.read(6, 0), it))),
+    let receipt = match &envelope {
+        Some(envelope) if form != Persistent && given.int(1) >= 0 => {
+            own_part(|mpi| envelope.send(mpi, call.name, is_synchronous))
         }
-    }
+        _ => (is_synchronous && form != Persistent).then_some(Receipt::Missing),
+    };
+    // SAFETY: it is the program's call.
+    let code = unsafe { call.pass_on() };
+    own_part(|mpi| match (form, envelope, receipt) {
+        _ if code as i32 != 0 => {}
+        (Blocking, _, Some(receipt)) => receipt.hear(mpi),
+        (Blocking, _, None) => {}
+        (_, envelope, _) => {
+            let request = match envelope {
+                Some(envelope) => Request::Send { envelope, is_synchronous, receipt },
+                // It stays unlisted, and so has order assumed.
+                None if is_synchronous => return,
+                None => Request::Local,
+            };
+            // SAFETY: the call has succeeded, and so has given its request.
+            requests::add(unsafe { given.read(6, 0) }, request);
+        }
+    });
+    code
 }
 
 /// Passes on a call, and gives it a status if the program ignores that.
@@ -299,7 +310,7 @@ unsafe fn receive(call: Call, envelope: Option<Envelope>, status: usize) -> usiz
     // SAFETY: it is the program's call.
     let (code, status) = unsafe { with_status(call, status) };
     own_part(|mpi| match envelope.zip(status) {
-        Some((envelope, status)) => envelope.receive(mpi, None, &status),
+        Some((envelope, status)) => envelope.hear(mpi, Match::Received(None), &status),
         None => {
             status.is_none().then(|| messages::lose_track(None));
             windows::learn(mpi, None)
@@ -317,8 +328,8 @@ unsafe fn probe(call: Call, has_flag: bool, takes_message: bool) -> usize {
     polling::note_probe(status.is_some());
     if let Some(status) = status {
         own_part(|mpi| match envelope(given, 0, 2) {
-            Some(envelope) if takes_message => envelope.receive(mpi, None, &status),
-            Some(envelope) => envelope.probe(mpi, &status),
+            Some(envelope) if takes_message => envelope.hear(mpi, Match::Reserved, &status),
+            Some(envelope) => envelope.hear(mpi, Match::Probed, &status),
             None => windows::learn(mpi, None),
         });
     }

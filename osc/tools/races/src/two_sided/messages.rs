@@ -1,30 +1,27 @@
 //! Order by point-to-point messages.
 //!
-//! The program's messages stay as they are. Before each goes a stamp, on a communicator of ferry's own: what
-//! the sender's clock has gained since its last stamp to that rank, with the message's communicator and tag.
+//! The program's messages stay as they are. Before each goes a stamp, labelled with its communicator and tag.
 //! Messages with the same of those arrive in order, so the receiver can tell which stamp is whose.
+//!
+//! A synchronous send also shows that the receive has been called. So its receiver answers with a receipt,
+//! once that is complete.
 
 use super::communicators::Communicator;
+use super::stamps::{Label, Stamps};
 use crate::clock::{self, Entry};
 use crate::windows;
 use ferry_ffi::InsideMpi;
-use ferry_ffi::two_sided::{ANY_SOURCE, ANY_TAG, CommHandle, Status, Transfer};
+use ferry_ffi::two_sided::{ANY_SOURCE, ANY_TAG, CommHandle, Status};
 use parking_lot::Mutex;
-use rustc_hash::FxHashMap;
-use std::collections::{BTreeMap, VecDeque};
-use std::mem::take;
+use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-/// Every transport sends so many at once, without waiting for the receiver.
-const ENTRIES_IN_MESSAGE: usize = 120;
 /// A stamp that has not come by then never will: its sender calls MPI in a way that ferry cannot see.
-const PATIENCE: Duration = Duration::from_secs(1);
-/// The label of a long stamp's first parts.
-const UNFINISHED: Label = [0, u64::MAX];
-
-/// The communicator's number, and the tag.
-type Label = [u64; 2];
+const PATIENCE_FOR_STAMPS: Duration = Duration::from_secs(1);
+/// A receiver may wait for its request much later, or only after the sender has gone on. So this halves
+/// whenever it has run out.
+const PATIENCE_FOR_RECEIPTS: Duration = Duration::from_millis(250);
 
 /// As the program has given it.
 #[derive(Clone)]
@@ -34,114 +31,154 @@ pub struct Envelope {
     pub tag: i32,
 }
 
-struct Stamps {
-    comm: CommHandle,
-    /// Of the clock, at the last stamp to each rank.
-    versions: FxHashMap<u32, u64>,
-    sending: VecDeque<Transfer>,
-    /// From each rank, until their messages are received.
-    arrived: FxHashMap<u32, VecDeque<(Label, Vec<Entry>)>>,
-    /// The receives that are not complete, in the order in which they match.
-    posted: BTreeMap<u64, Envelope>,
-    receives: u64,
-    /// Whether stamps can no longer be matched, so that a message counts for all like it that have come.
-    is_inexact: bool,
-    patience: Duration,
+/// What a synchronous send learns from, once it is complete.
+#[derive(Clone, Copy)]
+pub enum Receipt {
+    Numbered {
+        from: u32,
+        number: u64,
+    },
+    /// None will come, so order is assumed.
+    Missing,
 }
 
-static STAMPS: Mutex<Option<Stamps>> = Mutex::new(None);
+/// What a call does with the message that it has found.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Match {
+    /// It leaves it for a later receive.
+    Probed,
+    /// It takes it for `MPI_Mrecv`.
+    Reserved,
+    /// With the receive's number, unless that blocks.
+    Received(Option<u64>),
+}
+
+struct Messages {
+    stamps: Stamps,
+    /// The receives that are not complete, in the order in which they match.
+    posted: BTreeMap<u64, Envelope>,
+    /// The last that a receive or a receipt has been given.
+    number: u64,
+    /// Whether stamps can no longer be matched, so that a message counts for all like it that have come.
+    is_inexact: bool,
+    /// Whether a synchronous message has been reserved. Its receive is yet to be called, so that a receipt
+    /// from here on might come too early.
+    withholds_receipts: bool,
+    patience_for_stamps: Duration,
+    patience_for_receipts: Duration,
+}
+
+static MESSAGES: Mutex<Option<Messages>> = Mutex::new(None);
 
 pub fn start(comm: CommHandle) {
-    let (versions, sending, arrived, posted, receives, is_inexact) = Default::default();
-    let patience = PATIENCE;
-    *STAMPS.lock() =
-        Some(Stamps { comm, versions, sending, arrived, posted, receives, is_inexact, patience });
+    *MESSAGES.lock() = Some(Messages {
+        stamps: Stamps::new(comm),
+        posted: BTreeMap::new(),
+        number: 0,
+        is_inexact: false,
+        withholds_receipts: false,
+        patience_for_stamps: PATIENCE_FOR_STAMPS,
+        patience_for_receipts: PATIENCE_FOR_RECEIPTS,
+    });
 }
 
 pub fn stop() {
-    *STAMPS.lock() = None;
+    *MESSAGES.lock() = None;
 }
 
-fn with_stamps<T>(work: impl FnOnce(&mut Stamps) -> T) -> Option<T> {
-    STAMPS.lock().as_mut().map(work)
+fn with_messages<T>(work: impl FnOnce(&mut Messages) -> T) -> Option<T> {
+    MESSAGES.lock().as_mut().map(work)
 }
 
 impl Envelope {
     fn label(&self, tag: i32) -> Label {
-        [self.communicator.number, tag as u64]
+        Label::Message { communicator: self.communicator.number, tag }
     }
 
-    /// `call` is about to send the message.
-    pub fn send(&self, mpi: InsideMpi, call: &'static str) {
-        let Some(to) = self.communicator.world_rank(self.rank).filter(|_| self.tag >= 0) else {
-            return;
-        };
+    /// `call` is about to send the message. Only a synchronous one to another rank has a receipt.
+    pub fn send(
+        &self,
+        mpi: InsideMpi,
+        call: &'static str,
+        is_synchronous: bool,
+    ) -> Option<Receipt> {
+        let to = self.communicator.world_rank(self.rank).filter(|_| self.tag >= 0)?;
         windows::before_telling(mpi, call, |rank| rank == to);
-        with_stamps(|stamps| {
-            (to != clock::own_rank()).then(|| stamps.send(to, self.label(self.tag)))
-        });
+        if to == clock::own_rank() {
+            return None;
+        }
+        let number = with_messages(|messages| {
+            // Threads' stamps may go in another order than their messages.
+            let number =
+                (is_synchronous && !mpi.is_multithreaded()).then(|| messages.next_number());
+            messages.stamps.send(to, self.label(self.tag), number);
+            number
+        })?;
+        let receipt =
+            number.map_or(Receipt::Missing, |number| Receipt::Numbered { from: to, number });
+        is_synchronous.then_some(receipt)
     }
 
     /// Returns the receive's number.
     pub fn post(&self) -> u64 {
-        let post = |stamps: &mut Stamps| {
-            stamps.receives += 1;
-            stamps.posted.insert(stamps.receives, self.clone());
-            stamps.receives
+        let post = |messages: &mut Messages| {
+            let number = messages.next_number();
+            messages.posted.insert(number, self.clone());
+            number
         };
-        with_stamps(post).unwrap_or(0)
+        with_messages(post).unwrap_or(0)
     }
 
-    /// The receive of that number has got a message. A call that blocks has none.
-    pub fn receive(&self, mpi: InsideMpi, number: Option<u64>, status: &Status) {
-        self.hear(mpi, number, status, true);
-    }
-
-    /// A message is there, and is left for a later receive.
-    pub fn probe(&self, mpi: InsideMpi, status: &Status) {
-        self.hear(mpi, None, status, false);
-    }
-
-    fn hear(&self, mpi: InsideMpi, number: Option<u64>, status: &Status, is_taken: bool) {
-        let find = |stamps: &mut Stamps| {
-            number.and_then(|number| stamps.posted.remove(&number));
-            let from = self.communicator.world_rank(status.source);
-            let Some(from) = from.filter(|&it| it != clock::own_rank() && status.cancelled == 0)
-            else {
-                return Some(Vec::new());
-            };
+    /// A call with this envelope has found the message of that status.
+    pub fn hear(&self, mpi: InsideMpi, found: Match, status: &Status) {
+        let from = self.communicator.world_rank(status.source);
+        let from = from.filter(|&it| it != clock::own_rank() && status.cancelled == 0);
+        let take = |messages: &mut Messages| {
+            let number = if let Match::Received(number) = found { number } else { None };
+            if let Some(number) = number {
+                messages.posted.remove(&number);
+            }
+            let Some(from) = from else { return Some((Vec::new(), None)) };
             // The order in which threads' calls have matched is not known.
-            stamps.is_inexact |= mpi.is_multithreaded();
-            let earlier = stamps.earlier_matches(self, number.unwrap_or(u64::MAX), status);
-            stamps.take(from, self.label(status.tag), earlier, is_taken)
+            messages.is_inexact |= mpi.is_multithreaded();
+            let earlier = messages.earlier_matches(self, number.unwrap_or(u64::MAX), status);
+            messages.take(from, self.label(status.tag), earlier, found)
         };
-        if let Some(entries) = with_stamps(find) {
-            windows::learn(mpi, entries);
+        let Some(taken) = with_messages(take) else { return };
+        let (entries, receipt) = taken.unzip();
+        windows::learn(mpi, entries);
+        if let Some((to, number)) = from.zip(receipt.flatten()) {
+            clock::tick();
+            with_messages(|it| it.stamps.send(to, Label::Receipt(number), None));
         }
+    }
+}
+
+impl Receipt {
+    /// The send is complete.
+    pub fn hear(self, mpi: InsideMpi) {
+        let entries = match self {
+            Self::Numbered { from, number } => with_messages(|it| it.take_receipt(from, number)),
+            Self::Missing => None,
+        };
+        windows::learn(mpi, entries.flatten());
     }
 }
 
 /// A receive has failed or been freed, and may have taken a message.
 pub fn lose_track(number: Option<u64>) {
-    with_stamps(|stamps| {
-        number.and_then(|number| stamps.posted.remove(&number));
-        stamps.is_inexact = true;
+    with_messages(|messages| {
+        if let Some(number) = number {
+            messages.posted.remove(&number);
+        }
+        messages.is_inexact = true;
     });
 }
 
-impl Stamps {
-    fn send(&mut self, to: u32, label: Label) {
-        while self.sending.front_mut().is_some_and(Transfer::is_complete) {
-            self.sending.pop_front();
-        }
-        let mut entries = clock::changes_since(self.versions.entry(to).or_default());
-        entries.push((clock::own_rank(), clock::now()));
-        let mut parts = entries.chunks(ENTRIES_IN_MESSAGE);
-        while let Some(part) = parts.next() {
-            let label = if parts.len() == 0 { label } else { UNFINISHED };
-            let words = part.iter().flat_map(|&(place, value)| [place.into(), value]);
-            self.sending.extend(self.comm.send(label.into_iter().chain(words).collect(), to));
-        }
+impl Messages {
+    fn next_number(&mut self) -> u64 {
+        self.number += 1;
+        self.number
     }
 
     /// How many earlier receives must have taken messages like this one, and how many may have.
@@ -159,39 +196,41 @@ impl Stamps {
         counts
     }
 
-    /// The entries of the stamps up to this message's, or a later one's. `None` if it has no stamp.
+    /// The entries of the stamps up to this message's, or a later one's, and the number of any receipt that
+    /// is due. `None` if it has no stamp.
     fn take(
         &mut self,
         from: u32,
         label: Label,
         [certain, possible]: [usize; 2],
-        is_taken: bool,
-    ) -> Option<Vec<Entry>> {
-        let (arrived, since) = (self.arrived.entry(from).or_default(), Instant::now());
-        let wanted = if self.is_inexact { usize::MAX } else { possible + 1 };
+        found: Match,
+    ) -> Option<(Vec<Entry>, Option<u64>)> {
         // A cancelled receive has taken nothing, and other threads take stamps too.
-        let needed = if self.is_inexact { 1 } else { certain + 1 };
-        let places = arrived.iter().enumerate().filter(|(_, it)| it.0 == label).map(|it| it.0);
-        let mut places = Vec::from_iter(places.take(wanted));
-        while places.len() < wanted {
-            if let Some(words) = self.comm.try_receive(from) {
-                let (theirs, entries) = words.split_first_chunk()?;
-                let entries = entries.chunks_exact(2).map(|it| (it[0] as u32, it[1]));
-                places.extend((*theirs == label).then_some(arrived.len()));
-                arrived.push_back((*theirs, entries.collect()));
-            } else if places.len() >= needed {
-                break;
-            } else if since.elapsed() >= self.patience {
-                (self.patience, self.is_inexact) = (Duration::ZERO, true);
-                return None;
-            }
+        let counts = if self.is_inexact { [1, usize::MAX] } else { [certain + 1, possible + 1] };
+        let Some(places) = self.stamps.find(from, label, counts, self.patience_for_stamps) else {
+            (self.patience_for_stamps, self.is_inexact) = (Duration::ZERO, true);
+            return None;
+        };
+        let entries = self.stamps.take_entries(from, *places.last()?);
+        if found == Match::Probed {
+            return Some((entries, None));
         }
-        let stamps = arrived.range_mut(..=*places.last()?);
-        let entries = stamps.flat_map(|(_, entries)| take(entries)).collect();
-        is_taken.then(|| arrived.remove(places[0]));
-        while arrived.front().is_some_and(|it| it.0 == UNFINISHED && it.1.is_empty()) {
-            arrived.pop_front();
-        }
+        // The first may be another receive's, but then that one was called earlier.
+        let receipt = self.stamps.remove(from, places[0])?.receipt;
+        self.withholds_receipts |= receipt.is_some() && found == Match::Reserved;
+        Some((entries, receipt.filter(|_| !self.withholds_receipts)))
+    }
+
+    fn take_receipt(&mut self, from: u32, number: u64) -> Option<Vec<Entry>> {
+        let label = Label::Receipt(number);
+        let Some(places) = self.stamps.find(from, label, [1, 1], self.patience_for_receipts) else {
+            self.patience_for_receipts /= 2;
+            clock::merge(self.stamps.take_entries(from, usize::MAX));
+            self.stamps.remove_receipts(from);
+            return None;
+        };
+        let entries = self.stamps.take_entries(from, places[0]);
+        self.stamps.remove(from, places[0]);
         Some(entries)
     }
 }

@@ -8,6 +8,7 @@ mod collectives;
 mod communicators;
 mod messages;
 mod requests;
+mod stamps;
 
 use ferry_cabi::thread_sanitizer;
 use ferry_ffi::two_sided::CommHandle;

@@ -1,6 +1,6 @@
 //! What each of the program's requests means for order. One that is not listed has order assumed.
 
-use super::messages::{self, Envelope};
+use super::messages::{self, Envelope, Match, Receipt};
 use super::{collectives, own_part};
 use crate::windows;
 use ferry_cabi::interpose::Call;
@@ -13,10 +13,11 @@ use std::sync::Arc;
 pub enum Request {
     /// Its completion tells nothing of other ranks.
     Local,
-    /// A persistent one. If it is synchronous, its completion shows that the receiver has come as far.
+    /// With any receipt while it is active.
     Send {
         envelope: Envelope,
         is_synchronous: bool,
+        receipt: Option<Receipt>,
     },
     /// With its number while it is active.
     Receive(Envelope, Option<u64>),
@@ -40,7 +41,9 @@ pub fn start(mpi: InsideMpi, call: &'static str, handle: usize) {
         return windows::before_telling(mpi, call, |_| false);
     };
     match &mut *request.lock() {
-        Request::Send { envelope, .. } => envelope.send(mpi, call),
+        Request::Send { envelope, is_synchronous, receipt } => {
+            *receipt = envelope.send(mpi, call, *is_synchronous)
+        }
         Request::Receive(envelope, number) => *number = Some(envelope.post()),
         Request::Local | Request::Collective(_) => {}
     }
@@ -59,9 +62,13 @@ pub fn forget(handle: usize) {
 impl Request {
     fn complete(&mut self, mpi: InsideMpi, status: Option<&Status>) {
         match (self, status) {
-            (Self::Send { is_synchronous: true, .. }, _) => windows::learn(mpi, None),
+            (Self::Send { receipt, .. }, _) => {
+                if let Some(receipt) = receipt.take() {
+                    receipt.hear(mpi);
+                }
+            }
             (Self::Receive(envelope, number @ Some(_)), Some(status)) => {
-                envelope.receive(mpi, number.take(), status)
+                envelope.hear(mpi, Match::Received(number.take()), status)
             }
             (Self::Receive(_, number @ Some(_)), None) => {
                 messages::lose_track(number.take());
@@ -128,7 +135,12 @@ pub unsafe fn wait(mut call: Call, which: Which, has_flag: bool) -> usize {
             Which::Some => (0..read(2, 0)).map(|it| read(3, it as usize) as usize).collect(),
             _ => Vec::from_iter(0..count),
         };
-        for (place, index) in complete.into_iter().enumerate() {
+        // Sends come last, since their receivers may be waiting for this rank's receipts.
+        let mut complete = Vec::from_iter(complete.into_iter().enumerate());
+        complete.sort_by_cached_key(|&(_, index)| {
+            requests[index].1.as_ref().is_some_and(|it| matches!(*it.lock(), Request::Send { .. }))
+        });
+        for (place, index) in complete {
             // SAFETY: likewise.
             let status = (code as i32 == 0).then(|| unsafe { now.read(last, place) });
             match &requests[index] {

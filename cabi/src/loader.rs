@@ -2,7 +2,7 @@
 
 use libc::{Elf64_Rela, Elf64_Sym, dl_phdr_info};
 use rustix::param::page_size;
-use std::ffi::{CStr, OsStr, c_int, c_void};
+use std::ffi::{CStr, OsStr, c_char, c_int, c_void};
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
@@ -36,6 +36,48 @@ impl ImportedSymbol<'_> {
     pub fn can_be_redirected(&self) -> bool {
         self.slot.is_some()
     }
+}
+
+/// What the loader knows of an address.
+pub struct Code<'a> {
+    /// Of its object. Empty for the executable.
+    pub path: &'a Path,
+    /// What the loader has added to the addresses in that file.
+    pub bias: usize,
+    /// Empty unless the object exports it.
+    pub function: &'a CStr,
+}
+
+impl Code<'_> {
+    /// It allocates nothing.
+    ///
+    /// # Safety
+    /// The object must stay loaded while the result lives.
+    pub unsafe fn at(address: usize) -> Option<Self> {
+        const RTLD_DL_LINKMAP: c_int = 2;
+        /// The start of glibc's `struct link_map`.
+        #[repr(C)]
+        struct LinkMap {
+            bias: usize,
+            path: *const c_char,
+        }
+        // SAFETY: the outputs are writable. The loader's map and strings live as long as the object.
+        unsafe {
+            let (mut info, mut map) = (std::mem::zeroed(), std::ptr::null_mut());
+            if libc::dladdr1(address as _, &mut info, &mut map, RTLD_DL_LINKMAP) == 0 {
+                return None;
+            }
+            let text = |at: *const c_char| if at.is_null() { c"" } else { CStr::from_ptr(at) };
+            let LinkMap { bias, path } = *map.cast::<LinkMap>().as_ref()?;
+            let path = OsStr::from_bytes(text(path).to_bytes()).as_ref();
+            Some(Self { path, bias, function: text(info.dli_sname) })
+        }
+    }
+}
+
+/// Whether the name of the file begins like that.
+pub fn is_named(path: &Path, name: &str) -> bool {
+    path.file_name().is_some_and(|it| it.as_bytes().starts_with(name.as_bytes()))
 }
 
 /// The executable comes first, and the newest library last.
@@ -112,9 +154,8 @@ impl Object<'_> {
         OsStr::from_bytes(unsafe { CStr::from_ptr(self.0.dlpi_name) }.to_bytes()).as_ref()
     }
 
-    /// Whether the name of its file begins like that.
     pub fn is_named(&self, name: &str) -> bool {
-        self.path().file_name().is_some_and(|it| it.as_bytes().starts_with(name.as_bytes()))
+        is_named(self.path(), name)
     }
 
     /// How many objects the process has ever loaded, and unloaded.

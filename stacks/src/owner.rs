@@ -1,7 +1,7 @@
 //! Whose code a return address is, by what the dynamic loader knows.
 
 use crate::location::Frame;
-use std::ffi::{CStr, c_char, c_int};
+use ferry_cabi::loader::{Code, is_named};
 use std::sync::LazyLock;
 
 pub enum Owner {
@@ -22,58 +22,23 @@ impl Owner {
     pub fn of(address: usize) -> Self {
         static EXECUTABLE: LazyLock<String> =
             LazyLock::new(|| std::env::current_exe().unwrap_or_default().to_string_lossy().into());
-        let Some(Loaded { path, bias, function }) = Loaded::at(address) else {
-            return Self::System;
-        };
-        let is_named = |names: &[&str]| {
-            names.iter().any(|it| path.rsplit('/').next().is_some_and(|file| file.starts_with(it)))
-        };
-        if is_named(&MPI) {
-            let name = function.as_deref().unwrap_or_default().trim_start_matches('P');
+        // SAFETY: the program has just run there, and the strings are copied.
+        let Some(code) = (unsafe { Code::at(address) }) else { return Self::System };
+        let (path, function) = (code.path.to_string_lossy(), code.function.to_string_lossy());
+        let is_one_of = |names: &[&str]| names.iter().any(|it| is_named(code.path, it));
+        if is_one_of(&MPI) {
+            let name = function.trim_start_matches('P');
             if name.starts_with("MPI_") { Self::Entry(name.into()) } else { Self::System }
-        } else if is_named(&SYSTEM) {
+        } else if is_one_of(&SYSTEM) {
             Self::System
-        } else if path.contains("/mpi4py/") || function.is_some_and(|it| it.starts_with("_PyEval_"))
-        {
+        } else if path.contains("/mpi4py/") || function.starts_with("_PyEval_") {
             Self::Python
         } else {
-            let object = if path.is_empty() { EXECUTABLE.clone() } else { path };
+            let object = if path.is_empty() { EXECUTABLE.clone() } else { path.into() };
             Self::Program(Frame::Native {
                 object,
-                address: (address - 1).wrapping_sub(bias) as u64,
+                address: (address - 1).wrapping_sub(code.bias) as u64,
             })
-        }
-    }
-}
-
-/// The start of glibc's `struct link_map`.
-#[repr(C)]
-struct LinkMap {
-    bias: usize,
-    path: *const c_char,
-}
-
-/// What the dynamic loader knows of an address.
-struct Loaded {
-    /// Empty for the executable.
-    path: String,
-    bias: usize,
-    function: Option<String>,
-}
-
-impl Loaded {
-    fn at(address: usize) -> Option<Self> {
-        const RTLD_DL_LINKMAP: c_int = 2;
-        // SAFETY: the outputs are writable. The loader's map and strings live as long as the object,
-        // in which the program has just run.
-        unsafe {
-            let (mut info, mut map) = (std::mem::zeroed(), std::ptr::null_mut());
-            (libc::dladdr1(address as _, &mut info, &mut map, RTLD_DL_LINKMAP) != 0)
-                .then_some(())?;
-            let text =
-                |at: *const c_char| Some(CStr::from_ptr(at.as_ref()?).to_string_lossy().into());
-            let LinkMap { bias, path } = *map.cast::<LinkMap>().as_ref()?;
-            Some(Self { path: text(path)?, bias, function: text(info.dli_sname) })
         }
     }
 }

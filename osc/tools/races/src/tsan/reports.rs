@@ -4,11 +4,12 @@
 //! late, so its two instructions are overwritten with a jump.
 
 use super::{ReportCalls, Runtime};
+use ferry_cabi::loader::Code;
 use object::{Object, ObjectSymbol, ReadCache};
 use parking_lot::Mutex;
-use std::ffi::{CStr, OsStr, c_void};
+use std::ffi::{CStr, c_void};
+use std::fs::File;
 use std::ops::Range;
-use std::os::unix::ffi::OsStrExt;
 use std::ptr::{NonNull, null};
 use std::sync::OnceLock;
 use std::sync::atomic::AtomicU8;
@@ -63,12 +64,14 @@ pub(super) fn intercept(runtime: &Runtime) -> Result<(), &'static str> {
     if !cfg!(target_arch = "x86_64") {
         return Err("ferry reads ThreadSanitizer's reports only on x86-64");
     }
-    let (known, name) = (runtime.__tsan_acquire as usize, "__tsan_acquire");
-    let file = ReadCache::new(file_at(known).ok_or(UNKNOWN)?);
+    // SAFETY: the runtime is never unloaded.
+    let Code { path, bias, .. } =
+        unsafe { Code::at(runtime.__tsan_acquire as usize) }.ok_or(UNKNOWN)?;
+    let path = if path.as_os_str().is_empty() { "/proc/self/exe".as_ref() } else { path };
+    let file = ReadCache::new(File::open(path).map_err(|_| UNKNOWN)?);
     let file = object::File::parse(&file).map_err(|_| UNKNOWN)?;
     let symbol =
         |name: &str| file.symbols().chain(file.dynamic_symbols()).find(|it| it.name() == Ok(name));
-    let bias = known - symbol(name).ok_or(UNKNOWN)?.address() as usize;
     let find = |name: &str| NonNull::new((bias + symbol(name)?.address() as usize) as *mut c_void);
     let calls = ReportCalls::resolve(find).map_err(|_| UNKNOWN)?;
     let function = symbol(ON_REPORT).ok_or(UNKNOWN)?;
@@ -77,19 +80,6 @@ pub(super) fn intercept(runtime: &Runtime) -> Result<(), &'static str> {
     // SAFETY: it is that function, and `on_report` has its signature.
     unsafe { overwrite(bias + function.address() as usize, function.size() as usize) }
         .ok_or(UNKNOWN)
-}
-
-fn file_at(address: usize) -> Option<std::fs::File> {
-    // SAFETY: zeros are a valid `Dl_info`, and the loader's string lives as long as the object.
-    let path = unsafe {
-        let mut info = std::mem::zeroed();
-        (libc::dladdr(address as _, &mut info) != 0).then(|| CStr::from_ptr(info.dli_fname))?
-    };
-    // The executable's name is only what it was started as.
-    let is_library = path.to_bytes().windows(3).any(|it| it == b".so");
-    let path =
-        if is_library { OsStr::from_bytes(path.to_bytes()) } else { "/proc/self/exe".as_ref() };
-    std::fs::File::open(path).ok()
 }
 
 /// # Safety

@@ -38,7 +38,7 @@ fn calls_win_create(object: &Object) -> bool {
     let is_executable = object.path().as_os_str().is_empty();
     let names = object.imports().map(|it| it.name);
     let names = names.filter(|name| is_executable || !matches!(name, [b'P' | b'p', ..]));
-    !is_open_mpi(object) && names.filter_map(mpi_call).any(is_win_create)
+    !is_open_mpi(object.path()) && names.filter_map(mpi_call).any(is_win_create)
 }
 
 /// With the suffixes of large counts, of `mpi_f08` and of Fortran compilers.

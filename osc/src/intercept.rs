@@ -53,7 +53,8 @@ impl<Kind> MpiHooks<Kind> {
 
     fn imports<'a>(&self, object: &'a Object) -> impl Iterator<Item = ImportedSymbol<'a>> {
         // The bindings for other languages reach C's functions by their imports, as a program does.
-        let is_program = !object.is_ferry() && (!is_open_mpi(object) || object.is_named("libmpi_"));
+        let is_program =
+            !object.is_ferry() && (!is_open_mpi(object.path()) || object.is_named("libmpi_"));
         object.imports().take_while(move |_| is_program).filter(|import| {
             let name = import.name.strip_prefix(b"P").unwrap_or(import.name);
             name.starts_with(b"MPI_") && interpose::find(self.hooks, name, SUFFIX).is_some()

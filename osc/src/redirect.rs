@@ -4,9 +4,10 @@
 //! linked. So the program's imports are redirected, once it has been given memory that needs it. Every
 //! call on other memory is passed on after a look at a short table, with no lock.
 
-use ferry_cabi::loader::{Object, Search};
+use ferry_cabi::loader::{Object, Search, is_named};
 use ferry_transport::memory::{huge_pages, pool};
 use libc::{c_int, c_void, off_t};
+use std::path::Path;
 
 static FOR_ADVICE: Search = Search::new();
 static FOR_POOL: Search = Search::new();
@@ -46,13 +47,13 @@ pub fn mpi_call(name: &[u8]) -> Option<&[u8]> {
     name.split_at_checked(4).filter(|it| it.0.eq_ignore_ascii_case(b"MPI_")).map(|it| it.1)
 }
 
-pub fn is_open_mpi(object: &Object) -> bool {
+pub fn is_open_mpi(library: &Path) -> bool {
     let names = ["libmpi.", "libmpi_", "libopen_mpi.", "libopen-", "liboshmem.", "libmca_", "mca_"];
-    names.iter().any(|name| object.is_named(name))
+    names.iter().any(|name| is_named(library, name))
 }
 
 fn redirect(object: &Object, calls: &[(&[u8], *const ())]) {
-    if object.is_ferry() || is_open_mpi(object) {
+    if object.is_ferry() || is_open_mpi(object.path()) {
         return;
     }
     for import in object.imports() {

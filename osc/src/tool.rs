@@ -9,6 +9,7 @@ pub use crate::memory::reduce::Element;
 pub use crate::memory::{Action, Op};
 pub use crate::message::observer::{ANSWER_BYTES, Listener, ReadWindow};
 pub use crate::path::Path;
+pub use crate::redirect::is_open_mpi;
 pub use crate::runtime::job;
 pub use crate::runtime::presence::Tools;
 pub use crate::settings::ProfileSettings;

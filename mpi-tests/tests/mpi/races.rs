@@ -37,6 +37,7 @@ pub fn trials(site: Site) -> Vec<Trial> {
             races_of_unflushed_writes_get_a_hint,
             races_of_loads_under_gccs_thread_sanitizer,
             races_of_loads_under_clangs_thread_sanitizer,
+            races_of_loads_in_coarrays,
             races_of_loads_under_address_sanitizer,
             races_of_loads_under_valgrind
         ],
@@ -274,6 +275,30 @@ fn races_of_loads_under_clangs_thread_sanitizer(site: Site) {
     races_of_loads_under_thread_sanitizer(site, "clang", "create");
 }
 
+/// OpenCoarrays asks for `MPI_THREAD_MULTIPLE`, under which btl/tcp takes two locks in either order.
+fn races_of_loads_in_coarrays(site: Site) {
+    let options = "-g -fsanitize=thread -fcoarray=lib -lcaf_openmpi";
+    let program = OpenMpi::V4.compile_with("mpif90", &source("coarrays.f90"), options);
+    let run = |argument| {
+        let job = checked(site, 2, &program, argument).mca("btl", "self,vader,tcp");
+        job.mca("btl_tcp_if_include", "lo").run()
+    };
+    let legal = run("");
+    expect_no_race(legal.expect_success().expect_stdout("total 16\n"));
+    legal.expect(!legal.stderr.contains("ThreadSanitizer"), "no report of the sanitizer's own");
+
+    let racy = run("racy");
+    let lines = ["! the put", "! the load"].map(|it| line_of("coarrays.f90", it));
+    expect_one_report(racy.expect_failure(), &lines);
+}
+
+#[track_caller]
+fn expect_one_report(outcome: &Outcome, lines: &[String]) {
+    let is_right = |report: &str| lines.iter().all(|line| names(report, line));
+    let is_one = matches!(reports(outcome)[..], [report] if is_right(report));
+    outcome.expect(is_one, &format!("one report, of {lines:?}"));
+}
+
 fn races_of_loads_under_address_sanitizer(site: Site) {
     let program = build("races_with_asan", &["-g", "-fsanitize=address"]);
     let outcome = checked(site, 3, &program, "allocate both result_is_read")
@@ -281,11 +306,7 @@ fn races_of_loads_under_address_sanitizer(site: Site) {
         .run();
     outcome.expect_failure().expect_stderr("AddressSanitizer: use-after-poison");
     let lines = ["// read too early", "// the early read"].map(|it| line_of("buffers.c", it));
-    let is_right = |report: &&str| lines.iter().all(|line| names(report, line));
-    outcome.expect(
-        matches!(reports(&outcome)[..], [ref report] if is_right(report)),
-        "one report of both lines",
-    );
+    expect_one_report(&outcome, &lines);
 }
 
 fn races_of_loads_under_valgrind(site: Site) {

@@ -51,6 +51,7 @@ impl Component for Ferry {
     fn open() {
         presence::publish();
         ferry_profile::open();
+        ferry_races::open();
     }
 
     fn follows_job() -> bool {

@@ -26,7 +26,7 @@ mod windows;
 
 use ferry_cabi::thread_sanitizer;
 use ferry_ffi::{Comm, Created, Creation, Flavor, InsideMpi, Result, SharedPart, Win, error};
-use ferry_osc::tool::{Run, Window, job};
+use ferry_osc::tool::{Run, Tools, Window, job};
 use ferry_stacks::Site;
 use inbox::Inbox;
 use memory::Memory;
@@ -65,6 +65,13 @@ pub struct Checked {
     assumptions: AtomicU64,
     suppressions: &'static Suppressions,
     window: Window,
+}
+
+/// MPI is starting, and has yet to connect its ranks.
+pub fn open() {
+    if Tools::of_this_process().contains(Tools::RACES) {
+        tsan::open();
+    }
 }
 
 /// `MPI_Init` is about to return, and every rank has the mode on. Collective.

@@ -8,6 +8,7 @@ pub mod fibers;
 pub mod history;
 mod openmp;
 pub mod reports;
+mod symbols;
 
 use ferry_cabi::{Library, find, thread_sanitizer};
 use std::ffi::{c_char, c_int, c_uint, c_void};
@@ -39,6 +40,7 @@ ferry_cabi::symbols! {
             *const c_void, *mut *const c_char, *mut c_int, *mut c_int, *mut c_int, *mut c_int,
             *mut c_int, *mut c_int, *mut c_int, *mut usize, usize
         ) -> c_int;
+        __tsan_get_report_stack(*const c_void, usize, *mut usize, usize) -> c_int;
         __tsan_get_report_mop(
             *const c_void, usize, *mut c_int, *mut usize, *mut c_int, *mut c_int, *mut c_int, *mut usize, usize
         ) -> c_int;
@@ -61,18 +63,19 @@ pub fn why_off() -> Option<&'static str> {
     *UNCHECKED.lock()
 }
 
-pub fn start() {
-    if !thread_sanitizer::is_present() {
-        return;
+/// Takes the sanitizer's reports, of which the first may come before `MPI_Init` returns.
+pub fn open() {
+    if thread_sanitizer::is_present() {
+        let runtime = RUNTIME.as_ref().ok_or("this ThreadSanitizer has no fibers");
+        runtime.and_then(reports::start).unwrap_or_else(give_up);
     }
-    let runtime = RUNTIME.as_ref().ok_or("this ThreadSanitizer has no fibers");
-    match runtime.and_then(|it| reports::intercept(it).map(|()| it)) {
-        Ok(runtime) => {
-            fibers::start(runtime);
-            IS_ON.store(true, Relaxed);
-            openmp::start();
-        }
-        Err(why) => give_up(why),
+}
+
+pub fn start() {
+    if let Some(runtime) = RUNTIME.as_ref().filter(|_| why_off().is_none()) {
+        fibers::start(runtime);
+        IS_ON.store(true, Relaxed);
+        openmp::start();
     }
 }
 

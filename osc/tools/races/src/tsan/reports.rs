@@ -3,14 +3,14 @@
 //! It asks its `OnReport` whether to print each. A program may define that function, but a plugin comes too
 //! late, so its two instructions are overwritten with a jump.
 
+use super::symbols::Symbols;
 use super::{ReportCalls, Runtime};
 use ferry_cabi::loader::Code;
-use object::{Object, ObjectSymbol, ReadCache};
+use ferry_osc::tool::is_open_mpi;
 use parking_lot::Mutex;
 use std::ffi::{CStr, c_void};
-use std::fs::File;
 use std::ops::Range;
-use std::ptr::{NonNull, null};
+use std::ptr::null;
 use std::sync::OnceLock;
 use std::sync::atomic::AtomicU8;
 
@@ -58,97 +58,119 @@ pub fn take_finding() -> Option<[Side; 2]> {
     FINDINGS.lock().pop()
 }
 
-pub(super) fn intercept(runtime: &Runtime) -> Result<(), &'static str> {
-    const UNKNOWN: &str =
-        "ferry cannot read this ThreadSanitizer's reports; is the program stripped?";
+pub(super) fn start(runtime: &Runtime) -> Result<(), &'static str> {
     if !cfg!(target_arch = "x86_64") {
         return Err("ferry reads ThreadSanitizer's reports only on x86-64");
     }
-    // SAFETY: the runtime is never unloaded.
-    let Code { path, bias, .. } =
-        unsafe { Code::at(runtime.__tsan_acquire as usize) }.ok_or(UNKNOWN)?;
-    let path = if path.as_os_str().is_empty() { "/proc/self/exe".as_ref() } else { path };
-    let file = ReadCache::new(File::open(path).map_err(|_| UNKNOWN)?);
-    let file = object::File::parse(&file).map_err(|_| UNKNOWN)?;
-    let symbol =
-        |name: &str| file.symbols().chain(file.dynamic_symbols()).find(|it| it.name() == Ok(name));
-    let find = |name: &str| NonNull::new((bias + symbol(name)?.address() as usize) as *mut c_void);
-    let calls = ReportCalls::resolve(find).map_err(|_| UNKNOWN)?;
-    let function = symbol(ON_REPORT).ok_or(UNKNOWN)?;
-    FINDINGS.lock().reserve(MOST_FINDINGS);
-    CALLS.get_or_init(|| calls);
-    // SAFETY: it is that function, and `on_report` has its signature.
-    unsafe { overwrite(bias + function.address() as usize, function.size() as usize) }
-        .ok_or(UNKNOWN)
-}
-
-/// # Safety
-/// It must be `OnReport`, of that size, and no thread be in it.
-unsafe fn overwrite(function: usize, size: usize) -> Option<()> {
-    /// Compilers pad functions to this, with instructions that begin so.
-    const ALIGNMENT: usize = 16;
-    const PADDING: [u8; 4] = [0x0f, 0x66, 0x90, 0xcc];
-    // `mov rax, on_report; jmp rax`
-    let jump =
-        [&[0x48, 0xb8][..], &(on_report as *const ()).addr().to_le_bytes(), &[0xff, 0xe0]].concat();
-    let (code, page) = (function as *mut u8, function & !0xfff);
-    // SAFETY: the jump ends within the function's padding. A longer function is the program's own.
-    unsafe {
-        (function % ALIGNMENT == 0 && size < jump.len() && PADDING.contains(&*code.add(size)))
-            .then_some(())?;
-        let protect =
-            |access| libc::mprotect(page as _, 1, libc::PROT_READ | libc::PROT_EXEC | access);
-        (protect(libc::PROT_WRITE) == 0).then_some(())?;
-        jump.iter().enumerate().for_each(|(at, &byte)| code.add(at).write_volatile(byte));
-        protect(0);
+    if CALLS.get().is_some() {
+        // With sessions, MPI may start again.
+        return Ok(());
     }
-    Some(())
+    let intercept = || {
+        let symbols = Symbols::read(runtime)?;
+        let calls = ReportCalls::resolve(|name| symbols.find(name)).ok()?;
+        CALLS.get_or_init(|| calls);
+        FINDINGS.lock().reserve(MOST_FINDINGS);
+        // SAFETY: `on_report` has that function's signature, and no report is made while MPI starts.
+        unsafe { symbols.overwrite(ON_REPORT, (on_report as *const ()).addr()) }
+    };
+    intercept().ok_or("ferry cannot read this ThreadSanitizer's reports; is the program stripped?")
 }
 
 /// Returns whether the sanitizer is to keep quiet. It holds its locks, so nothing here may allocate.
 extern "C" fn on_report(report: *const c_void, is_suppressed: bool) -> bool {
     let Some(calls) = CALLS.get() else { return is_suppressed };
-    let (mut kind, mut accesses, mut sides) = (null(), 0, [Side::default(); 2]);
-    // SAFETY: the report is the sanitizer's, and every output has the room that is given.
-    let is_race = unsafe {
-        let mut unused = 0;
-        let unused = &raw mut unused;
-        (calls.__tsan_get_report_data)(
-            report,
-            &mut kind,
-            unused,
-            unused,
-            &mut accesses,
-            unused,
-            unused,
-            unused,
-            unused,
-            &mut 0,
-            1,
-        );
-        for (index, side) in sides.iter_mut().enumerate().take(accesses as usize) {
-            let ([mut size, mut writes, mut is_atomic], stack) = ([0; 3], side.stack.as_mut_ptr());
-            (calls.__tsan_get_report_mop)(
-                report,
-                index,
-                unused,
-                &mut side.address,
-                &mut size,
-                &mut writes,
-                &mut is_atomic,
-                stack,
-                DEEPEST,
-            );
-            (side.size, side.writes, side.is_atomic) = (size as usize, writes != 0, is_atomic != 0);
-        }
-        CStr::from_ptr(kind) == c"data-race"
-    };
+    // SAFETY: the sanitizer keeps its report until this returns.
+    let report = unsafe { Report::read(calls, report) };
+    if report.kind == c"lock-order-inversion" {
+        return is_suppressed || report.has_only_locks_of_open_mpi();
+    }
+    let sides = [0, 1].map(|index| report.side(index));
     if sides.iter().all(|it| it.operation().is_none()) {
         return is_suppressed;
     }
     let mut findings = FINDINGS.lock();
-    if is_race && findings.len() < MOST_FINDINGS {
+    if report.kind == c"data-race" && findings.len() < MOST_FINDINGS {
         findings.push(sides);
     }
     true
+}
+
+/// One of the sanitizer's.
+struct Report<'a> {
+    calls: &'a ReportCalls,
+    handle: *const c_void,
+    kind: &'a CStr,
+    /// How many it has of each.
+    stacks: usize,
+    accesses: usize,
+}
+
+impl<'a> Report<'a> {
+    /// # Safety
+    /// The handle must be a report's, for as long as the result lives.
+    unsafe fn read(calls: &'a ReportCalls, handle: *const c_void) -> Self {
+        let (mut kind, [mut stacks, mut accesses, mut unused]) = (null(), [0; 3]);
+        let (get, unused) = (calls.__tsan_get_report_data, &raw mut unused);
+        // SAFETY: every output has the room that is given, and the kind is a constant string.
+        let kind = unsafe {
+            get(
+                handle,
+                &mut kind,
+                unused,
+                &mut stacks,
+                &mut accesses,
+                unused,
+                unused,
+                unused,
+                unused,
+                &mut 0,
+                1,
+            );
+            CStr::from_ptr(kind)
+        };
+        Self { calls, handle, kind, stacks: stacks as usize, accesses: accesses as usize }
+    }
+
+    /// It is empty if the report has fewer accesses.
+    fn side(&self, index: usize) -> Side {
+        let (mut side, [mut size, mut writes, mut is_atomic]) = (Side::default(), [0; 3]);
+        if index < self.accesses {
+            let (get, stack) = (self.calls.__tsan_get_report_mop, side.stack.as_mut_ptr());
+            // SAFETY: the report has that access, and every output has the room that is given.
+            unsafe {
+                get(
+                    self.handle,
+                    index,
+                    &mut 0,
+                    &mut side.address,
+                    &mut size,
+                    &mut writes,
+                    &mut is_atomic,
+                    stack,
+                    DEEPEST,
+                )
+            };
+        }
+        Side { size: size as usize, writes: writes != 0, is_atomic: is_atomic != 0, ..side }
+    }
+
+    /// btl/tcp takes two locks in both orders as MPI starts. That would fail every threaded program, which
+    /// can do nothing about it.
+    fn has_only_locks_of_open_mpi(&self) -> bool {
+        (0..self.stacks).all(|index| {
+            // The first frame is the sanitizer's own `pthread_mutex_lock`.
+            let mut frames = [0; 2];
+            // SAFETY: the report has that stack, and the frames have that room. The path is not kept.
+            unsafe {
+                (self.calls.__tsan_get_report_stack)(
+                    self.handle,
+                    index,
+                    frames.as_mut_ptr(),
+                    frames.len(),
+                );
+                Code::at(frames[1]).is_some_and(|it| is_open_mpi(it.path))
+            }
+        })
+    }
 }

@@ -48,7 +48,9 @@ impl<Kind> MpiHooks<Kind> {
     }
 
     pub fn on_library_loaded(&self) {
-        self.search.has_begun().then(|| self.redirect());
+        if self.search.has_begun() {
+            self.redirect();
+        }
     }
 
     fn imports<'a>(&self, object: &'a Object) -> impl Iterator<Item = ImportedSymbol<'a>> {

@@ -171,8 +171,9 @@ impl Profiled {
             }
         };
         drop(state);
-        (time >= SHORTEST_WAIT)
-            .then(|| self.log.add(Line(site, cause), start, Sums::of_call(time)));
+        if time >= SHORTEST_WAIT {
+            self.log.add(Line(site, cause), start, Sums::of_call(time));
+        }
         Ok(())
     }
 }

@@ -59,7 +59,9 @@ pub fn start(world: &Comm) -> Result {
     }
     clock::synchronise(comm, world.rank, world.size);
     record::start((has_timeline != 0).then_some(world.size));
-    (has_timeline != 0).then(|| traffic::start(world.size));
+    if has_timeline != 0 {
+        traffic::start(world.size);
+    }
     *JOB.lock() = Some(file.unwrap_or_default());
     Ok(())
 }

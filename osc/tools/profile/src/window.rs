@@ -157,7 +157,9 @@ impl Log {
     pub fn add(&self, line: Line, start: u64, sums: Sums) {
         self.add_sums(line, sums);
         let interval = || self.interval(line, start, sums.time);
-        record::get().iter_mut().for_each(|it| it.add_call(sums.time, line.1, interval));
+        if let Some(mut record) = record::get() {
+            record.add_call(sums.time, line.1, interval);
+        }
     }
 
     /// Ends a call that has completed that work. `awaited` is the last target that it has waited for.
@@ -183,7 +185,9 @@ impl Log {
         let mut pooled = POOLED.get();
         pooled += sums;
         POOLED.set(if pooled.time < SAMPLE { pooled } else { Sums::default() });
-        (pooled.time >= SAMPLE).then(|| self.add_sums(Line(site(), cause), pooled));
+        if pooled.time >= SAMPLE {
+            self.add_sums(Line(site(), cause), pooled);
+        }
     }
 
     /// The operations on one target, or on all, which a call is about to complete.
@@ -207,9 +211,9 @@ impl Log {
         let (line, length) = (Line(site, Cause::Lock(Some(lock))), clock::now() - since);
         state.holds.add(line, Sums::of_call(length));
         drop(state);
-        record::get()
-            .iter_mut()
-            .for_each(|it| it.add_hold(length, lock, || self.interval(line, since, length)));
+        if let Some(mut record) = record::get() {
+            record.add_hold(length, lock, || self.interval(line, since, length));
+        }
     }
 
     /// Ends a call that all ranks have made. Collective.
@@ -248,7 +252,9 @@ impl Log {
                 caused_at,
                 ..self.interval(Line(barrier.site, cause), barrier.start, length)
             };
-            record.iter_mut().for_each(|it| it.add_call(length, cause, interval));
+            if let Some(record) = &mut record {
+                record.add_call(length, cause, interval);
+            }
         }
     }
 }

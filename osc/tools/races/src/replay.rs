@@ -72,7 +72,9 @@ impl Tags {
                     .map(|it| it.start / 8 * 8..it.end.next_multiple_of(8)),
             );
             sides.iter().filter_map(Side::operation).for_each(|it| self.list[it].has_raced = true);
-            tsan::is_on().then(|| self.word(sides));
+            if tsan::is_on() {
+                self.word(sides);
+            }
         }
     }
 
@@ -182,7 +184,9 @@ impl Checked {
     /// Has the clock follow the writers of the flags that this rank may have loaded. Returns whether there
     /// were any.
     pub(crate) fn take_in_flags(&self, mpi: InsideMpi, are_loads_remembered: bool) -> bool {
-        self.window.has_notes_to_serve().then(|| self.window.serve_notes(mpi));
+        if self.window.has_notes_to_serve() {
+            self.window.serve_notes(mpi);
+        }
         let (inbox, mut loaded) = (&self.inbox, Vec::new());
         if tsan::is_on() {
             // The sanitizer knows which of them it has.
@@ -217,7 +221,9 @@ impl Checked {
         if !has_assumed && !tsan::is_on() {
             return;
         }
-        self.window.has_notes_to_serve().then(|| self.window.serve_notes(mpi));
+        if self.window.has_notes_to_serve() {
+            self.window.serve_notes(mpi);
+        }
         let mut tags = TAGS.lock();
         if has_assumed {
             clock::tick();
@@ -227,7 +233,9 @@ impl Checked {
         }
         let known = |origin| if has_assumed { u64::MAX } else { self.known_of(origin) };
         let due = self.inbox.with_order(|order| {
-            has_assumed.then(|| order.replays.forget_flags());
+            if has_assumed {
+                order.replays.forget_flags();
+            }
             order.replays.take_due(known)
         });
         due.iter().flatten().filter(|_| checked).for_each(|it| _ = self.show(&mut tags, it));
@@ -236,7 +244,9 @@ impl Checked {
 
     /// The window is going, and nothing more will be heard.
     pub(crate) fn replay_rest(&self, mpi: InsideMpi) {
-        self.take_in_flags(mpi, false).then(|| self.replay(mpi, false));
+        if self.take_in_flags(mpi, false) {
+            self.replay(mpi, false);
+        }
         let mut tags = TAGS.lock();
         let rest = self.inbox.with_order(|order| {
             order.replays.end_exposure();

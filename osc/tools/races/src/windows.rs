@@ -75,10 +75,14 @@ pub fn learn(mpi: InsideMpi, entries: Option<Vec<Entry>>) {
 pub fn enter_call(mpi: InsideMpi, is_busy: bool) {
     let are_loads_remembered = tsan::is_on() && tsan::history::is_whole();
     let mut has_flags = HAS_UNSEEN_WINDOW.load(Relaxed);
-    has_flags.then(clock::assume_order);
+    if has_flags {
+        clock::assume_order();
+    }
     each(|window| {
         has_flags |= window.take_in_flags(mpi, are_loads_remembered);
-        is_busy.then(|| window.inbox.polling.note_busy());
+        if is_busy {
+            window.inbox.polling.note_busy();
+        }
     });
     if has_flags && tsan::is_on() {
         // The program may have accessed their bytes since, and rightly.

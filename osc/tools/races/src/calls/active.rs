@@ -1,7 +1,6 @@
 //! The calls of active-target synchronisation.
 
 use crate::ledger::assertions::{SyncCall, compare_fences};
-use crate::ledger::order::Order;
 use crate::note::{Kind, Note};
 use crate::origin::ops::Trigger;
 use crate::report::{Party, Race, Subject};
@@ -77,7 +76,9 @@ impl ActiveTarget for Checked {
     fn test(&self, mpi: InsideMpi) -> Result<bool> {
         self.call(mpi, || {
             let is_over = self.window.test(mpi)?;
-            is_over.then(|| self.end_post(mpi));
+            if is_over {
+                self.end_post(mpi);
+            }
             Ok(is_over)
         })
     }
@@ -139,7 +140,9 @@ impl Checked {
 
         self.own_ledger(mpi, |ledger| {
             ledger.end_exposure();
-            ledger.order.iter_mut().for_each(Order::end_fence);
+            if let Some(order) = &mut ledger.order {
+                order.end_fence();
+            }
             let previous = ledger.previous_ranks_fence.take();
             ledger.found.extend(previous.and_then(|it| compare_fences(it, call.clone())));
         });

@@ -13,7 +13,9 @@ impl PassiveTarget for Checked {
             self.window.lock(mpi, kind, rank, assertions)?;
             let kind =
                 if kind == LockKind::Shared { Kind::SharedLock } else { Kind::ExclusiveLock };
-            self.locked(rank).inspect(|&rank| self.note_lock(mpi, kind, rank as u64, assertions));
+            if let Some(rank) = self.locked(rank) {
+                self.note_lock(mpi, kind, rank as u64, assertions);
+            }
             Ok(())
         })
     }
@@ -100,7 +102,9 @@ impl Checked {
         let number = rank.map_or(ALL_RANKS, |rank| rank as u64);
         let is_atomic = {
             let all = &mut self.origin.lock().has_lone_accumulate;
-            rank.is_none().then(|| all.clear());
+            if rank.is_none() {
+                all.clear();
+            }
             rank.and_then(|rank| all.remove(&rank)) == Some(true)
         };
         let access = Access { is_atomic, ..Access::default() };

@@ -96,7 +96,9 @@ impl Accesses {
             let may_disturb = earlier.origin != source.origin && earlier.access.is_passive();
             let matters = conflict.is_some() || may_disturb;
             if let Some(shared) = matters.then(|| overlap(&group.bytes, &block)).flatten() {
-                conflict.inspect(|&conflict| on_conflict(earlier, conflict, shared));
+                if let Some(conflict) = conflict {
+                    on_conflict(earlier, conflict, shared);
+                }
                 is_disturbed |= may_disturb && earlier.access.writes;
                 group.is_disturbed |= may_disturb && source.access.writes;
             }

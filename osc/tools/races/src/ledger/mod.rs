@@ -106,7 +106,9 @@ impl Ledger {
                 let completed =
                     blocks.flat_map(|it| self.accesses.complete_fetch(sender, access, &it));
                 let completed = Vec::from_iter(completed);
-                self.order.iter_mut().for_each(|it| it.complete(&completed, tick));
+                if let Some(order) = &mut self.order {
+                    order.complete(&completed, tick);
+                }
             }
             Kind::Complete => {
                 let completed = self.accesses.complete(sender);
@@ -119,7 +121,9 @@ impl Ledger {
             }
             Kind::Written => {
                 let written = self.being_written.remove(&sender).unwrap_or_default();
-                self.snapshot.iter_mut().for_each(|it| it.renew(written.iter().cloned()));
+                if let Some(snapshot) = &mut self.snapshot {
+                    snapshot.renew(written.iter().cloned());
+                }
             }
             Kind::Changed => blocks.for_each(|it| self.explain_change(sender, site, it)),
             Kind::Report | Kind::Hint => {
@@ -160,7 +164,9 @@ impl Ledger {
                 }
             };
             let source = Accessor { start, ..Accessor::new(sender, site, access, &block) };
-            self.order.iter().for_each(|it| it.compare(&source, &block, &mut on_conflict));
+            if let Some(order) = &self.order {
+                order.compare(&source, &block, &mut on_conflict);
+            }
             if !access.is_passive() {
                 self.snapshot.take_if(|it| it.cover(&block, Pages::Accessed).is_none());
             }

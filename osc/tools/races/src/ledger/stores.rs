@@ -57,7 +57,9 @@ impl Ledger {
         let accessed = Vec::from_iter(self.accesses.active().map(|(_, bytes)| bytes.clone()));
         accessed.iter().for_each(|bytes| self.find_stores(bytes));
         self.habits.note_accessed(&accessed);
-        self.order.iter_mut().for_each(|it| it.replays.end_exposure());
+        if let Some(order) = &mut self.order {
+            order.replays.end_exposure();
+        }
         self.accesses.end_exposure();
         self.accesses.tidy();
     }

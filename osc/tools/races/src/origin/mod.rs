@@ -66,7 +66,9 @@ impl Checked {
         let _in_call =
             tsan::history::enter_call(Vec::new).map(|it| (thread_sanitizer::ignore(), it));
         in_call(self, || {
-            idle.inspect(|&it| self.inbox.polling.note_idle(it));
+            if let Some(idle) = idle {
+                self.inbox.polling.note_idle(idle);
+            }
             windows::enter_call(mpi, idle.is_none());
             let outcome = work();
             windows::leave_call(mpi);
@@ -128,7 +130,9 @@ impl Checked {
             let title = self.window.title(mpi);
             let report = race.report(&title, self.window.flavor() == Flavor::Dynamic);
             if race.is_suppressed(self.suppressions) {
-                (!race.is_hint).then(|| report.count_as_suppressed());
+                if !race.is_hint {
+                    report.count_as_suppressed();
+                }
                 continue;
             }
             if self.window.settings().races_fatal && !race.is_hint {

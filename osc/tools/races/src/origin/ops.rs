@@ -75,7 +75,9 @@ impl HeldOpsRef<'_> {
     /// For a note about all of this rank's operations.
     fn announce(&self, kind: Kind) {
         let access = Access { epoch: self.ops.epoch, ..Access::default() };
-        (kind == Kind::Complete).then(|| self.checked.send_clock(self.mpi, self.rank, access));
+        if kind == Kind::Complete {
+            self.checked.send_clock(self.mpi, self.rank, access);
+        }
         self.checked.send(self.mpi, self.rank, Note { access, ..Note::new(kind) }, &[]);
     }
 

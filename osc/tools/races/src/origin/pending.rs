@@ -80,7 +80,9 @@ impl Pending {
         for (index, (role, layout)) in layouts.into_iter().enumerate() {
             let Some(layout) = layout else { continue };
             let buffer = WatchedBuffer { site, role, runs: runs_of(layout, bytes) };
-            buffer.collision(window.rank()).map(&mut on_race);
+            if let Some(race) = buffer.collision(window.rank()) {
+                on_race(race);
+            }
             // SAFETY: the buffers stay valid.
             copies[index] = unsafe { buffer.copy() };
             let other = if role == Role::Result { &own_target } else { &result_span };
@@ -123,15 +125,21 @@ impl Pending {
         for (buffer, index) in self.watched.drain(..) {
             let copy = [&self.operand[..], &self.compare, &[]][index];
             // SAFETY: see `new`.
-            unsafe { buffer.check(own_rank, copy) }.map(&mut on_race);
+            if let Some(race) = unsafe { buffer.check(own_rank, copy) } {
+                on_race(race);
+            }
         }
     }
 
     /// Gives the program its result. The operation must have been flushed, and its buffers checked.
     pub fn deliver(&mut self) {
-        self.shown.take().into_iter().for_each(InFlight::complete);
-        // SAFETY: see `new`.
-        self.result_runs.take().inspect(|runs| unsafe { unpack(&self.result, runs) });
+        if let Some(shown) = self.shown.take() {
+            shown.complete();
+        }
+        if let Some(runs) = self.result_runs.take() {
+            // SAFETY: see `new`.
+            unsafe { unpack(&self.result, &runs) };
+        }
     }
 
     /// # Safety

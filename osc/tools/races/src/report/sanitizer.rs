@@ -56,8 +56,10 @@ pub fn first_difference(old: &[u8], new: &[u8]) -> Option<Range<usize>> {
 
 /// Calls `callback` after each of AddressSanitizer's reports.
 pub fn follow_reports(callback: extern "C" fn(*const c_char)) {
-    // SAFETY: the callback stays loaded: the library is linked with `-z nodelete`.
-    ASAN.as_ref().inspect(|it| unsafe { (it.__asan_set_error_report_callback)(callback) });
+    if let Some(runtime) = ASAN.as_ref() {
+        // SAFETY: the callback stays loaded: the library is linked with `-z nodelete`.
+        unsafe { (runtime.__asan_set_error_report_callback)(callback) };
+    }
 }
 
 /// The address that the latest report is about, and that of the instruction.

@@ -152,7 +152,9 @@ impl InFlight {
 
 /// Another thread's call may have completed what this one's would have.
 pub fn acquire_completed() {
-    is_on().then(|| acquire(address(&COMPLETED)));
+    if is_on() {
+        acquire(address(&COMPLETED));
+    }
 }
 
 impl Fibers {

@@ -73,7 +73,9 @@ impl Drop for InCall {
 
 pub(super) fn stop() {
     for fiber in std::mem::take(&mut *SPARE_FIBERS.lock()) {
-        // SAFETY: no thread is on a spare fiber.
-        RUNTIME.as_ref().inspect(|it| unsafe { (it.__tsan_destroy_fiber)(fiber) });
+        if let Some(runtime) = RUNTIME.as_ref() {
+            // SAFETY: no thread is on a spare fiber.
+            unsafe { (runtime.__tsan_destroy_fiber)(fiber) };
+        }
     }
 }

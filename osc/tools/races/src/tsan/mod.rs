@@ -99,11 +99,15 @@ fn address<T>(of: &T) -> usize {
 
 /// What this thread has done so far precedes a later [`acquire`] of the same address.
 fn release(address: usize) {
-    // SAFETY: it changes only the sanitizer's record.
-    RUNTIME.as_ref().inspect(|it| unsafe { (it.__tsan_release)(address) });
+    if let Some(runtime) = RUNTIME.as_ref() {
+        // SAFETY: it changes only the sanitizer's record.
+        unsafe { (runtime.__tsan_release)(address) };
+    }
 }
 
 fn acquire(address: usize) {
-    // SAFETY: likewise.
-    RUNTIME.as_ref().inspect(|it| unsafe { (it.__tsan_acquire)(address) });
+    if let Some(runtime) = RUNTIME.as_ref() {
+        // SAFETY: likewise.
+        unsafe { (runtime.__tsan_acquire)(address) };
+    }
 }

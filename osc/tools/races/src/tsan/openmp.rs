@@ -87,7 +87,9 @@ fn has_archer() -> bool {
 }
 
 pub fn on_library_loaded() {
-    SEARCH.has_begun().then(redirect_imports);
+    if SEARCH.has_begun() {
+        redirect_imports();
+    }
 }
 
 fn redirect_imports() {
@@ -185,8 +187,9 @@ unsafe fn handle(mut call: Call, kind: Kind) -> usize {
             around(&call, &[], &[])
         }
         Kind::Task | Kind::Unfollowed => {
-            is_on()
-                .then(|| give_up("ferry cannot follow an OpenMP construct that the program uses"));
+            if is_on() {
+                give_up("ferry cannot follow an OpenMP construct that the program uses");
+            }
             around(&call, &[], &[])
         }
     }

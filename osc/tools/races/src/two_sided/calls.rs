@@ -220,7 +220,9 @@ unsafe fn handle(call: Call, kind: Kind) -> usize {
             }
             NewDuplicate(at) => then(call, || {
                 let both = find(given.0[0]).zip(CommHandle::new(given.read(at, 0)));
-                both.inspect(|(parent, new)| parent.add_copy(*new));
+                if let Some((parent, new)) = both {
+                    parent.add_copy(new);
+                }
             }),
             FreeCommunicator => {
                 let known = (given.0[0] != 0).then(|| find(given.read(0, 0))).flatten();
@@ -312,7 +314,9 @@ unsafe fn receive(call: Call, envelope: Option<Envelope>, status: usize) -> usiz
     own_part(|mpi| match envelope.zip(status) {
         Some((envelope, status)) => envelope.hear(mpi, Match::Received(None), &status),
         None => {
-            status.is_none().then(|| messages::lose_track(None));
+            if status.is_none() {
+                messages::lose_track(None);
+            }
             windows::learn(mpi, None)
         }
     });

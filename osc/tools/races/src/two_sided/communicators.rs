@@ -41,7 +41,9 @@ pub fn find(handle: usize) -> Option<Arc<Communicator>> {
 }
 
 pub fn remove(communicator: &Communicator) {
-    ALL.lock().as_mut().map(|all| all.remove(&communicator.handle));
+    if let Some(all) = &mut *ALL.lock() {
+        all.remove(&communicator.handle);
+    }
 }
 
 /// `parent` must be the same on every member. Without one, the world stands in.
@@ -58,7 +60,9 @@ pub fn add(handle: CommHandle, parent: Option<&Communicator>) -> Option<()> {
 
 fn insert(handle: CommHandle, number: u64, members: Arc<[u32]>, remote: Option<Arc<[u32]>>) {
     let new = Communicator { handle, number, members, remote, children: Mutex::default() };
-    ALL.lock().as_mut().map(|all| all.insert(handle, Arc::new(new)));
+    if let Some(all) = &mut *ALL.lock() {
+        all.insert(handle, Arc::new(new));
+    }
 }
 
 impl Communicator {

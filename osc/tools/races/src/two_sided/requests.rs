@@ -148,7 +148,9 @@ pub unsafe fn wait(mut call: Call, which: Which, has_flag: bool) -> usize {
                     request.lock().complete(mpi, status.as_ref());
                     let mut all = ALL.lock();
                     let is_listed = all.get(before).is_some_and(|it| Arc::ptr_eq(it, request));
-                    (is_listed && handle(index) != *before).then(|| all.remove(before));
+                    if is_listed && handle(index) != *before {
+                        all.remove(before);
+                    }
                 }
                 (before, None) if !is_placeholder(*before) => windows::learn(mpi, None),
                 _ => {}

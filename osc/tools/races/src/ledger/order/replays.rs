@@ -54,7 +54,9 @@ impl Replays {
         let (start, ends) = self.flags.entry(source.at_any_time()).or_default();
         *start = source.start.max(*start);
         let fits = ends.len() + bytes.len() <= MOST_FLAGS;
-        fits.then(|| ends.extend(bytes.iter().map(|it| (it.clone(), end))));
+        if fits {
+            ends.extend(bytes.iter().map(|it| (it.clone(), end)));
+        }
         fits
     }
 

@@ -18,6 +18,7 @@ mod note;
 mod origin;
 mod polling;
 mod progress;
+mod ranges;
 mod replay;
 mod report;
 mod tsan;
@@ -26,7 +27,7 @@ mod windows;
 
 use ferry_cabi::thread_sanitizer;
 use ferry_ffi::{Comm, Created, Creation, Flavor, InsideMpi, Result, SharedPart, Win, error};
-use ferry_osc::tool::{Run, Tools, Window, job};
+use ferry_osc::tool::{Tools, Window, job};
 use ferry_stacks::Site;
 use inbox::Inbox;
 use memory::Memory;
@@ -34,11 +35,9 @@ use origin::Origin;
 use origin::ops::Trigger;
 use parking_lot::Mutex;
 use progress::{Progress, in_call};
-use rangemap::RangeSet;
 use report::suppressions::Suppressions;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::any::Any;
-use std::ops::Range;
 use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, OnceLock};
 
@@ -248,20 +247,4 @@ impl Drop for Checked {
             self.report(mpi);
         }
     }
-}
-
-/// The first bytes that the two share.
-fn overlap(set: &RangeSet<usize>, range: &Range<usize>) -> Option<Range<usize>> {
-    set.overlapping(range).next().map(|it| it.start.max(range.start)..it.end.min(range.end))
-}
-
-/// Where the bytes of a packed copy lie in its runs, as far as they lie together.
-fn locate(runs: &[Run], mut packed: Range<usize>) -> Range<usize> {
-    for block in runs.iter().copied().flat_map(Run::blocks) {
-        if packed.start < block.len() {
-            return block.start + packed.start..block.end.min(block.start + packed.end);
-        }
-        packed = packed.start - block.len()..packed.end - block.len();
-    }
-    unreachable!("a copy is as long as its runs")
 }

@@ -2,7 +2,7 @@
 
 use crate::limit::{self, Charge, RANGE_BYTES};
 use crate::note::{Access, Epoch};
-use crate::overlap;
+use crate::ranges::{intersection, overlap};
 use ferry_stacks::Site;
 use rangemap::RangeSet;
 use std::ops::Range;
@@ -146,7 +146,7 @@ impl Accesses {
             self.groups.iter_mut().filter(|it| is_ended(&it.source) && it.bytes.overlaps(block))
         {
             let parts = group.bytes.overlapping(block);
-            let parts = parts.map(|it| it.start.max(block.start)..it.end.min(block.end));
+            let parts = parts.map(|it| intersection(it, block));
             completed.push((group.source, parts.collect()));
             group.bytes.remove(block.clone());
         }

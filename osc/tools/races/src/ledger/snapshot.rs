@@ -4,6 +4,7 @@
 //! has protected or unmapped raises no signal.
 
 use crate::limit::{self, Charge};
+use crate::ranges::intersection;
 use crate::report::sanitizer;
 use rangemap::RangeSet;
 use std::collections::BTreeMap;
@@ -104,9 +105,7 @@ impl Snapshot {
         let wanted =
             offsets.start.saturating_sub(before % PIECE)..offsets.end.saturating_add(after % PIECE);
         let parts = self.missing.overlapping(&wanted);
-        for part in
-            Vec::from_iter(parts.map(|it| it.start.max(wanted.start)..it.end.min(wanted.end)))
-        {
+        for part in Vec::from_iter(parts.map(|it| intersection(it, &wanted))) {
             self.charge.try_grow(part.len(), &limit::SNAPSHOT).then_some(())?;
             let mut bytes = vec![0; part.len()];
             if !read(self.base + part.start, &mut bytes, pages) {

@@ -5,9 +5,10 @@
 
 use super::Ledger;
 use super::snapshot::{Pages, Snapshot};
+use crate::memory::Memory;
 use crate::note::Epoch;
+use crate::ranges::overlap;
 use crate::report::{Party, Race, Subject};
-use crate::{Memory, overlap};
 use ferry_ffi::Assertions;
 use rangemap::RangeSet;
 use std::iter::once;

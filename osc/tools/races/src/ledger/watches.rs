@@ -4,7 +4,7 @@
 //! would take a further round trip, and move the bytes twice more.
 
 use crate::limit::{self, Charge};
-use crate::locate;
+use crate::ranges::locate;
 use crate::report::sanitizer;
 use ferry_osc::tool::{EncodedRuns, ReadWindow, Run};
 use ferry_stacks::Site;

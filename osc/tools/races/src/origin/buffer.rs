@@ -2,6 +2,7 @@
 //!
 //! An operand is copied at the call and compared afterwards. A result is filled with [`POISON`].
 
+use crate::ranges::{locate, overlap};
 use crate::report::{Party, Race, Subject, name_bytes, sanitizer};
 use ferry_osc::tool::{Cursor, Run, RunList, pack};
 use ferry_stacks::Site;
@@ -68,7 +69,7 @@ impl WatchedBuffer {
         let in_use = &mut *IN_USE.lock();
         let (&(site, role), addresses) = in_use.bytes.iter().find_map(|(other, bytes)| {
             (self.role == Role::Result || other.1 == Role::Result).then_some(())?;
-            Some((other, self.blocks().find_map(|block| crate::overlap(bytes, &block))?))
+            Some((other, self.blocks().find_map(|block| overlap(bytes, &block))?))
         })?;
         in_use.have_collided.extend([site, self.site]);
         self.blocks().for_each(|block| sanitizer::set_access(&block, true));
@@ -133,7 +134,7 @@ impl WatchedBuffer {
         let before = if self.role == Role::Operand { operand } else { &poison };
         let changed = sanitizer::first_difference(before, &now)?;
         let store = Party::new(rank, Site::here().locate()).preceded_by("a store before ");
-        let subject = Subject::Buffer { addresses: crate::locate(&self.runs, changed) };
+        let subject = Subject::Buffer { addresses: locate(&self.runs, changed) };
         let parties = [Party::new(rank, self.site.locate()), store];
         Some(Race {
             is_inferred: true,

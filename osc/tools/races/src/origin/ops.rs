@@ -6,8 +6,9 @@
 use super::pending::Pending;
 use crate::inbox::BODY_BYTES;
 use crate::note::{Access, Epoch, Kind, Note, Question};
+use crate::ranges::locate;
 use crate::report::sanitizer;
-use crate::{Checked, Site, clock, locate};
+use crate::{Checked, Site, clock};
 use ferry_ffi::{Error, InsideMpi, Result};
 use ferry_osc::tool::{Action, Op, Run, RunEncoder};
 use rangemap::RangeSet;

@@ -3,12 +3,12 @@
 use super::buffer::{Role, WatchedBuffer};
 use crate::limit::{self, Charge, RANGE_BYTES};
 use crate::note::Access;
+use crate::ranges::intersection;
 use crate::report::Race;
 use crate::tsan::fibers::InFlight;
 use ferry_ffi::{InsideMpi, Result};
 use ferry_osc::tool::{Action, Layout, Op, Place, Run, RunList, Window, unpack};
 use ferry_stacks::Site;
-use std::ops::Range;
 
 /// It owns all that it needs, so the program may free its datatypes.
 pub struct Pending {
@@ -37,10 +37,6 @@ pub struct Pending {
 /// The runs of the first `bytes` of a layout.
 pub fn runs_of(layout: Layout, bytes: usize) -> RunList {
     layout.cursor(0, bytes).take_runs(bytes)
-}
-
-fn meet(first: &Range<usize>, second: &Range<usize>) -> bool {
-    first.start < second.end && second.start < first.end
 }
 
 impl Pending {
@@ -86,7 +82,7 @@ impl Pending {
             // SAFETY: the buffers stay valid.
             copies[index] = unsafe { buffer.copy() };
             let other = if role == Role::Result { &own_target } else { &result_span };
-            if layout.span().is_some_and(|span| !meet(&span, other)) {
+            if layout.span().is_some_and(|span| intersection(&span, other).is_empty()) {
                 watched.push((buffer, index));
             }
         }

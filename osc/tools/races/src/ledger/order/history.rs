@@ -4,6 +4,7 @@
 
 use crate::ledger::accesses::{Accessor, Conflict};
 use crate::limit::{self, Charge, RANGE_BYTES};
+use crate::ranges::intersection;
 use rangemap::{RangeMap, RangeSet};
 use rustc_hash::FxHashMap;
 use std::ops::Range;
@@ -63,11 +64,7 @@ impl History {
                     continue;
                 };
                 if let Some((bytes, _)) = ticks.bytes.overlapping(block).find(|it| *it.1 > known) {
-                    on_conflict(
-                        earlier,
-                        conflict,
-                        bytes.start.max(block.start)..bytes.end.min(block.end),
-                    );
+                    on_conflict(earlier, conflict, intersection(bytes, block));
                 }
             }
         }

@@ -1,144 +1,27 @@
-//! Shows ThreadSanitizer the operations of a window, and words the races that it finds with them.
+//! Shows ThreadSanitizer the operations of a window.
 //!
 //! A target shows an operation once it has heard of its completion. Its own accesses since the operation's
 //! start are then in the sanitizer's record, and its later ones follow.
 
+mod tags;
+
 use crate::Checked;
 use crate::clock::{self, STEP};
-use crate::inbox::Inbox;
 use crate::ledger::order::replays::Replay;
-use crate::note::{Access, Epoch};
-use crate::origin::buffer::{self, Role};
-use crate::report::{Party, Race, Subject};
-use crate::tsan::reports::{self, Side};
-use crate::tsan::{self, fibers};
+use crate::origin::buffer::Role;
+use crate::report::Party;
+use crate::tsan::{self, fibers, reports};
 use ferry_ffi::InsideMpi;
 use ferry_osc::tool::{Run, RunList, is_on_device};
-use ferry_stacks::{CodeLocation, Site};
+use ferry_stacks::Site;
 use parking_lot::Mutex;
-use rangemap::RangeSet;
-use rustc_hash::FxHashMap;
 use std::ops::Range;
+use std::sync::LazyLock;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, LazyLock, Weak};
-
-/// An operation's use of this process's memory.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Use {
-    Target(Access),
-    Buffer(Role),
-}
-
-/// What the sanitizer's reports stand for. It reports each pair of stacks, and each address, only once.
-struct Tag {
-    party: Party,
-    usage: Use,
-    /// Of the last window to use it.
-    inbox: Weak<Inbox>,
-    has_raced: bool,
-}
-
-#[derive(Default)]
-struct Tags {
-    list: Vec<Tag>,
-    numbers: FxHashMap<(usize, Arc<CodeLocation>, Use), usize>,
-    raced: RangeSet<usize>,
-}
+use tags::{Tags, Use};
 
 /// Held from taking replays until they are made, so that no other thread's call ends between the two.
 static TAGS: LazyLock<Mutex<Tags>> = LazyLock::new(Mutex::default);
-
-impl Tags {
-    fn number(&mut self, party: Party, usage: Use, inbox: &Arc<Inbox>) -> usize {
-        let number =
-            *self.numbers.entry((party.rank, party.place.clone(), usage)).or_insert_with(|| {
-                self.list.push(Tag { party, usage, inbox: Weak::new(), has_raced: false });
-                self.list.len() - 1
-            });
-        self.list[number].inbox = Arc::downgrade(inbox);
-        number
-    }
-
-    fn take_findings(&mut self) {
-        while let Some(mut sides) = reports::take_finding() {
-            let usage = |side: &Side| side.operation().map(|it| self.list[it].usage);
-            sides
-                .sort_by_key(|it| usage(it).map_or(2, |it| u8::from(matches!(it, Use::Buffer(_)))));
-            // It stops watching the whole word.
-            self.raced.extend(
-                sides
-                    .iter()
-                    .map(Side::bytes)
-                    .map(|it| it.start / 8 * 8..it.end.next_multiple_of(8)),
-            );
-            sides.iter().filter_map(Side::operation).for_each(|it| self.list[it].has_raced = true);
-            if tsan::is_on() {
-                self.word(sides);
-            }
-        }
-    }
-
-    /// An operation comes first, and one on its target before one on its buffer.
-    fn word(&self, [first, second]: [Side; 2]) -> Option<()> {
-        let (tag, other) =
-            (&self.list[first.operation()?], second.operation().map(|it| &self.list[it]));
-        let inbox = tag.inbox.upgrade()?;
-        let (title, party) = match (tag.usage, other) {
-            (Use::Target(_), Some(Tag { usage: Use::Buffer(role), party, .. })) => (
-                "an operation's buffer is another's target",
-                party.clone().followed_by(role.verb()),
-            ),
-            // The ledger finds these, and so does `buffer`.
-            (_, Some(_)) => return None,
-            (usage, None) => {
-                let (action, title) = match (usage, second.writes) {
-                    (Use::Target(_), false) => ("a load", "a load conflicts with an operation"),
-                    (Use::Target(_), true) => ("a store", "a store conflicts with an operation"),
-                    (Use::Buffer(_), false) => {
-                        ("a load", "a result buffer is read before completion")
-                    }
-                    (Use::Buffer(role), true) => ("a store", role.title_of_store()),
-                };
-                let mut stack = Vec::from_iter(second.stack.into_iter().take_while(|&it| it != 0));
-                stack.dedup();
-                (title, Party::new(inbox.rank, Site::at(action, &stack).locate()))
-            }
-        };
-        let (parties, addresses) = ([tag.party.clone(), party], second.bytes());
-        let Use::Target(access) = tag.usage else {
-            inbox.add(Race::new(title, Subject::Buffer { addresses }, parties, buffer::REMEDY));
-            return Some(());
-        };
-        let base = inbox.memory.lock().base;
-        let offsets = addresses.start.wrapping_sub(base)..addresses.end.wrapping_sub(base);
-        let race = Race::new(
-            title,
-            Subject::Target { rank: inbox.rank, offsets },
-            parties,
-            remedy(access.epoch),
-        );
-        let is_flag = access.may_be_flag && access.writes;
-        if is_flag && (access.follows_data || second.is_atomic || inbox.polling.is_certain()) {
-            return None;
-        }
-        match is_flag && inbox.polling.may_become_certain() {
-            true => inbox.unless_polled.lock().push(race),
-            false => inbox.add(race),
-        }
-        Some(())
-    }
-}
-
-fn remedy(epoch: Epoch) -> &'static str {
-    match epoch {
-        Epoch::Fence => "call MPI_Win_fence between the two",
-        Epoch::Start => "access the bytes before MPI_Win_post or after MPI_Win_wait",
-        Epoch::Lock => {
-            "have the rank that is first tell the other, by a message, a collective or a flag; an operation \
-             needs MPI_Win_flush or MPI_Win_unlock before that"
-        }
-    }
-}
 
 impl Checked {
     /// Shows the accesses of an operation that has just been called to its buffers.
@@ -174,7 +57,7 @@ impl Checked {
         let access = fibers::Access { blocks: &blocks, writes: source.access.writes, tag };
         let is_exact = fibers::access_target(source.start / STEP, &access);
         tags.take_findings();
-        !is_exact || tags.list[number].has_raced || blocks.iter().any(|it| tags.raced.overlaps(it))
+        !is_exact || tags.has_raced(number, &blocks)
     }
 
     fn known_of(&self, origin: usize) -> u64 {

@@ -36,6 +36,12 @@ impl CodeLocation {
             .unwrap_or_default()
     }
 
+    /// The native function that has made the call. It reads no debug information.
+    pub fn caller(&self) -> Option<String> {
+        let Frame::Native { object, address } = self.frames.first()? else { return None };
+        source::function(object, *address).map(|(name, _)| name)
+    }
+
     /// At most so many of the user's lines, without their folders. Without debug information, the
     /// innermost call that is not in one of the system's libraries, or in a wrapper of MPI's.
     pub fn abridge(&self, most: usize) -> String {

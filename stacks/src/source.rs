@@ -23,19 +23,14 @@ impl Line {
     }
 }
 
-struct ObjectFile {
-    debug_information: Option<Loader>,
-    /// By address, with its size. In a stripped file most addresses have none.
-    functions: Option<BTreeMap<u64, (u64, String)>>,
-}
+/// By address, with its size. In a stripped file most addresses have none.
+type Functions = BTreeMap<u64, (u64, String)>;
 
 /// Innermost first, inlined calls among them. There is at least one.
 pub fn lines(object: &str, address: u64) -> Vec<Line> {
-    static FILES: Mutex<BTreeMap<String, ObjectFile>> = Mutex::new(BTreeMap::new());
+    static FILES: Mutex<BTreeMap<String, Option<Loader>>> = Mutex::new(BTreeMap::new());
     let mut files = FILES.lock();
-    let open = || ObjectFile { debug_information: Loader::new(object).ok(), functions: None };
-    let ObjectFile { debug_information, functions } =
-        files.entry(object.into()).or_insert_with(open);
+    let debug_information = files.entry(object.into()).or_insert_with(|| Loader::new(object).ok());
     let mut frames = debug_information.as_ref().and_then(|it| it.find_frames(address).ok());
     let with_source = std::iter::from_fn(|| frames.as_mut()?.next().ok()?).filter_map(|frame| {
         let (file, line) = frame.location.and_then(|it| it.file.zip(it.line))?;
@@ -53,19 +48,27 @@ pub fn lines(object: &str, address: u64) -> Vec<Line> {
         return lines;
     }
     let name = object.rsplit('/').next().unwrap_or_default();
-    let functions = functions.get_or_insert_with(|| read_functions(object).unwrap_or_default());
-    let (function, place) = match functions.range(..=address).next_back() {
-        Some((start, (size, symbol))) if address - start < *size => {
-            let function = addr2line::demangle_auto(symbol.into(), None).into_owned();
-            let place = format!("{function}+{:#x} ({name})", address - start);
+    let (function, place) = match function(object, address) {
+        Some((function, offset)) => {
+            let place = format!("{function}+{offset:#x} ({name})");
             (function, place)
         }
-        _ => (String::new(), format!("{name}+{address:#x}")),
+        None => (String::new(), format!("{name}+{address:#x}")),
     };
     vec![Line { function, file: String::new(), object: object.into(), place }]
 }
 
-fn read_functions(path: &str) -> Option<BTreeMap<u64, (u64, String)>> {
+/// Its name and the offset in it, from the symbols alone.
+pub fn function(object: &str, address: u64) -> Option<(String, u64)> {
+    static FILES: Mutex<BTreeMap<String, Option<Functions>>> = Mutex::new(BTreeMap::new());
+    let mut files = FILES.lock();
+    let functions = files.entry(object.into()).or_insert_with(|| read_functions(object));
+    let (start, (size, symbol)) = functions.as_ref()?.range(..=address).next_back()?;
+    let offset = Some(address - start).filter(|it| it < size)?;
+    Some((addr2line::demangle_auto(symbol.into(), None).into(), offset))
+}
+
+fn read_functions(path: &str) -> Option<Functions> {
     let file = ReadCache::new(File::open(path).ok()?);
     let file = object::File::parse(&file).ok()?;
     let functions = file

@@ -284,7 +284,9 @@ fn races_of_loads_in_coarrays(site: Site) {
         job.mca("btl_tcp_if_include", "lo").run()
     };
     let legal = run("");
-    expect_no_race(legal.expect_success().expect_stdout("total 16\n"));
+    expect_no_race(
+        legal.expect_success().expect_stdout("total 16\n").expect_stdout("converted 7\n"),
+    );
     legal.expect(!legal.stderr.contains("ThreadSanitizer"), "no report of the sanitizer's own");
 
     let racy = run("racy");

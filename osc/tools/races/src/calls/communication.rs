@@ -64,7 +64,9 @@ impl Communication for Checked {
             let on_race = |race| self.inbox.add(race);
             // SAFETY: the user keeps the buffers until the operation is complete.
             let hold = || unsafe { Pending::new(&self.window, rank, (site, access), &op, on_race) };
-            let pending = (!has_device_buffer(&op)).then(|| {
+            let is_eager = has_device_buffer(&op)
+                || (matches!(op.action, Action::Get) && origin.must_get_at_once(site));
+            let pending = (!is_eager).then(|| {
                 hold().or_else(|| {
                     for (&rank, ops) in &mut origin.held {
                         self.ops(mpi, rank, ops).advance_early(Trigger::NoRoom);

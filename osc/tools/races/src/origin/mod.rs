@@ -12,6 +12,7 @@ use ferry_cabi::thread_sanitizer;
 use ferry_ffi::{Flavor, InsideMpi, Result};
 use ferry_stacks::Site;
 use ops::{HeldOps, HeldOpsRef, Trigger};
+use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
@@ -35,9 +36,19 @@ pub struct Origin {
     pub posted: Vec<usize>,
     /// For each locked target that has had operations, whether those are just one accumulate.
     pub has_lone_accumulate: BTreeMap<usize, bool>,
+    /// By site, whether its gets are carried out at once.
+    eager_sites: FxHashMap<Site, bool>,
     halvings: u32,
     /// No write is overdue before this.
     next_look: Option<Instant>,
+}
+
+impl Origin {
+    /// OpenCoarrays 2.10 converts the result of `a[i] = b[j]` before it unlocks. Its users cannot mend that.
+    pub fn must_get_at_once(&mut self, site: Site) -> bool {
+        let is_sendget = || site.locate().caller().is_some_and(|it| it == "_gfortran_caf_sendget");
+        *self.eager_sites.entry(site).or_insert_with(is_sendget)
+    }
 }
 
 impl Checked {

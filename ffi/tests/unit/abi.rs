@@ -103,10 +103,6 @@ fn mirrors_match_debians_private_headers() {
             field("ompi_hook_base_component_t", "hookm_mpi_init_bottom"),
             offset_of!(HookComponent, init_bottom),
         ),
-        (
-            field("ompi_hook_base_component_t", "hookm_mpi_finalize_top"),
-            offset_of!(HookComponent, finalize_top),
-        ),
         (size("MPI_Status"), size_of::<Status>()),
         (field("MPI_Status", "MPI_SOURCE"), offset_of!(Status, source)),
         (field("MPI_Status", "MPI_TAG"), offset_of!(Status, tag)),

@@ -23,7 +23,7 @@ ferry_transport::settings! {
     RACES_FATAL: c"races_fatal" = c"0",
         c"1: the first race that osc_ferry_checks=races finds ends the job";
     RACES_EXIT_CODE: c"races_exit_code" = c"66",
-        c"The exit status of a rank that has reported a race, and would otherwise succeed. 0: it succeeds";
+        c"The exit status of a job with a reported race, if it would otherwise succeed. 0: it succeeds";
     RACES_SUPPRESSIONS: c"races_suppressions" = c"",
         c"A file of races that are not to be reported, with lines such as race:FUNCTION or race:FILE";
     RACES_MEMORY: c"races_memory" = c"512",

@@ -173,6 +173,8 @@ impl OpenMpi {
     pub fn compile_with(self, compiler: &str, source: &Path, options: &str) -> PathBuf {
         let program = self.scratch(source).with_extension(compiler);
         let mut compiler = Command::new(self.tool(compiler));
+        // The wrapper from conda-forge names a compiler of its own.
+        compiler.env("OMPI_CC", "gcc");
         build(compiler.arg(source).args(options.split(' ')).arg("-o").arg(&program));
         program
     }

@@ -46,6 +46,9 @@ pub fn trials(site: Site) -> Vec<Trial> {
         }
         _ => Vec::new(),
     });
+    if site.rig == Rig::OneHost {
+        trials.extend(trials![site; each_tool_ends_with_one_report_of_the_job]);
+    }
     trials
 }
 
@@ -186,6 +189,19 @@ fn races_are_told_apart_by_the_users_lines(site: Site) {
     }
 }
 
+fn each_tool_ends_with_one_report_of_the_job(site: Site) {
+    let program = site.open_mpi.compile_with("mpicc", &source("pairs.c"), "-g");
+    let races = checked(site, 5, &program, "").run();
+    let put = line_of("pairs.c", "MPI_Put");
+    let summary =
+        format!("rank 0 has reported 1 race\n  conflicting operations: {put}, and {put}\n");
+    races.expect_failure().expect_stderr(&summary);
+    races.expect(races.stderr.matches("has reported").count() == 1, "one summary");
+
+    let profile = Job::new(site, 5, &program).prebuilt().mca("osc_ferry_profile", "1").run();
+    profile.expect_success().expect_stderr("5 ranks spent").expect_stderr(": 4 puts of 16 bytes");
+}
+
 fn races_can_be_suppressed(site: Site) {
     let file = tempfile::NamedTempFile::new().unwrap();
     let run = |text: &str| {
@@ -196,9 +212,8 @@ fn races_can_be_suppressed(site: Site) {
     };
     for text in ["# known\r\n\r\nrace:^two_puts_*\r\n", "race:races/main.c"] {
         let outcome = run(text);
-        expect_no_race(
-            outcome.expect_success().expect_stderr("rank 1 has reported 0 races, and suppressed 1"),
-        );
+        outcome.expect_success().expect(reports(&outcome).is_empty(), "no report");
+        outcome.expect_stderr("rank 0 has reported 0 races, and suppressed 1\n");
     }
     run("race_top:races/main.c").expect_failure().expect_stderr("race: conflicting operations");
     let message = format!("line 2 of {} is \"two_puts\"", file.path().display());

@@ -67,8 +67,11 @@ impl Component for Ferry {
     }
 
     fn on_job_end(world: &Comm) -> Result {
-        ferry_profile::finish(world);
-        ferry_races::finish();
+        match Tools::of_all(world)? {
+            tools if tools.contains(Tools::RACES) => return ferry_races::finish(world),
+            tools if tools.contains(Tools::PROFILE) => ferry_profile::finish(world),
+            _ => {}
+        }
         Ok(())
     }
 

@@ -35,14 +35,13 @@ use origin::Origin;
 use origin::ops::Trigger;
 use parking_lot::Mutex;
 use progress::{Progress, in_call};
+use report::summary;
 use report::suppressions::Suppressions;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::any::Any;
 use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, OnceLock};
 
-/// `osc_ferry_races_exit_code`, once a window has been checked since MPI started.
-static EXIT_CODE: Mutex<Option<u8>> = Mutex::new(None);
 /// Why the order of ranks is not followed, in the job or in some window.
 static WHY_NO_ORDER: Mutex<Option<&str>> =
     Mutex::new(Some("not every rank of the job has called MPI_Init with osc_ferry_checks=races"));
@@ -85,7 +84,11 @@ pub fn start(world: &Comm) -> Result {
     Ok(())
 }
 
-pub use two_sided::finish;
+/// `MPI_Finalize` has been called, after [`start`]. Collective.
+pub fn finish(world: &Comm) -> Result {
+    two_sided::finish();
+    job::comm().map_or(Ok(()), |comm| summary::gather(world, comm, unchecked()))
+}
 
 /// To be called after each `dlopen`.
 pub fn on_library_loaded() {
@@ -124,7 +127,7 @@ pub fn install(creation: &Creation, window: Window, address: usize) -> Result<Cr
     if let Some(rank) = failures.iter().position(|&it| it != 0) {
         return Err(error!(Arg, "rank {rank} cannot use osc_ferry_races_suppressions"));
     }
-    if EXIT_CODE.lock().replace(window.settings().races_exit_code).is_none() {
+    if summary::start(window.settings().races_exit_code) {
         ferry_ffi::progress::register::<Progress>();
     }
     let (origin, told, versions, asking) = Default::default();
@@ -145,10 +148,10 @@ pub fn install(creation: &Creation, window: Window, address: usize) -> Result<Cr
 
 /// Every window has been freed.
 pub fn finalize() {
-    if let Some(exit_code) = EXIT_CODE.lock().take() {
+    if summary::has_started() {
         ferry_ffi::progress::unregister::<Progress>();
-        report::summary::finish(exit_code, &unchecked());
     }
+    summary::finish(unchecked());
     two_sided::stop();
     tsan::stop();
     clock::start(0, 0);

@@ -9,6 +9,7 @@ pub mod suppressions;
 
 use crate::hash::hash;
 use ferry_stacks::{CodeLocation, Line};
+use serde::{Deserialize, Serialize};
 use std::ops::Range;
 use std::sync::Arc;
 use suppressions::Suppressions;
@@ -48,6 +49,7 @@ pub struct Race {
     pub is_hint: bool,
 }
 
+#[derive(Serialize, Deserialize)]
 pub struct Report {
     /// The same in every process for the same pair of stacks.
     pub key: u64,

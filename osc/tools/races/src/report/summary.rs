@@ -1,37 +1,56 @@
-//! What this process has reported, and how it ends for that.
+//! What has been reported, and how the job ends for that.
 
 use super::Report;
-use ferry_ffi::{say, world_rank};
+use ferry_ffi::two_sided::CommHandle;
+use ferry_ffi::{Comm, Result, say, world_rank};
+use ferry_osc::tool::job::Topic;
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
 use std::ffi::c_int;
+use std::sync::LazyLock;
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 struct Summary {
-    printed: BTreeSet<u64>,
-    lines: Vec<String>,
-    hints: Vec<String>,
+    /// `osc_ferry_races_exit_code`, once a window has been checked.
+    exit_code: Option<u8>,
+    /// The reports that have been printed, with only their first lines.
+    reports: Vec<Report>,
     suppressed: BTreeSet<u64>,
+    unchecked: BTreeSet<String>,
 }
 
-static SUMMARY: Mutex<Summary> = Mutex::new(Summary {
-    printed: BTreeSet::new(),
-    lines: Vec::new(),
-    hints: Vec::new(),
-    suppressed: BTreeSet::new(),
-});
+static SUMMARY: LazyLock<Mutex<Summary>> = LazyLock::new(Mutex::default);
 
 unsafe extern "C" {
     fn on_exit(handler: extern "C" fn(c_int, usize), argument: usize) -> c_int;
 }
 
+impl Summary {
+    /// Returns false if it has one of the same stacks.
+    fn add(&mut self, report: Report) -> bool {
+        let is_new = self.reports.iter().all(|it| it.key != report.key);
+        if is_new {
+            self.reports.push(report);
+        }
+        is_new
+    }
+
+    fn merge(&mut self, other: Self) {
+        self.exit_code = self.exit_code.or(other.exit_code);
+        self.suppressed.extend(other.suppressed);
+        self.unchecked.extend(other.unchecked);
+        for report in other.reports {
+            self.add(report);
+        }
+    }
+}
+
 impl Report {
     /// Unless this process has printed one of the same stacks.
     pub fn print(&self) {
-        let (mut summary, (line, text)) =
-            (SUMMARY.lock(), self.text.split_once('\n').unwrap_or_default());
-        if summary.printed.insert(self.key) {
-            if self.is_hint { &mut summary.hints } else { &mut summary.lines }.push(line.into());
+        let (line, text) = self.text.split_once('\n').unwrap_or_default();
+        if SUMMARY.lock().add(Self { text: line.into(), ..*self }) {
             say!("{text}");
         }
     }
@@ -48,28 +67,57 @@ impl Report {
     }
 }
 
-/// The first rank speaks even if it has found nothing, which shows that the mode was on. A process that has reported
-/// a race will end with `exit_code`, unless that is zero or it fails anyway.
-pub fn finish(exit_code: u8, unchecked: &[String]) {
-    let (Summary { lines, hints, suppressed, .. }, rank) =
-        (std::mem::take(&mut *SUMMARY.lock()), world_rank().unwrap_or(0));
-    let mut text = format!(
-        "rank {rank} has reported {} race{}",
-        lines.len(),
-        if lines.len() == 1 { "" } else { "s" }
-    );
+/// A window is checked. Returns whether it is the first since MPI started.
+pub fn start(exit_code: u8) -> bool {
+    SUMMARY.lock().exit_code.replace(exit_code).is_none()
+}
+
+pub fn has_started() -> bool {
+    SUMMARY.lock().exit_code.is_some()
+}
+
+/// Moves every rank's summary to the first. Collective. What is found later stays with its rank.
+pub fn gather(world: &Comm, comm: CommHandle, unchecked: Vec<String>) -> Result {
+    let (have_windows, tag) = (world.all_gather(u8::from(has_started()))?, Topic::Job.tag("races"));
+    if world.rank == 0 {
+        for rank in (1..world.size).filter(|&it| have_windows[it] != 0) {
+            let theirs = postcard::from_bytes(&comm.receive_bytes(rank as u32, tag));
+            SUMMARY.lock().merge(theirs.unwrap_or_default());
+        }
+    } else if have_windows[world.rank] != 0 {
+        let mut own = {
+            let summary = &mut *SUMMARY.lock();
+            let rest = Summary { exit_code: summary.exit_code, ..Summary::default() };
+            std::mem::replace(summary, rest)
+        };
+        own.unchecked.extend(unchecked);
+        comm.send_bytes(&postcard::to_allocvec(&own).unwrap_or_default(), 0, tag);
+    }
+    Ok(())
+}
+
+/// The first rank speaks even if nothing was found, which shows that the mode was on. A process that lists a
+/// race will end with the exit code, unless that is zero or it fails anyway.
+pub fn finish(own_unchecked: Vec<String>) {
+    let Summary { exit_code, reports, suppressed, mut unchecked } =
+        std::mem::take(&mut *SUMMARY.lock());
+    let rank = world_rank().unwrap_or(0);
+    let has_news = rank == 0 || !reports.is_empty() || !suppressed.is_empty();
+    let Some(exit_code) = exit_code.filter(|_| has_news) else { return };
+    let (hints, races): (Vec<_>, Vec<_>) = reports.into_iter().partition(|it| it.is_hint);
+    let plural = if races.len() == 1 { "" } else { "s" };
+    let mut text = format!("rank {rank} has reported {} race{plural}", races.len());
     if !suppressed.is_empty() {
         text += &format!(", and suppressed {}", suppressed.len());
     }
-    text.extend(lines.iter().map(|line| format!("\n  {line}")));
-    text.extend(hints.iter().map(|line| format!("\n  hint: {line}")));
-    text.extend(
-        unchecked.iter().filter(|_| rank == 0).map(|what| format!("\n  not checked: {what}")),
-    );
-    if rank == 0 || lines.len() + hints.len() + suppressed.len() > 0 {
-        say!("{text}");
+    text.extend(races.iter().map(|it| format!("\n  {}", it.text)));
+    text.extend(hints.iter().map(|it| format!("\n  hint: {}", it.text)));
+    if rank == 0 {
+        unchecked.extend(own_unchecked);
+        text.extend(unchecked.iter().map(|what| format!("\n  not checked: {what}")));
     }
-    if !lines.is_empty() && exit_code != 0 {
+    say!("{text}");
+    if !races.is_empty() && exit_code != 0 {
         // SAFETY: the handler stays loaded: the library is linked with `-z nodelete`.
         unsafe { on_exit(fail, exit_code.into()) };
     }

@@ -44,6 +44,7 @@ pub fn trials(site: Site) -> Vec<Trial> {
         (OpenMpi::V4, Rig::TwoHosts) => {
             trials![site; races_in_random_programs, races_past_the_memory_limit, races_of_loads_under_clangs_thread_sanitizer, long_waits_say_for_whom]
         }
+        (OpenMpi::V5, Rig::OneHost) => trials![site; races_of_loads_under_gccs_thread_sanitizer],
         _ => Vec::new(),
     });
     if site.rig == Rig::OneHost {
@@ -56,16 +57,17 @@ fn source(file: &str) -> PathBuf {
     in_project("mpi-tests/races").join(file)
 }
 
-/// Links against Debian's Open MPI. Without optimisation, each call keeps its own line.
+/// Links against Debian's Open MPI.
 fn build(name: &str, options: &[&str]) -> PathBuf {
-    build_with("gcc", name, options)
+    build_with(OpenMpi::V4, "gcc", name, options)
 }
 
-fn build_with(c_compiler: &str, name: &str, options: &[&str]) -> PathBuf {
-    let program = OpenMpi::V4.scratch(Path::new(name));
+/// Without optimisation, each call keeps its own line.
+fn build_with(open_mpi: OpenMpi, c_compiler: &str, name: &str, options: &[&str]) -> PathBuf {
+    let program = open_mpi.scratch(Path::new(name));
     let support = ["check", "probes", "verbs_probes"]
         .map(|it| in_project(&format!("mpi-tests/support/{it}.c")));
-    let mut compiler = Command::new(OpenMpi::V4.tool("mpicc"));
+    let mut compiler = Command::new(open_mpi.tool("mpicc"));
     compiler
         .env("OMPI_CC", c_compiler)
         .args(["-Wall", "-Wextra", "-Werror", "-pthread", "-I"])
@@ -273,8 +275,13 @@ fn races_of_unflushed_writes_get_a_hint(site: Site) {
 fn races_of_loads_under_thread_sanitizer(site: Site, compiler: &str, flavor: &str) {
     let loads = source("loads.c");
     let options = ["-g", "-fopenmp", "-fsanitize=thread", "-DWITH_LOADS", loads.to_str().unwrap()];
-    let program = build_with(compiler, &format!("races_with_{compiler}s_tsan"), &options);
-    let job = checked(site, 3, &program, &format!("{flavor} both"));
+    let program =
+        build_with(site.open_mpi, compiler, &format!("races_with_{compiler}s_tsan"), &options);
+    let mut job = checked(site, 3, &program, &format!("{flavor} both"));
+    if site.open_mpi != OpenMpi::V4 {
+        // As docs/races.md says.
+        job = job.env("PMIX_MCA_gds", "hash").env("UCX_MEM_EVENTS", "no").mca("memory", "^patcher");
+    }
     // LLVM's OpenMP library asks for that.
     let options = if compiler == "clang" { "ignore_noninstrumented_modules=1" } else { "" };
     let outcome = job.env("TSAN_OPTIONS", options).run();

@@ -1,6 +1,10 @@
 // Two pairs of ranks have the same race, and rank 0 has no window. One rank of each pair frees its window
 // from within MPI_Finalize, as a library does, while the other waits for it outside.
 #include <mpi.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 static MPI_Win win;
 
@@ -13,7 +17,7 @@ static int free_window(MPI_Comm comm, int key, void *value, void *state)
 int main(void)
 {
     MPI_Comm pair;
-    int rank, key, *base;
+    int rank, key, status, *base;
     MPI_Init(NULL, NULL);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     MPI_Comm_split(MPI_COMM_WORLD, (rank + 1) / 2, 0, &pair);
@@ -30,5 +34,10 @@ int main(void)
         MPI_Win_free(&win);
     }
     MPI_Comm_free(&pair);
-    return MPI_Finalize();
+    MPI_Finalize();
+    if (fork() == 0)
+        exit(0);
+    wait(&status);
+    printf("rank %d's child ends with %d\n", rank, WEXITSTATUS(status));
+    return 0;
 }

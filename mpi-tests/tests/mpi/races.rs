@@ -197,7 +197,7 @@ fn each_tool_ends_with_one_report_of_the_job(site: Site) {
     let put = line_of("pairs.c", "MPI_Put");
     let summary =
         format!("rank 0 has reported 1 race\n  conflicting operations: {put}, and {put}\n");
-    races.expect_failure().expect_stderr(&summary);
+    races.expect_failure().expect_stderr(&summary).expect_stdout("rank 0's child ends with 0\n");
     races.expect(races.stderr.matches("has reported").count() == 1, "one summary");
 
     let profile = Job::new(site, 5, &program).prebuilt().mca("osc_ferry_profile", "1").run();

@@ -73,10 +73,9 @@ pub fn write(all: &[Summary]) -> String {
     each.for_each(|(index, count)| total.as_flattened_mut().as_flattened_mut()[index] += count);
     for (path, row) in counts::paths() {
         let kinds = counts::KINDS.iter().zip(total[usize::from(row)]).filter(|it| it.1[0] > 0);
-        let kinds =
-            Vec::from_iter(kinds.map(|(kind, [count, bytes])| {
-                format!("{} {kind} of {}", number(count), size(bytes))
-            }));
+        let kinds = Vec::from_iter(kinds.map(|(kind, [count, bytes])| {
+            format!("{} of {}", plural(count, kind.trim_end_matches('s')), size(bytes))
+        }));
         if !kinds.is_empty() {
             _ = write!(text, "\n  by {path}: {}", kinds.join(", "));
         }
@@ -125,9 +124,6 @@ impl Why {
 /// It begins with a space or a colon.
 pub fn explain(cause: Cause, held_from: Option<&str>, sums: &Sums) -> String {
     let &Sums { time, calls, operations, bytes } = sums;
-    let plural = |count: u64, what: &str| {
-        format!("{} {what}{}", number(count), if count == 1 { "" } else { "s" })
-    };
     match cause {
         Cause::Rank(why, rank) => {
             let who = rank.map_or("other ranks".into(), |rank| format!("rank {rank}"));
@@ -168,12 +164,12 @@ fn duration(nanoseconds: u64) -> String {
 
 fn size(bytes: u64) -> String {
     match bytes {
-        1 => "1 byte".into(),
-        ..10_000 => format!("{} bytes", number(bytes)),
+        ..10_000 => plural(bytes, "byte"),
         _ => humansize::format_size(bytes, humansize::DECIMAL.decimal_places(1)),
     }
 }
 
-fn number(count: u64) -> String {
-    thousands::Separable::separate_with_commas(&count)
+fn plural(count: u64, what: &str) -> String {
+    let number = thousands::Separable::separate_with_commas(&count);
+    format!("{number} {what}{}", if count == 1 { "" } else { "s" })
 }

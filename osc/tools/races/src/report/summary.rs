@@ -119,13 +119,15 @@ pub fn finish(own_unchecked: Vec<String>) {
     say!("{text}");
     if !races.is_empty() && exit_code != 0 {
         // SAFETY: the handler stays loaded: the library is linked with `-z nodelete`.
-        unsafe { on_exit(fail, exit_code.into()) };
+        unsafe { on_exit(fail, (std::process::id() as usize) << 8 | usize::from(exit_code)) };
     }
 }
 
-extern "C" fn fail(status: c_int, exit_code: usize) {
-    if status == 0 {
+/// The argument has the process's id too, since a child of `fork` inherits the handler.
+extern "C" fn fail(status: c_int, argument: usize) {
+    let (process, exit_code) = ((argument >> 8) as u32, argument as u8);
+    if status == 0 && process == std::process::id() {
         // SAFETY: glibc lets a handler call it. It runs the other handlers, and ends with this status.
-        unsafe { libc::exit(exit_code as c_int) }
+        unsafe { libc::exit(exit_code.into()) }
     }
 }

@@ -27,6 +27,7 @@ pub struct Hook<Kind> {
 pub struct Call {
     pub name: &'static str,
     pub arguments: Arguments,
+    pub has_suffix: bool,
     original: usize,
 }
 
@@ -60,7 +61,12 @@ impl Call {
 impl<Kind> Hook<Kind> {
     pub fn call(&self, variant: usize, arguments: [usize; 13]) -> Call {
         let original = self.originals[variant].load(Relaxed);
-        Call { name: self.name, arguments: Arguments(arguments), original }
+        Call {
+            name: self.name,
+            arguments: Arguments(arguments),
+            has_suffix: variant == 1,
+            original,
+        }
     }
 
     /// Returns the address that stands in for `original`.

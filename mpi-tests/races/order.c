@@ -276,6 +276,71 @@ static void reduction_has_another_root(int racy)
 }
 
 // conflicting operations
+static void broadcast_is_empty(int racy)
+{
+    int value = 0;
+    begin();
+    write_as(0); // !
+    MPI_Bcast(&value, !racy, MPI_INT, 0, WORLD);
+    write_as(2); // !
+    end();
+}
+
+/* Rank 0 sends one number, to the second writer or to the other rank. */
+// conflicting operations
+static void exchange_is_sparse(int racy)
+{
+    int value, sends[3] = {0}, receives[3] = {rank == 2 - racy}, places[3] = {0};
+    sends[2 - racy] = rank == 0;
+    begin();
+    write_as(0); // !
+    MPI_Alltoallv(&one, sends, places, MPI_INT, &value, receives, places, MPI_INT, WORLD);
+    write_as(2); // !
+    end();
+}
+
+// conflicting operations
+static void gather_takes_nothing_from_the_writer(int racy)
+{
+    MPI_Request request;
+    int values[3], counts[3] = {!racy, 1, 1}, places[3] = {0, 1, 2};
+    begin();
+    write_as(0); // !
+    MPI_Igatherv(&one, counts[rank], MPI_INT, values, rank == 2 ? counts : NULL, places, MPI_INT, 2, WORLD, &request);
+    MPI_Wait(&request, IGNORE);
+    write_as(2); // !
+    end();
+}
+
+// conflicting operations
+static void share_of_a_sum_is_empty(int racy)
+{
+    int sum;
+    begin();
+    write_as(0); // !
+    MPI_Reduce_scatter((int[3]){0}, &sum, (int[]){1, 1, !racy}, MPI_INT, MPI_SUM, WORLD);
+    write_as(2); // !
+    end();
+}
+
+/* Rank 2 is alone in its group, and the writer is the second of the other. */
+// conflicting operations
+static void gather_between_groups_leaves_out_the_writer(int racy)
+{
+    MPI_Comm group, both;
+    int values[2], counts[2] = {1, rank == 2 ? !racy : 1}, places[2] = {0, 1}, count = rank != 0 || !racy;
+    MPI_Comm_split(WORLD, rank == 2, -rank, &group);
+    MPI_Intercomm_create(group, 0, WORLD, rank == 2 ? 1 : 2, 0, &both);
+    BARRIER(), begin();
+    write_as(0); // !
+    MPI_Gatherv(&one, count, MPI_INT, values, counts, places, MPI_INT, rank == 2 ? MPI_ROOT : 0, both);
+    MPI_Allgatherv(&one, count, MPI_INT, values, counts, places, MPI_INT, both);
+    write_as(2); // !
+    end();
+    MPI_Comm_free(&both), MPI_Comm_free(&group);
+}
+
+// conflicting operations
 static void scan_runs_the_other_way(int racy)
 {
     MPI_Comm comm;
@@ -442,5 +507,7 @@ const struct race order[] = {
     CASE(barrier_is_between_groups),  CASE(barrier_has_begun_before),   CASE(ranks_are_no_neighbours),
     CASE(another_window_is_exposed),  CASE(another_window_has_a_fence), CASE(counter_is_raised_early),
     CASE(flag_is_set_early),          CASE(flag_is_stored),             CASE(synchronous_send_is_received_early),
-    CASE(synchronous_sends_cross),    CASE(synchronous_send_has_no_receipt), {0},
+    CASE(synchronous_sends_cross),    CASE(synchronous_send_has_no_receipt), CASE(broadcast_is_empty),
+    CASE(exchange_is_sparse),         CASE(share_of_a_sum_is_empty),    CASE(gather_takes_nothing_from_the_writer),
+    CASE(gather_between_groups_leaves_out_the_writer), {0},
 };

@@ -32,6 +32,7 @@ pub struct Status {
 ferry_cabi::symbols! {
     /// The blocking collectives are given a request like their twins, and ignore it.
     Calls {
+        PMPI_Allgather(*const u64, c_int, Handle, *mut u64, c_int, Handle, Handle, *mut Handle) -> c_int;
         PMPI_Allreduce(*const u64, *mut u64, c_int, Handle, Handle, Handle, *mut Handle) -> c_int;
         PMPI_Bcast(*mut u64, c_int, Handle, c_int, Handle, *mut Handle) -> c_int;
         PMPI_Cartdim_get(Handle, *mut c_int) -> c_int;
@@ -39,9 +40,12 @@ ferry_cabi::symbols! {
         PMPI_Comm_remote_group(Handle, *mut Handle) -> c_int;
         PMPI_Comm_test_inter(Handle, *mut c_int) -> c_int;
         PMPI_Dist_graph_neighbors_count(Handle, *mut c_int, *mut c_int, *mut c_int) -> c_int;
+        PMPI_Gather(*const u64, c_int, Handle, *mut u64, c_int, Handle, c_int, Handle, *mut Handle) -> c_int;
         PMPI_Graph_neighbors_count(Handle, c_int, *mut c_int) -> c_int;
+        PMPI_Iallgather(*const u64, c_int, Handle, *mut u64, c_int, Handle, Handle, *mut Handle) -> c_int;
         PMPI_Iallreduce(*const u64, *mut u64, c_int, Handle, Handle, Handle, *mut Handle) -> c_int;
         PMPI_Ibcast(*mut u64, c_int, Handle, c_int, Handle, *mut Handle) -> c_int;
+        PMPI_Igather(*const u64, c_int, Handle, *mut u64, c_int, Handle, c_int, Handle, *mut Handle) -> c_int;
         PMPI_Ineighbor_allgather(*const u64, c_int, Handle, *mut u64, c_int, Handle, Handle, *mut Handle) -> c_int;
         PMPI_Improbe(c_int, c_int, Handle, *mut c_int, *mut Handle, *mut Status) -> c_int;
         PMPI_Ireduce(*const u64, *mut u64, c_int, Handle, Handle, c_int, Handle, *mut Handle) -> c_int;
@@ -193,12 +197,21 @@ impl CommHandle {
     }
 
     /// Starts a collective that gives each rank the words of those that it hears from: the greatest at
-    /// each place, or from neighbours one list after another. No word may pass `i64::MAX`.
-    pub fn spread(self, flow: Flow, words: Vec<u64>, blocks: bool) -> Result<Transfer> {
-        let lists = if let Flow::ToNeighbors = flow { self.sources() } else { 1 };
+    /// each place, or one list after another if they are kept `apart`. No word may pass `i64::MAX`.
+    ///
+    /// # Safety
+    /// Words from neighbours must be kept apart, and others only on their way to all or to a root.
+    /// `apart` must be the number of ranks that send to this one.
+    pub unsafe fn spread(
+        self,
+        flow: Flow,
+        words: Vec<u64>,
+        apart: Option<usize>,
+        blocks: bool,
+    ) -> Result<Transfer> {
         let mut transfer = Transfer {
             request: CALLS.ompi_request_null,
-            received: words.repeat(lists),
+            received: words.repeat(apart.unwrap_or(1)),
             sent: words,
         };
         let (from, to) = (transfer.sent.as_ptr(), transfer.received.as_mut_ptr());
@@ -208,6 +221,14 @@ impl CommHandle {
         // SAFETY: the transfer keeps both lists, of the lengths that each call needs, until it is complete.
         let code = unsafe {
             match flow {
+                Flow::AllToAll if apart.is_some() => [CALLS.PMPI_Iallgather, CALLS.PMPI_Allgather]
+                    [form](
+                    from, count, word, to, count, word, comm, request,
+                ),
+                Flow::ToRoot(root) if apart.is_some() => [CALLS.PMPI_Igather, CALLS.PMPI_Gather]
+                    [form](
+                    from, count, word, to, count, word, root, comm, request,
+                ),
                 Flow::AllToAll => [CALLS.PMPI_Iallreduce, CALLS.PMPI_Allreduce][form](
                     from, to, count, word, max, comm, request,
                 ),
@@ -230,7 +251,7 @@ impl CommHandle {
     }
 
     /// How many neighbours send to this rank.
-    fn sources(self) -> usize {
+    pub fn sources(self) -> usize {
         let (comm, [mut kind, mut rank, mut count]) = (self.raw(), [0; 3]);
         // SAFETY: the communicator is live, and each call suits its topology.
         unsafe {

@@ -1,5 +1,6 @@
 //! MPI's calls that order ranks, and where each has its arguments.
 
+use super::collectives::Counts::{self, Each, One, Own};
 use super::communicators::{self, Communicator};
 use super::messages::{self, Envelope, Match, Receipt};
 use super::requests::{self, Request, Which};
@@ -37,7 +38,7 @@ pub enum Kind {
     /// With whether it has a flag.
     Wait(Which, bool),
     /// With the communicator, which follows any root and is followed by any request.
-    Collective(Form, Pattern, usize),
+    Collective(Form, Pattern, Counts, usize),
     NewWindow(usize),
     /// With the new one. All the first argument's ranks take part.
     NewCommunicator(usize),
@@ -104,36 +105,38 @@ hooks! { HOOKS, handle, Kind;
     MPI_Testany MPI_Request_get_status_any => Wait(Which::Any, true);
     MPI_Waitsome MPI_Testsome MPI_Request_get_status_some => Wait(Which::Some, false);
 
-    MPI_Barrier => Collective(Blocking, AllToAll, 0);
-    MPI_Ibarrier => Collective(Immediate, AllToAll, 0);
-    MPI_Allreduce MPI_Reduce_scatter MPI_Reduce_scatter_block => Collective(Blocking, AllToAll, 5);
-    MPI_Iallreduce MPI_Ireduce_scatter MPI_Ireduce_scatter_block => Collective(Immediate, AllToAll, 5);
-    MPI_Allgather MPI_Alltoall => Collective(Blocking, AllToAll, 6);
-    MPI_Iallgather MPI_Ialltoall => Collective(Immediate, AllToAll, 6);
-    MPI_Allgatherv => Collective(Blocking, AllToAll, 7);
-    MPI_Iallgatherv => Collective(Immediate, AllToAll, 7);
-    MPI_Alltoallv MPI_Alltoallw => Collective(Blocking, AllToAll, 8);
-    MPI_Ialltoallv MPI_Ialltoallw => Collective(Immediate, AllToAll, 8);
-    MPI_Bcast => Collective(Blocking, FromRoot, 4);
-    MPI_Ibcast => Collective(Immediate, FromRoot, 4);
-    MPI_Scatter => Collective(Blocking, FromRoot, 7);
-    MPI_Iscatter => Collective(Immediate, FromRoot, 7);
-    MPI_Scatterv => Collective(Blocking, FromRoot, 8);
-    MPI_Iscatterv => Collective(Immediate, FromRoot, 8);
-    MPI_Reduce => Collective(Blocking, ToRoot, 6);
-    MPI_Ireduce => Collective(Immediate, ToRoot, 6);
-    MPI_Gather => Collective(Blocking, ToRoot, 7);
-    MPI_Igather => Collective(Immediate, ToRoot, 7);
-    MPI_Gatherv => Collective(Blocking, ToRoot, 8);
-    MPI_Igatherv => Collective(Immediate, ToRoot, 8);
-    MPI_Scan MPI_Exscan => Collective(Blocking, ToHigherRanks, 5);
-    MPI_Iscan MPI_Iexscan => Collective(Immediate, ToHigherRanks, 5);
-    MPI_Neighbor_allgather MPI_Neighbor_alltoall => Collective(Blocking, ToNeighbors, 6);
-    MPI_Ineighbor_allgather MPI_Ineighbor_alltoall => Collective(Immediate, ToNeighbors, 6);
-    MPI_Neighbor_allgatherv => Collective(Blocking, ToNeighbors, 7);
-    MPI_Ineighbor_allgatherv => Collective(Immediate, ToNeighbors, 7);
-    MPI_Neighbor_alltoallv MPI_Neighbor_alltoallw => Collective(Blocking, ToNeighbors, 8);
-    MPI_Ineighbor_alltoallv MPI_Ineighbor_alltoallw => Collective(Immediate, ToNeighbors, 8);
+    MPI_Barrier => Collective(Blocking, AllToAll, Counts::None, 0);
+    MPI_Ibarrier => Collective(Immediate, AllToAll, Counts::None, 0);
+    MPI_Allreduce MPI_Reduce_scatter_block => Collective(Blocking, AllToAll, One(2), 5);
+    MPI_Iallreduce MPI_Ireduce_scatter_block => Collective(Immediate, AllToAll, One(2), 5);
+    MPI_Reduce_scatter => Collective(Blocking, AllToAll, Own(2), 5);
+    MPI_Ireduce_scatter => Collective(Immediate, AllToAll, Own(2), 5);
+    MPI_Allgather MPI_Alltoall => Collective(Blocking, AllToAll, One(4), 6);
+    MPI_Iallgather MPI_Ialltoall => Collective(Immediate, AllToAll, One(4), 6);
+    MPI_Allgatherv => Collective(Blocking, AllToAll, Each(4), 7);
+    MPI_Iallgatherv => Collective(Immediate, AllToAll, Each(4), 7);
+    MPI_Alltoallv MPI_Alltoallw => Collective(Blocking, AllToAll, Each(5), 8);
+    MPI_Ialltoallv MPI_Ialltoallw => Collective(Immediate, AllToAll, Each(5), 8);
+    MPI_Bcast => Collective(Blocking, FromRoot, One(1), 4);
+    MPI_Ibcast => Collective(Immediate, FromRoot, One(1), 4);
+    MPI_Scatter => Collective(Blocking, FromRoot, One(4), 7);
+    MPI_Iscatter => Collective(Immediate, FromRoot, One(4), 7);
+    MPI_Scatterv => Collective(Blocking, FromRoot, One(5), 8);
+    MPI_Iscatterv => Collective(Immediate, FromRoot, One(5), 8);
+    MPI_Reduce => Collective(Blocking, ToRoot, One(2), 6);
+    MPI_Ireduce => Collective(Immediate, ToRoot, One(2), 6);
+    MPI_Gather => Collective(Blocking, ToRoot, One(4), 7);
+    MPI_Igather => Collective(Immediate, ToRoot, One(4), 7);
+    MPI_Gatherv => Collective(Blocking, ToRoot, Each(4), 8);
+    MPI_Igatherv => Collective(Immediate, ToRoot, Each(4), 8);
+    MPI_Scan MPI_Exscan => Collective(Blocking, ToHigherRanks, One(2), 5);
+    MPI_Iscan MPI_Iexscan => Collective(Immediate, ToHigherRanks, One(2), 5);
+    MPI_Neighbor_allgather MPI_Neighbor_alltoall => Collective(Blocking, ToNeighbors, One(4), 6);
+    MPI_Ineighbor_allgather MPI_Ineighbor_alltoall => Collective(Immediate, ToNeighbors, One(4), 6);
+    MPI_Neighbor_allgatherv => Collective(Blocking, ToNeighbors, Each(4), 7);
+    MPI_Ineighbor_allgatherv => Collective(Immediate, ToNeighbors, Each(4), 7);
+    MPI_Neighbor_alltoallv MPI_Neighbor_alltoallw => Collective(Blocking, ToNeighbors, Each(5), 8);
+    MPI_Ineighbor_alltoallv MPI_Ineighbor_alltoallw => Collective(Immediate, ToNeighbors, Each(5), 8);
 
     MPI_Win_create_dynamic => NewWindow(1);
     MPI_Win_allocate MPI_Win_allocate_shared => NewWindow(3);
@@ -202,16 +205,16 @@ unsafe fn handle(call: Call, kind: Kind) -> usize {
                 call.pass_on()
             }
             Wait(which, has_flag) => requests::wait(call, which, has_flag),
-            Collective(form, pattern, at) => collective(call, form, pattern, at),
+            Collective(form, pattern, counts, at) => collective(call, form, pattern, counts, at),
             NewWindow(at) => {
                 let members = find(given.0[at]).map(|it| it.members.clone());
-                let create = || collective(call, Blocking, AllToAll, at);
+                let create = || collective(call, Blocking, AllToAll, Counts::None, at);
                 windows::while_creating(members, create)
             }
             NewCommunicator(at) | NewGroup(at) => {
                 let parent = find(given.0[0]).filter(|_| matches!(kind, NewCommunicator(_)));
                 let code = match parent {
-                    Some(_) => collective(call, Blocking, AllToAll, 0),
+                    Some(_) => collective(call, Blocking, AllToAll, Counts::None, 0),
                     None => unfollowed(call),
                 };
                 let new = (code as i32 == 0).then(|| CommHandle::new(given.read(at, 0))).flatten();
@@ -340,7 +343,7 @@ unsafe fn probe(call: Call, has_flag: bool, takes_message: bool) -> usize {
     code
 }
 
-unsafe fn collective(call: Call, form: Form, pattern: Pattern, at: usize) -> usize {
+unsafe fn collective(call: Call, form: Form, pattern: Pattern, counts: Counts, at: usize) -> usize {
     let given = call.arguments;
     // SAFETY: it is the program's call.
     let Some(communicator) = find(given.0[at]) else { return unsafe { unfollowed(call) } };
@@ -357,12 +360,14 @@ unsafe fn collective(call: Call, form: Form, pattern: Pattern, at: usize) -> usi
     // After any other error the rank has not taken part, or no rank's call has succeeded.
     if [0, ERR_TRUNCATE].contains(&(code as i32)) {
         own_part(|mpi| {
-            let transfer = collectives::start(&communicator, flow, form == Blocking);
+            // SAFETY: the table gives the call's flow and counts.
+            let clocks =
+                unsafe { collectives::start(&call, &communicator, flow, counts, form == Blocking) };
             // SAFETY: the call has succeeded, and so has given its request.
             match (form != Blocking).then(|| unsafe { given.read(at + 1, 0) }) {
-                None => collectives::finish(mpi, transfer),
-                Some(it) if is_placeholder(it) => collectives::leave(&communicator, transfer),
-                Some(handle) => requests::add(handle, Request::Collective(transfer)),
+                None => collectives::finish(mpi, clocks),
+                Some(it) if is_placeholder(it) => collectives::leave(&communicator, clocks),
+                Some(handle) => requests::add(handle, Request::Collective(clocks)),
             }
         });
     }

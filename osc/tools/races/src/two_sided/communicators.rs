@@ -2,8 +2,9 @@
 //!
 //! One that is not listed has members in another job, or comes from a session. Order through it is assumed.
 
+use crate::clock;
 use crate::hash::hash;
-use ferry_ffi::two_sided::CommHandle;
+use ferry_ffi::two_sided::{CommHandle, ROOT};
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
@@ -73,6 +74,11 @@ impl Communicator {
 
     pub fn world_rank(&self, rank: i32) -> Option<u32> {
         self.peers().get(usize::try_from(rank).ok()?).copied()
+    }
+
+    /// Whether that argument of a collective means this rank.
+    pub fn is_root(&self, root: i32) -> bool {
+        root == ROOT || self.world_rank(root) == Some(clock::own_rank())
     }
 
     /// For a duplicate, which may not be asked for its members until its request is complete.

@@ -5,7 +5,7 @@ use super::{collectives, own_part};
 use crate::windows;
 use ferry_cabi::interpose::Call;
 use ferry_ffi::InsideMpi;
-use ferry_ffi::two_sided::{Status, Transfer, is_placeholder};
+use ferry_ffi::two_sided::{Status, is_placeholder};
 use parking_lot::Mutex;
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -21,7 +21,7 @@ pub enum Request {
     },
     /// With its number while it is active.
     Receive(Envelope, Option<u64>),
-    Collective(Option<Transfer>),
+    Collective(Option<collectives::Clocks>),
 }
 
 /// A thread that has freed a request may find another's under its handle.
@@ -74,7 +74,7 @@ impl Request {
                 messages::lose_track(number.take());
                 windows::learn(mpi, None);
             }
-            (Self::Collective(transfer @ Some(_)), _) => collectives::finish(mpi, transfer.take()),
+            (Self::Collective(clocks @ Some(_)), _) => collectives::finish(mpi, clocks.take()),
             _ => {}
         }
     }

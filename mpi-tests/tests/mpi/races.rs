@@ -272,29 +272,43 @@ fn races_of_unflushed_writes_get_a_hint(site: Site) {
     legal.expect_success().expect(!legal.stderr.contains("hint"), "no hint");
 }
 
-fn races_of_loads_under_thread_sanitizer(site: Site, compiler: &str, flavor: &str) {
+fn under_thread_sanitizer(site: Site, compiler: &str) -> impl Fn(&str) -> Outcome {
     let loads = source("loads.c");
     let options = ["-g", "-fopenmp", "-fsanitize=thread", "-DWITH_LOADS", loads.to_str().unwrap()];
     let program =
         build_with(site.open_mpi, compiler, &format!("races_with_{compiler}s_tsan"), &options);
-    let mut job = checked(site, 3, &program, &format!("{flavor} both"));
-    if site.open_mpi != OpenMpi::V4 {
-        // As docs/races.md says.
-        job = job.env("PMIX_MCA_gds", "hash").env("UCX_MEM_EVENTS", "no").mca("memory", "^patcher");
-    }
     // LLVM's OpenMP library asks for that.
     let options = if compiler == "clang" { "ignore_noninstrumented_modules=1" } else { "" };
-    let outcome = job.env("TSAN_OPTIONS", options).run();
-    expect_each_race(&outcome, &["loads.c"]);
-    outcome.expect(!outcome.stderr.contains("ThreadSanitizer"), "no report of the sanitizer's own");
+    move |arguments| {
+        let mut job = checked(site, 3, &program, arguments).env("TSAN_OPTIONS", options);
+        if site.open_mpi != OpenMpi::V4 {
+            // As docs/races.md says.
+            job = job
+                .env("PMIX_MCA_gds", "hash")
+                .env("UCX_MEM_EVENTS", "no")
+                .mca("memory", "^patcher");
+        }
+        let outcome = job.run();
+        outcome.expect(
+            !outcome.stderr.contains("ThreadSanitizer"),
+            "no report of the sanitizer's own",
+        );
+        outcome
+    }
 }
 
 fn races_of_loads_under_gccs_thread_sanitizer(site: Site) {
-    races_of_loads_under_thread_sanitizer(site, "gcc", "allocate");
+    let run = under_thread_sanitizer(site, "gcc");
+    let allocated = run("allocate both");
+    expect_each_race(&allocated, &["loads.c"]);
+    allocated
+        .expect_stderr("raise history_size")
+        .expect(!allocated.stderr.contains("hint"), "no hint");
+    run("shared racy owner_reads_before_the_flush").expect_stderr("hint: a write is not flushed");
 }
 
 fn races_of_loads_under_clangs_thread_sanitizer(site: Site) {
-    races_of_loads_under_thread_sanitizer(site, "clang", "create");
+    expect_each_race(&under_thread_sanitizer(site, "clang")("create both"), &["loads.c"]);
 }
 
 /// OpenCoarrays asks for `MPI_THREAD_MULTIPLE`, under which btl/tcp takes two locks in either order.

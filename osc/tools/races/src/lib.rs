@@ -173,10 +173,15 @@ fn unchecked() -> Vec<String> {
     let apart = why_no_order
         .map(|why| format!("operations that this run's timing kept apart, since {why}"));
     let assumed = (clock::assumptions() > 0 && apart.is_none()).then(|| {
-        "accesses on either side of calls that may order anything, such as MPI_File_write_all"
+        "accesses on either side of calls that may order anything, such as collective file I/O, or \
+         MPI_Win_sync on a shared window"
             .into()
     });
-    [Some(own), apart, assumed].into_iter().flatten().collect()
+    let forgotten = tsan::is_on().then(|| {
+        "accesses that ThreadSanitizer has forgotten, or their places; raise history_size in TSAN_OPTIONS"
+            .into()
+    });
+    [Some(own), forgotten, apart, assumed].into_iter().flatten().collect()
 }
 
 impl ferry_ffi::Window for Checked {

@@ -7,7 +7,8 @@ use crate::clock::{self, Entry};
 use crate::inbox::{BODY_BYTES, ENTRIES_IN_ANSWER, LONGEST_ENTRY};
 use crate::note::{Access, Channel, Kind, Note, Question};
 use crate::report::{Party, Race, Subject};
-use ferry_ffi::InsideMpi;
+use crate::tsan;
+use ferry_ffi::{Flavor, InsideMpi};
 use ferry_stacks::Site;
 
 impl Checked {
@@ -73,6 +74,10 @@ impl Checked {
 
     /// `call` is about to let those ranks of `MPI_COMM_WORLD` hear from this one.
     pub(crate) fn hint_at_unflushed(&self, call: &'static str, hears: &impl Fn(u32) -> bool) {
+        // ThreadSanitizer sees whether the bytes are read, unless any rank may load them.
+        if tsan::is_on() && self.window.flavor() != Flavor::Shared {
+            return;
+        }
         let Some((members, mut origin)) = self.members.as_ref().zip(self.origin.try_lock()) else {
             return;
         };

@@ -14,6 +14,7 @@ mod holders;
 mod record;
 mod report;
 mod requests;
+mod sample;
 mod summary;
 mod table;
 mod timeline;

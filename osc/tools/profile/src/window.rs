@@ -5,7 +5,7 @@ use crate::cause::{Cause, Lock, Route, Sums, Why};
 use crate::clock::{self, MICROSECOND};
 use crate::record::{self, Interval, Line, Subject};
 use crate::table::Table;
-use crate::traffic;
+use crate::{sample, traffic};
 use ferry_ffi::two_sided::CommHandle;
 use ferry_ffi::{Creation, InsideMpi};
 use ferry_osc::tool::Window;
@@ -13,7 +13,6 @@ use ferry_osc::tool::job::Topic;
 use ferry_stacks::Site;
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
-use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::mem::take;
 use std::sync::Arc;
@@ -22,12 +21,6 @@ use std::sync::atomic::Ordering::Relaxed;
 /// An answer that takes longer, and longer than its bytes would at 50 MB/s, is its target's fault.
 pub const SLOW_ANSWER: u64 = 500 * MICROSECOND;
 const SLOWEST_BYTE: u64 = 20;
-/// Shorter calls that wait for nobody are sampled: the one that fills this time stands for those before it.
-const SAMPLE: u64 = 100 * MICROSECOND;
-
-thread_local! {
-    static POOLED: Cell<Sums> = Cell::default();
-}
 
 pub struct Profiled {
     pub log: Arc<Log>,
@@ -179,14 +172,11 @@ impl Log {
         let sums = Sums { time, calls: 1, ..sums };
         let has_waited =
             awaited.is_some() || matches!(cause, Cause::Transfer(it) if it.is_round_trip);
-        if has_waited || time >= SAMPLE {
+        if has_waited || time >= sample::PERIOD {
             return self.add(Line(site(), cause), start, sums);
         }
-        let mut pooled = POOLED.get();
-        pooled += sums;
-        POOLED.set(if pooled.time < SAMPLE { pooled } else { Sums::default() });
-        if pooled.time >= SAMPLE {
-            self.add_sums(Line(site(), cause), pooled);
+        if let Some(sums) = sample::take(sums) {
+            self.add_sums(Line(site(), cause), sums);
         }
     }
 

@@ -178,7 +178,7 @@ fn unchecked() -> Vec<String> {
             .into()
     });
     let forgotten = tsan::is_on().then(|| {
-        "accesses that ThreadSanitizer has forgotten, or their places; raise history_size in TSAN_OPTIONS"
+        "accesses that the sanitizer has forgotten, or their places; raise history_size in TSAN_OPTIONS"
             .into()
     });
     [Some(own), forgotten, apart, assumed].into_iter().flatten().collect()

@@ -1,5 +1,6 @@
 // The owner's own accesses to its window.
 #include "cases.h"
+#include <unistd.h>
 
 // a store conflicts with an operation
 static void store_in_a_fence(int racy)
@@ -42,6 +43,24 @@ static void store_during_a_get(int racy)
     BARRIER();
     if (rank == TARGET)
         own[2] = 9;
+    BARRIER();
+    MPI_Win_unlock_all(w.win);
+}
+
+/* Between hosts, only the first operations of a line wait for their target. */
+// a store conflicts with an operation
+static void store_during_a_late_turn(int racy)
+{
+    MPI_Win_lock_all(0, w.win);
+    for (int turn = 0; turn < 150 && rank == 0; turn++) {
+        FLUSH();
+        PUT(&one, 2); // !
+    }
+    /* Outside MPI, the origin sends nothing that it has queued. */
+    if (rank == 0)
+        MPI_Send(NULL, 0, MPI_INT, TARGET, 0, MPI_COMM_WORLD), usleep(20000);
+    if (rank == TARGET)
+        MPI_Recv(NULL, 0, MPI_INT, 0, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE), own[3 - racy] = 9;
     BARRIER();
     MPI_Win_unlock_all(w.win);
 }
@@ -165,5 +184,5 @@ const struct race stores[] = {
     CASE(store_during_a_get), CASE(accumulates_overtake_each_other),
     CASE(flag_is_polled), CASE(flag_is_not_flushed),
     CASE(windows_share_memory), CASE(accumulate_follows_a_fetch),
-    CASE(store_during_a_strided_put), {0},
+    CASE(store_during_a_strided_put), CASE(store_during_a_late_turn), {0},
 };

@@ -58,7 +58,10 @@ fn each(mut work: impl FnMut(&Checked)) {
 pub fn before_telling(mpi: InsideMpi, call: &'static str, hears: impl Fn(u32) -> bool) {
     enter_call(mpi, true);
     polling::note_message();
-    each(|window| window.hint_at_unflushed(call, &hears));
+    each(|window| {
+        window.await_watches(mpi);
+        window.hint_at_unflushed(call, &hears);
+    });
     clock::tick();
 }
 

@@ -106,6 +106,14 @@ impl Checked {
         outcome
     }
 
+    /// Another rank is about to hear from this one. A thread that has the origin may be waiting for that.
+    pub(crate) fn await_watches(&self, mpi: InsideMpi) {
+        let Some(mut origin) = self.origin.try_lock() else { return };
+        in_call(self, || {
+            origin.held.iter_mut().for_each(|(&rank, ops)| self.ops(mpi, rank, ops).await_watches())
+        });
+    }
+
     pub(crate) fn make_progress(&self, mpi: InsideMpi) {
         self.send_overdue(mpi);
         self.report(mpi);

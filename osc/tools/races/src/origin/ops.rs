@@ -11,6 +11,7 @@ use crate::report::sanitizer;
 use crate::{Checked, Site, clock};
 use ferry_ffi::{Error, InsideMpi, Result};
 use ferry_osc::tool::{Action, Op, Run, RunEncoder};
+use parking_lot::Mutex;
 use rangemap::RangeSet;
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem::take;
@@ -19,6 +20,19 @@ use std::time::Instant;
 
 /// Watching the bytes of a target that is not mapped takes a round trip for each operation.
 const MOST_WATCHED: usize = 1000;
+/// Of one site's operations on other hosts, only so many wait for the ledger to copy their bytes. The copies
+/// of later ones are made by the time that this rank tells another of itself.
+const MOST_AWAITED: u32 = 100;
+
+/// By site, in all windows.
+static AWAITED: Mutex<BTreeMap<Site, u32>> = Mutex::new(BTreeMap::new());
+
+fn is_awaited(site: Site) -> bool {
+    let mut all = AWAITED.lock();
+    let count = all.entry(site).or_default();
+    *count = count.saturating_add(1);
+    *count <= MOST_AWAITED
+}
 
 #[derive(Default)]
 pub struct HeldOps {
@@ -33,6 +47,8 @@ pub struct HeldOps {
     held_atomics: Vec<u64>,
     /// Those whose target bytes are watched for the owner's stores.
     watching: Vec<u64>,
+    /// Whether the ledger may have yet to copy the bytes of one of those.
+    has_unserved_watch: bool,
     /// When the oldest write that may still be held was called.
     pub holds_writes_since: Option<Instant>,
     /// The first write under a lock, and its first bytes, until it has had a hint.
@@ -121,8 +137,10 @@ impl HeldOpsRef<'_> {
             self.send_target(Kind::Access, &pending);
         } else if self.is_on_another_host() {
             self.send_target(Kind::Watch, &pending);
-            // The copy must precede any store that the program orders after this call.
-            self.checked.window.await_served(self.mpi, self.rank);
+            self.ops.has_unserved_watch = true;
+            if is_awaited(pending.site) {
+                self.await_watches();
+            }
             self.ops.watching.push(number);
         } else {
             self.send_target(Kind::Access, &pending);
@@ -147,6 +165,13 @@ impl HeldOpsRef<'_> {
         }
         self.ops.open.insert(number);
         self.ops.operations.insert(number, Box::new(pending));
+    }
+
+    /// The ledger's copies must precede any store that the program orders after the operations' calls.
+    pub fn await_watches(&mut self) {
+        if take(&mut self.ops.has_unserved_watch) {
+            self.checked.window.await_served(self.mpi, self.rank);
+        }
     }
 
     /// For a trigger that is no call of the program's. The next of those gets the error.
@@ -279,6 +304,7 @@ impl HeldOpsRef<'_> {
     /// ledger knows whether another origin has changed them.
     fn find_stores(&mut self) {
         let watching = take(&mut self.ops.watching);
+        self.ops.has_unserved_watch = false;
         if self.is_on_another_host() {
             if !watching.is_empty() {
                 self.announce(Kind::Compare);

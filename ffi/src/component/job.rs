@@ -4,6 +4,7 @@ use super::Component;
 use crate::error::{catch_panic, checked};
 use crate::library::abi::{BaseComponent, Handle};
 use crate::library::{ompi, symbols};
+use crate::two_sided::CommHandle;
 use crate::{Comm, Error, Result, error};
 use ferry_cabi::thread_sanitizer;
 use std::ffi::c_int;
@@ -27,11 +28,11 @@ ferry_cabi::symbols! {
 ferry_cabi::symbols! {
     Attributes {
         PMPI_Comm_create_keyval(Handle, extern "C" fn() -> c_int, *mut c_int, usize) -> c_int;
+        PMPI_Comm_free_keyval(*mut c_int) -> c_int;
         PMPI_Comm_set_attr(Handle, c_int, usize) -> c_int;
     }
     data {
         OMPI_C_MPI_COMM_NULL_COPY_FN: Handle,
-        ompi_mpi_comm_self: Handle,
     }
 }
 
@@ -74,7 +75,10 @@ fn ask_for_end<C: Component>() -> Result {
             0,
         );
         checked("MPI_Comm_create_keyval", code)?;
-        checked("MPI_Comm_set_attr", (calls.PMPI_Comm_set_attr)(calls.ompi_mpi_comm_self, key, 0))
+        let [_, own] = CommHandle::predefined();
+        checked("MPI_Comm_set_attr", (calls.PMPI_Comm_set_attr)(own.raw(), key, 0))?;
+        // The key then goes with the attribute. On 5.0 a live one keeps MPI from finalizing.
+        checked("MPI_Comm_free_keyval", (calls.PMPI_Comm_free_keyval)(&mut key))
     }
 }
 

@@ -118,7 +118,7 @@ impl CommHandle {
         [ompi().symbols.ompi_mpi_comm_world, CALLS.ompi_mpi_comm_self].map(|it| Self(it.addr()))
     }
 
-    fn raw(self) -> Handle {
+    pub(crate) fn raw(self) -> Handle {
         self.0 as Handle
     }
 

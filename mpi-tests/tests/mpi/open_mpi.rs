@@ -121,11 +121,9 @@ impl OpenMpi {
         let mut built = BUILT.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
         let mut make = |source: PathBuf, arguments: &[PathBuf]| {
             let compile = |(_, source): &(OpenMpi, PathBuf)| {
-                let (mut compiler, output) =
-                    (Command::new(self.tool("mpicc")), self.scratch(source));
+                let (mut compiler, output) = (self.compiler("mpicc"), self.scratch(source));
                 // Some tests replace library functions, which the plugin finds only if they are exported.
                 compiler
-                    .env("OMPI_CC", "gcc")
                     // 6.0 deprecates calls that 4.1 has no replacement for.
                     .arg("-DOMPI_WANT_MPI_INTERFACE_WARNING=0")
                     .args("-O1 -Wall -Wextra -Werror -pthread -rdynamic -I".split(' '));
@@ -153,13 +151,20 @@ impl OpenMpi {
         let output = self.scratch(Path::new(&[name, &flags.concat()].concat()));
         let mut built = BUILT.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
         if !built.contains(&output) {
-            let mut compiler = Command::new(self.tool("mpicc"));
-            compiler.env("OMPI_CC", "gcc").args("-O1 -g -Wall -Wextra -Werror -pthread".split(' '));
+            let mut compiler = self.compiler("mpicc");
+            compiler.args("-O1 -g -Wall -Wextra -Werror -pthread".split(' '));
             let source = in_project(&format!("mpi-tests/plain/{name}.c"));
             build(compiler.args(flags).arg(source).arg("-o").arg(&output));
             built.push(output.clone());
         }
         output
+    }
+
+    /// One of the wrappers, with gcc for C. That from conda-forge names a compiler of its own.
+    fn compiler(self, wrapper: &str) -> Command {
+        let mut compiler = Command::new(self.tool(wrapper));
+        compiler.env("OMPI_CC", "gcc");
+        compiler
     }
 
     /// Where the program from `source` goes.
@@ -172,9 +177,7 @@ impl OpenMpi {
     /// A program of one file, built by the wrapper `compiler`.
     pub fn compile_with(self, compiler: &str, source: &Path, options: &str) -> PathBuf {
         let program = self.scratch(source).with_extension(compiler);
-        let mut compiler = Command::new(self.tool(compiler));
-        // The wrapper from conda-forge names a compiler of its own.
-        compiler.env("OMPI_CC", "gcc");
+        let mut compiler = self.compiler(compiler);
         build(compiler.arg(source).args(options.split(' ')).arg("-o").arg(&program));
         program
     }
